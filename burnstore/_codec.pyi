@@ -1,0 +1,99 @@
+from collections.abc import Callable
+from typing import Any, final
+
+from _typeshed import ReadableBuffer, WriteableBuffer
+from typing_extensions import disjoint_base
+
+VECTOR_PATH: str | None
+SAW_NEGATIVE: int
+SAW_REAL: int
+SAW_BOOLEAN: int
+SAW_MISSING: int
+SAW_PLUS_EXPONENT: int
+
+class ScanError(Exception): ...
+class Float32(float): ...
+
+@disjoint_base
+class JsonFloat(float):
+    text: str
+
+def allocate(size: int) -> memoryview: ...
+def cast(
+    source: ReadableBuffer,
+    out: WriteableBuffer,
+    source_type: str,
+    target_type: str,
+    clamp: bool = False,
+    scalar: bool = False,
+) -> tuple[int, int]: ...
+def transpose(
+    source: ReadableBuffer,
+    out: WriteableBuffer,
+    rows: int,
+    first_column: int,
+    source_type: str,
+    target_type: str,
+    clamp: bool = False,
+    scalar: bool = False,
+) -> tuple[int, int]: ...
+def decode_numbers(
+    spelling: str, dtype: str, source: ReadableBuffer, out: WriteableBuffer, scalar: bool = False
+) -> tuple[int, int]: ...
+def encoded_bound(spelling: str, dtype: str, nbytes: int, gap: int = 0) -> int: ...
+def encode_numbers(
+    spelling: str,
+    dtype: str,
+    source: ReadableBuffer,
+    out: WriteableBuffer,
+    separator: bytes = b"",
+    plus_exponent: bool = False,
+) -> tuple[int, int, int]: ...
+def pack_integer(spelling: str, value: int) -> bytes: ...
+def name_slots(tree: Any, prefix: str = "") -> tuple[list[Any], list[tuple[str, Any]]]: ...
+
+@disjoint_base
+class Cursor:
+    offset: int
+    @property
+    def size(self) -> int: ...
+    def __init__(
+        self, read_into: Callable[[int, memoryview], None], size: int, offset: int = 0
+    ) -> None: ...
+    def take(self, count: int) -> bytes: ...
+    def text(self, length: int) -> str: ...
+    def skip(self, count: int) -> None: ...
+    def byte(self) -> int: ...
+    def varint(self) -> int: ...
+    def skip_varints(self, count: int, dtype: str) -> None: ...
+
+@disjoint_base
+class Slot:
+    name: str
+    is_param: bool
+    def __init__(self, name: str, is_param: bool) -> None: ...
+
+@final
+class Found(Slot):
+    id: str | None
+    tag: Any
+    shape: tuple[int, ...]
+    spelled: bool
+    start: int
+    end: int
+    count: int
+    magnitudes: int
+    kinds: int
+
+@disjoint_base
+class Scanner(Cursor):
+    trail: list[str | int | None]
+    tensors: int
+    kinds: int
+    def scan(self, limits: Any, records: bool = True) -> Any: ...
+
+@final
+class MsgpackScanner(Scanner): ...
+
+@final
+class JsonScanner(Scanner): ...

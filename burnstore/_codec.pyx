@@ -1,0 +1,42 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+# cython: initializedcheck=False, auto_pickle=False, autotestdict=False
+"""The loops of burnstore. Kernels see buffers and type names, never paths or options."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_SIMPLE,
+    PyBUF_WRITABLE,
+    PyBuffer_FillInfo,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport NAN, isfinite, isinf
+from libc.stdint cimport (
+    INT64_MAX,
+    UINT64_MAX,
+    int8_t,
+    int16_t,
+    int32_t,
+    int64_t,
+    uint8_t,
+    uint16_t,
+    uint32_t,
+    uint64_t,
+)
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcmp, memcpy
+
+include "_kernels/buffers.pyx"
+include "_kernels/elements.pyx"
+include "_kernels/casts.pyx"
+include "_kernels/transpose.pyx"
+include "_kernels/msgpack_numbers.pyx"
+include "_kernels/json_numbers.pyx"
+include "_kernels/varints.pyx"
+include "_kernels/numbers.pyx"
+include "_kernels/cursor.pyx"
+include "_kernels/tree.pyx"
+include "_kernels/msgpack_scanner.pyx"
+include "_kernels/json_scanner.pyx"

@@ -1,0 +1,73 @@
+/* Transposes one tile of a matrix into a buffer that stays in the first-level cache. */
+#ifndef BURNSTORE_TILE_H
+#define BURNSTORE_TILE_H
+
+#include "cpu.h"
+
+#define BS_TILE 64
+
+#if defined(BS_X86)
+#define BS_BLOCK 8
+BS_AVX2 static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t *tile, size_t rows,
+                                   size_t columns) {
+    for (size_t row = 0; row < rows; row += 8) {
+        for (size_t column = 0; column < columns; column += 4) {
+            const uint8_t *from = source + row * stride + 4 * column;
+            float *to = (float *)(tile + 4 * (column * BS_TILE + row));
+            __m256 pair[4];
+            for (int k = 0; k < 4; k++)
+                pair[k] = _mm256_loadu2_m128((const float *)(from + (k + 4) * stride),
+                                             (const float *)(from + k * stride));
+            __m256 a = _mm256_unpacklo_ps(pair[0], pair[1]), b = _mm256_unpackhi_ps(pair[0], pair[1]);
+            __m256 c = _mm256_unpacklo_ps(pair[2], pair[3]), d = _mm256_unpackhi_ps(pair[2], pair[3]);
+            _mm256_storeu_ps(to, _mm256_shuffle_ps(a, c, 0x44));
+            _mm256_storeu_ps(to + BS_TILE, _mm256_shuffle_ps(a, c, 0xee));
+            _mm256_storeu_ps(to + 2 * BS_TILE, _mm256_shuffle_ps(b, d, 0x44));
+            _mm256_storeu_ps(to + 3 * BS_TILE, _mm256_shuffle_ps(b, d, 0xee));
+        }
+    }
+}
+#elif defined(BS_NEON)
+#define BS_BLOCK 4
+static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t *tile, size_t rows,
+                           size_t columns) {
+    for (size_t row = 0; row < rows; row += 4) {
+        for (size_t column = 0; column < columns; column += 4) {
+            uint32x4_t line[4];
+            for (int k = 0; k < 4; k++)
+                line[k] = vreinterpretq_u32_u8(vld1q_u8(source + (row + k) * stride + 4 * column));
+            uint32x4x2_t even = vzipq_u32(line[0], line[2]), odd = vzipq_u32(line[1], line[3]);
+            for (int k = 0; k < 4; k++) {
+                uint32x4_t turned = vzipq_u32(even.val[k / 2], odd.val[k / 2]).val[k % 2];
+                vst1q_u8(tile + 4 * ((column + k) * BS_TILE + row), vreinterpretq_u8_u32(turned));
+            }
+        }
+    }
+}
+#else
+#define BS_BLOCK 1
+#define bs_tile_vector(...)
+#endif
+
+#define BS_TILE_SCALAR(width) \
+    for (size_t row = 0; row < rows; row++) \
+        for (size_t column = 0; column < columns; column++) \
+            memcpy(tile + width * (column * BS_TILE + row), source + row * stride + width * column, width)
+
+/* `stride` is in bytes. Column c of the source becomes row c of the tile, BS_TILE elements long. */
+static inline void bs_tile(const uint8_t *source, size_t stride, uint8_t *tile, size_t rows,
+                           size_t columns, size_t width, int vector) {
+    if (vector && width == 4 && rows % BS_BLOCK == 0 && columns % 4 == 0) {
+        bs_tile_vector(source, stride, tile, rows, columns);
+    } else if (width == 8) {
+        BS_TILE_SCALAR(8);
+    } else if (width == 4) {
+        BS_TILE_SCALAR(4);
+    } else if (width == 2) {
+        BS_TILE_SCALAR(2);
+    } else {
+        BS_TILE_SCALAR(1);
+    }
+}
+
+#endif

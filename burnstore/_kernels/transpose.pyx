@@ -1,0 +1,59 @@
+# A blocked transpose, fused with the cast: each tile is cast while it is still in cache.
+
+cdef extern from "tile.h" nogil:
+    enum:
+        BS_TILE
+    void bs_tile(const uint8_t*, size_t stride, uint8_t*, size_t, size_t, size_t width, bint)
+
+
+def transpose(
+    source,
+    out,
+    size_t rows,
+    size_t first_column,
+    source_type,
+    target_type,
+    bint clamp=False,
+    bint scalar=False,
+):
+    """Fills `out` with whole rows of the transpose of `source`, a matrix of `rows` rows.
+
+    The first one is column `first_column` of the source. Returns the counts that `cast` does.
+    """
+    cdef Cast plan = plan_cast(source_type, target_type, clamp, scalar)
+    cdef Borrowed given = borrow(source), result = borrow(out, True)
+    cdef size_t width = WIDTH[<int>plan.source], out_width = WIDTH[<int>plan.target]
+    cdef uint8_t[BS_TILE * BS_TILE * 8] tile
+    cdef size_t stride, columns, column = 0, row, tile_rows, tile_columns, line
+    if result.size == 0:
+        return 0, 0
+    if not 0 < rows <= given.size or given.size % (rows * width):
+        raise ValueError("the source is not a whole number of rows")
+    stride = given.size // rows
+    columns = result.size // (rows * out_width)
+    if (
+        result.size % (rows * out_width)
+        or first_column > stride // width
+        or columns > stride // width - first_column
+    ):
+        raise ValueError("the output is not a range of the source's columns")
+    with nogil:
+        while column < columns:
+            tile_columns = min(columns - column, <size_t>BS_TILE)
+            row = 0
+            while row < rows:
+                tile_rows = min(rows - row, <size_t>BS_TILE)
+                bs_tile(
+                    given.data + row * stride + (first_column + column) * width,
+                    stride, tile, tile_rows, tile_columns, width, plan.vector,
+                )
+                for line in range(tile_columns):
+                    run_cast(
+                        &plan,
+                        &tile[line * BS_TILE * width],
+                        result.data + ((column + line) * rows + row) * out_width,
+                        tile_rows,
+                    )
+                row += tile_rows
+            column += tile_columns
+    return plan.losses.overflow, plan.losses.underflow

@@ -1,0 +1,232 @@
+# The record tree that MessagePack and JSON both spell: dicts, lists, values and tensor slots.
+
+class Float32(float):
+    """A number that was stored in four bytes, and will be again."""
+
+    __slots__ = ()
+
+
+class JsonFloat(float):
+    """A number with its text, since JSON does not say whether it was an f32 or an f64."""
+
+    __slots__ = ("text",)
+
+
+@cython.no_gc
+cdef class Slot:
+    """The place of the tensor called `name` in a tree: a parameter, with an id, or a bare one."""
+
+    cdef public str name
+    cdef public bint is_param
+
+    def __init__(self, str name, bint is_param):
+        self.name, self.is_param = name, is_param
+
+    def __repr__(self):
+        return f"Slot({self.name!r}, {self.is_param})"
+
+
+@cython.final
+@cython.no_gc
+cdef class Found(Slot):
+    """A slot as scanned, with where its data lies. `tag` is None for `{value, shape}`."""
+
+    cdef readonly str id
+    cdef readonly object tag
+    cdef readonly tuple shape
+    cdef readonly bint spelled  # number by number, rather than as it lies in memory
+    cdef readonly uint64_t start, end, count, magnitudes
+    cdef readonly int kinds
+    cdef uint64_t opening  # where the array opens, should it prove to be no tensor
+
+    def __init__(self):
+        raise TypeError("only a scanner makes these")
+
+
+cdef enum:
+    VALUES_PER_TENSOR = 64
+    LONGEST_CACHED = 24
+
+
+cdef class Scanner(Cursor):
+    """Builds a tree without reading tensor data. After an error, `trail` leads to the place."""
+
+    cdef readonly list trail
+    cdef readonly uint64_t tensors
+    cdef readonly int kinds  # of all the numbers seen
+    cdef bint records
+    cdef uint64_t depth_limit, tensor_limit, values_left, text_left
+    cdef list recent
+
+    def scan(self, limits, bint records=True):
+        """Reads one value. Tensors are recognised only in `records`."""
+        self.trail, self.recent, self.records = [], [None] * 256, records
+        self.depth_limit, self.tensor_limit = min(limits.depth, 2000), limits.tensors
+        self.values_left, self.text_left = limits.values, limits.header_bytes
+        if not records:
+            self.values_left += 16 * self.tensor_limit
+        return self.value()
+
+    cdef object value(self):
+        raise NotImplementedError
+
+    @cython.final
+    cdef inline int count_value(self) except -1:
+        if self.values_left == 0:
+            raise self.fail("there are too many values outside tensors", "values")
+        self.values_left -= 1
+        return 0
+
+    @cython.final
+    cdef inline int count_text(self, uint64_t length) except -1:
+        if length > self.text_left:
+            raise self.fail("the names and strings are too long", "header_bytes")
+        self.text_left -= length
+        return 0
+
+    @cython.final
+    cdef inline int descend(self) except -1:
+        if <uint64_t>len(self.trail) >= self.depth_limit:
+            raise self.fail("the nesting is too deep", "depth")
+        self.trail.append(None)
+        return 0
+
+    @cython.final
+    cdef inline int step_to(self, object step) except -1:
+        self.trail[len(self.trail) - 1] = step
+        return 0
+
+    @cython.final
+    cdef str shared_text(self, const uint8_t* at, size_t length):
+        """Field names repeat, so a short ASCII string is reused rather than made again."""
+        cdef size_t place = length, index
+        cdef str text
+        if length > LONGEST_CACHED:
+            return self.decode(at, length)
+        for index in range(length):
+            place = place * 31 + at[index]
+        place &= 255
+        text = <str>self.recent[place]
+        if text is not None and <size_t>len(text) == length:
+            for index in range(length):
+                if at[index] > 127 or <Py_UCS4>text[index] != at[index]:
+                    break
+            else:
+                return text
+        text = self.decode(at, length)
+        self.recent[place] = text
+        return text
+
+    @cython.final
+    cdef Found found(self, uint64_t opening, uint64_t start, uint64_t count, Summary* summary):
+        """Data that ends here. It is spelled number by number if there is a summary."""
+        cdef Found data = Found.__new__(Found)
+        data.opening, data.start, data.end, data.count = opening, start, self.offset, count
+        if summary != NULL:
+            data.spelled, data.kinds, data.magnitudes = True, summary.kinds, summary.magnitudes
+            self.kinds |= summary.kinds
+        return data
+
+    @cython.final
+    cdef inline int put(self, dict fields, str key, object value) except -1:
+        cdef Py_ssize_t before = len(fields)
+        fields[key] = value
+        if len(fields) == before:
+            raise self.fail("this name appears twice")
+        return 0
+
+    @cython.final
+    cdef object finish_map(self, dict fields, bint holds_data):
+        """A field may itself be called `id` or `value`, so only the whole structure counts."""
+        cdef Found tensor
+        self.trail.pop()
+        if holds_data:
+            return self.finish_tensor(fields)
+        if len(fields) != 2 or not self.records:
+            return fields
+        param = fields.get("param")
+        if param is None or type(fields.get("id")) is not str:
+            return fields
+        if type(param) is Found and not (<Found>param).is_param:
+            tensor = <Found>param
+            tensor.id, tensor.is_param = fields["id"], True
+            return tensor
+        if type(param) is dict and ("shape" in param or "bytes" in param or "value" in param):
+            raise self.fail("this parameter's tensor is malformed")
+        return fields
+
+    @cython.final
+    cdef object finish_tensor(self, dict fields):
+        cdef uint64_t resume = self.offset
+        cdef Found tensor
+        shape, tag = fields.get("shape"), fields.get("dtype")
+        data = fields.get("value" if tag is None else "bytes")
+        if (
+            len(fields) == 2 + (tag is not None)
+            and type(data) is Found
+            and (<Found>data).shape is None
+            and is_shape(shape)
+            and (type(tag) in (str, dict) or tag is None and (shape or (<Found>data).count))
+        ):
+            self.tensors += 1
+            self.values_left += VALUES_PER_TENSOR
+            if self.tensors > self.tensor_limit:
+                raise self.fail("there are too many tensors", "tensors")
+            tensor = <Found>data
+            tensor.shape, tensor.tag = tuple(<list>shape), tag
+            return tensor
+        if len(fields) == 3 and "shape" in fields and type(fields.get("bytes")) is Found:
+            if (<Found>fields["bytes"]).shape is None and (<Found>fields["bytes"]).count:
+                raise self.fail("this tensor's shape or dtype is malformed")
+        for key in ("value", "bytes"):
+            data = fields.get(key)
+            if type(data) is Found and (<Found>data).shape is None:
+                self.offset = (<Found>data).opening
+                fields[key] = self.value()
+        self.offset = resume
+        return fields
+
+
+cdef bint is_shape(object shape) except -1:
+    if type(shape) is not list:
+        return False
+    for size in <list>shape:
+        if type(size) is not int or size < 0:
+            return False
+    return True
+
+
+cdef object python_number(const Number* number):
+    if number.kind & NEGATIVE:
+        return <int64_t>number.bits
+    if number.kind & INTEGER:
+        return number.bits
+    if number.kind & BOOLEAN:
+        return number.bits != 0
+    return None if number.kind & MISSING else number.real
+
+
+cdef int gather(object node, str path, list slots, list values) except -1:
+    cdef Py_ssize_t index = 0
+    if type(node) is dict:
+        for key, child in (<dict>node).items():
+            if child is not None:
+                gather(child, f"{path}.{<str>key}" if path else key, slots, values)
+    elif type(node) is list:
+        for child in <list>node:
+            if child is not None:
+                gather(child, f"{path}.{index}" if path else str(index), slots, values)
+            index += 1
+    elif isinstance(node, Slot):
+        (<Slot>node).name = path
+        slots.append(node)
+    elif isinstance(node, (int, float, str)):
+        values.append((path, node))
+    return 0
+
+
+def name_slots(tree, str prefix=""):
+    """Names each slot after its dotted path. Returns the slots, and (path, value) for the rest."""
+    cdef list slots = [], values = []
+    gather(tree, prefix, slots, values)
+    return slots, values

@@ -1,0 +1,18 @@
+"""Builds the one extension. Everything else is declared in pyproject.toml."""
+
+import sys
+from glob import glob
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+# No -march flag: vector paths are compiled per function and chosen at run time.
+codec = Extension(
+    "burnstore._codec",
+    ["burnstore/_codec.pyx"],
+    include_dirs=["burnstore/_kernels"],
+    depends=sorted(glob("burnstore/_kernels/*")),
+    extra_compile_args=[] if sys.platform == "win32" else ["-O3", "-g0"],
+)
+
+setup(ext_modules=cythonize([codec], build_dir="build"))
