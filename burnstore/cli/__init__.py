@@ -1,0 +1,41 @@
+"""The command line. Commands import the library only when they run, so that --help is instant."""
+
+from typing import Any
+
+import click
+
+from .convert import convert
+from .inspect import inspect
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        from ..core.errors import BurnstoreError, OptionError
+
+        try:
+            return super().invoke(ctx)
+        except BurnstoreError as error:
+            click.echo(f"error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, OptionError) else 1)
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="burnstore", prog_name="burnstore")
+def main() -> None:
+    """Read, write and convert the checkpoints of the Burn deep-learning framework.
+
+    Exit status: 0 for success; 1 for a bad file, a failed conversion or a difference; 2 for wrong
+    usage.
+    """
+    import sys
+
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no error
+            stream.reconfigure(errors="backslashreplace")
+
+
+for command in (convert, inspect):
+    main.add_command(command)

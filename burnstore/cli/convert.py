@@ -1,0 +1,96 @@
+"""`burnstore convert`."""
+
+from typing import Any
+
+import click
+
+from . import flags
+
+_changing = flags.group(
+    click.option("--dtype", type=flags.FLOAT_TYPES, help="Cast every float tensor."),
+    click.option("--half", is_flag=True, help="Narrow the usual modules to f16; not BatchNorm."),
+    click.option("--keep", metavar="GLOB", multiple=True, help="Exempt tensors from the cast."),
+    click.option(
+        "--on-overflow",
+        type=click.Choice(["error", "inf", "clamp"]),
+        help="What to do with a finite value that the new type cannot hold.  [default: error]",
+    ),
+    click.option("--dequantize", is_flag=True, help="Turn quantized tensors into floats."),
+    click.option("--include", metavar="GLOB", multiple=True, help="Take only these tensors."),
+    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these tensors out."),
+    click.option(
+        "--rename",
+        metavar="REGEX TEXT",
+        nargs=2,
+        multiple=True,
+        help="Rename tensors. Several renames apply in order.",
+    ),
+    click.option(
+        "--from-pytorch", is_flag=True, help="Change PyTorch's names and layout to Burn's."
+    ),
+    click.option("--to-pytorch", is_flag=True, help="Change Burn's names and layout to PyTorch's."),
+    click.option(
+        "--kind",
+        metavar="GLOB KIND",
+        nargs=2,
+        multiple=True,
+        help="Declare a module's kind, such as Embedding.",
+    ),
+    click.option("--fuse", is_flag=True, help="Join gates and attention weights as PyTorch does."),
+    click.option("--optimizer-dtype", type=flags.FLOAT_TYPES, help="Cast optimizer state."),
+    click.option(
+        "--lr-schedule", metavar="KIND", help="The scheduler, where its record does not tell."
+    ),
+)
+_writing = flags.group(
+    click.option("--burn", metavar="VERSION", help="The Burn release that must read the output."),
+    click.option(
+        "--gzip-level",
+        type=click.IntRange(0, 9),
+        metavar="N",
+        help="Compress with zlib at this level: far slower, and smaller for JSON.",
+    ),
+    click.option("--overwrite", is_flag=True, help="Replace an output that exists."),
+    click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing."),
+    click.option("--verify", is_flag=True, help="Read the output back before it takes its name."),
+    click.option(
+        "--no-sync", is_flag=True, help="Skip fsync: faster, but not safe from a power cut."
+    ),
+)
+
+
+@click.command(short_help="Convert checkpoints to another format or precision.")
+@click.argument("paths", metavar="SRC DST", nargs=-1, required=True)
+@click.option("--to", metavar="FORMAT", help="The format to write, where no name tells it.")
+@_changing
+@flags.reading
+@_writing
+def convert(paths: tuple[str, ...], to: str | None, no_sync: bool, **given: Any) -> None:
+    """Convert the checkpoint SRC to DST.
+
+    A source's format comes from its content, and a destination's from its name: .bpk, .mpk,
+    .mpk.gz, .bin, .bin.gz, .json, .json.gz or .safetensors.
+    """
+    given["sync"] = not no_sync
+    if len(paths) != 2:
+        raise click.UsageError("give one source and one destination")
+    _convert_one(paths[0], paths[1], to, given)
+
+
+def _convert_one(source: str, destination: str, to: str | None, given: dict[str, Any]) -> None:
+    from ..core.errors import counted, printable
+    from ..pipeline.converting import convert_file
+    from ..pipeline.options import parse_options
+    from .display import progress_bar, show_notices, size_text
+
+    with progress_bar() as progress:
+        report = convert_file(source, destination, parse_options(given), to, progress)
+    show_notices(report.notices)
+    if report.status == "planned":
+        click.echo("\n".join(report.plan))
+        return
+    click.echo(
+        f"{printable(destination)}: {counted(report.tensors, 'tensor')},"
+        f" {size_text(report.bytes_read)} to {size_text(report.bytes_written)}"
+        f" in {report.seconds:.2f} s"
+    )

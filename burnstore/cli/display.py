@@ -1,0 +1,116 @@
+"""What the user sees. Results go to standard output; progress and notices to standard error."""
+
+import json
+import math
+import sys
+import time
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from ..core.errors import printable
+from ..streams.sources import Progress
+
+_QUIET_SECONDS = 0.25
+
+
+def size_text(nbytes: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if nbytes < 999.95:
+            return f"{nbytes:.0f} B" if unit == "B" else f"{nbytes:.1f} {unit}"
+        nbytes /= 1000
+    return f"{nbytes:.1f} TB"
+
+
+def show_notices(notices: Iterable[str], path: str | None = None) -> None:
+    for notice in notices:
+        click.echo(
+            f"notice: {printable(path)}: {notice}" if path else f"notice: {notice}", err=True
+        )
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, dict):
+        return {key: _finite(child) for key, child in value.items()}
+    return list(map(_finite, value)) if isinstance(value, list) else value
+
+
+def show_json(result: Any) -> None:
+    """Strict JSON, which has no NaN or infinity: those become "nan", "inf" and "-inf"."""
+    click.echo(json.dumps(_finite(result), indent=2))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
+    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
+
+
+def show_table(heads: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[str]) -> None:
+    """Plain columns that never cut or wrap a name, and take no markup from one."""
+    table = [list(heads), *([printable(cell) for cell in row] for row in rows)]
+    widths = [min(max(map(_width, column)), 100) for column in zip(*table, strict=True)]
+    lines = []
+    for row in table:
+        cells = []
+        for head, cell, width in zip(heads, row, widths, strict=True):
+            gap = " " * (width - _width(cell))
+            cells.append(gap + cell if head in numeric else cell + gap)
+        lines.append("  ".join(cells).rstrip())
+    click.secho(lines[0], bold=True)
+    click.echo("\n".join(lines[1:]))
+
+
+class _Bar:
+    """Appears only once the work has lasted, so that quick work never pays for importing rich."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._bar: Any = None
+        self._stage: str | None = None
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if self._bar is None:
+            if time.monotonic() - self._started < _QUIET_SECONDS:
+                return
+            self._show()
+        if stage != self._stage:
+            self._bar.reset(self._task, description=printable(stage), total=total, completed=done)
+            self._stage = stage
+        self._bar.update(self._task, completed=done, total=total)
+
+    def _show(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.DownloadColumn(),
+            progress.TransferSpeedColumn(),
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            transient=True,
+        )
+        self._task = self._bar.add_task("")
+        self._bar.start()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """Bytes, rate and time left, on a terminal only."""
+    bar = _Bar()
+    try:
+        yield bar if sys.stderr.isatty() else None
+    finally:
+        bar.close()

@@ -1,0 +1,93 @@
+"""The bridge to NumPy. Converting a file never needs it, so it is imported late."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .dtypes import NUMPY_NAMES, DType
+from .errors import ConversionError
+from .payloads import CHUNK, InMemory, Payload
+
+Array = np.ndarray[Any, np.dtype[Any]]
+_BY_NAME = {name: dtype for dtype, name in NUMPY_NAMES.items()}
+
+
+@cache
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if dtype is DType.BF16:
+        import ml_dtypes  # noqa: F401  (slow to import; it teaches NumPy the name)
+    return np.dtype(NUMPY_NAMES[dtype])
+
+
+def over(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
+    return np.ndarray(shape, numpy_dtype(dtype), data)
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The memory of a contiguous array. bf16 has no buffer format, hence the view as bytes."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def as_array(value: object) -> Array:
+    """Takes whatever NumPy does, and torch tensors, bf16 included, without importing torch."""
+    if type(value) is np.ndarray:
+        return value
+    tensor: Any = value
+    if hasattr(tensor, "detach") and hasattr(tensor, "resolve_conj"):
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+        if str(tensor.dtype) == "torch.bfloat16":
+            import torch
+
+            bits: Array = tensor.view(torch.int16).numpy()
+            return bits.view(numpy_dtype(DType.BF16))
+    if np.ma.is_masked(tensor):
+        raise ValueError("it has masked elements, which have no values")
+    return np.asarray(tensor)
+
+
+@cache
+def _dtype_named(dtype: np.dtype[Any]) -> DType | None:
+    return _BY_NAME.get(dtype.name)
+
+
+def describe(value: object, name: str | None) -> tuple[DType, tuple[int, ...], Payload]:
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ConversionError(
+            f"this is not an array: {error}", tensor=name, hint="Give a dense array of numbers"
+        ) from None
+    dtype = _dtype_named(array.dtype)
+    if dtype is None:
+        raise ConversionError(
+            f"no checkpoint holds elements of type {array.dtype}",
+            tensor=name,
+            hint="Give an array of floats, integers or bools",
+        )
+    if array.flags.c_contiguous and array.dtype.isnative:
+        return dtype, array.shape, InMemory(bytes_of(array))
+    return dtype, array.shape, Strided(array)
+
+
+class Strided(Payload):
+    """An array in another order or byte order, straightened a chunk at a time."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.nbytes = array.nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        return _straightened(self._array)
+
+
+def _straightened(array: Array) -> Iterator[memoryview]:
+    if array.nbytes <= CHUNK:
+        yield bytes_of(np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
+        return
+    rows = CHUNK // (array.nbytes // len(array))
+    for start in range(0, len(array), rows or 1):
+        yield from _straightened(array[start : start + rows] if rows else array[start])

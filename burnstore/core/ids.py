@@ -1,0 +1,35 @@
+"""Parameter ids: a u64 in a burnpack, and text in a record."""
+
+import re
+
+ParamId = int | str
+"""An id as its file gave it, so that a record gets the same text back."""
+
+_ALPHABET = "0123456789abcdefghijklmnopqrstuv"
+_BASE32 = re.compile("[0-9a-vA-V]{2,13}")
+
+
+def hashed_id(seed: bytes) -> int:
+    """Ids that outputs hold depend on this hash, so it must never change."""
+    from hashlib import blake2b
+
+    return int.from_bytes(blake2b(seed, digest_size=8).digest(), "little")
+
+
+def id_value(param_id: ParamId) -> int:
+    """Base32 is decoded. Other text, such as a UUID, is hashed: Burn promises no fixed hash."""
+    if isinstance(param_id, int):
+        return param_id
+    if _BASE32.fullmatch(param_id):
+        length, spare = divmod(5 * len(param_id), 8)
+        bits = int(param_id, 32)
+        if spare < 5 and not bits & ((1 << spare) - 1):
+            return int.from_bytes((bits >> spare).to_bytes(length, "big"), "little")
+    return hashed_id(param_id.encode())
+
+
+def id_text(param_id: ParamId) -> str:
+    if isinstance(param_id, str):
+        return param_id
+    bits = int.from_bytes(param_id.to_bytes(8, "little"), "big") << 1
+    return "".join([_ALPHABET[bits >> shift & 31] for shift in range(60, -1, -5)])

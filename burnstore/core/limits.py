@@ -1,0 +1,36 @@
+"""How much a file may ask for before it is refused."""
+
+from dataclasses import dataclass
+
+from .errors import LimitError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds on untrusted files. Each default lies far above what real checkpoints need."""
+
+    depth: int = 200
+    """Levels of nesting."""
+    rank: int = 32
+    """Dimensions of one tensor."""
+    tensors: int = 1_000_000
+    values: int = 2_000_000
+    """Constants, numbers and containers in a record, beyond 64 for each of its tensors."""
+    header_bytes: int = 256 << 20
+    """A header's size, or that of all the names and strings in a record."""
+    inflated_bytes: int = (1 << 30) + (1 << 26)
+    """Inflated size, beyond 100 times the compressed bytes read so far."""
+
+    def exceeded(
+        self, name: str, cause: str, *, tensor: str | None = None, offset: int | None = None
+    ) -> LimitError:
+        return LimitError(
+            f"{cause} (the limit `{name}` is {getattr(self, name):,})",
+            tensor=tensor,
+            offset=offset,
+            hint=f"If you trust the file, pass --limit {name}=N (limits=Limits({name}=N))",
+        )
+
+    def check(self, name: str, amount: int, what: str, tensor: str | None = None) -> None:
+        if amount > getattr(self, name):
+            raise self.exceeded(name, f"{amount:,} {what} are too many", tensor=tensor)

@@ -1,0 +1,155 @@
+"""A tensor's bytes, not yet read: little-endian and row-major, whole or in chunks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from .. import _codec
+from .dtypes import DType
+
+CHUNK = 1 << 20
+_spare_buffers: list[memoryview] = []
+
+
+@contextmanager
+def scratch(size: int) -> Iterator[memoryview]:
+    """Lends a buffer. Chunk-sized ones are reused, because fresh pages cost more than a copy."""
+    if not CHUNK // 16 < size <= CHUNK:
+        yield _codec.allocate(size)
+        return
+    try:
+        buffer = _spare_buffers.pop()
+    except IndexError:
+        buffer = _codec.allocate(CHUNK)
+    yield buffer[:size]
+    # Not reached after an error, when the borrower may still hold a slice.
+    if len(_spare_buffers) < 8:
+        _spare_buffers.append(buffer)
+
+
+OnLosses = Callable[[int, int], None]
+"""Called after a cast that lost values, with the counts of overflow and of underflow."""
+
+
+class Readable(Protocol):
+    """Bytes that can be read at any offset, from any thread."""
+
+    name: str
+    size: int
+
+    def read_into(self, offset: int, out: memoryview) -> None: ...
+    def view(self, offset: int, count: int) -> memoryview | None: ...
+
+
+class Payload:
+    """Subclasses give `nbytes` and `chunks`, and the rest where they can do better."""
+
+    __slots__ = ("nbytes",)
+    nbytes: int
+
+    def chunks(self) -> Iterator[memoryview]:
+        """Whole elements, at most `CHUNK` bytes at a time, each valid until the next is asked."""
+        raise NotImplementedError
+
+    def read_into(self, out: memoryview) -> None:
+        done = 0
+        for chunk in self.chunks():
+            out[done : done + len(chunk)] = chunk
+            done += len(chunk)
+
+    def view(self) -> memoryview | None:
+        """The bytes without a copy, where they lie somewhere as they are."""
+        return None
+
+    def read(self) -> memoryview:
+        out = _codec.allocate(self.nbytes)
+        self.read_into(out)
+        return out
+
+    def cast(self, old: DType, new: DType, on_losses: OnLosses, clamp: bool) -> "Payload":
+        """A subclass that has a pass of its own over the elements can cast in that pass."""
+        return Cast(self, old, new, on_losses, clamp)
+
+
+class InMemory(Payload):
+    __slots__ = ("_bytes",)
+
+    def __init__(self, data: bytes | bytearray | memoryview) -> None:
+        self._bytes = memoryview(data)
+        self.nbytes = len(self._bytes)
+
+    def chunks(self) -> Iterator[memoryview]:
+        for start in range(0, self.nbytes, CHUNK):
+            yield self._bytes[start : start + CHUNK]
+
+    def view(self) -> memoryview:
+        return self._bytes
+
+
+class Span(Payload):
+    """A range of a source."""
+
+    __slots__ = ("offset", "source")
+
+    def __init__(self, source: Readable, offset: int, nbytes: int) -> None:
+        self.source = source
+        self.offset = offset
+        self.nbytes = nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        with scratch(min(self.nbytes, CHUNK)) as buffer:
+            for start in range(0, self.nbytes, CHUNK):
+                chunk = buffer[: self.nbytes - start]
+                self.source.read_into(self.offset + start, chunk)
+                yield chunk
+
+    def read_into(self, out: memoryview) -> None:
+        self.source.read_into(self.offset, out)
+
+    def view(self) -> memoryview | None:
+        return self.source.view(self.offset, self.nbytes)
+
+
+class Cast(Payload):
+    """Another payload as another float type, or as another integer or bool type."""
+
+    __slots__ = ("clamp", "inner", "on_losses", "source_type", "target_type")
+
+    def __init__(
+        self,
+        inner: Payload,
+        source_type: DType,
+        target_type: DType,
+        on_losses: OnLosses | None = None,
+        clamp: bool = False,
+    ) -> None:
+        self.inner = inner
+        self.source_type = source_type
+        self.target_type = target_type
+        self.on_losses = on_losses
+        self.clamp = clamp
+        self.nbytes = inner.nbytes // source_type.itemsize * target_type.itemsize
+
+    def chunks(self) -> Iterator[memoryview]:
+        with scratch(min(self.nbytes, CHUNK)) as buffer:
+            yield from self._run(buffer, reuse=True)
+
+    def read_into(self, out: memoryview) -> None:
+        for _ in self._run(out, reuse=False):
+            pass
+
+    def _run(self, out: memoryview, reuse: bool) -> Iterator[memoryview]:
+        width, new_width = self.source_type.itemsize, self.target_type.itemsize
+        step = CHUNK // new_width * width
+        done = overflow = underflow = 0
+        for chunk in self.inner.chunks():
+            for start in range(0, len(chunk), step):
+                part = chunk[start : start + step]
+                result = out[done : done + len(part) // width * new_width]
+                lost = _codec.cast(part, result, self.source_type, self.target_type, self.clamp)
+                overflow += lost[0]
+                underflow += lost[1]
+                done = 0 if reuse else done + len(result)
+                yield result
+        if self.on_losses and (overflow or underflow):
+            self.on_losses(overflow, underflow)

@@ -1,0 +1,181 @@
+"""Burnpack (`.bpk`), from Burn 0.19 on.
+
+    "NRUB", u16 version 1, u32 header length, CBOR {tensors, metadata, scalars}, data
+
+From 0.20 the data, and each tensor in it, starts on a multiple of 256. Burn 0.19 pads nothing,
+yet writes the same version.
+"""
+
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cbor2
+
+from ..core.checkpoint import Checkpoint
+from ..core.errors import ConversionError, FormatError, damaged, listing
+from ..core.limits import Limits
+from ..core.payloads import Span
+from ..core.tags import encode_tensor
+from ..streams.sources import Source
+from . import flat
+from .catalogue import Request, Target
+from .indexing import release_showing, tagged_tensor
+from .pieces import Piece
+
+_PREFIX = struct.Struct("<4sHI")
+_ALIGNMENT = 256
+_UNPADDED_STAMP = re.compile(r"0\.19\.|0\.20\.0-pre\.[1-4]$")
+# What Burn itself refuses to load.
+_MOST_TENSORS, _LARGEST_HEADER, _LARGEST_TENSOR = 100_000, 100 << 20, 10 << 30
+
+
+class _NoTags(Mapping[int, Any]):
+    """CBOR's tags make regexes, dates and cycles. Burn writes none, so none is decoded."""
+
+    def __getitem__(self, tag: int) -> Any:
+        raise ValueError(f"unexpected tag {tag}")
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+
+def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
+    if source.size < _PREFIX.size:
+        raise damaged("the file is cut short before its header", offset=source.size)
+    _, version, length = _PREFIX.unpack(source.read(0, _PREFIX.size))
+    if version != 1:
+        raise FormatError(
+            f"this is version {version} of burnpack, and only 1 is known",
+            offset=4,
+            hint="The file is damaged, or from a Burn newer than this burnstore",
+        )
+    if length > source.size - _PREFIX.size:
+        raise damaged(f"the file is cut short inside its header of {length:,} bytes", offset=6)
+    limits.check("header_bytes", length, "bytes of header")
+    try:
+        header = cbor2.loads(
+            source.read(_PREFIX.size, length),
+            semantic_decoders=_NoTags(),
+            max_depth=min(limits.depth, 400),
+            allow_duplicate_keys=False,
+            strict_hashable_types=True,
+        )
+    except (cbor2.CBORError, ValueError) as error:
+        raise damaged(f"the header is not valid CBOR ({error})", offset=_PREFIX.size) from None
+    if type(header) is not dict or type(header.get("tensors")) is not dict:
+        raise damaged("the header lists no `tensors`", offset=_PREFIX.size)
+    limits.check("tensors", len(header["tensors"]), "tensors")
+    return header, _PREFIX.size + length
+
+
+def _is_padded(
+    source: Source, header_end: int, found: list[flat.Descriptor], stamp: str | None
+) -> bool:
+    """A padded file that is cut short can be as long as an unpadded one, so length is not proof."""
+    padding = -header_end % _ALIGNMENT
+    spare = source.size - header_end - max((end for _, end, *_ in found), default=0)
+    stamped = bool(stamp and _UNPADDED_STAMP.match(stamp))
+    unaligned = any(start % _ALIGNMENT for start, *_ in found)
+    occupied = any(source.read(header_end, padding))
+    if spare <= 0:
+        return not (stamped or unaligned or occupied)
+    if stamped and (unaligned or occupied or spare < padding):
+        return False
+    if occupied and spare > padding:
+        raise damaged("it has both stray bytes and data in place of its padding", offset=header_end)
+    return True
+
+
+def read(source: Source, request: Request) -> Checkpoint:
+    header, data_start = _read_header(source, request.limits)
+    metadata = flat.text_map(header.get("metadata", {}))
+    scalars = flat.decode_scalars(header.get("scalars", {}))
+    found = flat.descriptors(header.pop("tensors"))
+    stamp = request.release.stamp if request.release else metadata.get("version")
+    padded = _is_padded(source, data_start, found, stamp)
+    if padded:
+        data_start += -data_start % _ALIGNMENT
+    flat.check_extents(found, data_start, source.size, request.notices)
+    limits, tensors = request.limits, {}
+    for start, end, name, shape, fields in found:
+        param_id, offset = fields.get("param_id"), data_start + start
+        if param_id is not None and not (type(param_id) is int and 0 <= param_id < 1 << 64):
+            raise damaged("its parameter id is not a u64", tensor=name)
+        data = Span(source, offset, end - start)
+        tensors[name] = tagged_tensor(name, fields["dtype"], shape, data, param_id, offset, limits)
+    first, last = (22 if scalars else 20, 22) if padded else (19, 19)
+    version = flat.burn_version_in(metadata)
+    return Checkpoint(
+        tensors,
+        burn_version=version,
+        kind=flat.kind_of(tensors, scalars),
+        metadata=metadata,
+        scalars=scalars,
+        release=release_showing(
+            tensors.values(), stamp if request.release else version, first, last
+        ),
+    )
+
+
+def _map_of(entries: Mapping[str, bytes]) -> bytes:
+    """A CBOR map of values already encoded, in the order of Rust's BTreeMap."""
+    head = bytearray(cbor2.dumps(len(entries)))
+    head[0] |= 0xA0
+    return b"".join([head, *(cbor2.dumps(key) + entries[key] for key in sorted(entries))])
+
+
+def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
+    release = target.release
+    if checkpoint.scalars and not release.has_scalars:
+        raise ConversionError(
+            f"a burnpack for Burn {release} cannot hold scalars: {listing(checkpoint.scalars)}",
+            hint="Write it for 0.22, or write a record",
+        )
+    alignment = _ALIGNMENT if release.pads_burnpack else 1
+    entries, end = {}, 0
+    data: list[Piece] = []
+    for name, tensor in checkpoint.items():
+        tag, payload = encode_tensor(tensor, release)
+        start = end + -end % alignment
+        data += (bytes(start - end), payload)
+        end = start + payload.nbytes
+        fields = {"dtype": tag, "shape": tensor.shape, "data_offsets": (start, end)}
+        if tensor.stored_id is not None:
+            fields["param_id"] = tensor.param_id
+        entries[name] = cbor2.dumps(fields)
+        if payload.nbytes > _LARGEST_TENSOR:
+            checkpoint.notices.tally("Burn refuses to load a tensor over 10 GiB: {tensors}", name)
+
+    metadata = flat.metadata_for(checkpoint, "burnpack", release, target.keeps_layout)
+    if not release.pads_burnpack and not target.keeps_layout:
+        # Nothing else is sure to mark the file as unpadded.
+        metadata = flat.store_metadata("burnpack", release) | metadata
+        if not _UNPADDED_STAMP.match(metadata["version"]):
+            metadata["version"] = release.stamp
+    sections = {
+        "tensors": entries,
+        "metadata": {key: cbor2.dumps(text) for key, text in metadata.items()},
+        # Canonical means the shortest float that is exact, as Burn writes.
+        "scalars": {
+            name: cbor2.dumps(flat.encode_scalar(value), canonical=True)
+            for name, value in checkpoint.scalars.items()
+        },
+    }
+    parts = [
+        cbor2.dumps(name) + _map_of(section)
+        for name, section in sections.items()
+        if section or name == "tensors"
+    ]
+    length = 1 + sum(map(len, parts))
+    if len(entries) > _MOST_TENSORS or length > _LARGEST_HEADER:
+        checkpoint.notices.add(
+            f"Burn refuses to load a burnpack of over {_MOST_TENSORS:,} tensors or with a header"
+            " over 100 MiB; split it with --include"
+        )
+    prefix = _PREFIX.pack(b"NRUB", 1, length) + bytes((0xA0 | len(parts),))
+    return [prefix, *parts, bytes(-(_PREFIX.size + length) % alignment), *data]

@@ -1,0 +1,100 @@
+"""Checks that every reader makes on what a file claims, before anything is allocated for it."""
+
+from collections.abc import Iterable
+from math import prod
+from typing import Any
+
+from .._codec import ScanError, Scanner
+from ..core.dtypes import DType
+from ..core.errors import BurnstoreError, damaged
+from ..core.ids import ParamId
+from ..core.limits import Limits
+from ..core.payloads import Cast, Payload
+from ..core.releases import Release, nearest_release
+from ..core.snapshot import TensorSnapshot
+from ..core.tags import decode_tag, releases_spelling, stored_type
+
+_LARGEST_COUNT = 1 << 59  # an array of any type must stay within 2^63 bytes
+_NUMPY_RANK = 64
+
+
+def scan_error(error: ScanError, limits: Limits, tensor: str | None = None) -> BurnstoreError:
+    offset, cause, limit = error.args
+    if limit:
+        return limits.exceeded(limit, cause, tensor=tensor, offset=offset)
+    return damaged(cause, tensor=tensor, offset=offset)
+
+
+def scan(scanner: Scanner, limits: Limits, records: bool = True) -> Any:
+    try:
+        return scanner.scan(limits, records)
+    except ScanError as error:
+        steps = [str(step) for step in scanner.trail if step is not None]
+        if records and steps[:1] == ["item"]:
+            del steps[0]
+        for inner in (("bytes", "value", "shape", "dtype"), ("param", "id")):
+            if records and steps and steps[-1] in inner:
+                steps.pop()
+        raise scan_error(error, limits, ".".join(steps)) from None
+
+
+def element_count(name: str, shape: tuple[int, ...], limits: Limits) -> int:
+    if len(shape) > limits.rank:
+        limits.check("rank", len(shape), "dimensions", name)
+    count = prod(shape)
+    if (count or prod(filter(None, shape))) >= _LARGEST_COUNT or len(shape) > _NUMPY_RANK:
+        raise damaged(f"no array can have the shape {list(shape)}", tensor=name)
+    return count
+
+
+def check_size(
+    name: str, dtype: DType, shape: tuple[int, ...], nbytes: int, offset: int, limits: Limits
+) -> None:
+    needed = element_count(name, shape, limits) * dtype.itemsize
+    if needed != nbytes and dtype is not DType.QFLOAT:
+        cause = f"shape {list(shape)} of {dtype} needs {needed:,} bytes, found {nbytes:,}"
+        raise damaged(cause, tensor=name, offset=offset)
+
+
+def tagged_tensor(
+    name: str,
+    tag: Any,
+    shape: tuple[int, ...],
+    data: Payload,
+    param_id: ParamId | None,
+    offset: int,
+    limits: Limits,
+) -> TensorSnapshot:
+    """A tensor as Burn stores it from 0.14 on: raw bytes, a shape and a dtype tag."""
+    dtype, tag = decode_tag(tag, name)
+    stored = dtype if tag is None else stored_type(dtype, tag)
+    check_size(name, stored, shape, data.nbytes, offset, limits)
+    if stored is not dtype:
+        data = Cast(data, stored, dtype)
+    tensor = TensorSnapshot(name, dtype, shape, data, param_id, tag)
+    if tag is not None and dtype is DType.QFLOAT:
+        from ..core.quantization import check_quantized
+
+        check_quantized(tensor)
+    return tensor
+
+
+def by_name(tensors: list[TensorSnapshot]) -> dict[str, TensorSnapshot]:
+    named = {tensor.name: tensor for tensor in tensors}
+    if len(named) < len(tensors):
+        twice = next(tensor for tensor in tensors if named[tensor.name] is not tensor)
+        raise damaged("two tensors have this name", tensor=twice.name)
+    return named
+
+
+def release_showing(
+    tensors: Iterable[TensorSnapshot], stamp: str | None, first: int, last: int
+) -> Release:
+    """Development builds stamp a version that need not match, so the tags outrank the stamp."""
+    telling = (DType.BOOL, DType.U16)
+    for tensor in tensors:
+        if tensor.tag is not None or tensor.dtype in telling:
+            earliest, latest = releases_spelling(tensor)
+            if earliest <= last and latest >= first:
+                first, last = max(first, earliest), min(last, latest)
+    return nearest_release(stamp, first, last)

@@ -1,0 +1,102 @@
+"""JSON records, as serde_json writes them: `.json` pretty and `.json.gz` compact."""
+
+import codecs
+import json
+import math
+import struct
+from collections.abc import Iterator
+
+from .. import _codec
+from .._codec import Float32, JsonFloat, JsonScanner, Slot
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DType
+from ..core.errors import ConversionError, counted, damaged
+from ..core.payloads import CHUNK
+from ..core.record import Node
+from ..streams.sources import Source, spool
+from . import named
+from .catalogue import Request, Target
+from .detection import text_encoding
+from .numbers import Numbers, Spelled
+from .pieces import Piece, Pieces
+
+_quote = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def utf8_scanner(source: Source, request: Request) -> tuple[JsonScanner, Source]:
+    """A scanner past any byte-order mark, and the source that its offsets refer to."""
+    encoding, mark = text_encoding(bytes(source.read(0, 4)))
+    if encoding != "utf-8":
+        source = spool(_transcoded(source, encoding, mark), source.name, request.spool_folder)
+        request.resources.append(source)
+        mark = 0
+    return JsonScanner(source.read_into, source.size, mark), source
+
+
+def _transcoded(source: Source, encoding: str, mark: int) -> Iterator[bytes]:
+    try:
+        for text in codecs.iterdecode(map(bytes, source.chunks(CHUNK, mark)), encoding):
+            yield text.encode()
+    except UnicodeError:
+        raise damaged(f"the text is not valid {encoding.upper()}") from None
+
+
+def read(source: Source, request: Request) -> Checkpoint:
+    scanner, source = utf8_scanner(source, request)
+    pretty = source.read(scanner.offset, 2) != b'{"'
+    checkpoint = named.read(scanner, "json", source, request, pretty)
+    if any(chunk.strip() for chunk in source.chunks(CHUNK, scanner.offset)):
+        stray = counted(source.size - scanner.offset, "stray byte")
+        request.notices.add(f"ignored {stray} after the record")
+    return checkpoint
+
+
+def _scalar(node: Node, plus_exponent: bool) -> bytes:
+    if isinstance(node, JsonFloat):
+        return node.text.encode()
+    if not isinstance(node, float):
+        return _quote(node if isinstance(node, int | str) else None).encode()
+    if not math.isfinite(node):
+        raise ConversionError(f"JSON cannot hold the number {node}", hint="Write .mpk or .bpk")
+    dtype, code = ("f32", "<f") if isinstance(node, Float32) else ("f64", "<d")
+    text = bytearray(128)
+    length, *_ = _codec.encode_numbers(
+        "json", dtype, struct.pack(code, node), text, plus_exponent=plus_exponent
+    )
+    return bytes(text[:length])
+
+
+def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
+    assert checkpoint.record
+    pretty, plus_exponent = checkpoint.record.pretty, checkpoint.record.plus_exponent
+    if pretty is None or checkpoint.format != target.format.name:
+        pretty = not target.format.gzipped
+    indent, colon = (b"  ", b": ") if pretty else (b"", b":")
+    pieces = Pieces()
+
+    def spell(node: Node, margin: bytes) -> None:
+        inner = margin + indent
+        if isinstance(node, Slot):
+            node = named.expand(node, checkpoint, target.release)
+        if isinstance(node, dict):
+            for index, (field, child) in enumerate(node.items()):
+                pieces.literal((b"," if index else b"{") + inner + _quote(field).encode() + colon)
+                spell(child, inner)
+            pieces.literal(margin + b"}" if node else b"{}")
+        elif isinstance(node, list):
+            for index, child in enumerate(node):
+                pieces.literal((b"," if index else b"[") + inner)
+                spell(child, inner)
+            pieces.literal(margin + b"]" if node else b"[]")
+        elif not isinstance(node, named.Data):
+            pieces.literal(_scalar(node, plus_exponent))
+        elif node.payload.nbytes:
+            numbers = Numbers("json", node.dtype or DType.U8, node.tensor)
+            pieces.literal(b"[")
+            pieces.data(Spelled(numbers, node.payload, b"," + inner, plus_exponent))
+            pieces.literal(margin + b"]")
+        else:
+            pieces.literal(b"[]")
+
+    spell(named.root_of(checkpoint, target.release, phantom=None), b"\n" if pretty else b"")
+    return pieces.finish()

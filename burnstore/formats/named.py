@@ -1,0 +1,199 @@
+"""Named records. MessagePack and JSON are two spellings of this one tree:
+
+    {"metadata": {five strings}, "item": tree, "_b": nothing}
+
+A parameter is `{id, param: tensor}`. A tensor is `{bytes, shape, dtype}` from Burn 0.14 on, and
+before that `{value, shape}`, which does not name its type.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .. import _codec
+from .._codec import Found, Scanner, Slot
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DType
+from ..core.errors import NotACheckpointError, damaged
+from ..core.ids import id_text
+from ..core.payloads import Payload, Span
+from ..core.record import Node, Record, name_contents
+from ..core.releases import Release, nearest_release
+from ..core.snapshot import TensorSnapshot
+from ..core.tags import encode_tensor
+from ..streams.sources import Source
+from .catalogue import Request
+from .envelope import FIELDS, element_types
+from .indexing import element_count, release_showing, scan, tagged_tensor
+from .numbers import Decoded, Numbers
+from .records import record_checkpoint
+
+_LAST_UNTYPED = 13
+
+
+def read(
+    scanner: Scanner, spelling: str, source: Source, request: Request, pretty: bool | None = None
+) -> Checkpoint:
+    root = scan(scanner, request.limits)
+    envelope = _envelope(root, spelling)
+    record = Record(
+        root["item"], "_b" in root, pretty, bool(scanner.kinds & _codec.SAW_PLUS_EXPONENT)
+    )
+    contents = name_contents(record.item)
+    slots: list[Found] = contents.slots
+    if len(slots) != scanner.tensors:
+        raise damaged("a tensor lies outside the record's `item`")
+    untyped = bool(slots) and slots[0].tag is None
+    limits, owner_of, tensors = request.limits, contents.owners.get, []
+    for slot in slots:
+        name, start, param_id = slot.name, slot.start, slot.id or owner_of(slot.name)
+        if untyped != (slot.tag is None):
+            raise damaged("the tensor layouts of two releases are mixed", tensor=name, offset=start)
+        if untyped:
+            dtype = _untyped_dtype(slot, envelope, request)
+            data: Payload = _decoded(slot, spelling, dtype, source)
+            tensors.append(TensorSnapshot(name, dtype, slot.shape, data, param_id))
+            continue
+        if slot.spelled:
+            data = _decoded(slot, spelling, DType.U8, source)
+        else:
+            data = Span(source, start, slot.count)
+        tensors.append(tagged_tensor(name, slot.tag, slot.shape, data, param_id, start, limits))
+
+    stamp = request.release.stamp if request.release else envelope["version"]
+    if untyped:
+        release = nearest_release(stamp, 7, _LAST_UNTYPED)
+    else:
+        release = release_showing(tensors, stamp, _LAST_UNTYPED + 1 if slots else 7, 21)
+    checkpoint = record_checkpoint(envelope, record, contents, tensors, release)
+    return _settle_integers(checkpoint, slots, spelling, source, request) if untyped else checkpoint
+
+
+def _envelope(root: Any, spelling: str) -> dict[str, str]:
+    metadata = root.get("metadata") if type(root) is dict else None
+    has_item = type(root) is dict and "item" in root
+    if type(metadata) is not dict or not metadata.keys() & {"float", "int", "settings"}:
+        if spelling == "json" and not (has_item and "_b" in root):
+            raise NotACheckpointError("this is JSON, but not a Burn record", hint="Check the path")
+        raise damaged("the record has no `metadata`")
+    for field in FIELDS:
+        if type(metadata.get(field)) is not str:
+            raise damaged(f"the record's metadata has no `{field}`")
+    if not has_item:
+        raise damaged("the record has no `item`")
+    return {field: metadata[field] for field in FIELDS}
+
+
+def _decoded(slot: Found, spelling: str, dtype: DType, source: Source) -> Decoded:
+    return Decoded(Numbers(spelling, dtype, slot.name), source, slot.start, slot.end, slot.count)
+
+
+def _integer_type(slot: Found, declared: DType) -> DType:
+    """The record's integer type, or a wider one where Burn misnamed it."""
+    negative = slot.kinds & _codec.SAW_NEGATIVE
+    for dtype in (declared, DType.I32, DType.I64):
+        signed = dtype.startswith("i")
+        if slot.magnitudes.bit_length() <= 8 * dtype.itemsize - signed and (signed or not negative):
+            return dtype
+    return DType.U64
+
+
+def _untyped_dtype(slot: Found, envelope: dict[str, str], request: Request) -> DType:
+    """A float type wherever the values allow one; `_settle_integers` reconsiders."""
+    count = element_count(slot.name, slot.shape, request.limits)
+    if count != slot.count or not slot.spelled:
+        cause = f"shape {list(slot.shape)} needs {count:,} elements, found {slot.count:,}"
+        raise damaged(cause, tensor=slot.name, offset=slot.start)
+    floats, integers = element_types(envelope)
+    if slot.kinds & _codec.SAW_MISSING:
+        request.notices.tally(
+            "JSON's null stands for NaN or an infinity, and was read as NaN in {tensors}", slot.name
+        )
+    if slot.kinds & _codec.SAW_BOOLEAN:
+        return DType.BOOL
+    if floats.itemsize > 2 or slot.kinds & (_codec.SAW_REAL | _codec.SAW_MISSING):
+        return floats
+    # Half floats are spelled as the integers of their bits.
+    if slot.kinds & _codec.SAW_NEGATIVE or slot.magnitudes >> 16:
+        return _integer_type(slot, integers)
+    return floats
+
+
+def _settle_integers(
+    checkpoint: Checkpoint, slots: list[Found], spelling: str, source: Source, request: Request
+) -> Checkpoint:
+    """Decides the tensors that hold only integers and could still be floats."""
+    from ..schema.fitting import best_fit
+    from ..schema.inference import kinds_in_record
+    from ..schema.kinds import parent_of
+
+    assert checkpoint.envelope and checkpoint.record and checkpoint.release
+    floats, integers = element_types(checkpoint.envelope)
+    doubtful = [
+        slot
+        for slot in slots
+        if checkpoint[slot.name].dtype is floats
+        and not slot.kinds & (_codec.SAW_REAL | _codec.SAW_MISSING)
+        and not (floats.itemsize == 2 and slot.magnitudes >> (8 * integers.itemsize - 1))
+    ]
+    if not doubtful or checkpoint.kind == "optimizer":
+        return checkpoint
+    kinds, tensors = kinds_in_record(checkpoint), dict(checkpoint.tensors)
+    placed = {}
+    if schemas := request.schemas():
+        placed = best_fit(schemas, checkpoint.record.item, tensors, checkpoint.release).placed
+    for slot in doubtful:
+        kind = kinds.get(parent_of(slot.name))
+        if slot.name in placed and placed[slot.name].element:
+            element = placed[slot.name].element
+        elif floats.itemsize == 2 or not slot.count:
+            element = "float"
+            if not kind and slot.count:
+                request.notices.tally(
+                    f"before Burn 0.14, {floats} and integer tensors look alike; took {floats} for"
+                    " {tensors}. Pass --schema to settle it",
+                    slot.name,
+                )
+        else:
+            # Some JSON tools write 1.0 as 1. Any struct of one `weight` looks like an Embedding.
+            element = "float" if spelling == "json" and kind not in (None, "Embedding") else "int"
+        if element != "float":
+            dtype = DType.BOOL if element == "bool" else _integer_type(slot, integers)
+            data = _decoded(slot, spelling, dtype, source)
+            tensors[slot.name] = tensors[slot.name].replace(dtype=dtype, data=data)
+    return replace(checkpoint, tensors=tensors)
+
+
+@dataclass(frozen=True, slots=True)
+class Data:
+    """A tensor's `bytes`, where `dtype` is None, or else its `value`."""
+
+    tensor: str
+    payload: Payload
+    dtype: DType | None
+
+
+def root_of(checkpoint: Checkpoint, release: Release, phantom: Node) -> dict[str, Node]:
+    assert checkpoint.record
+    root = {"metadata": checkpoint.envelope, "item": checkpoint.record.item}
+    kept = checkpoint.record.phantom
+    if release.has_phantom if kept is None else kept:
+        root["_b"] = phantom
+    return root
+
+
+def expand(slot: Slot, checkpoint: Checkpoint, release: Release) -> dict[str, Node]:
+    """The fields that stand in a slot's place."""
+    tensor = checkpoint[slot.name]
+    if release.dtype_names:
+        tag, payload = encode_tensor(tensor, release)
+        data = Data(tensor.name, payload, None)
+        fields = {"bytes": data, "shape": list(tensor.shape), "dtype": tag}
+    else:
+        fields = {
+            "value": Data(tensor.name, tensor.data, tensor.dtype),
+            "shape": list(tensor.shape),
+        }
+    if not slot.is_param:
+        return fields
+    assert tensor.stored_id is not None
+    return {"id": id_text(tensor.stored_id), "param": fields}

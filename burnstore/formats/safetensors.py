@@ -1,0 +1,120 @@
+"""Safetensors: u64 header length, JSON {name: {dtype, shape, data_offsets}}, data without gaps.
+
+The format has no place for parameter ids or scalars, so they travel as JSON in its metadata.
+"""
+
+import json
+from typing import Any
+
+from .._codec import JsonScanner
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DType
+from ..core.errors import ConversionError, FormatError, damaged
+from ..core.ids import ParamId
+from ..core.limits import Limits
+from ..core.payloads import Span
+from ..core.snapshot import TensorSnapshot
+from ..streams.sources import Source
+from . import flat
+from .catalogue import Request, Target
+from .indexing import check_size, scan
+from .pieces import Piece
+
+IDS_KEY, SCALARS_KEY = "burnstore.param_ids", "burnstore.scalars"
+_METADATA = "__metadata__"
+_DTYPES = {dtype.upper(): dtype for dtype in DType if dtype.itemsize}
+
+
+def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
+    length = int.from_bytes(source.read(0, 8), "little")
+    if length > source.size - 8:
+        raise damaged(f"the file is cut short inside its header of {length:,} bytes", offset=0)
+    limits.check("header_bytes", length, "bytes of header")
+    scanner = JsonScanner(source.read_into, 8 + length, 8)
+    header = scan(scanner, limits, records=False)
+    if scanner.take(scanner.size - scanner.offset).strip():
+        raise damaged("the header goes on after its JSON ends", offset=8)
+    return header, 8 + length
+
+
+def _embedded(metadata: dict[str, str], key: str) -> Any:
+    try:
+        return json.loads(metadata.pop(key, "{}"))
+    except ValueError:
+        raise damaged(f"the metadata `{key}` is not JSON") from None
+
+
+def _is_id(given: Any) -> bool:
+    return given.isascii() if type(given) is str else type(given) is int and 0 <= given < 1 << 64
+
+
+def read(source: Source, request: Request) -> Checkpoint:
+    limits = request.limits
+    header, data_start = _read_header(source, limits)
+    metadata = flat.text_map(header.pop(_METADATA, None) or {})
+    limits.check("tensors", len(header), "tensors")
+    scalars = flat.decode_scalars(_embedded(metadata, SCALARS_KEY))
+    ids: dict[str, ParamId] = _embedded(metadata, IDS_KEY)
+    if type(ids) is not dict or not all(map(_is_id, ids.values())):
+        raise damaged(f"the metadata `{IDS_KEY}` is not a map of ids")
+    found = flat.descriptors(header)
+    flat.check_extents(found, data_start, source.size, request.notices)
+    tensors, reached = {}, 0
+    for start, end, name, shape, fields in found:
+        dtype, offset = _DTYPES.get(str(fields["dtype"])), data_start + start
+        if dtype is None:
+            raise FormatError(
+                f"Burn has no tensors of type {fields['dtype']}",
+                tensor=name,
+                hint="Save the model as F32, F16 or BF16",
+            )
+        if start > reached:
+            raise damaged("the bytes before it belong to no tensor", tensor=name, offset=offset)
+        reached = max(reached, end)
+        check_size(name, dtype, shape, end - start, offset, limits)
+        data = Span(source, offset, end - start)
+        tensors[name] = TensorSnapshot(name, dtype, shape, data, ids.get(name))
+    return Checkpoint(
+        tensors,
+        burn_version=flat.burn_version_in(metadata),
+        kind=flat.kind_of(tensors, scalars),
+        metadata=metadata,
+        scalars=scalars,
+    )
+
+
+def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
+    metadata = flat.metadata_for(checkpoint, "safetensors", target.release, keeps_layout=True)
+    ids = {name: each.stored_id for name, each in checkpoint.items() if each.stored_id is not None}
+    scalars = {name: flat.encode_scalar(value) for name, value in checkpoint.scalars.items()}
+    for key, embedded in ((IDS_KEY, ids), (SCALARS_KEY, scalars)):
+        metadata.pop(key, None)
+        if embedded:
+            metadata[key] = flat.compact_json(embedded)
+    entries = [f'"{_METADATA}":{flat.compact_json(metadata)}'] if metadata else []
+    # Gaps are not allowed, so wider elements go first to keep every tensor aligned.
+    tensors, end = sorted(checkpoint.values(), key=lambda tensor: -tensor.dtype.itemsize), 0
+    for tensor in tensors:
+        _check(tensor)
+        start, end = end, end + tensor.nbytes
+        entries.append(
+            f'{json.encoder.encode_basestring(tensor.name)}:{{"dtype":"{tensor.dtype.upper()}",'
+            f'"shape":[{",".join(map(str, tensor.shape))}],"data_offsets":[{start},{end}]}}'
+        )
+    header = f"{{{','.join(entries)}}}".encode()
+    padding = b" " * (-len(header) % 8)
+    length = (len(header) + len(padding)).to_bytes(8, "little")
+    return [length, header, padding, *(tensor.data for tensor in tensors)]
+
+
+def _check(tensor: TensorSnapshot) -> None:
+    if tensor.dtype is DType.QFLOAT:
+        raise ConversionError(
+            "safetensors cannot hold a quantized tensor",
+            tensor=tensor.name,
+            hint="Pass --dequantize to store it as floats",
+        )
+    if tensor.name == _METADATA:
+        raise ConversionError(
+            "safetensors reserves this name", tensor=tensor.name, hint="Change it with --rename"
+        )

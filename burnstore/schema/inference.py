@@ -1,0 +1,176 @@
+"""What a checkpoint shows of its own structure: built-in modules are known by their fields."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from .._codec import Slot
+from ..core.checkpoint import Checkpoint
+from ..core.limits import Limits
+from ..core.nesting import nest
+from ..core.record import Node, SomeConstant, optimizer_state
+from ..core.releases import DEFAULT_FOR_RECORDS, RELEASES, Release
+from ..core.snapshot import TensorSnapshot
+from . import builtins
+from .kinds import module_kinds
+from .types import (
+    CONST,
+    Builtin,
+    Collapsing,
+    Const,
+    Enum,
+    Items,
+    KnownTensor,
+    Option,
+    Schema,
+    Struct,
+    Tensor,
+    Type,
+    Value,
+    Vec,
+)
+
+
+@cache
+def _candidates(minor: int) -> dict[frozenset[str], list[tuple[str, int]]]:
+    """Built-ins by field names. A stamp may be off, so other releases follow the stamped one."""
+    with_bytes = bool(RELEASES[minor].dtype_names)
+    minors = range(builtins.FIRST + 1, builtins.LAST + 1) if with_bytes else [builtins.FIRST]
+    found: dict[frozenset[str], dict[tuple[str, Type], int]] = {}
+    for other in sorted(minors, key=lambda other: abs(other - minor)):
+        for name, *_ in builtins.MODULES:
+            if isinstance(layout := builtins.builtin_layout(name, other), Struct):
+                fields = frozenset(field for field, _ in layout.fields)
+                found.setdefault(fields, {}).setdefault((name, layout), other)
+    return {
+        fields: [(name, other) for (name, _), other in layouts.items()]
+        for fields, layouts in found.items()
+    }
+
+
+class Recogniser:
+    """Tells built-ins in a record's tree, or confirms `declared` kinds in one made by nesting."""
+
+    def __init__(
+        self,
+        tensors: Mapping[str, TensorSnapshot],
+        release: Release,
+        declared: Mapping[str, str] | None = None,
+    ) -> None:
+        self._tensors, self._minor, self._declared = tensors, release.minor, declared
+
+    def kind_of(self, node: dict[str, Node], path: str) -> str | None:
+        if self._declared is None:
+            candidates = _candidates(self._minor).get(frozenset(node), [])
+        else:
+            candidates = [(self._declared.get(path, ""), builtins.LAST)]
+        return next(
+            (name for name, minor in candidates if self.matches(Builtin(name), node, minor)), None
+        )
+
+    def matches(self, layout: Type | None, node: Node, minor: int) -> bool:
+        tensors_only = self._declared is not None
+        match layout:
+            case Tensor():
+                return (
+                    isinstance(node, Slot)
+                    and node.is_param == layout.is_param
+                    and self._tensors[node.name].dtype.element == layout.element
+                    and layout.rank in (None, len(self._tensors[node.name].shape))
+                )
+            case Const():
+                return node is None or isinstance(node, SomeConstant)
+            case Option():
+                return node is None or self.matches(layout.inner, node, minor)
+            case Builtin():
+                return self.matches(builtins.builtin_layout(layout.name, minor), node, minor)
+            case Struct() if type(node) is dict:
+                fields = dict(layout.fields)
+                return (
+                    node.keys() <= fields.keys() if tensors_only else node.keys() == fields.keys()
+                ) and all(self.matches(kind, node.get(name), minor) for name, kind in layout.fields)
+            case Collapsing():
+                return node is None or self.matches(layout.inner, node, minor)
+            case Items() if type(node) is list and len(node) == len(layout.items):
+                return all(map(self.matches, layout.items, node, [minor] * len(node)))
+            case Vec() if type(node) is list and node:
+                return all(self.matches(layout.item, item, minor) for item in node)
+            case Enum() if type(node) is dict and len(node) == 1:
+                [(variant, payload)] = node.items()
+                return self.matches(dict(layout.variants).get(variant), payload, minor)
+            case Enum():
+                return node is None and tensors_only
+            case Value():
+                return isinstance(node, int | float | str)
+        return False
+
+    def type_of(self, node: Node, path: str = "") -> Type:
+        dot = f"{path}." if path else ""
+        if isinstance(node, Slot):
+            tensor = self._tensors[node.name]
+            return Tensor(tensor.dtype.element, len(tensor.shape), node.is_param)
+        if type(node) is dict:
+            if kind := self.kind_of(node, path):
+                return Builtin(kind)
+            fields = ((name, self.type_of(child, dot + name)) for name, child in node.items())
+            return Struct(None, tuple(fields))
+        if type(node) is list:
+            items = (self.type_of(child, f"{dot}{index}") for index, child in enumerate(node))
+            return Items(tuple(items), None)
+        if isinstance(node, SomeConstant):
+            return Option(CONST)
+        return CONST if node is None else Value(None)
+
+    def kinds_in(self, node: Node, path: str, found: dict[str, str]) -> dict[str, str]:
+        if type(node) is dict and (kind := self.kind_of(node, path)):
+            found[path] = kind
+        for step, child in node.items() if type(node) is dict else enumerate(node):
+            if type(child) in (dict, list):
+                self.kinds_in(child, f"{path}.{step}" if path else str(step), found)
+        return found
+
+    def optimizer(self, item: dict[str, Node]) -> Type | None:
+        states = [(optimizer_state(entry) or (0, None))[1] for entry in item.values()]
+        for minor in (self._minor, builtins.LAST, builtins.FIRST):
+            for name in builtins.OPTIMIZERS:
+                if all(self.matches(Builtin(name), state, minor) for state in states):
+                    return builtins.optimizer_layout(name)
+        return None
+
+
+def kinds_in_record(checkpoint: Checkpoint) -> dict[str, str]:
+    """Module path to kind."""
+    item = checkpoint.record.item if checkpoint.record else None
+    if type(item) not in (dict, list) or checkpoint.kind == "optimizer":
+        return {}
+    recogniser = Recogniser(checkpoint, checkpoint.release or DEFAULT_FOR_RECORDS)
+    return recogniser.kinds_in(item, "", {})
+
+
+def tree_of(checkpoint: Checkpoint, limits: Limits) -> Node:
+    """The record's own tree, or one nested from the names."""
+    if checkpoint.record:
+        return checkpoint.record.item
+    slots = ((name, Slot(name, True)) for name in checkpoint)
+    return nest([*slots, *checkpoint.scalars.items()], limits)
+
+
+def schema_of(checkpoint: Checkpoint, limits: Limits) -> Schema:
+    """A flat checkpoint shows built-ins only where its snapshots have been given kinds."""
+    tree = tree_of(checkpoint, limits)
+    declared = None if checkpoint.record else module_kinds(checkpoint.values())
+    recogniser = Recogniser(checkpoint, checkpoint.release or DEFAULT_FOR_RECORDS, declared)
+    root = None
+    if checkpoint.record and checkpoint.kind == "optimizer":
+        root = recogniser.optimizer(tree)
+    return Schema(
+        root or recogniser.type_of(tree),
+        checkpoint.path,
+        {
+            name: KnownTensor(tensor.shape, tensor.dtype, tensor.param_id)
+            for name, tensor in checkpoint.items()
+        },
+        in_field_order=checkpoint.format != "safetensors",
+        example=tree,
+        has_constants=checkpoint.record is not None,
+        kinds=declared or {},
+    )

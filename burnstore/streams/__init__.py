@@ -1,0 +1,1 @@
+"""Bytes in and bytes out: files, memory, gzip and atomic replacement."""

@@ -1,0 +1,217 @@
+"""Where readers get bytes. Every source is read at an offset, so threads can share one."""
+
+import errno
+import io
+import mmap
+import os
+import stat
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
+
+from ..core.errors import BurnstoreError, FormatError, OptionError, access_error
+
+PathLike = str | os.PathLike[str]
+Input = PathLike | bytes | bytearray | memoryview | BinaryIO
+Progress = Callable[[str, int, int], None]
+"""Called with what is being done, the bytes done and the bytes in all."""
+
+_LONGEST_READ = 16 << 20  # so that Ctrl-C is heard inside a large tensor
+_SPOOL_IN_MEMORY = 8 << 20
+_SPOOL_STEP = 1 << 20
+
+
+class Source:
+    name: str
+    size: int
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        """Fills `out`, or raises."""
+        raise NotImplementedError
+
+    def view(self, offset: int, count: int) -> memoryview | None:
+        raise NotImplementedError
+
+    def read(self, offset: int, count: int) -> bytearray:
+        """At most `count` bytes: fewer where the source ends."""
+        data = bytearray(max(0, min(count, self.size - offset)))
+        self.read_into(offset, memoryview(data))
+        return data
+
+    def chunks(self, step: int, offset: int = 0) -> Iterator[bytearray]:
+        return (self.read(start, step) for start in range(offset, self.size, step))
+
+    def require_unchanged(self) -> None:
+        """Raises if someone wrote to the source after it was opened."""
+
+    def close(self) -> None:
+        pass
+
+    def _changed(self, how: str, offset: int | None = None) -> FormatError:
+        return FormatError(
+            f"the file {how} while it was being read",
+            path=self.name,
+            offset=offset,
+            hint="Wait until nothing is writing it, then try again",
+        )
+
+
+class MemorySource(Source):
+    def __init__(self, data: bytes | bytearray | memoryview, name: str = "<bytes>") -> None:
+        view = memoryview(data)
+        self._bytes = (
+            view.cast("B") if view.c_contiguous and view.nbytes else memoryview(bytes(view))
+        )
+        self.name = name
+        self.size = len(self._bytes)
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        if out and len(out) > self.size - offset:
+            raise self._changed("ended", self.size)
+        out[:] = self._bytes[offset : offset + len(out)]
+
+    def view(self, offset: int, count: int) -> memoryview:
+        return self._bytes[offset : offset + count]
+
+
+class FileSource(Source):
+    """Reads rather than maps, because a mapped file that someone truncates kills the process."""
+
+    def __init__(self, file: io.FileIO, name: str) -> None:
+        self.name = name
+        self._file = file
+        self._lock = threading.Lock()
+        self._mapped: memoryview | None = None
+        self.size, self._modified = self._state()
+
+    def _state(self) -> tuple[int, int]:
+        status = os.fstat(self.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def fileno(self) -> int:
+        if self._file.closed:
+            raise BurnstoreError(
+                "the checkpoint is closed",
+                path=self.name,
+                hint="Read its tensors inside the `with` block",
+            )
+        return self._file.fileno()
+
+    def _read_some(self, offset: int, out: memoryview) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self.fileno(), (out,), offset)
+        with self._lock:
+            os.lseek(self.fileno(), offset, os.SEEK_SET)
+            return self._file.readinto(out) or 0
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        done = 0
+        while done < len(out):
+            try:
+                count = self._read_some(offset + done, out[done : done + _LONGEST_READ])
+            except OSError as error:
+                raise access_error(error, self.name, "read") from None
+            if count == 0:
+                raise self._changed("shrank", offset + done)
+            done += count
+
+    def view(self, offset: int, count: int) -> memoryview | None:
+        with self._lock:
+            if self._state()[0] < self.size:
+                raise self._changed("shrank")
+            if self._mapped is None:
+                try:
+                    mapping = mmap.mmap(self.fileno(), self.size, access=mmap.ACCESS_READ)
+                except (OSError, ValueError):
+                    return None
+                self._mapped = memoryview(mapping)
+            return self._mapped[offset : offset + count]
+
+    def require_unchanged(self) -> None:
+        if self._state() != (self.size, self._modified):
+            raise self._changed("changed")
+
+    def close(self) -> None:
+        self._mapped = None  # the mapping lives on for as long as an array views it
+        self._file.close()
+
+
+def is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def name_of(given: object) -> str:
+    if isinstance(given, str | os.PathLike):
+        return os.fsdecode(given)
+    if isinstance(given, bytes | bytearray | memoryview):
+        return "<bytes>"
+    name = getattr(given, "name", None)
+    return name if isinstance(name, str) else "<stream>"
+
+
+def open_source(given: Input | Source, spool_folder: str | None = None) -> Source:
+    """A pipe or a file object is read to its end first, since an index needs to look ahead."""
+    if isinstance(given, Source):
+        return given
+    name = name_of(given)
+    if isinstance(given, bytes | bytearray | memoryview):
+        return MemorySource(given)
+    if not isinstance(given, str | os.PathLike):
+        if not hasattr(given, "read") or isinstance(given, io.TextIOBase):
+            raise OptionError(
+                f"a {type(given).__name__} cannot be read as a checkpoint",
+                hint='Give a path, bytes, or a file opened with "rb"',
+            )
+        return spool(_drain(given, name), name, spool_folder)
+    try:
+        file = io.FileIO(name)
+    except OSError as error:
+        raise access_error(error, name, "read") from None
+    except ValueError:  # a null character
+        raise access_error(errno.ENOENT, name, "read") from None
+    mode = os.fstat(file.fileno()).st_mode
+    if stat.S_ISREG(mode):
+        return FileSource(file, name)
+    with file:
+        if stat.S_ISCHR(mode):  # /dev/zero never ends
+            raise FormatError("this is a device", path=name, hint="Name a file")
+        return spool(_drain(file, name), name, spool_folder)
+
+
+def _drain(file: BinaryIO | io.FileIO, name: str) -> Iterator[bytes]:
+    try:
+        while chunk := file.read(_SPOOL_STEP):
+            yield chunk
+    except OSError as error:
+        raise access_error(error, name, "read") from None
+
+
+def spool(chunks: Iterable[bytes], name: str, folder: str | None) -> Source:
+    """Keeps a small stream in memory, and a large one in a nameless file in `folder`."""
+    chunks = iter(chunks)
+    head = bytearray()
+    for chunk in chunks:
+        head += chunk
+        if len(head) > _SPOOL_IN_MEMORY:
+            break
+    else:
+        return MemorySource(head, name)
+
+    import tempfile
+
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(head)
+            del head
+            for chunk in chunks:
+                if chunk[-1:] == b"\0" and chunk == bytes(len(chunk)):
+                    file.seek(len(chunk), os.SEEK_CUR)  # a hole, so that a bomb fills no disk
+                else:
+                    file.write(chunk)
+            file.truncate()
+            return FileSource(io.FileIO(os.dup(file.fileno())), name)
+    except BurnstoreError:
+        raise
+    except OSError as error:
+        where = folder or tempfile.gettempdir()
+        raise access_error(error, name, f"unpack it into {where}") from None

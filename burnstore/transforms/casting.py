@@ -1,0 +1,81 @@
+"""Changing element types, and what to do about values that do not survive it."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import FLOATS, DType
+from ..core.errors import ConversionError, counted
+from ..core.notices import Notices
+from ..core.payloads import Payload
+from ..core.snapshot import TensorSnapshot
+
+OVERFLOW_POLICIES = ("error", "inf", "clamp")
+
+
+def report_losses(
+    name: str | None, dtype: DType, policy: str, notices: Notices, overflow: int, underflow: int
+) -> None:
+    if overflow and dtype.element != "float":
+        raise ConversionError(
+            f"{counted(overflow, 'integer')} will not fit in {dtype}",
+            tensor=name,
+            hint="Choose a wider precision",
+        )
+    if overflow and policy == "error":
+        raise ConversionError(
+            f"{counted(overflow, 'finite value')} would overflow {dtype} and become infinite",
+            tensor=name,
+            hint="Choose a wider type, exempt the tensor with --keep, or pass --on-overflow clamp"
+            " or inf",
+        )
+    label = name or "the array"
+    if overflow:
+        fate = "were clamped to its largest" if policy == "clamp" else "became infinite"
+        notices.tally(
+            f"{{total:,}} value(s) overflowed {dtype} and {fate}: {{tensors}}", label, overflow
+        )
+    if underflow:
+        notices.tally(
+            f"{{total:,}} value(s) too small for {dtype} became zero: {{tensors}}", label, underflow
+        )
+
+
+def cast_payload(
+    data: Payload, old: DType, new: DType, name: str | None, policy: str, notices: Notices
+) -> Payload:
+    on_losses = partial(report_losses, name, new, policy, notices)
+    return data.cast(old, new, on_losses, policy == "clamp")
+
+
+def cast_tensor(
+    tensor: TensorSnapshot, dtype: DType, notices: Notices, on_overflow: str = "error"
+) -> TensorSnapshot:
+    """Floats to a float type, or integers to an integer type."""
+    if tensor.dtype is dtype:
+        return tensor
+    data = cast_payload(tensor.data, tensor.dtype, dtype, tensor.name, on_overflow, notices)
+    return tensor.replace(dtype=dtype, data=data, tag=None)
+
+
+def cast_floats(
+    checkpoint: Checkpoint,
+    dtype: DType,
+    on_overflow: str = "error",
+    chosen: Callable[[TensorSnapshot], bool] = lambda tensor: True,
+) -> Checkpoint:
+    return checkpoint.with_values(
+        cast_tensor(tensor, dtype, checkpoint.notices, on_overflow)
+        if tensor.dtype in FLOATS and chosen(tensor)
+        else tensor
+        for tensor in checkpoint.values()
+    )
+
+
+def dequantize(checkpoint: Checkpoint) -> Checkpoint:
+    from ..core.quantization import dequantized
+
+    return checkpoint.with_values(
+        dequantized(tensor) if tensor.dtype is DType.QFLOAT else tensor
+        for tensor in checkpoint.values()
+    )

@@ -1,0 +1,180 @@
+"""Making a checkpoint into what one of Burn's releases expects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from .._codec import Slot
+from ..core.checkpoint import KINDS_KEY, Checkpoint
+from ..core.dtypes import FLOATS, DType
+from ..core.errors import ConversionError, SchemaError, listing
+from ..core.ids import hashed_id, id_text, id_value
+from ..core.limits import Limits
+from ..core.record import Node, Record, name_contents
+from ..core.releases import DEFAULT_FOR_RECORDS
+from ..formats.catalogue import Target
+from ..formats.envelope import element_types, envelope_for
+from ..schema.fitting import Fit, best_fit, fit
+from ..schema.inference import schema_of, tree_of
+from ..schema.types import Schema
+from .casting import cast_tensor
+
+_OLD_INSTANCE_NORM = ("InstanceNorm", "GroupNorm")
+_STAMPS = {"format", "producer", "version", KINDS_KEY}
+
+
+def with_ids(checkpoint: Checkpoint) -> Checkpoint:
+    """Gives an id to each tensor that lacks one, as a record needs.
+
+    Some weights go into the hash: the result repeats, yet two models of one architecture can
+    live in one program without sharing ids.
+    """
+    if all(tensor.stored_id is not None for tensor in checkpoint.values()):
+        return checkpoint
+    matrices = (each for each in checkpoint.values() if len(each.shape) > 1 and each.nbytes)
+    sample = next(matrices, None) or next(iter(checkpoint.values()))
+    salt = b"".join(bytes(chunk[:256]) for chunk in islice(sample.chunks(), 1))
+    return checkpoint.with_values(
+        tensor.replace(stored_id=hashed_id(salt + name.encode()))
+        if tensor.stored_id is None
+        else tensor
+        for name, tensor in checkpoint.items()
+    )
+
+
+def without_rank_zero(checkpoint: Checkpoint) -> Checkpoint:
+    scalars = [name for name, tensor in checkpoint.items() if not tensor.shape]
+    if not scalars:
+        return checkpoint
+    checkpoint.notices.add(f"Burn has no rank 0, so shape [] became [1]: {listing(scalars)}")
+    return checkpoint.with_values(
+        tensor if tensor.shape else tensor.replace(shape=(1,)) for tensor in checkpoint.values()
+    )
+
+
+def _with_tree(checkpoint: Checkpoint, tree: Node, schema: Schema | None) -> Checkpoint:
+    """The tree's slots name their tensors, which now take the names of their new places."""
+
+    def slots_in(node: Node) -> list[Slot]:
+        if isinstance(node, dict | list):
+            children = node.values() if isinstance(node, dict) else node
+            return [slot for child in children for slot in slots_in(child)]
+        return [node] if isinstance(node, Slot) else []
+
+    old_names = [slot.name for slot in slots_in(tree)]
+    tensors = {
+        slot.name: checkpoint[old] if old == slot.name else checkpoint[old].replace(name=slot.name)
+        for old, slot in zip(old_names, name_contents(tree).slots, strict=True)
+    }
+    old = checkpoint.record
+    record = replace(old, item=tree, phantom=None) if old else Record(tree)
+    return replace(checkpoint, tensors=tensors, record=record, schema=schema)
+
+
+def for_burnpack(checkpoint: Checkpoint, limits: Limits) -> Checkpoint:
+    """Only InstanceNorm has moved its tensors since 0.13."""
+    if checkpoint.record and any(t.kinds[-2:] == _OLD_INSTANCE_NORM for t in checkpoint.values()):
+        schema = schema_of(checkpoint, limits)
+        tree = fit(schema, checkpoint.record.item, checkpoint, DEFAULT_FOR_RECORDS).require().tree
+        checkpoint = _with_tree(checkpoint, tree, None)
+        checkpoint = checkpoint.with_values(
+            tensor.replace(kinds=tensor.kinds[:-1])
+            if tensor.kinds[-2:] == _OLD_INSTANCE_NORM
+            else tensor
+            for tensor in checkpoint.values()
+        )
+    return without_rank_zero(checkpoint)
+
+
+def for_record(
+    checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
+) -> Checkpoint:
+    """Gives the tree, the ids, the element types and the envelope that `target` needs."""
+    checkpoint = without_rank_zero(checkpoint)
+    if schemas or not (checkpoint.record and target.keeps_layout):
+        checkpoint = _laid_out(checkpoint, target, schemas, limits)
+    if not target.keeps_layout and target.release.ids_are_numbers:
+        checkpoint = _with_numbered_ids(checkpoint)
+    if lost := checkpoint.own_metadata.keys() - _STAMPS:
+        checkpoint.notices.add(f"a record has no place for the metadata {listing(sorted(lost))}")
+    envelope = envelope_for(checkpoint, target)
+    if not target.release.dtype_names:
+        checkpoint = _untyped(checkpoint, envelope, target)
+    return replace(checkpoint, envelope=envelope)
+
+
+def _laid_out(
+    checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
+) -> Checkpoint:
+    tree = tree_of(checkpoint, limits)
+    candidates = schemas or [checkpoint.schema or schema_of(checkpoint, limits)]
+    result = best_fit(candidates, tree, checkpoint, target.release)
+    if result.faults and not schemas:
+        raise ConversionError(
+            f"Burn {target.release} cannot hold this model",
+            details=result.lines(),
+            hint="Choose another release with --burn",
+        )
+    if result.require().undecided:
+        raise SchemaError(
+            "a record needs what neither the tensors nor the schema tell",
+            details=result.undecided[:20],
+            hint="Pass a record of the same model as --schema",
+        )
+    _notice_gaps(checkpoint, result, target, inferred=not (schemas or checkpoint.schema))
+    return _with_tree(checkpoint, result.tree, result.schema)
+
+
+def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target, inferred: bool) -> None:
+    collapsed = checkpoint.release and checkpoint.release.collapses_constants
+    if not result.schema.has_constants:
+        checkpoint.notices.add(
+            "the record was made by nesting names on their dots, so it may lack constants that"
+            " Burn needs; pass the model's Rust source as --schema to fill them in"
+        )
+    elif inferred and collapsed and not target.release.collapses_constants:
+        checkpoint.notices.add(
+            "if a module of your own has an array, tuple or Vec of constants, Burn"
+            f" {target.release} needs their number, which 0.21 does not store; pass its Rust"
+            " source as --schema"
+        )
+
+
+def _with_numbered_ids(checkpoint: Checkpoint) -> Checkpoint:
+    """Burn would hash a UUID in its own way, and a model must agree with its optimizer."""
+    assert checkpoint.record
+    record = checkpoint.record
+    if checkpoint.kind == "optimizer" and checkpoint.envelope and type(record.item) is dict:
+        item = {id_text(id_value(owner)): state for owner, state in record.item.items()}
+        checkpoint = replace(checkpoint, record=replace(record, item=item))
+    return checkpoint.with_values(
+        tensor.replace(stored_id=tensor.param_id) for tensor in checkpoint.values()
+    )
+
+
+def _untyped(checkpoint: Checkpoint, envelope: dict[str, str], target: Target) -> Checkpoint:
+    """Before 0.14 a tensor does not name its type, so each must have the envelope's."""
+    floats, integers = element_types(envelope)
+    tensors = []
+    for name, tensor in checkpoint.items():
+        foreign_bf16 = tensor.dtype is DType.BF16 and (checkpoint.recast or not target.keeps_layout)
+        if tensor.dtype is DType.QFLOAT:
+            cause, hint = "has no quantized tensors", "Pass --dequantize"
+        elif foreign_bf16:
+            cause, hint = "has no recorder for bf16", "Pass --dtype f32"
+        elif tensor.dtype in FLOATS and tensor.dtype is not floats:
+            cause, hint = f"cannot mix {tensor.dtype} with {floats}", "Pass --dtype, without --keep"
+        else:
+            unchanged = target.keeps_layout and not checkpoint.recast
+            if tensor.dtype.element == "int" and tensor.dtype is not integers and not unchanged:
+                checkpoint.notices.tally(
+                    f"Burn {target.release} stores every integer as {integers}: cast {{tensors}}",
+                    name,
+                )
+                tensor = cast_tensor(tensor, integers, checkpoint.notices)
+            tensors.append(tensor)
+            continue
+        raise ConversionError(
+            f"Burn {target.release} {cause}", tensor=name, hint=f"{hint}, or choose a later --burn"
+        )
+    return checkpoint.with_values(tensors)
