@@ -1,0 +1,136 @@
+"""Payloads that rearrange others: a transpose, a run of rows, and several joined."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from .. import _codec
+from .dtypes import DType
+from .payloads import CHUNK, Cast, InMemory, OnLosses, Payload, Span, scratch
+
+# The kernel reads whole cache lines only if a band takes this many of the source's columns.
+_NARROWEST_BAND = 32
+_LARGEST_BAND = 8 << 20
+
+
+class Transposed(Payload):
+    """The transpose of a matrix of `rows` rows, read once and given out in bands of rows."""
+
+    __slots__ = ("clamp", "inner", "on_losses", "rows", "source_type", "target_type")
+
+    def __init__(
+        self,
+        inner: Payload,
+        rows: int,
+        source_type: DType,
+        target_type: DType | None = None,
+        on_losses: OnLosses | None = None,
+        clamp: bool = False,
+    ) -> None:
+        self.inner = inner
+        self.rows = rows
+        self.source_type = source_type
+        self.target_type = target_type or source_type
+        self.on_losses = on_losses
+        self.clamp = clamp
+        self.nbytes = inner.nbytes // source_type.itemsize * self.target_type.itemsize
+
+    @property
+    def columns(self) -> int:
+        return self.inner.nbytes // (self.rows * self.source_type.itemsize)
+
+    def cast(self, old: DType, new: DType, on_losses: OnLosses, clamp: bool) -> Payload:
+        if self.target_type is not self.source_type or old.element != "float":
+            return Cast(self, old, new, on_losses, clamp)
+        return Transposed(self.inner, self.rows, old, new, on_losses, clamp)
+
+    def chunks(self) -> Iterator[memoryview]:
+        line = self.rows * self.target_type.itemsize
+        lines = max(CHUNK // line // _NARROWEST_BAND, 1) * _NARROWEST_BAND
+        step = line * min(lines, max(_LARGEST_BAND // line, 1))
+        overflow = underflow = 0
+        with self._matrix() as matrix, scratch(min(step, self.nbytes)) as buffer:
+            for start in range(0, self.nbytes, step):
+                band = buffer[: self.nbytes - start]
+                lost = self._fill(matrix, band, start // line)
+                overflow, underflow = overflow + lost[0], underflow + lost[1]
+                yield from InMemory(band).chunks()
+        self._report(overflow, underflow)
+
+    def read_into(self, out: memoryview) -> None:
+        with self._matrix() as matrix:
+            self._report(*self._fill(matrix, out, 0))
+
+    @contextmanager
+    def _matrix(self) -> Iterator[memoryview]:
+        if isinstance(self.inner, InMemory):
+            yield self.inner.view()
+            return
+        with scratch(self.inner.nbytes) as matrix:
+            self.inner.read_into(matrix)
+            yield matrix
+
+    def _fill(self, matrix: memoryview, out: memoryview, first_column: int) -> tuple[int, int]:
+        return _codec.transpose(
+            matrix, out, self.rows, first_column, self.source_type, self.target_type, self.clamp
+        )
+
+    def _report(self, overflow: int, underflow: int) -> None:
+        if self.on_losses and (overflow or underflow):
+            self.on_losses(overflow, underflow)
+
+
+def transposed(data: Payload, shape: Sequence[int], dtype: DType) -> Payload:
+    """A vector's bytes are its own transpose, and two transposes cancel."""
+    rows, columns = shape
+    if rows <= 1 or columns <= 1:
+        return data
+    if isinstance(data, Transposed) and data.source_type is dtype and data.columns == rows:
+        return data.inner if data.on_losses is None else Transposed(data, rows, dtype)
+    return Transposed(data, rows, dtype)
+
+
+class _Sliced(Payload):
+    """A range of a payload that can only be read from its start."""
+
+    __slots__ = ("_inner", "_start")
+
+    def __init__(self, inner: Payload, start: int, nbytes: int) -> None:
+        self._inner = inner
+        self._start = start
+        self.nbytes = nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        # Read to the end, because a cast reports its losses only then.
+        position = -self._start
+        for chunk in self._inner.chunks():
+            if part := chunk[max(-position, 0) : max(self.nbytes - position, 0)]:
+                yield part
+            position += len(chunk)
+
+
+def sliced(data: Payload, start: int, nbytes: int) -> Payload:
+    if type(data) is Span:
+        return Span(data.source, data.offset + start, nbytes)
+    if isinstance(data, InMemory):
+        return InMemory(data.view()[start : start + nbytes])
+    return _Sliced(data, start, nbytes)
+
+
+class Joined(Payload):
+    """Payloads end to end, which joins tensors along their first dimension."""
+
+    __slots__ = ("_parts",)
+
+    def __init__(self, parts: Sequence[Payload]) -> None:
+        self._parts = parts
+        self.nbytes = sum(part.nbytes for part in parts)
+
+    def chunks(self) -> Iterator[memoryview]:
+        for part in self._parts:
+            yield from part.chunks()
+
+    def read_into(self, out: memoryview) -> None:
+        start = 0
+        for part in self._parts:
+            part.read_into(out[start : start + part.nbytes])
+            start += part.nbytes
