@@ -1,8 +1,10 @@
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, TypeVar, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
 from typing_extensions import disjoint_base
+
+_Snapshot = TypeVar("_Snapshot")
 
 VECTOR_PATH: str | None
 SAW_NEGATIVE: int
@@ -19,6 +21,8 @@ class JsonFloat(float):
     text: str
 
 def allocate(size: int) -> memoryview: ...
+def reserve(descriptor: int, size: int) -> None: ...
+def start_writeback(descriptor: int, start: int, size: int) -> None: ...
 def cast(
     source: ReadableBuffer,
     out: WriteableBuffer,
@@ -75,7 +79,7 @@ class Slot:
 
 @final
 class Found(Slot):
-    id: str | None
+    id: int | str | None
     tag: Any
     shape: tuple[int, ...]
     spelled: bool
@@ -90,10 +94,32 @@ class Scanner(Cursor):
     trail: list[str | int | None]
     tensors: int
     kinds: int
-    def scan(self, limits: Any, records: bool = True) -> Any: ...
+    def scan(self, limits: Any, records: bool = True, descriptor_depth: int = -1) -> Any: ...
 
 @final
 class MsgpackScanner(Scanner): ...
 
 @final
 class JsonScanner(Scanner): ...
+
+@final
+class CborScanner(Scanner): ...
+
+def make_snapshots(
+    slots: list[Found],
+    source: Any,
+    base: int,
+    plain_tags: dict[str, Any],
+    most_dimensions: int,
+    snapshot_class: type[_Snapshot],
+    span_class: type,
+    otherwise: Callable[[Found], _Snapshot],
+) -> list[_Snapshot]: ...
+def order_descriptors(entries: dict[str, Any]) -> tuple[list[Found], str | None, bool, bool]: ...
+def read_small(
+    snapshots: dict[str, _Snapshot],
+    span_class: type,
+    largest: int,
+    empty: Callable[..., Any],
+    dtypes: dict[Any, Any],
+) -> tuple[dict[str, Any], list[_Snapshot]]: ...

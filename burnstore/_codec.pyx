@@ -11,10 +11,12 @@ from cpython.buffer cimport (
     PyObject_GetBuffer,
 )
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.object cimport PyTypeObject
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.math cimport NAN, isfinite, isinf
 from libc.stdint cimport (
     INT64_MAX,
+    UINT32_MAX,
     UINT64_MAX,
     int8_t,
     int16_t,
@@ -25,10 +27,10 @@ from libc.stdint cimport (
     uint32_t,
     uint64_t,
 )
-from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy
 
 include "_kernels/buffers.pyx"
+include "_kernels/files.pyx"
 include "_kernels/elements.pyx"
 include "_kernels/casts.pyx"
 include "_kernels/transpose.pyx"
@@ -40,3 +42,5 @@ include "_kernels/cursor.pyx"
 include "_kernels/tree.pyx"
 include "_kernels/msgpack_scanner.pyx"
 include "_kernels/json_scanner.pyx"
+include "_kernels/cbor_scanner.pyx"
+include "_kernels/snapshots.pyx"

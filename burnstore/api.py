@@ -11,7 +11,7 @@ from .core.notices import Notices
 from .pipeline.changing import change
 from .pipeline.converting import Report, convert_file
 from .pipeline.options import CHANGING, READING, parse_options
-from .pipeline.reading import Job, labelled, read
+from .pipeline.reading import Job, collector_paused, labelled, read
 from .pipeline.writing import Output, choose_format, choose_target, prepare, write
 from .streams.sources import Input, name_of
 from .transforms.casting import cast_payload
@@ -46,9 +46,12 @@ def load(source: Input, **options: Any) -> dict[str, "Array"]:
     from .pipeline.loading import load_arrays
 
     job = Job(parse_options(options, READING | CHANGING))
-    with read(source, job) as checkpoint, blame(checkpoint.path):
-        arrays = load_arrays(change(checkpoint, job, with_kinds_known=False))
-    checkpoint.notices.warn()
+    with collector_paused():
+        with read(source, job) as checkpoint, blame(checkpoint.path):
+            arrays = load_arrays(change(checkpoint, job, with_kinds_known=False), job.threads)
+        notices = checkpoint.notices
+        del checkpoint  # before the collector can walk it
+    notices.warn()
     return arrays
 
 

@@ -13,6 +13,10 @@ cdef extern from "cpu.h" nogil:
     void bs_store_f32(uint8_t* at, float value)
     void bs_store_f64(uint8_t* at, double value)
 
+cdef extern from "system.h" nogil:
+    void* bs_allocate(size_t size)
+    void bs_free(void* memory)
+
 cdef bint HAS_VECTOR = bs_vector_path() != NULL
 VECTOR_PATH = bs_vector_path().decode() if HAS_VECTOR else None
 
@@ -42,7 +46,6 @@ cdef Borrowed borrow(object owner, bint writable=False):
 @cython.final
 @cython.internal
 cdef class Block:
-    cdef void* allocation
     cdef uint8_t* data
     cdef Py_ssize_t size
 
@@ -50,7 +53,7 @@ cdef class Block:
         PyBuffer_FillInfo(view, self, self.data, self.size, 0, flags)
 
     def __dealloc__(self):
-        free(self.allocation)
+        bs_free(self.data)
 
 
 def allocate(Py_ssize_t size):
@@ -58,9 +61,8 @@ def allocate(Py_ssize_t size):
     if size < 0:
         raise ValueError("negative size")
     cdef Block block = Block.__new__(Block)
-    block.allocation = malloc(<size_t>size + 64)
-    if block.allocation == NULL:
+    block.data = <uint8_t*>bs_allocate(size)
+    if block.data == NULL:
         raise MemoryError()
-    block.data = <uint8_t*>block.allocation + (-<size_t>block.allocation & 63)
     block.size = size
     return memoryview(block)

@@ -42,11 +42,7 @@ cdef class MsgpackScanner(Scanner):
         return self.here()[0]
 
     cdef str string(self):
-        cdef uint64_t length = self.length(0x1f, 0xd9)
-        self.count_text(length)
-        if length > LONGEST_CACHED:
-            return self.text(length)
-        return self.shared_text(self.advance(length), length)
+        return self.counted_text(self.length(0x1f, 0xd9))
 
     cdef list items(self, uint64_t count):
         cdef list items = []

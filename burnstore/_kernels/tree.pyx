@@ -29,9 +29,9 @@ cdef class Slot:
 @cython.final
 @cython.no_gc
 cdef class Found(Slot):
-    """A slot as scanned, with where its data lies. `tag` is None for `{value, shape}`."""
+    """A slot or a header's descriptor as scanned. `tag` is None for `{value, shape}`."""
 
-    cdef readonly str id
+    cdef readonly object id
     cdef readonly object tag
     cdef readonly tuple shape
     cdef readonly bint spelled  # number by number, rather than as it lies in memory
@@ -55,16 +55,18 @@ cdef class Scanner(Cursor):
     cdef readonly uint64_t tensors
     cdef readonly int kinds  # of all the numbers seen
     cdef bint records
+    cdef Py_ssize_t descriptor_depth
     cdef uint64_t depth_limit, tensor_limit, values_left, text_left
     cdef list recent
 
-    def scan(self, limits, bint records=True):
-        """Reads one value. Tensors are recognised only in `records`."""
+    def scan(self, limits, bint records=True, Py_ssize_t descriptor_depth=-1):
+        """Reads one value. Tensors are recognised in `records`, descriptors at that depth."""
         self.trail, self.recent, self.records = [], [None] * 256, records
+        self.descriptor_depth = descriptor_depth
         self.depth_limit, self.tensor_limit = min(limits.depth, 2000), limits.tensors
         self.values_left, self.text_left = limits.values, limits.header_bytes
-        if not records:
-            self.values_left += 16 * self.tensor_limit
+        if not records and descriptor_depth < 0:
+            self.values_left += self.tensor_limit
         return self.value()
 
     cdef object value(self):
@@ -82,6 +84,14 @@ cdef class Scanner(Cursor):
         if length > self.text_left:
             raise self.fail("the names and strings are too long", "header_bytes")
         self.text_left -= length
+        return 0
+
+    @cython.final
+    cdef inline int count_tensor(self) except -1:
+        self.tensors += 1
+        self.values_left += VALUES_PER_TENSOR
+        if self.tensors > self.tensor_limit:
+            raise self.fail("there are too many tensors", "tensors")
         return 0
 
     @cython.final
@@ -118,6 +128,14 @@ cdef class Scanner(Cursor):
         return text
 
     @cython.final
+    cdef str counted_text(self, uint64_t length):
+        self.require(length)
+        self.count_text(length)
+        if length > LONGEST_CACHED:
+            return self.text(length)
+        return self.shared_text(self.advance(length), length)
+
+    @cython.final
     cdef Found found(self, uint64_t opening, uint64_t start, uint64_t count, Summary* summary):
         """Data that ends here. It is spelled number by number if there is a summary."""
         cdef Found data = Found.__new__(Found)
@@ -142,7 +160,13 @@ cdef class Scanner(Cursor):
         self.trail.pop()
         if holds_data:
             return self.finish_tensor(fields)
-        if len(fields) != 2 or not self.records:
+        if len(self.trail) == self.descriptor_depth:
+            return self.finish_descriptor(fields)
+        if not self.records or not 2 <= len(fields) <= 3:
+            return fields
+        if is_spoiled_tensor(fields):
+            raise self.fail("this tensor's data holds something that is no number")
+        if len(fields) != 2:
             return fields
         param = fields.get("param")
         if param is None or type(fields.get("id")) is not str:
@@ -168,10 +192,7 @@ cdef class Scanner(Cursor):
             and is_shape(shape)
             and (type(tag) in (str, dict) or tag is None and (shape or (<Found>data).count))
         ):
-            self.tensors += 1
-            self.values_left += VALUES_PER_TENSOR
-            if self.tensors > self.tensor_limit:
-                raise self.fail("there are too many tensors", "tensors")
+            self.count_tensor()
             tensor = <Found>data
             tensor.shape, tensor.tag = tuple(<list>shape), tag
             return tensor
@@ -186,14 +207,46 @@ cdef class Scanner(Cursor):
         self.offset = resume
         return fields
 
+    @cython.final
+    cdef object finish_descriptor(self, dict fields):
+        """`{dtype, shape, data_offsets}`, perhaps with `param_id`. A malformed one stays a dict."""
+        cdef Found tensor = Found.__new__(Found)
+        extent, shape = fields.get("data_offsets"), fields.get("shape")
+        tensor.tag, tensor.id = fields.get("dtype"), fields.get("param_id")
+        if not (is_shape(extent) and len(<list>extent) == 2 and is_shape(shape)):
+            return fields
+        tensor.start, tensor.end = (<list>extent)[0], (<list>extent)[1]
+        if tensor.start > tensor.end or tensor.tag is None:
+            return fields
+        if tensor.id is not None and not is_count(tensor.id):
+            return fields
+        tensor.shape = tuple(<list>shape)
+        self.count_tensor()
+        return tensor
+
+
+cdef inline bint is_count(object number) except -1:
+    return type(number) is int and number >= 0
+
 
 cdef bint is_shape(object shape) except -1:
     if type(shape) is not list:
         return False
     for size in <list>shape:
-        if type(size) is not int or size < 0:
+        if not is_count(size):
             return False
     return True
+
+
+cdef bint is_spoiled_tensor(dict fields) except -1:
+    """Such a map must not pass for a struct of values, or its tensor would vanish."""
+    shape = fields.get("shape")
+    if shape is None or not is_shape(shape) or not shape:
+        return False
+    if len(fields) == 3:
+        return "bytes" in fields and type(fields.get("dtype")) in (str, dict)
+    value = fields.get("value")
+    return type(value) is list and any([isinstance(item, (int, float)) for item in <list>value])
 
 
 cdef object python_number(const Number* number):

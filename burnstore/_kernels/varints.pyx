@@ -1,6 +1,13 @@
 # Bincode's varints: one byte up to 250, or FB, FC or FD and 2, 4 or 8 little-endian bytes.
 # Signed integers are zigzag-mapped first.
 
+cdef extern from "varints.h" nogil:
+    size_t bs_varints(
+        const uint8_t*, size_t size, uint8_t*, size_t count, size_t width, bint zigzag,
+        size_t* consumed,
+    )
+
+
 cdef inline int parse_varint(const uint8_t* at, size_t size, uint64_t* value) noexcept nogil:
     cdef size_t width
     if size == 0:
@@ -34,28 +41,48 @@ cdef inline uint64_t unzigzag(uint64_t value) noexcept nogil:
     return (value >> 1) ^ -(value & 1)
 
 
-cdef Progress decode_varints(
-    const uint8_t* at, size_t size, uint8_t* out, size_t count, Element element, bint vector
+cdef Progress decode_halves(
+    const uint8_t* at, size_t size, uint8_t* out, size_t count, bint vector
 ) noexcept nogil:
-    cdef size_t width = WIDTH[<int>element], consumed = 0, produced = 0, found
-    cdef uint64_t value = 0, largest = UINT64_MAX >> (64 - 8 * width)
-    cdef bint zigzag = is_signed(element), in_runs = width == 2 and not zigzag
+    """Unsigned 16-bit values. As the bits of weights, nearly all take three bytes."""
+    cdef size_t consumed = 0, produced = 0, found
+    cdef uint64_t value = 0
     cdef int length
     while produced < count:
         length = parse_varint(at + consumed, size - consumed, &value)
-        if length <= 0 or value > largest:
+        if length <= 0 or value > 0xffff:
             return Progress(consumed, produced, length != CUT_SHORT)
-        if in_runs and length == 3:
+        found = 1
+        if length == 3:
             found = bs_run(
                 at + consumed, size - consumed, out + 2 * produced, count - produced, 2, 0xfb,
                 False, vector,
             )
-            consumed += 3 * found
-            produced += found
         else:
-            store_bits(out + produced * width, width, unzigzag(value) if zigzag else value)
-            consumed += length
-            produced += 1
+            bs_store_u16(out + 2 * produced, <uint16_t>value)
+        consumed += length * found
+        produced += found
+    return Progress(consumed, produced, False)
+
+
+cdef Progress decode_varints(
+    const uint8_t* at, size_t size, uint8_t* out, size_t count, Element element, bint vector
+) noexcept nogil:
+    cdef size_t width = WIDTH[<int>element], consumed = 0, produced = 0
+    cdef uint64_t value = 0, largest = UINT64_MAX >> (64 - 8 * width)
+    cdef bint zigzag = is_signed(element)
+    cdef int length
+    if width == 2 and not zigzag:
+        return decode_halves(at, size, out, count, vector)
+    if vector:
+        produced = bs_varints(at, size, out, count, width, zigzag, &consumed)
+    while produced < count:
+        length = parse_varint(at + consumed, size - consumed, &value)
+        if length <= 0 or value > largest:
+            return Progress(consumed, produced, length != CUT_SHORT)
+        store_bits(out + produced * width, width, unzigzag(value) if zigzag else value)
+        consumed += length
+        produced += 1
     return Progress(consumed, produced, False)
 
 

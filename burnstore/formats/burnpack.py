@@ -8,20 +8,22 @@ yet writes the same version.
 
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import cbor2
 
+from .._codec import CborScanner, Found
 from ..core.checkpoint import Checkpoint
 from ..core.errors import ConversionError, FormatError, damaged, listing
 from ..core.limits import Limits
 from ..core.payloads import Span
-from ..core.tags import encode_tensor
+from ..core.snapshot import TensorSnapshot
+from ..core.tags import PLAIN_TAGS, encode_tensor
 from ..streams.sources import Source
 from . import flat
 from .catalogue import Request, Target
-from .indexing import release_showing, tagged_tensor
+from .indexing import by_name, release_showing, snapshots_of, tagged_tensor
 from .pieces import Piece
 
 _PREFIX = struct.Struct("<4sHI")
@@ -29,19 +31,6 @@ _ALIGNMENT = 256
 _UNPADDED_STAMP = re.compile(r"0\.19\.|0\.20\.0-pre\.[1-4]$")
 # What Burn itself refuses to load.
 _MOST_TENSORS, _LARGEST_HEADER, _LARGEST_TENSOR = 100_000, 100 << 20, 10 << 30
-
-
-class _NoTags(Mapping[int, Any]):
-    """CBOR's tags make regexes, dates and cycles. Burn writes none, so none is decoded."""
-
-    def __getitem__(self, tag: int) -> Any:
-        raise ValueError(f"unexpected tag {tag}")
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(())
-
-    def __len__(self) -> int:
-        return 0
 
 
 def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
@@ -56,31 +45,23 @@ def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
         )
     if length > source.size - _PREFIX.size:
         raise damaged(f"the file is cut short inside its header of {length:,} bytes", offset=6)
-    limits.check("header_bytes", length, "bytes of header")
-    try:
-        header = cbor2.loads(
-            source.read(_PREFIX.size, length),
-            semantic_decoders=_NoTags(),
-            max_depth=min(limits.depth, 400),
-            allow_duplicate_keys=False,
-            strict_hashable_types=True,
-        )
-    except (cbor2.CBORError, ValueError) as error:
-        raise damaged(f"the header is not valid CBOR ({error})", offset=_PREFIX.size) from None
+    scanner = CborScanner(source.read_into, _PREFIX.size + length, _PREFIX.size)
+    header = flat.scan_header(scanner, limits, descriptor_depth=2)
+    if scanner.offset < scanner.size:
+        raise damaged("the header goes on after its CBOR ends", offset=scanner.offset)
     if type(header) is not dict or type(header.get("tensors")) is not dict:
         raise damaged("the header lists no `tensors`", offset=_PREFIX.size)
-    limits.check("tensors", len(header["tensors"]), "tensors")
     return header, _PREFIX.size + length
 
 
-def _is_padded(
-    source: Source, header_end: int, found: list[flat.Descriptor], stamp: str | None
-) -> bool:
+def _is_padded(source: Source, header_end: int, found: list[Found], stamp: str | None) -> bool:
     """A padded file that is cut short can be as long as an unpadded one, so length is not proof."""
     padding = -header_end % _ALIGNMENT
-    spare = source.size - header_end - max((end for _, end, *_ in found), default=0)
+    spare = source.size - header_end - flat.data_length(found)
     stamped = bool(stamp and _UNPADDED_STAMP.match(stamp))
-    unaligned = any(start % _ALIGNMENT for start, *_ in found)
+    if padding and spare == padding and not stamped:
+        return True
+    unaligned = any(slot.start % _ALIGNMENT for slot in found)
     occupied = any(source.read(header_end, padding))
     if spare <= 0:
         return not (stamped or unaligned or occupied)
@@ -95,19 +76,20 @@ def read(source: Source, request: Request) -> Checkpoint:
     header, data_start = _read_header(source, request.limits)
     metadata = flat.text_map(header.get("metadata", {}))
     scalars = flat.decode_scalars(header.get("scalars", {}))
-    found = flat.descriptors(header.pop("tensors"))
+    found = flat.descriptors(header.pop("tensors"), gaps_allowed=True)
     stamp = request.release.stamp if request.release else metadata.get("version")
     padded = _is_padded(source, data_start, found, stamp)
     if padded:
         data_start += -data_start % _ALIGNMENT
-    flat.check_extents(found, data_start, source.size, request.notices)
-    limits, tensors = request.limits, {}
-    for start, end, name, shape, fields in found:
-        param_id, offset = fields.get("param_id"), data_start + start
-        if param_id is not None and not (type(param_id) is int and 0 <= param_id < 1 << 64):
-            raise damaged("its parameter id is not a u64", tensor=name)
-        data = Span(source, offset, end - start)
-        tensors[name] = tagged_tensor(name, fields["dtype"], shape, data, param_id, offset, limits)
+    flat.check_length(found, data_start, source.size, request.notices)
+
+    def snapshot(slot: Found) -> TensorSnapshot:
+        data = Span(source, data_start + slot.start, slot.end - slot.start)
+        return tagged_tensor(
+            slot.name, slot.tag, slot.shape, data, slot.id, data.offset, request.limits
+        )
+
+    tensors = by_name(snapshots_of(found, source, data_start, PLAIN_TAGS, request.limits, snapshot))
     first, last = (22 if scalars else 20, 22) if padded else (19, 19)
     version = flat.burn_version_in(metadata)
     return Checkpoint(

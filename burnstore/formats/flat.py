@@ -2,65 +2,65 @@
 
 import json
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
+from .._codec import Found, Scanner, order_descriptors
 from ..core.checkpoint import KINDS_KEY, Checkpoint, Scalar, Signed
-from ..core.errors import ConversionError, counted, damaged
+from ..core.errors import ConversionError, FormatError, counted, damaged
+from ..core.limits import Limits
 from ..core.notices import Notices
 from ..core.releases import Release, minor_of
 from ..core.snapshot import TensorSnapshot
 from ..schema.kinds import declared_kinds, module_kinds
-
-Descriptor = tuple[int, int, str, tuple[int, ...], dict[str, Any]]
-"""Start, end, name, shape and all the fields."""
+from .indexing import scan
 
 _STORE_FORMATS = ("burnpack", "safetensors")
 _PRODUCERS = ("burn", "burnstore")
 
 
-def descriptors(header: Mapping[Any, Any]) -> list[Descriptor]:
-    """Checks the types of each entry, and sorts them into the order of their data."""
-    found = []
-    for name, fields in header.items():
-        try:
-            start, end = fields["data_offsets"]
-            shape = fields["shape"]
-            sound = (
-                type(name) is str
-                and type(shape) is list
-                and "dtype" in fields
-                and type(start) is type(end) is int
-                and 0 <= start <= end < 1 << 64
-            )
-            for size in shape:
-                if type(size) is not int or not 0 <= size < 1 << 64:
-                    sound = False
-        except (TypeError, KeyError, ValueError, IndexError):
-            sound = False
-        if not sound:
-            name = name if type(name) is str else None
-            raise damaged("the header's entry for this tensor is malformed", tensor=name)
-        found.append((start, end, name, tuple(shape), fields))
-    found.sort(key=lambda descriptor: descriptor[:2])
+def scan_header(scanner: Scanner, limits: Limits, descriptor_depth: int) -> Any:
+    """`scanner` ends where the header does."""
+    limits.check("header_bytes", scanner.size - scanner.offset, "bytes of header")
+    try:
+        return scan(scanner, limits, False, descriptor_depth)
+    except FormatError as error:
+        if error.cause.startswith("the file is cut short"):
+            error.cause = "the header ends in the middle of a value"
+        raise
+
+
+def descriptors(entries: dict[str, Any], gaps_allowed: bool) -> list[Found]:
+    """In the order of their data, which is checked not to overlap."""
+    found, malformed, apart, gaps = order_descriptors(entries)
+    if malformed is not None:
+        raise damaged("the header's entry for this tensor is malformed", tensor=malformed)
+    if apart and (gaps_allowed or not gaps):
+        return found
+    reached, last = 0, ""
+    for slot in found:
+        if slot.start < min(reached, slot.end):
+            raise damaged(f"its data overlaps that of {last}", tensor=slot.name)
+        if slot.start > reached and not gaps_allowed:
+            raise damaged("the bytes before it belong to no tensor", tensor=slot.name)
+        if slot.end > reached:
+            reached, last = slot.end, slot.name
     return found
 
 
-def check_extents(found: list[Descriptor], data_start: int, size: int, notices: Notices) -> None:
-    reached, last = 0, ""
-    for start, end, name, _, _ in found:
-        if start < reached and start < end:
-            raise damaged(
-                f"its data overlaps that of {last}", tensor=name, offset=data_start + start
-            )
-        if data_start + end > size:
-            cause = f"the file is cut short: it has {size:,} bytes, and needs {data_start + end:,}"
-            raise damaged(cause, tensor=name, offset=data_start + start)
-        if end > reached:
-            reached, last = end, name
-    if data_start > size:
-        raise damaged("the file is cut short after its header", offset=size)
-    if stray := size - data_start - reached:
-        notices.add(f"ignored {counted(stray, 'stray byte')} after the last tensor")
+def data_length(found: list[Found]) -> int:
+    return max(map(attrgetter("end"), found), default=0)
+
+
+def check_length(found: list[Found], data_start: int, size: int, notices: Notices) -> None:
+    needed = data_start + data_length(found)
+    if needed > size:
+        cause = f"the file is cut short: it has {size:,} bytes, and needs {needed:,}"
+        first = next((slot for slot in found if data_start + slot.end > size), None)
+        offset = data_start + first.start if first else size
+        raise damaged(cause, tensor=first.name if first else None, offset=offset)
+    if needed < size:
+        notices.add(f"ignored {counted(size - needed, 'stray byte')} after the last tensor")
 
 
 def text_map(given: Any) -> dict[str, str]:

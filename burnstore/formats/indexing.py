@@ -1,18 +1,19 @@
 """Checks that every reader makes on what a file claims, before anything is allocated for it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from math import prod
 from typing import Any
 
-from .._codec import ScanError, Scanner
+from .._codec import Found, ScanError, Scanner, make_snapshots
 from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, damaged
 from ..core.ids import ParamId
 from ..core.limits import Limits
-from ..core.payloads import Cast, Payload
+from ..core.payloads import Cast, Payload, Span
 from ..core.releases import Release, nearest_release
 from ..core.snapshot import TensorSnapshot
 from ..core.tags import decode_tag, releases_spelling, stored_type
+from ..streams.sources import Source
 
 _LARGEST_COUNT = 1 << 59  # an array of any type must stay within 2^63 bytes
 _NUMPY_RANK = 64
@@ -25,9 +26,9 @@ def scan_error(error: ScanError, limits: Limits, tensor: str | None = None) -> B
     return damaged(cause, tensor=tensor, offset=offset)
 
 
-def scan(scanner: Scanner, limits: Limits, records: bool = True) -> Any:
+def scan(scanner: Scanner, limits: Limits, records: bool = True, descriptor_depth: int = -1) -> Any:
     try:
-        return scanner.scan(limits, records)
+        return scanner.scan(limits, records, descriptor_depth)
     except ScanError as error:
         steps = [str(step) for step in scanner.trail if step is not None]
         if records and steps[:1] == ["item"]:
@@ -79,6 +80,19 @@ def tagged_tensor(
     return tensor
 
 
+def snapshots_of(
+    slots: list[Found],
+    source: Source,
+    base: int,
+    tags: Mapping[str, DType],
+    limits: Limits,
+    otherwise: Callable[[Found], TensorSnapshot],
+) -> list[TensorSnapshot]:
+    """A kernel makes the plain ones; `otherwise` makes, or refuses, all the rest."""
+    plain = {tag: (dtype, dtype.itemsize) for tag, dtype in tags.items()}
+    return make_snapshots(slots, source, base, plain, limits.rank, TensorSnapshot, Span, otherwise)
+
+
 def by_name(tensors: list[TensorSnapshot]) -> dict[str, TensorSnapshot]:
     named = {tensor.name: tensor for tensor in tensors}
     if len(named) < len(tensors):
@@ -91,7 +105,7 @@ def release_showing(
     tensors: Iterable[TensorSnapshot], stamp: str | None, first: int, last: int
 ) -> Release:
     """Development builds stamp a version that need not match, so the tags outrank the stamp."""
-    telling = (DType.BOOL, DType.U16)
+    telling = {DType.BOOL, DType.U16}
     for tensor in tensors:
         if tensor.tag is not None or tensor.dtype in telling:
             earliest, latest = releases_spelling(tensor)

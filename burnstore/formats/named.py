@@ -19,11 +19,11 @@ from ..core.payloads import Payload, Span
 from ..core.record import Node, Record, name_contents
 from ..core.releases import Release, nearest_release
 from ..core.snapshot import TensorSnapshot
-from ..core.tags import encode_tensor
+from ..core.tags import PLAIN_TAGS, encode_tensor
 from ..streams.sources import Source
 from .catalogue import Request
 from .envelope import FIELDS, element_types
-from .indexing import element_count, release_showing, scan, tagged_tensor
+from .indexing import element_count, release_showing, scan, snapshots_of, tagged_tensor
 from .numbers import Decoded, Numbers
 from .records import record_checkpoint
 
@@ -43,21 +43,27 @@ def read(
     if len(slots) != scanner.tensors:
         raise damaged("a tensor lies outside the record's `item`")
     untyped = bool(slots) and slots[0].tag is None
-    limits, owner_of, tensors = request.limits, contents.owners.get, []
-    for slot in slots:
-        name, start, param_id = slot.name, slot.start, slot.id or owner_of(slot.name)
+
+    def snapshot(slot: Found) -> TensorSnapshot:
+        name, start = slot.name, slot.start
         if untyped != (slot.tag is None):
             raise damaged("the tensor layouts of two releases are mixed", tensor=name, offset=start)
         if untyped:
             dtype = _untyped_dtype(slot, envelope, request)
             data: Payload = _decoded(slot, spelling, dtype, source)
-            tensors.append(TensorSnapshot(name, dtype, slot.shape, data, param_id))
-            continue
+            return TensorSnapshot(name, dtype, slot.shape, data, slot.id)
         if slot.spelled:
             data = _decoded(slot, spelling, DType.U8, source)
         else:
             data = Span(source, start, slot.count)
-        tensors.append(tagged_tensor(name, slot.tag, slot.shape, data, param_id, start, limits))
+        return tagged_tensor(name, slot.tag, slot.shape, data, slot.id, start, request.limits)
+
+    tensors = snapshots_of(
+        slots, source, 0, {} if untyped else PLAIN_TAGS, request.limits, snapshot
+    )
+    if contents.owners:
+        for tensor in tensors:
+            tensor.stored_id = tensor.stored_id or contents.owners[tensor.name]
 
     stamp = request.release.stamp if request.release else envelope["version"]
     if untyped:

@@ -1,7 +1,9 @@
 """A file that is yet to be written, as a list of literal bytes and unread payloads."""
 
+from collections.abc import Iterator
+
 from ..core.notices import Notices
-from ..core.payloads import Payload
+from ..core.payloads import Payload, Span
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from .numbers import Spelled
@@ -33,19 +35,41 @@ def _weight(piece: Piece) -> int:
     return piece.nbytes if isinstance(piece, Payload) else len(piece)
 
 
+def _pour_span(span: Span, sink: Sink) -> Iterator[int]:
+    done = 0
+    while taken := sink.copy(span.source, span.offset + done, span.nbytes - done):
+        done += taken
+        yield taken
+    rest = Span(span.source, span.offset + done, span.nbytes - done)
+    yield from _pour_chunks(rest, sink)
+
+
+def _pour_chunks(data: Payload, sink: Sink) -> Iterator[int]:
+    for chunk in data.chunks():
+        sink.write(chunk)
+        yield len(chunk)
+
+
+def _pour_piece(piece: Payload | Spelled, sink: Sink, notices: Notices) -> Iterator[int]:
+    """Gives how far each step went, in the payload's own bytes."""
+    if isinstance(piece, Spelled):
+        for text, weight in piece.chunks(notices):
+            sink.write(text)
+            yield weight
+    else:
+        yield from _pour_span(piece, sink) if isinstance(piece, Span) else _pour_chunks(piece, sink)
+
+
 def pour(pieces: list[Piece], sink: Sink, notices: Notices, progress: Progress | None) -> None:
     total, done = sum(map(_weight, pieces)), 0
+    if not any(isinstance(piece, Spelled) for piece in pieces):
+        sink.expect(total)
     for piece in pieces:
-        if isinstance(piece, Payload):
-            steps = ((chunk, len(chunk)) for chunk in piece.chunks())
-        elif isinstance(piece, Spelled):
-            steps = (step for step in piece.chunks(notices))
-        else:
+        if isinstance(piece, bytes | bytearray):
             sink.write(piece)
             done += len(piece)
             continue
-        for chunk, weight in steps:
-            sink.write(chunk)
+        for weight in _pour_piece(piece, sink, notices):
             done += weight
             if progress:
                 progress("writing", done, total)

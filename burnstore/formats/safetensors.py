@@ -6,7 +6,7 @@ The format has no place for parameter ids or scalars, so they travel as JSON in 
 import json
 from typing import Any
 
-from .._codec import JsonScanner
+from .._codec import Found, JsonScanner
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, FormatError, damaged
@@ -17,7 +17,7 @@ from ..core.snapshot import TensorSnapshot
 from ..streams.sources import Source
 from . import flat
 from .catalogue import Request, Target
-from .indexing import check_size, scan
+from .indexing import by_name, check_size, snapshots_of
 from .pieces import Piece
 
 IDS_KEY, SCALARS_KEY = "burnstore.param_ids", "burnstore.scalars"
@@ -29,9 +29,10 @@ def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
     length = int.from_bytes(source.read(0, 8), "little")
     if length > source.size - 8:
         raise damaged(f"the file is cut short inside its header of {length:,} bytes", offset=0)
-    limits.check("header_bytes", length, "bytes of header")
     scanner = JsonScanner(source.read_into, 8 + length, 8)
-    header = scan(scanner, limits, records=False)
+    header = flat.scan_header(scanner, limits, descriptor_depth=1)
+    if type(header) is not dict:
+        raise damaged("the header lists no tensors by name", offset=8)
     if scanner.take(scanner.size - scanner.offset).strip():
         raise damaged("the header goes on after its JSON ends", offset=8)
     return header, 8 + length
@@ -39,41 +40,45 @@ def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
 
 def _embedded(metadata: dict[str, str], key: str) -> Any:
     try:
-        return json.loads(metadata.pop(key, "{}"))
+        text = metadata.pop(key, "{}")
+        embedded = json.loads(text)
+        if "\\u" in text:
+            flat.compact_json(embedded).encode()  # refuses half a surrogate pair
+        return embedded
     except ValueError:
         raise damaged(f"the metadata `{key}` is not JSON") from None
 
 
 def _is_id(given: Any) -> bool:
-    return given.isascii() if type(given) is str else type(given) is int and 0 <= given < 1 << 64
+    return type(given) is str or (type(given) is int and 0 <= given < 1 << 64)
 
 
 def read(source: Source, request: Request) -> Checkpoint:
     limits = request.limits
     header, data_start = _read_header(source, limits)
     metadata = flat.text_map(header.pop(_METADATA, None) or {})
-    limits.check("tensors", len(header), "tensors")
     scalars = flat.decode_scalars(_embedded(metadata, SCALARS_KEY))
     ids: dict[str, ParamId] = _embedded(metadata, IDS_KEY)
     if type(ids) is not dict or not all(map(_is_id, ids.values())):
         raise damaged(f"the metadata `{IDS_KEY}` is not a map of ids")
-    found = flat.descriptors(header)
-    flat.check_extents(found, data_start, source.size, request.notices)
-    tensors, reached = {}, 0
-    for start, end, name, shape, fields in found:
-        dtype, offset = _DTYPES.get(str(fields["dtype"])), data_start + start
+    found = flat.descriptors(header, gaps_allowed=False)
+    flat.check_length(found, data_start, source.size, request.notices)
+
+    def snapshot(slot: Found) -> TensorSnapshot:
+        dtype = _DTYPES.get(str(slot.tag))
         if dtype is None:
             raise FormatError(
-                f"Burn has no tensors of type {fields['dtype']}",
-                tensor=name,
+                f"Burn has no tensors of type {slot.tag}",
+                tensor=slot.name,
                 hint="Save the model as F32, F16 or BF16",
             )
-        if start > reached:
-            raise damaged("the bytes before it belong to no tensor", tensor=name, offset=offset)
-        reached = max(reached, end)
-        check_size(name, dtype, shape, end - start, offset, limits)
-        data = Span(source, offset, end - start)
-        tensors[name] = TensorSnapshot(name, dtype, shape, data, ids.get(name))
+        data = Span(source, data_start + slot.start, slot.end - slot.start)
+        check_size(slot.name, dtype, slot.shape, data.nbytes, data.offset, limits)
+        return TensorSnapshot(slot.name, dtype, slot.shape, data)
+
+    tensors = by_name(snapshots_of(found, source, data_start, _DTYPES, limits, snapshot))
+    for name in ids.keys() & tensors.keys():
+        tensors[name].stored_id = ids[name]
     return Checkpoint(
         tensors,
         burn_version=flat.burn_version_in(metadata),

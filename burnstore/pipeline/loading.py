@@ -1,18 +1,49 @@
 """From a checkpoint to arrays, and from arrays to a checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ..core.arrays import Array
+import numpy as np
+
+from .. import _codec
+from ..core.arrays import Array, bytes_of, numpy_dtype, over
 from ..core.checkpoint import Checkpoint, Scalar
+from ..core.dtypes import NUMPY_NAMES, DType
 from ..core.errors import ConversionError, OptionError, SchemaError, listing
 from ..core.notices import Notices
+from ..core.payloads import Span
 from ..core.snapshot import TensorSnapshot
+from ..streams.workers import Workers
+
+_SMALL = 16 << 10
+_SLICE = 8 << 20
 
 
-def load_arrays(checkpoint: Checkpoint) -> dict[str, Array]:
-    arrays = {name: tensor.numpy() for name, tensor in checkpoint.items()}
+def _reads(tensor: TensorSnapshot, array: Array) -> Iterator[Callable[[], None]]:
+    data, out = tensor.data, bytes_of(array)
+    assert isinstance(data, Span)
+    for start in range(0, data.nbytes, _SLICE):
+        yield partial(data.source.read_into, data.offset + start, out[start : start + _SLICE])
+
+
+def load_arrays(checkpoint: Checkpoint, threads: int = 0) -> dict[str, Array]:
+    """An array for each tensor, so that keeping one does not pin the memory of the others."""
+    dtypes = {dtype: numpy_dtype(dtype) for dtype in NUMPY_NAMES if dtype is not DType.BF16}
+    arrays, others = _codec.read_small(checkpoint.tensors, Span, _SMALL, np.empty, dtypes)
+    if sum(tensor.nbytes for tensor in others) <= _SLICE:
+        threads = 0
+    with Workers[None](threads, backlog=4 * threads) as workers:
+        for tensor in others:
+            if not isinstance(tensor.data, Span) or tensor.dtype is DType.QFLOAT:
+                arrays[tensor.name] = tensor.numpy()
+                continue
+            array = over(_codec.allocate(tensor.nbytes), tensor.dtype, tensor.shape)
+            arrays[tensor.name] = array
+            for read in _reads(tensor, array):
+                workers.submit(read)
+        list(workers.drain())
     for resource in checkpoint.resources:
         resource.require_unchanged()
     return arrays

@@ -10,6 +10,7 @@ from ..core.limits import Limits
 from ..core.releases import OLDEST_WRITTEN, Release, parse_release
 from ..transforms.casting import OVERFLOW_POLICIES
 from ..transforms.naming import Rename, compile_rename
+from ..transforms.schedulers import parse_kind
 
 READING = frozenset({"schema", "root", "source_burn", "key", "limits"})
 CHANGING = frozenset(
@@ -102,6 +103,7 @@ _PARSERS: dict[str, Any] = {
     "exclude": _globs,
     "kind": _pairs,
     "rename": lambda given: tuple(compile_rename(*pair) for pair in _pairs(given)),
+    "lr_schedule": parse_kind,
     "source_burn": parse_release,
     "burn": lambda given: parse_release(given, OLDEST_WRITTEN.minor),
 }

@@ -1,7 +1,9 @@
 """From a path, bytes or a file object to a checkpoint, and from `--schema` to schemas."""
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -16,6 +18,7 @@ from ..schema.kinds import declared_kinds, with_kinds
 from ..schema.types import Schema
 from ..streams import gzip
 from ..streams.sources import Input, Progress, Source, is_path, name_of, spool
+from ..streams.workers import usable_threads
 from .options import Options
 
 
@@ -28,6 +31,12 @@ class Job:
         self.options = options
         self.progress = progress
         self.spool_folder = spool_folder
+
+    @property
+    def threads(self) -> int:
+        """How many helpers large work may start. A batch already keeps every core busy."""
+        cores = usable_threads()
+        return 0 if self.options.in_batch or cores == 1 else cores
 
     @cached_property
     def schemas(self) -> Sequence[Schema]:
@@ -87,9 +96,23 @@ def _unwrapped(source: Source, request: Request, job: Job) -> tuple[Format, Sour
             break
     # Told first, so that an archive or a log is not inflated to its end.
     inner = detect(bytes(first[:HEAD]))
-    inflated = spool(chain([bytes(first)], chunks), source.name, request.spool_folder)
+    inflated = spool(
+        chain([bytes(first)], chunks), source.name, request.spool_folder, job.threads > 0
+    )
     request.resources.append(inflated)
     return replace(inner, name=f"{inner.name}.gz"), inflated
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """An index is many objects and no cycle, so looking for cycles only doubles its cost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read(given: Input | Source, job: Job) -> Checkpoint:
@@ -104,7 +127,7 @@ def read(given: Input | Source, job: Job) -> Checkpoint:
         job.spool_folder,
     )
     try:
-        with blame(path):
+        with blame(path), collector_paused():
             if is_path(given) and os.path.isdir(path):
                 found, checkpoint = SHARDS, SHARDS.codec.read_folder(path, request)
                 size = checkpoint.size

@@ -17,6 +17,7 @@ from ..streams.atomic import Replacement
 from ..streams.gzip import GzipSink
 from ..streams.sinks import Sink, StreamSink
 from ..streams.sources import PathLike, is_path, name_of
+from ..streams.workers import Workers
 from ..transforms import retargeting
 from .changing import change_names, change_types
 from .options import Options
@@ -69,6 +70,10 @@ def prepare(checkpoint: Checkpoint, target: Target, job: Job) -> Checkpoint:
         )
     if checkpoint.record and family != "record":
         _notice_lost_strings(checkpoint)
+    if checkpoint.kind != "model":
+        from .training import for_training
+
+        checkpoint, job = for_training(checkpoint, target, job)
     checkpoint, schemas = change_names(checkpoint, job)
     if family == "record":
         # Ids come before the cast, so that they do not depend on it.
@@ -77,10 +82,6 @@ def prepare(checkpoint: Checkpoint, target: Target, job: Job) -> Checkpoint:
     checkpoint = change_types(checkpoint, job)
     if family != "burnpack":
         return checkpoint
-    if checkpoint.envelope and checkpoint.kind in ("optimizer", "scheduler"):
-        from .training import as_training_pack
-
-        return as_training_pack(checkpoint, target, job)
     if checkpoint.envelope and not (options.dtype or options.half):
         _notice_half_precision(checkpoint, target)
     return retargeting.for_burnpack(checkpoint, options.limits)
@@ -105,9 +106,10 @@ def _pour(
     checkpoint: Checkpoint, pieces: list[Piece], target: Target, sink: Sink, job: Job
 ) -> None:
     if target.format.gzipped:
-        compressing = GzipSink(sink, job.options.gzip_level)
-        pour(pieces, compressing, checkpoint.notices, job.progress)
-        compressing.finish()
+        with Workers[bytes](job.threads, backlog=job.threads + 1) as workers:
+            compressing = GzipSink(sink, workers, job.options.gzip_level)
+            pour(pieces, compressing, checkpoint.notices, job.progress)
+            compressing.finish()
     else:
         pour(pieces, sink, checkpoint.notices, job.progress)
     sink.flush()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from ..core.errors import access_error
-from .sinks import StreamSink
+from .sinks import FileSink
 from .sources import FileSource
 
 PARTIAL_SUFFIX = ".burnstore-partial"
@@ -52,7 +52,7 @@ class Replacement:
             self._file = io.FileIO(self._create(), "r+")
         except OSError as error:
             raise access_error(error, path, "write") from None
-        self.sink = StreamSink(self._file, path)
+        self.sink = FileSink(self._file, path, durable=sync)
 
     def _create(self) -> int:
         try:

@@ -1,7 +1,9 @@
 """Gzip around any format. ISA-L does the work, and zlib where ISA-L has no wheel."""
 
+import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from ..core.errors import damaged
@@ -9,9 +11,12 @@ from ..core.limits import Limits
 from ..core.notices import Notices
 from .sinks import Sink
 from .sources import Progress, Source
+from .workers import Workers
 
 MAGIC = b"\x1f\x8b"
-_WITH_HEADER = 31
+_HEADER = MAGIC + b"\x08" + bytes(6) + b"\xff"  # no name and no time, as Burn writes it
+_WITH_HEADER, _RAW = 31, -15
+_BLOCK, _WINDOW = 1 << 20, 32 << 10
 _INPUT_STEP = 256 << 10
 _OUTPUT_STEP = 1 << 20
 _PLAUSIBLE_RATIO = 100
@@ -65,17 +70,44 @@ def inflate(
 
 
 class GzipSink(Sink):
-    """Writes exactly one member, because Burn reads no more. `level` selects zlib."""
+    """Writes exactly one member, because Burn reads no more. `level` selects zlib.
 
-    def __init__(self, inner: Sink, level: int | None = None) -> None:
+    Blocks are compressed apart, so threads can share them; the bytes do not depend on how many do.
+    """
+
+    def __init__(self, inner: Sink, workers: Workers[bytes], level: int | None = None) -> None:
         super().__init__()
-        library, level = _fastest() if level is None else (zlib, level)
-        self._compressor = library.compressobj(level, zlib.DEFLATED, _WITH_HEADER)
-        self._inner = inner
+        self._library, self._level = _fastest() if level is None else (zlib, level)
+        self._crc32 = _fastest()[0].crc32
+        self._inner, self._workers = inner, workers
+        self._block, self._before = bytearray(), b""
+        self._checksum = 0
+        inner.write(_HEADER)
+
+    def _deflate(self, block: bytearray, before: bytes, flush: int) -> bytes:
+        primed = {"zdict": before} if before else {}
+        compressor = self._library.compressobj(self._level, zlib.DEFLATED, _RAW, **primed)
+        compressed: bytes = compressor.compress(block) + compressor.flush(flush)
+        return compressed
+
+    def _take_block(self, flush: int) -> Callable[[], bytes]:
+        block, before = self._block, self._before
+        self._block, self._before = bytearray(), bytes(block[-_WINDOW:])
+        self._checksum = self._crc32(block, self._checksum)
+        return partial(self._deflate, block, before, flush)
 
     def _emit(self, data: memoryview) -> None:
-        self._inner.write(self._compressor.compress(data))
+        while data:
+            room = _BLOCK - len(self._block)
+            self._block += data[:room]
+            data = data[room:]
+            if len(self._block) == _BLOCK:
+                for compressed in self._workers.submit(self._take_block(zlib.Z_SYNC_FLUSH)):
+                    self._inner.write(compressed)
 
     def finish(self) -> None:
         self.flush()
-        self._inner.write(self._compressor.flush())
+        last = self._take_block(zlib.Z_FINISH)()
+        for compressed in (*self._workers.drain(), last):
+            self._inner.write(compressed)
+        self._inner.write(struct.pack("<II", self._checksum, self.size & 0xFFFFFFFF))

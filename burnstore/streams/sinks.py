@@ -6,10 +6,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from .. import _codec
 from ..core.errors import access_error
+from .sources import FileSource
 
 Bytes = bytes | bytearray | memoryview
 _GATHER = 128 << 10
+_WRITEBACK_STEP = 4 << 20
 
 
 class Sink:
@@ -33,6 +36,13 @@ class Sink:
         if self._gathered:
             gathered, self._gathered = self._gathered, bytearray()
             self._emit(memoryview(gathered))
+
+    def expect(self, size: int) -> None:
+        """A hint, before the first write, of how many bytes will come."""
+
+    def copy(self, source: object, offset: int, count: int) -> int:
+        """Takes bytes straight from a source, where it can. Returns how many it took."""
+        return 0
 
     def _emit(self, data: memoryview) -> None:
         raise NotImplementedError
@@ -62,3 +72,43 @@ class StreamSink(Sink):
                 data = data[taken:]
         except OSError as error:
             raise access_error(error, self.name, "write") from None
+
+
+class FileSink(StreamSink):
+    """A new file of our own. If `durable`, the disk works while the rest is still being made."""
+
+    def __init__(self, file: io.FileIO, name: str, durable: bool) -> None:
+        super().__init__(file, name)
+        self._descriptor, self._durable = file.fileno(), durable
+        self._written_back = 0
+        self._can_copy = hasattr(os, "copy_file_range")
+
+    def expect(self, size: int) -> None:
+        if size >= _WRITEBACK_STEP:
+            _codec.reserve(self._descriptor, size)
+
+    def copy(self, source: object, offset: int, count: int) -> int:
+        if not (self._can_copy and count >= _GATHER and isinstance(source, FileSource)):
+            return 0
+        self.flush()
+        try:
+            taken = os.copy_file_range(
+                source.fileno(), self._descriptor, min(count, _WRITEBACK_STEP), offset
+            )
+        except OSError:  # another file system, or a fault that reading and writing will name
+            self._can_copy = False
+            return 0
+        self.size += taken
+        self._write_back()
+        return taken
+
+    def _emit(self, data: memoryview) -> None:
+        super()._emit(data)
+        self._write_back()
+
+    def _write_back(self) -> None:
+        if self._durable and self.size - self._written_back >= 2 * _WRITEBACK_STEP:
+            # The last pages are left alone: they are still being filled.
+            count = (self.size - self._written_back) // _WRITEBACK_STEP * _WRITEBACK_STEP
+            _codec.start_writeback(self._descriptor, self._written_back, count)
+            self._written_back += count

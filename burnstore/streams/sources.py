@@ -7,9 +7,11 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from functools import partial
+from typing import IO, BinaryIO
 
 from ..core.errors import BurnstoreError, FormatError, OptionError, access_error
+from .workers import Workers
 
 PathLike = str | os.PathLike[str]
 Input = PathLike | bytes | bytearray | memoryview | BinaryIO
@@ -17,7 +19,7 @@ Progress = Callable[[str, int, int], None]
 """Called with what is being done, the bytes done and the bytes in all."""
 
 _LONGEST_READ = 16 << 20  # so that Ctrl-C is heard inside a large tensor
-_SPOOL_IN_MEMORY = 8 << 20
+_SPOOL_IN_MEMORY = 4 << 20
 _SPOOL_STEP = 1 << 20
 
 
@@ -135,6 +137,9 @@ class FileSource(Source):
         self._mapped = None  # the mapping lives on for as long as an array views it
         self._file.close()
 
+    def __del__(self) -> None:
+        self._file.close()  # a store's snapshots outlive it, and nobody is left to close them
+
 
 def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
@@ -186,8 +191,18 @@ def _drain(file: BinaryIO | io.FileIO, name: str) -> Iterator[bytes]:
         raise access_error(error, name, "read") from None
 
 
-def spool(chunks: Iterable[bytes], name: str, folder: str | None) -> Source:
-    """Keeps a small stream in memory, and a large one in a nameless file in `folder`."""
+def _append(file: IO[bytes], chunk: bytes) -> None:
+    if chunk[-1:] == b"\0" and chunk == bytes(len(chunk)):
+        file.seek(len(chunk), os.SEEK_CUR)  # a hole, so that a bomb fills no disk
+    else:
+        file.write(chunk)
+
+
+def spool(chunks: Iterable[bytes], name: str, folder: str | None, overlap: bool = False) -> Source:
+    """Keeps a small stream in memory, and a large one in a nameless file in `folder`.
+
+    With `overlap`, a second thread writes while this one makes the next chunk.
+    """
     chunks = iter(chunks)
     head = bytearray()
     for chunk in chunks:
@@ -203,11 +218,9 @@ def spool(chunks: Iterable[bytes], name: str, folder: str | None) -> Source:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(head)
             del head
-            for chunk in chunks:
-                if chunk[-1:] == b"\0" and chunk == bytes(len(chunk)):
-                    file.seek(len(chunk), os.SEEK_CUR)  # a hole, so that a bomb fills no disk
-                else:
-                    file.write(chunk)
+            with Workers[None](1 if overlap else 0, backlog=3) as writer:
+                for _ in writer.run(partial(_append, file, chunk) for chunk in chunks):
+                    pass
             file.truncate()
             return FileSource(io.FileIO(os.dup(file.fileno())), name)
     except BurnstoreError:
