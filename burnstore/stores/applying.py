@@ -58,7 +58,8 @@ def weights_of(module: Any) -> Weights:
 def _stages(adapter: Adapter | None) -> Iterable[Any]:
     """Each adapter of whole checkpoints, and each run of the others as one chain."""
     for whole, run in groupby(steps_of(adapter), lambda step: hasattr(step, "adapt_checkpoint")):
-        yield from run if whole else [ChainAdapter(*run)]
+        steps = list(run)
+        yield from steps if whole else [ChainAdapter(*steps)]
 
 
 def _adapted(adapter: Adapter, tensor: TensorSnapshot) -> TensorSnapshot:

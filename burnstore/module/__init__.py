@@ -1,0 +1,1 @@
+"""`Module`: weights under Burn's field names, declared in Python."""

@@ -1,0 +1,72 @@
+"""A module's record, which is a `Checkpoint` that keeps its tree and its schema."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..core.checkpoint import Checkpoint
+from ..core.errors import SchemaError, blame
+from ..core.limits import Limits
+from ..core.notices import Notices
+from ..core.payloads import InMemory
+from ..core.record import Node, Record
+from ..pipeline.loading import from_arrays
+from ..pipeline.reading import labelled
+from ..stores.applying import Loading, apply
+from ..transforms.retargeting import for_burnpack
+from .survey import Survey
+
+_WHOLE = Loading(allow_unused=False, keeps_dtypes=True)
+
+
+def record_of(survey: Survey) -> Checkpoint:
+    """Its tensors are the module's own memory. Only Burn's own kinds may reach a file."""
+    tensors = {name: tensor.replace(kinds=()) for name, tensor in survey.tensors.items()}
+    record = Record(survey.tree)
+    return Checkpoint(tensors, path="<record>", record=record, schema=survey.schema())
+
+
+def in_memory(checkpoint: Checkpoint) -> Checkpoint:
+    """A copy that depends on no file and no module."""
+    tensors = {
+        name: tensor.replace(data=InMemory(tensor.data.read()))
+        for name, tensor in checkpoint.items()
+    }
+    for resource in checkpoint.resources:
+        resource.require_unchanged()
+    checkpoint.notices.warn()
+    return replace(checkpoint, tensors=tensors, resources=[], notices=Notices())
+
+
+def _check_variants(survey: Survey, tree: Node) -> None:
+    """A variant that holds no tensor shows in no name."""
+    for path, variant in survey.variants.items():
+        node = tree
+        for step in filter(None, path.split(".")):
+            children = dict(enumerate(node)) if type(node) is list else node
+            key = int(step) if type(node) is list and step.isdigit() else step
+            node = children.get(key) if type(children) is dict else None
+        if type(node) is dict and len(node) == 1 and variant not in node:
+            raise SchemaError(
+                f"the record has the variant {next(iter(node))}, and the module has {variant}",
+                tensor=path,
+                hint="Build the module as the one that was saved",
+            )
+
+
+def load_record(survey: Survey, record: Mapping[str, Any]) -> None:
+    checkpoint = from_arrays(record)
+    if checkpoint.resources:
+        # Casts that are yet to run report to these.
+        checkpoint = replace(checkpoint, notices=record.notices)  # type: ignore[attr-defined]
+    with blame(checkpoint.path):
+        if checkpoint.positional:
+            raise SchemaError(
+                "this bincode record was read without a schema, so its tensors have no names",
+                hint="Load it with the module or its class: recorder.load(source, Model)",
+            )
+        if checkpoint.record:
+            _check_variants(survey, checkpoint.record.item)
+        if checkpoint.envelope:
+            checkpoint = for_burnpack(labelled(checkpoint), Limits())  # today's names
+        apply(checkpoint, survey, _WHOLE)

@@ -1,0 +1,136 @@
+"""Attention and transformers."""
+
+from collections.abc import Callable
+from math import sqrt
+from typing import Any
+
+from .builtin import Builtin, require_multiple
+from .initializers import KAIMING, Initializer
+from .layers import LayerNorm, Linear
+
+
+class MultiHeadAttention(Builtin):
+    def __init__(
+        self,
+        d_model: int,
+        n_heads: int,
+        *,
+        dropout: float = 0.1,
+        min_float: float = -1e4,
+        quiet_softmax: bool = False,
+        initializer: Initializer = KAIMING,
+    ) -> None:
+        linears = {
+            field: Linear(d_model, d_model, initializer=initializer)
+            for field, spec in self._specs.items()
+            if spec is Linear
+        }
+        self._set(locals(), **linears, d_k=d_model // n_heads)
+
+
+class CrossAttention(Builtin):
+    def __init__(
+        self,
+        d_model: int,
+        d_context: int,
+        n_heads: int,
+        n_heads_kv: int,
+        d_head: int,
+        *,
+        dropout: float = 0.1,
+        min_float: float = -1e4,
+        quiet_softmax: bool = False,
+    ) -> None:
+        require_multiple("n_heads", n_heads, "n_heads_kv", n_heads_kv)
+        scale = 1 / sqrt(d_head)
+        initializer = Initializer.KaimingUniform(scale)
+        self._set(
+            locals(),
+            query=Linear(d_model, n_heads * d_head, initializer=initializer),
+            key=Linear(d_context, n_heads_kv * d_head, initializer=initializer),
+            value=Linear(d_context, n_heads_kv * d_head, initializer=initializer),
+            output=Linear(n_heads * d_head, d_model, initializer=initializer),
+        )
+
+
+class PositionWiseFeedForward(Builtin):
+    """`activation` is a constant: Burn saves no weights of it."""
+
+    def __init__(
+        self,
+        d_model: int,
+        d_ff: int,
+        *,
+        dropout: float = 0.1,
+        activation: object = "Gelu",
+        initializer: Initializer = KAIMING,
+    ) -> None:
+        self._set(
+            locals(),
+            linear_inner=Linear(d_model, d_ff, initializer=initializer),
+            linear_outer=Linear(d_ff, d_model, initializer=initializer),
+        )
+
+
+class _Layer(Builtin):
+    def __init__(
+        self,
+        d_model: int,
+        d_ff: int,
+        n_heads: int,
+        *,
+        dropout: float = 0.1,
+        norm_first: bool = False,
+        quiet_softmax: bool = False,
+        activation: object = "Gelu",
+        layer_norm_eps: float = 1e-5,
+        initializer: Initializer = KAIMING,
+    ) -> None:
+        shared: dict[str, Any] = {"dropout": dropout, "initializer": initializer}
+        makers: dict[type, Callable[[], Builtin]] = {
+            MultiHeadAttention: lambda: MultiHeadAttention(
+                d_model, n_heads, quiet_softmax=quiet_softmax, **shared
+            ),
+            PositionWiseFeedForward: lambda: PositionWiseFeedForward(
+                d_model, d_ff, activation=activation, **shared
+            ),
+            LayerNorm: lambda: LayerNorm(d_model, epsilon=layer_norm_eps),
+        }
+        parts = {field: makers[spec]() for field, spec in self._specs.items() if spec in makers}
+        self._set(locals(), **parts)
+
+
+class TransformerEncoderLayer(_Layer):
+    """Self-attention, a feed-forward network and two norms."""
+
+
+class TransformerDecoderLayer(_Layer):
+    """Cross- and self-attention, a feed-forward network and three norms."""
+
+
+class _Stack(Builtin):
+    def __init__(
+        self,
+        d_model: int,
+        d_ff: int,
+        n_heads: int,
+        n_layers: int,
+        *,
+        dropout: float = 0.1,
+        norm_first: bool = False,
+        quiet_softmax: bool = False,
+        **settings: Any,
+    ) -> None:
+        """`settings` go to each layer."""
+        settings |= {"dropout": dropout, "norm_first": norm_first, "quiet_softmax": quiet_softmax}
+        layer = self._specs["layers"].item
+        layers = [layer(d_model, d_ff, n_heads, **settings) for _ in range(n_layers)]
+        self._set(locals(), layers=layers)
+
+
+class TransformerEncoder(_Stack):
+    """`layers` is a list of `TransformerEncoderLayer`."""
+
+
+class TransformerDecoder(_Stack):
+    """`layers` is a list of `TransformerDecoderLayer`."""

@@ -1,0 +1,1 @@
+"""Burn's `record` module: a recorder is a format and a precision."""
