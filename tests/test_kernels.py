@@ -155,12 +155,21 @@ def test_integers_in_every_spelling(name, scalar):
     if values.itemsize > 1:
         spellings["varint"] = b"".join(varint(value, name[0] == "i") for value in listed)
     for spelling, text in spellings.items():
-        assert encode(spelling, name, values) == text
+        assert encode(spelling, name, values, scalar=scalar) == text
         assert decode(spelling, name, text, values, scalar) == values.tobytes()
     text = json.dumps(listed, separators=(",", ":")).encode()[1:]
     assert encode("json", name, values, separator=b",") == b"," + text[:-1]
     for spaced in (text, json.dumps(listed, indent=3).encode()[1:]):
         assert decode("json", name, spaced, values, scalar) == values.tobytes()
+
+
+@both_paths
+def test_half_floats_are_spelled_as_their_bits(scalar):
+    bits = np.random.default_rng(0).permutation(1 << 16).astype(np.uint16)
+    for spelling, spell in (("msgpack", msgpack.packb), ("varint", lambda v: varint(v, False))):
+        text = b"".join(map(spell, bits.tolist()))
+        assert encode(spelling, "f16", bits, scalar=scalar) == text
+        assert decode(spelling, "f16", text, bits, scalar) == bits.tobytes()
 
 
 @both_paths

@@ -14,6 +14,7 @@ cdef class CborScanner(Scanner):
         cdef uint8_t major = first >> 5, detail = first & 31
         cdef bint open_ended = detail == UNTIL_BREAK and major in (CBOR_ARRAY, CBOR_MAP)
         cdef uint64_t argument = 0 if open_ended else self.argument(detail)
+        cdef uint64_t opening
         self.count_value()
         if major == CBOR_UNSIGNED:
             return argument
@@ -22,6 +23,12 @@ cdef class CborScanner(Scanner):
         if major == CBOR_ARRAY:
             return self.items(argument, open_ended)
         if major == CBOR_MAP:
+            if 3 <= detail <= 4 and len(self.trail) == self.descriptor_depth:
+                opening = self.offset
+                tensor = self.usual_descriptor(detail == 4)
+                if tensor is not None:
+                    return tensor
+                self.offset = opening
             return self.fields(argument, open_ended)
         if major == CBOR_NEGATIVE:
             return -1 - <object>argument
@@ -38,6 +45,35 @@ cdef class CborScanner(Scanner):
             raise self.fail("a length or a number is malformed")
         cdef size_t width = 1 << (detail - 24)
         return load_big_endian(self.advance(width), width)
+
+    cdef bint next_is(self, uint8_t major, uint64_t* argument) except -1:
+        cdef uint8_t first = self.advance(1)[0]
+        if first >> 5 != major or first & 31 > 27:
+            return False
+        argument[0] = self.argument(first & 31)
+        return True
+
+    cdef Found usual_descriptor(self, bint has_id):
+        cdef uint64_t number, rank, start, end
+        cdef list shape = []
+        if not (self.follows(b"edtype") and self.next_is(CBOR_TEXT, &number)):
+            return None
+        tag = self.counted_text(number)
+        if not (self.follows(b"eshape") and self.next_is(CBOR_ARRAY, &rank) and rank < 16):
+            return None
+        while <uint64_t>len(shape) < rank:
+            if not self.next_is(CBOR_UNSIGNED, &number):
+                return None
+            shape.append(number)
+        if (
+            self.follows(b"ldata_offsets\x82")
+            and self.next_is(CBOR_UNSIGNED, &start)
+            and self.next_is(CBOR_UNSIGNED, &end)
+            and start <= end
+            and (not has_id or self.follows(b"hparam_id") and self.next_is(CBOR_UNSIGNED, &number))
+        ):
+            return self.descriptor(tag, shape, start, end, <object>number if has_id else None)
+        return None
 
     cdef bint goes_on(self, uint64_t done, uint64_t count, bint open_ended) except -1:
         if not open_ended:

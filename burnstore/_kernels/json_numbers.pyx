@@ -52,7 +52,7 @@ cdef int parse_json_number(
     negative = at[0] == c'-'
     index = start = negative
     while index < limit and is_digit(at[index]):
-        if whole > (UINT64_MAX - (at[index] - 48)) // 10:
+        if length >= 19 and whole > (UINT64_MAX - (at[index] - 48)) // 10:
             kind = REAL
         whole = whole * 10 + (at[index] - 48)
         digits[length] = at[index]

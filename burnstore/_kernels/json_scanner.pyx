@@ -33,8 +33,15 @@ cdef class JsonScanner(Scanner):
         cdef Number number
         cdef size_t held
         cdef int length
+        cdef uint64_t opening
         self.count_value()
         if first == c'{':
+            if len(self.trail) == self.descriptor_depth:
+                opening = self.offset
+                tensor = self.usual_descriptor()
+                if tensor is not None:
+                    return tensor
+                self.offset = opening
             return self.fields()
         if first == c'[':
             return self.items()
@@ -53,6 +60,35 @@ cdef class JsonScanner(Scanner):
             return real
         self.offset += length
         return python_number(&number)
+
+    cdef bint next_is_count(self, uint64_t* count) except -1:
+        cdef Number number
+        cdef size_t held = self.fill(32)
+        cdef int length = parse_json_number(self.here(), held, &number, UNREAD)
+        if length <= 0 or number.kind != INTEGER:
+            return False
+        self.offset += length
+        count[0] = number.bits
+        return True
+
+    cdef Found usual_descriptor(self):
+        cdef uint64_t size, start, end
+        cdef list shape = []
+        if not (self.follows(b'{"dtype":') and self.peek() == c'"'):
+            return None
+        tag = self.string()
+        if not self.follows(b',"shape":['):
+            return None
+        while not self.follows(b'],"data_offsets":['):
+            if len(shape) == 16 or shape and not self.follows(b","):
+                return None
+            if not self.next_is_count(&size):
+                return None
+            shape.append(size)
+        if self.next_is_count(&start) and self.follows(b",") and self.next_is_count(&end):
+            if start <= end and self.follows(b"]}"):
+                return self.descriptor(tag, shape, start, end, None)
+        return None
 
     cdef str string(self):
         cdef uint64_t start

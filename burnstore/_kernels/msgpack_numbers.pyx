@@ -5,6 +5,9 @@ cdef extern from "runs.h" nogil:
         const uint8_t*, size_t size, uint8_t*, size_t count, size_t width, uint8_t marker,
         bint swap, bint vector,
     )
+    size_t bs_mark_run(
+        const uint8_t*, uint8_t*, size_t count, uint8_t marker, uint16_t least, bint swap
+    )
 
 
 cdef inline uint64_t load_big_endian(const uint8_t* at, size_t width) noexcept nogil:
@@ -136,19 +139,27 @@ cdef inline size_t put_msgpack_integer(uint8_t* out, const Number* number) noexc
 
 
 cdef size_t encode_msgpack_numbers(
-    const uint8_t* source, size_t count, Element element, uint8_t* out
+    const uint8_t* source, size_t count, Element element, uint8_t* out, bint vector
 ) noexcept nogil:
-    cdef size_t written = 0, _index
+    cdef size_t written = 0, done = 0, found
+    cdef const uint8_t* at
     cdef Number number
-    for _index in range(count):
+    while done < count:
+        at = source + done * WIDTH[<int>element]
+        if vector and done % 16 == 0 and element in (F16, BF16, U16):
+            found = bs_mark_run(at, out + written, count - done, 0xcd, 0x100, True)
+            if found:
+                written += 3 * found
+                done += found
+                continue
         if element == F32:
-            written += put_marked(out + written, 0xca, bs_load_u32(source), 4)
+            written += put_marked(out + written, 0xca, bs_load_u32(at), 4)
         elif element == F64:
-            written += put_marked(out + written, 0xcb, bs_load_u64(source), 8)
+            written += put_marked(out + written, 0xcb, bs_load_u64(at), 8)
         elif element == BOOL:
-            written += put_marked(out + written, 0xc3 if source[0] else 0xc2, 0, 0)
+            written += put_marked(out + written, 0xc3 if at[0] else 0xc2, 0, 0)
         else:
-            load_integer(source, element, &number)
+            load_integer(at, element, &number)
             written += put_msgpack_integer(out + written, &number)
-        source += WIDTH[<int>element]
+        done += 1
     return written

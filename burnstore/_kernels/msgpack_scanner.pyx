@@ -7,6 +7,7 @@ cdef class MsgpackScanner(Scanner):
         cdef size_t held = self.fill(9)
         cdef int length = parse_msgpack_number(self.here(), held, &number)
         cdef uint8_t marker
+        cdef uint64_t opening
         self.count_value()
         if length == CUT_SHORT:
             self.require(held + 1)
@@ -17,6 +18,12 @@ cdef class MsgpackScanner(Scanner):
         if marker == 0xc0:
             self.offset += 1
             return None
+        if marker == 0x82 and self.records:
+            opening = self.offset
+            param = self.usual_param()
+            if param is not None:
+                return param
+            self.offset = opening
         if marker >> 4 == 8 or marker == 0xde or marker == 0xdf:
             return self.fields(self.length(0x0f, 0xdd))
         if is_msgpack_array(marker):
@@ -25,9 +32,38 @@ cdef class MsgpackScanner(Scanner):
             return self.string()
         raise self.fail(f"0x{marker:02x} starts nothing that a record holds here")
 
+    cdef Found usual_param(self):
+        cdef Found tensor
+        cdef Number number
+        cdef list shape = []
+        cdef size_t held
+        cdef int length, rank, _axis
+        if not (self.follows(b"\x82\xa2id") and is_msgpack_string(self.peek())):
+            return None
+        param_id = self.string()
+        if not (self.follows(b"\xa5param\x83\xa5bytes") and 0xc4 <= self.peek() <= 0xc6):
+            return None
+        tensor = self.data_field()
+        if not (self.follows(b"\xa5shape") and self.peek() >> 4 == 9):
+            return None
+        rank = self.advance(1)[0] & 15
+        for _axis in range(rank):
+            held = self.fill(9)
+            length = parse_msgpack_number(self.here(), held, &number)
+            if length <= 0 or number.kind != INTEGER:
+                return None
+            self.offset += length
+            shape.append(number.bits)
+        if not (self.follows(b"\xa5dtype") and is_msgpack_string(self.peek())):
+            return None
+        tensor.id, tensor.is_param = param_id, True
+        tensor.shape, tensor.tag = tuple(shape), self.string()
+        self.count_tensor()
+        return tensor
+
     cdef int64_t length(self, uint8_t mask, uint8_t one_byte_marker) except -1:
         """Reads a header. Each thing counted takes a byte at least, so the count can be doubted."""
-        cdef uint8_t marker = self.byte()
+        cdef uint8_t marker = self.advance(1)[0]
         cdef uint64_t count = marker & mask
         cdef size_t width
         if marker > 0xc0:

@@ -54,7 +54,9 @@ def encoded_bound(spelling, dtype, size_t nbytes, size_t gap=0):
     return room_for(spelling_of(spelling, element), element, nbytes // WIDTH[<int>element], gap)
 
 
-def encode_numbers(spelling, dtype, source, out, bytes separator=b"", bint plus_exponent=False):
+def encode_numbers(
+    spelling, dtype, source, out, bytes separator=b"", bint plus_exponent=False, bint scalar=False
+):
     """Spells every element of `source`, in JSON with `separator` before each.
 
     Returns the bytes written, then how many infinities and NaNs JSON had to spell as null.
@@ -63,18 +65,19 @@ def encode_numbers(spelling, dtype, source, out, bytes separator=b"", bint plus_
     cdef Spelling kind = spelling_of(spelling, element)
     cdef Borrowed given = borrow(source), result = borrow(out, True), gap = borrow(separator)
     cdef size_t count = given.size // WIDTH[<int>element], written
+    cdef bint vector = HAS_VECTOR and not scalar
     cdef bs_losses nulls = bs_losses(0, 0)
     if given.size % WIDTH[<int>element] or result.size < room_for(kind, element, count, gap.size):
         raise ValueError("the source ends inside an element, or the output is too small")
     with nogil:
         if kind == MSGPACK:
-            written = encode_msgpack_numbers(given.data, count, element, result.data)
+            written = encode_msgpack_numbers(given.data, count, element, result.data, vector)
         elif kind == JSON:
             written = encode_json_numbers(
                 given.data, count, element, result.data, gap.data, gap.size, plus_exponent, &nulls
             )
         else:
-            written = encode_varints(given.data, count, element, result.data)
+            written = encode_varints(given.data, count, element, result.data, vector)
     return written, nulls.overflow, nulls.underflow
 
 

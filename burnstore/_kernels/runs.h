@@ -40,8 +40,31 @@ BS_AVX2 static size_t bs_run_vector(const uint8_t *source, uint8_t *out, size_t 
     }
     return done;
 }
+
+/* The reverse, for 16-bit values: stops before any 16 of which one is below `least`. */
+BS_AVX2 static size_t bs_mark_run(const uint8_t *source, uint8_t *out, size_t count, uint8_t marker,
+                                  uint16_t least, int swap) {
+    static const int8_t spread[2][2][16] = {
+        {{-1, 0, 1, -1, 2, 3, -1, 4, 5, -1, 6, 7, -1, 8, 9, -1},
+         {5, -1, 6, 7, -1, 8, 9, -1, 10, 11, -1, 12, 13, -1, 14, 15}},
+        {{-1, 1, 0, -1, 3, 2, -1, 5, 4, -1, 7, 6, -1, 9, 8, -1},
+         {4, -1, 7, 6, -1, 9, 8, -1, 11, 10, -1, 13, 12, -1, 15, 14}}};
+    size_t done = 0;
+    for (; done + 16 <= count; done += 16, out += 48) {
+        __m256i values = _mm256_loadu_si256((const __m256i *)(source + 2 * done));
+        __m256i shortfall = _mm256_subs_epu16(_mm256_set1_epi16((short)least), values);
+        if (!_mm256_testz_si256(shortfall, shortfall)) break;
+        for (int back = 0; back < 2; back++) {
+            __m256i pick = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)spread[swap != 0][back]));
+            __m256i text = _mm256_blendv_epi8(_mm256_shuffle_epi8(values, pick), _mm256_set1_epi8((char)marker), pick);
+            _mm256_storeu2_m128i((__m128i *)(out + 24 + 8 * back), (__m128i *)(out + 8 * back), text);
+        }
+    }
+    return done;
+}
 #else
 #define bs_run_vector(...) 0
+#define bs_mark_run(...) 0
 #endif
 
 /* Copies values until one lacks the marker, `size` bytes are read or `count` are done. */

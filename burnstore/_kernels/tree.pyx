@@ -108,8 +108,10 @@ cdef class Scanner(Cursor):
 
     @cython.final
     cdef str shared_text(self, const uint8_t* at, size_t length):
-        """Field names repeat, so a short ASCII string is reused rather than made again."""
+        """Field names repeat, so a short string is reused rather than made again."""
         cdef size_t place = length, index
+        cdef Py_ssize_t known_length
+        cdef const char* known
         cdef str text
         if length > LONGEST_CACHED:
             return self.decode(at, length)
@@ -117,11 +119,9 @@ cdef class Scanner(Cursor):
             place = place * 31 + at[index]
         place &= 255
         text = <str>self.recent[place]
-        if text is not None and <size_t>len(text) == length:
-            for index in range(length):
-                if at[index] > 127 or <Py_UCS4>text[index] != at[index]:
-                    break
-            else:
+        if text is not None:
+            known = PyUnicode_AsUTF8AndSize(text, &known_length)
+            if <size_t>known_length == length and memcmp(known, at, length) == 0:
                 return text
         text = self.decode(at, length)
         self.recent[place] = text
@@ -134,6 +134,27 @@ cdef class Scanner(Cursor):
         if length > LONGEST_CACHED:
             return self.text(length)
         return self.shared_text(self.advance(length), length)
+
+    @cython.final
+    cdef inline bint follows(self, const char* literal) except -1:
+        """Steps over `literal` if it is next.
+
+        Each scanner first tries a tensor in Burn's own spelling, which needs no dict. Any other
+        spelling, and any fault, is left to the general walk.
+        """
+        cdef size_t length = strlen(literal)
+        if <size_t>self.fill(length) < length or memcmp(self.here(), literal, length):
+            return False
+        self.offset += length
+        return True
+
+    @cython.final
+    cdef Found descriptor(self, object tag, list shape, uint64_t start, uint64_t end, object id):
+        cdef Found tensor = Found.__new__(Found)
+        tensor.tag, tensor.shape, tensor.id = tag, tuple(shape), id
+        tensor.start, tensor.end = start, end
+        self.count_tensor()
+        return tensor
 
     @cython.final
     cdef Found found(self, uint64_t opening, uint64_t start, uint64_t count, Summary* summary):
@@ -210,19 +231,14 @@ cdef class Scanner(Cursor):
     @cython.final
     cdef object finish_descriptor(self, dict fields):
         """`{dtype, shape, data_offsets}`, perhaps with `param_id`. A malformed one stays a dict."""
-        cdef Found tensor = Found.__new__(Found)
         extent, shape = fields.get("data_offsets"), fields.get("shape")
-        tensor.tag, tensor.id = fields.get("dtype"), fields.get("param_id")
+        tag, param_id = fields.get("dtype"), fields.get("param_id")
         if not (is_shape(extent) and len(<list>extent) == 2 and is_shape(shape)):
             return fields
-        tensor.start, tensor.end = (<list>extent)[0], (<list>extent)[1]
-        if tensor.start > tensor.end or tensor.tag is None:
+        start, end = extent
+        if start > end or tag is None or not (param_id is None or is_count(param_id)):
             return fields
-        if tensor.id is not None and not is_count(tensor.id):
-            return fields
-        tensor.shape = tuple(<list>shape)
-        self.count_tensor()
-        return tensor
+        return self.descriptor(tag, shape, start, end, param_id)
 
 
 cdef inline bint is_count(object number) except -1:

@@ -86,8 +86,51 @@ BS_AVX2 static size_t bs_varints(const uint8_t *source, size_t size, uint8_t *ou
     *consumed += at;
     return done;
 }
+
+/* Spells 32-bit values eight at a time, and may scribble on 8 bytes past what it writes. */
+BS_AVX2 static size_t bs_put_varints(const uint8_t *source, size_t count, size_t width, int zigzag,
+                                     uint8_t *out, size_t *written) {
+    size_t done = 0;
+    uint8_t *to = out + *written;
+    for (; done + 8 <= count; done += 8) {
+        __m256i values;
+        const __m256i *from = (const __m256i *)(source + done * width);
+        if (width == 2) {
+            __m128i narrow = _mm_loadu_si128((const __m128i *)from);
+            values = zigzag ? _mm256_cvtepi16_epi32(narrow) : _mm256_cvtepu16_epi32(narrow);
+        } else if (width == 4) {
+            values = _mm256_loadu_si256(from);
+        } else {
+            __m256 front = _mm256_loadu_ps((const float *)from), back = _mm256_loadu_ps((const float *)(from + 1));
+            values = _mm256_castps_si256(_mm256_shuffle_ps(front, back, 0x88));
+            __m256i upper = _mm256_castps_si256(_mm256_shuffle_ps(front, back, 0xdd));
+            if (zigzag) upper = _mm256_xor_si256(upper, _mm256_srai_epi32(values, 31));
+            if (!_mm256_testz_si256(upper, upper)) break;
+            values = _mm256_permute4x64_epi64(values, 0xd8);
+        }
+        if (zigzag) values = _mm256_xor_si256(_mm256_slli_epi32(values, 1), _mm256_srai_epi32(values, 31));
+        __m256i marked = _mm256_cmpeq_epi32(_mm256_max_epu32(values, _mm256_set1_epi32(251)), values);
+        __m256i wide = _mm256_cmpgt_epi32(_mm256_srli_epi32(values, 16), _mm256_setzero_si256());
+        __m256i first = _mm256_blendv_epi8(values, _mm256_sub_epi32(_mm256_set1_epi32(0xfb), wide), marked);
+        __m256i low = _mm256_or_si256(first, _mm256_slli_epi32(values, 8)), high = _mm256_srli_epi32(values, 24);
+        uint64_t words[8];
+        uint32_t lengths[8];
+        _mm256_storeu_si256((__m256i *)words, _mm256_unpacklo_epi32(low, high));
+        _mm256_storeu_si256((__m256i *)words + 1, _mm256_unpackhi_epi32(low, high));
+        _mm256_storeu_si256((__m256i *)lengths, _mm256_sub_epi32(_mm256_set1_epi32(1),
+                                                                 _mm256_slli_epi32(_mm256_add_epi32(marked, wide), 1)));
+        __asm__("" : "+m"(words), "+m"(lengths)); /* loads are cheaper than extracting lanes */
+        for (int k = 0; k < 8; k++) {
+            bs_store_u64(to, words[(k & 1) | (k & 2) << 1 | (k & 4) >> 1]);
+            to += lengths[k];
+        }
+    }
+    *written = (size_t)(to - out);
+    return done;
+}
 #else
 #define bs_varints(...) 0
+#define bs_put_varints(...) 0
 #endif
 
 #endif

@@ -6,6 +6,9 @@ cdef extern from "varints.h" nogil:
         const uint8_t*, size_t size, uint8_t*, size_t count, size_t width, bint zigzag,
         size_t* consumed,
     )
+    size_t bs_put_varints(
+        const uint8_t*, size_t count, size_t width, bint zigzag, uint8_t*, size_t* written
+    )
 
 
 cdef inline int parse_varint(const uint8_t* at, size_t size, uint64_t* value) noexcept nogil:
@@ -87,13 +90,25 @@ cdef Progress decode_varints(
 
 
 cdef size_t encode_varints(
-    const uint8_t* source, size_t count, Element element, uint8_t* out
+    const uint8_t* source, size_t count, Element element, uint8_t* out, bint vector
 ) noexcept nogil:
-    cdef size_t written = 0, width = WIDTH[<int>element], index
+    cdef size_t written = 0, width = WIDTH[<int>element], done = 0, found, stop
+    cdef bint zigzag = is_signed(element)
     cdef Number number
-    for index in range(count):
-        load_integer(source + index * width, element, &number)
-        if is_signed(element):
-            number.bits = (number.bits << 1) ^ -(number.bits >> 63)
-        written += put_varint(out + written, number.bits)
+    while done < count:
+        if vector and width == 2 and not zigzag:
+            found = bs_mark_run(source + 2 * done, out + written, count - done, 0xfb, 251, False)
+            written += 3 * found
+            done += found
+        elif vector:
+            done += bs_put_varints(
+                source + done * width, count - done, width, zigzag, out, &written
+            )
+        stop = min(done + 16, count)
+        while done < stop:
+            load_integer(source + done * width, element, &number)
+            if zigzag:
+                number.bits = (number.bits << 1) ^ -(number.bits >> 63)
+            written += put_varint(out + written, number.bits)
+            done += 1
     return written
