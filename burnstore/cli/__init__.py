@@ -5,7 +5,9 @@ from typing import Any
 import click
 
 from .convert import convert
+from .diff import diff
 from .inspect import inspect
+from .verify import verify
 
 
 class _Commands(click.Group):
@@ -37,5 +39,5 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-for command in (convert, inspect):
+for command in (convert, diff, inspect, verify):
     main.add_command(command)

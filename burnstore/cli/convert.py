@@ -39,7 +39,9 @@ _changing = flags.group(
     click.option("--fuse", is_flag=True, help="Join gates and attention weights as PyTorch does."),
     click.option("--optimizer-dtype", type=flags.FLOAT_TYPES, help="Cast optimizer state."),
     click.option(
-        "--lr-schedule", metavar="KIND", help="The scheduler, where its record does not tell."
+        "--lr-schedule",
+        metavar="KIND",
+        help="The scheduler, where its record does not tell: linear, cosine, noam or step.",
     ),
 )
 _writing = flags.group(
@@ -57,24 +59,52 @@ _writing = flags.group(
         "--no-sync", is_flag=True, help="Skip fsync: faster, but not safe from a power cut."
     ),
 )
+_batch = flags.group(
+    click.option("--out-dir", metavar="DIR", help="Convert every SRC into this folder."),
+    click.option(
+        "--jobs",
+        "-j",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Worker processes.  [default: one for each core]",
+    ),
+    click.option("--cluster", metavar="ADDRESS", help="Work on the Dask cluster at this address."),
+    click.option("--report", metavar="FILE", help="Write a JSON line about each file."),
+)
 
 
 @click.command(short_help="Convert checkpoints to another format or precision.")
-@click.argument("paths", metavar="SRC DST", nargs=-1, required=True)
+@click.argument(
+    "paths", metavar="SRC DST | SRC... --out-dir DIR --to FORMAT", nargs=-1, required=True
+)
 @click.option("--to", metavar="FORMAT", help="The format to write, where no name tells it.")
+@_batch
 @_changing
 @flags.reading
 @_writing
 def convert(paths: tuple[str, ...], to: str | None, no_sync: bool, **given: Any) -> None:
-    """Convert the checkpoint SRC to DST.
+    """Convert the checkpoint SRC to DST, or files, globs and folders into a folder.
 
     A source's format comes from its content, and a destination's from its name: .bpk, .mpk,
     .mpk.gz, .bin, .bin.gz, .json, .json.gz or .safetensors.
+
+    A batch mirrors the tree under --out-dir and passes over files that are no checkpoints. Run
+    again, it does only what is left.
     """
     given["sync"] = not no_sync
-    if len(paths) != 2:
-        raise click.UsageError("give one source and one destination")
-    _convert_one(paths[0], paths[1], to, given)
+    batch = {name: given.pop(name) for name in ("out_dir", "jobs", "cluster", "report")}
+    if batch["out_dir"] is not None:
+        if to is None:
+            raise click.UsageError("--out-dir needs --to FORMAT, such as --to bpk")
+        from .batch import convert_batch
+
+        convert_batch(paths, to, given, **batch)
+    elif idle := [name for name, value in batch.items() if value is not None]:
+        raise click.UsageError(f"--{idle[0]} is for a batch: add --out-dir DIR and --to FORMAT")
+    elif len(paths) != 2:
+        raise click.UsageError("give one source and one destination, or --out-dir DIR --to FORMAT")
+    else:
+        _convert_one(paths[0], paths[1], to, given)
 
 
 def _convert_one(source: str, destination: str, to: str | None, given: dict[str, Any]) -> None:

@@ -1,0 +1,48 @@
+"""Many files at once, on this machine's cores, on any executor, or on a Dask cluster."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from ..core.errors import OptionError
+from ..pipeline.converting import Report
+from ..pipeline.options import parse_options
+from ..streams.sources import PathLike, is_path
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+__all__ = ["convert_many"]
+
+
+def convert_many(
+    sources: PathLike | Iterable[PathLike],
+    out_dir: PathLike,
+    *,
+    to: str,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    executor: "Executor | None" = None,
+    report: PathLike | None = None,
+    **options: Any,
+) -> list[Report]:
+    """Converts files, globs and folders to the format `to`, mirroring the tree under `out_dir`.
+
+    Returns a report for each file. A file that fails raises nothing: its `status` is "failed".
+    Called again, it does only what is left. The work goes to `jobs` processes (by default one for
+    each core), to the Dask scheduler at the address `cluster`, or to `executor`. `report` is a
+    file for a JSON line about each source. The other options are those of `convert`.
+    """
+    from .running import choose_runner, run_batch
+
+    given: list[Any] = [sources] if isinstance(sources, str | bytes | os.PathLike) else [*sources]
+    if not all(map(is_path, given)):
+        raise OptionError("a batch takes only paths", hint="Use `convert` for bytes and streams")
+    return run_batch(
+        map(os.fsdecode, given),
+        os.fsdecode(out_dir),
+        to,
+        parse_options(options),
+        choose_runner(jobs, cluster, executor),
+        None if report is None else os.fsdecode(report),
+    )

@@ -1,0 +1,136 @@
+"""Workers on a Dask cluster that shares the file system."""
+
+import os
+import time
+from collections.abc import Sequence
+from importlib.util import find_spec
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from ..core.errors import BurnstoreError, OptionError
+from ..pipeline.converting import Report
+from .executors import as_given, portable
+from .journal import Journal
+from .tasks import Events, Order, Task, run_task
+
+_CONNECT_SECONDS = 10
+_WORKERLESS_SECONDS = 60
+_MOST_PROBES = 200
+_SHARE = "Mount the sources and the output folder at the same paths on every worker"
+
+
+def require_dask() -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise BurnstoreError(
+            "--cluster needs Dask, which is not installed",
+            hint="Install the cluster extra: pip install 'burnstore[cluster]'",
+        ) from None
+    return distributed
+
+
+def _unseen(paths: list[str]) -> list[str]:
+    return [path for path in paths if not os.path.exists(path)]
+
+
+def _run_if_seen(order: Order, task: Task) -> Report | str:
+    """A worker that joined later was not asked, and must not make an output folder of its own."""
+    needed = [task.source, *([] if order.options.dry_run else [Journal(order.out_dir).path])]
+    return next(iter(_unseen(needed)), None) or run_task(order, task)
+
+
+def _check_workers(client: Any, address: str, order: Order, tasks: Sequence[Task]) -> None:
+    try:
+        client.wait_for_workers(1, timeout=_WORKERLESS_SECONDS)
+    except TimeoutError:
+        raise _workerless(address) from None
+    # Sent by name, as the standard library's, so that it runs where burnstore is missing too.
+    lacking = client.run(find_spec, "burnstore", on_error="return")
+    if lines := [worker for worker, spec in lacking.items() if spec is None]:
+        raise BurnstoreError(
+            "some workers do not have burnstore",
+            path=address,
+            details=lines,
+            hint="Install the same version of it on every worker",
+        )
+    one_per_folder = {os.path.dirname(task.source): task.source for task in tasks}
+    paths = list(one_per_folder.values())[:_MOST_PROBES]
+    paths += [] if order.options.dry_run else [Journal(order.out_dir).path]
+    answers = client.run(_unseen, paths, on_error="ignore")
+    if lines := [
+        f"{worker} cannot see {unseen[0]}" for worker, unseen in answers.items() if unseen
+    ]:
+        cause = "some workers do not share this file system, so nothing was converted"
+        raise BurnstoreError(cause, path=address, details=lines, hint=_SHARE)
+
+
+def _workerless(address: str) -> BurnstoreError:
+    return BurnstoreError(
+        f"the cluster has had no worker for {_WORKERLESS_SECONDS} s",
+        path=address,
+        hint="Start some with `dask worker`, and run the batch again",
+    )
+
+
+def _next_finished(finished: "SimpleQueue[Any]", client: Any, address: str) -> Any:
+    """Dask itself would wait for good once the last worker is lost."""
+    last_staffed = time.monotonic()
+    while time.monotonic() - last_staffed < _WORKERLESS_SECONDS:
+        try:
+            return finished.get(timeout=1)
+        except Empty:
+            if client.status != "running":
+                raise ConnectionError("the connection is closed") from None
+            if client.nthreads():
+                last_staffed = time.monotonic()
+    raise _workerless(address)
+
+
+def _report(future: Any, order: Order, task: Task) -> Report:
+    try:
+        result = future.result()
+    except require_dask().KilledWorker:
+        hint = "Run the batch again, with more memory for each worker if that ran out"
+        return task.failure(order, "every worker that tried it died", hint)
+    except Exception as error:
+        return task.failure(order, f"the cluster gave {error!r}", "Run the batch again")
+    if isinstance(result, str):
+        return task.failure(order, f"its worker cannot see {result}", _SHARE)
+    return as_given(result, order, task)
+
+
+def run_on_cluster(order: Order, tasks: Sequence[Task], address: str) -> Events:
+    """The scheduler gives a lost worker's task to another, as often as its `allowed-failures`."""
+    distributed = require_dask()
+    whole_order, whole_tasks = portable(order, tasks)
+    finished: SimpleQueue[Any] = SimpleQueue()
+    try:
+        try:
+            client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except ValueError as error:
+            cause = f"{address!r} is no address of a scheduler ({error})"
+            raise OptionError(cause, hint="Write it as tcp://HOST:PORT") from None
+        with client:
+            _check_workers(client, address, whole_order, whole_tasks)
+            pending = {}
+            for task, whole in zip(tasks, whole_tasks, strict=True):
+                future = client.submit(
+                    _run_if_seen, whole_order, whole, pure=False, priority=task.size
+                )
+                pending[future.key] = task, future
+                future.add_done_callback(finished.put)
+            while pending:
+                task, future = pending.pop(_next_finished(finished, client, address).key)
+                report = _report(future, order, task)
+                # Or a worker that is lost would have its finished tasks run again.
+                future.release()
+                yield task, report
+    except BurnstoreError:
+        raise
+    except OSError as error:
+        raise BurnstoreError(
+            f"cannot reach the Dask scheduler ({error})",
+            path=address,
+            hint="Check the address and that `dask scheduler` runs, then run the batch again",
+        ) from None

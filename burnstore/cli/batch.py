@@ -1,0 +1,78 @@
+"""`burnstore convert --out-dir`: what the user sees of a batch."""
+
+import sys
+import time
+from collections import Counter
+from typing import Any
+
+import click
+
+from ..batch.running import choose_runner, run_batch
+from ..core.errors import listing, printable
+from ..pipeline.converting import Report
+from ..pipeline.options import parse_options
+from .display import progress_bar, show_notices, size_text
+
+_STATUSES = {
+    "converted": "converted",
+    "planned": "to convert",
+    "done": "already done",
+    "ignored": "passed over",
+    "failed": "failed",
+}
+
+
+def convert_batch(
+    paths: tuple[str, ...],
+    to: str,
+    given: dict[str, Any],
+    out_dir: str,
+    jobs: int | None,
+    cluster: str | None,
+    report: str | None,
+) -> None:
+    started, options = time.perf_counter(), parse_options(given)
+    runner = choose_runner(jobs, cluster, None)
+    known: list[Report] = []
+
+    def on_report(each: Report) -> None:
+        known.append(each)
+        if each.error:
+            # While the bar shows, `sys.stderr` prints above it, and click's own stream would not.
+            print(f"error: {each.error}", file=sys.stderr)
+
+    try:
+        with progress_bar() as progress:
+            reports = run_batch(paths, out_dir, to, options, runner, report, progress, on_report)
+    except KeyboardInterrupt:
+        _summarise(known, time.perf_counter() - started)
+        click.echo("Run the same command again to do what is left.", err=True)
+        raise
+    for each in reports:
+        if each.plan:
+            click.echo(printable(f"{each.source} -> {each.destination}"))
+            click.echo("\n".join(f"  {line}" for line in each.plan))
+    _summarise(reports, time.perf_counter() - started)
+    if any(each.status == "failed" for each in reports):
+        sys.exit(1)
+
+
+def _summarise(reports: list[Report], seconds: float) -> None:
+    """A notice that many files share is shown once."""
+    sources: dict[str, list[str]] = {}
+    for each in reports:
+        for notice in each.notices if each.status != "ignored" else ():
+            sources.setdefault(notice, []).append(each.source)
+    for notice, paths in sources.items():
+        show_notices([notice], listing(paths, 1))
+    counts = Counter(each.status for each in reports)
+    parts = [f"{counts[status]:,} {text}" for status, text in _STATUSES.items() if counts[status]]
+    summary = ", ".join(parts) or "no files"
+    if converted := [each for each in reports if each.status == "converted"]:
+        read = sum(each.bytes_read for each in converted)
+        written = sum(each.bytes_written for each in converted)
+        summary += f"; {size_text(read)} to {size_text(written)} in {seconds:.2f} s"
+    click.echo(summary)
+    for each in reports:
+        if each.status == "failed":
+            click.echo(f"  failed: {printable(each.source)}")

@@ -1,0 +1,75 @@
+"""`burnstore diff`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import flags
+
+if TYPE_CHECKING:
+    from ..pipeline.comparing import Comparison, Difference
+
+
+@click.command(short_help="Compare two checkpoints of any formats.")
+@click.argument("a")
+@click.argument("b")
+@click.option("--atol", type=float, metavar="X", help="The absolute error to allow.")
+@click.option("--rtol", type=float, metavar="X", help="The relative error to allow.")
+@flags.as_json
+@flags.reading
+def diff(
+    a: str, b: str, atol: float | None, rtol: float | None, as_json: bool, **given: Any
+) -> None:
+    """Compare the checkpoints A and B by name. The exit status is 1 if they differ.
+
+    Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). Without a tolerance the types must
+    be the same too; with one, a checkpoint can equal its cast.
+    """
+    from dataclasses import asdict
+
+    from ..pipeline.comparing import Tolerance, compare_files
+    from ..pipeline.options import parse_options
+    from .display import progress_bar, show_json, show_notices
+
+    with progress_bar() as progress:
+        result = compare_files(a, b, parse_options(given), Tolerance(atol, rtol), progress)
+    show_notices(result.notices)
+    if as_json:
+        show_json(asdict(result))
+    else:
+        _show(a, b, result)
+    if not result.same:
+        raise SystemExit(1)
+
+
+def _row(each: "Difference") -> list[str]:
+    errors = (each.max_abs_error, each.max_rel_error)
+    return [
+        each.name,
+        *(" / ".join(dict.fromkeys(map(str, pair))) for pair in (each.dtype, each.shape)),
+        *("-" if error is None else f"{error:.3g}" for error in errors),
+        "-" if None in errors else f"{each.mismatched:,}",
+        "" if each.same else "differs",
+    ]
+
+
+def _show(a: str, b: str, result: "Comparison") -> None:
+    from ..core.errors import counted, printable
+    from .display import show_table
+
+    for path, names in ((a, result.only_in_a), (b, result.only_in_b)):
+        for name in names:
+            click.echo(printable(f"only in {path}: {name}"))
+    shared = [*result.tensors, *result.scalars]
+    shown = [e for e in shared if not e.same or e.max_abs_error or len(set(e.dtype)) > 1]
+    if shown:
+        heads = ["name", "dtype", "shape", "max abs error", "max rel error", "mismatched", ""]
+        show_table(heads, map(_row, shown), numeric=heads[3:6])
+    compared = counted(len(result.tensors), "tensor")
+    if result.scalars:
+        compared += f" and {counted(len(result.scalars), 'scalar')}"
+    if result.same:
+        click.echo(f"{'within the tolerance' if shown else 'the same'}: {compared}")
+    else:
+        unequal, alone = sum(not e.same for e in shared), len(result.only_in_a + result.only_in_b)
+        click.echo(f"different: {unequal:,} of {compared} in both, and {alone:,} on one side only")

@@ -1,0 +1,47 @@
+"""`burnstore verify`."""
+
+from typing import Any
+
+import click
+
+from . import flags
+
+
+@click.command(short_help="Read checkpoints to the last byte, for damage, NaN and infinity.")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@flags.as_json
+@flags.reading
+def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Read every checkpoint in the files, globs and folders PATH to its end.
+
+    The exit status is 1 if one is damaged, or holds a NaN or an infinity.
+    """
+    from collections import Counter
+    from dataclasses import asdict
+
+    from ..batch.checking import verify_many
+    from ..core.errors import counted, printable
+    from ..pipeline.options import parse_options
+    from .display import progress_bar, show_json, show_notices
+
+    with progress_bar() as progress:
+        verdicts = verify_many(paths, parse_options(given), progress)
+    counts = Counter(verdict.status for verdict in verdicts)
+    for verdict in (verdict for verdict in verdicts if verdict.status != "ignored"):
+        show_notices(verdict.notices, verdict.path)
+        if verdict.error:
+            click.echo(f"error: {verdict.error}", err=True)
+        if as_json:
+            continue
+        extent = "" if verdict.error else f", {counted(verdict.tensors, 'tensor')}"
+        click.echo(f"{printable(verdict.path)}: {verdict.status}{extent}")
+        for what, found in (("NaN", verdict.nan), ("infinity", verdict.inf)):
+            for name, count in found.items():
+                click.echo(f"  {printable(name)}: {what} in {counted(count, 'value')}")
+    if as_json:
+        show_json(list(map(asdict, verdicts)))
+    elif len(verdicts) != 1 or counts["ignored"]:
+        parts = (f"{count:,} {status}" for status, count in counts.items())
+        click.echo(", ".join(parts).replace("ignored", "passed over") or "no files")
+    if counts.keys() - {"ok", "ignored"}:
+        raise SystemExit(1)

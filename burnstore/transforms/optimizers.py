@@ -1,0 +1,95 @@
+"""An optimizer's state, between a record's map of ids and the flat names of Burn 0.22.
+
+The record readers already give the tensors those names: `<id>.<field path>`, the id in decimal.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from .._codec import Slot
+from ..core.checkpoint import Checkpoint, Scalar
+from ..core.errors import ConversionError
+from ..core.ids import ParamId, id_text, id_value
+from ..core.limits import Limits
+from ..core.nesting import nest
+from ..core.record import Node, Record, optimizer_state
+from ..core.releases import DEFAULT_FOR_RECORDS, Release
+from ..schema.inference import Recogniser
+from ..schema.types import Schema
+
+_RANK = "__rank"
+_LBFGS_FIELDS = {"history_s", "history_y", "g_iter"}
+
+
+def owners(checkpoint: Checkpoint) -> set[int]:
+    """The ids of the parameters that have state."""
+    prefixes = {name.partition(".")[0] for name in [*checkpoint, *checkpoint.scalars]}
+    return {int(prefix) for prefix in prefixes if prefix.isascii() and prefix.isdigit()}
+
+
+def _lengths(node: Node, path: str) -> Iterator[tuple[str, Scalar]]:
+    """Burn 0.22 drops a state whose list of tensors comes without its length."""
+    if type(node) is dict:
+        for field, child in node.items():
+            yield from _lengths(child, f"{path}.{field}" if path else field)
+    elif type(node) is list and all(isinstance(child, Slot) for child in node):
+        yield f"{path}.len", len(node)
+
+
+def is_lbfgs(item: Node) -> bool:
+    return type(item) is dict and item.keys() >= _LBFGS_FIELDS
+
+
+def flattened(checkpoint: Checkpoint, paths: Mapping[int, str]) -> Checkpoint:
+    """A record as a flat file holds it. `paths` has each parameter's place in the model."""
+    assert checkpoint.record
+    item, scalars = checkpoint.record.item, dict(checkpoint.scalars)
+    if is_lbfgs(item):
+        scalars.update(_lengths(item, ""))
+    elif not Recogniser(checkpoint, checkpoint.release or DEFAULT_FOR_RECORDS).optimizer(item):
+        for owner, entry in item.items():
+            scalars.update(_lengths((optimizer_state(entry) or (0, None))[1], str(id_value(owner))))
+        checkpoint.notices.add(
+            "this is not the state of one of Burn's own optimizers; Burn 0.22 resumes from it only"
+            " if the new state type has the same field names, and is silent if it does not"
+        )
+    metadata = {str(owner): paths[owner] for owner in sorted(owners(checkpoint) & paths.keys())}
+    return replace(
+        checkpoint, scalars=scalars, metadata=metadata, record=None, envelope=None, schema=None
+    )
+
+
+def rebuilt(checkpoint: Checkpoint, release: Release, limits: Limits) -> Checkpoint:
+    """A flat file as a record holds it. Only Burn's own states show where their options are."""
+    leaves: dict[str, dict[str, Node]] = {}
+    ranks: dict[str, Scalar] = {}
+    ids: dict[str, ParamId] = {}
+    for name, value in checkpoint.scalars.items():
+        prefix, _, field = name.partition(".")
+        fields = leaves.setdefault(prefix, {})
+        if field == _RANK:
+            ranks[prefix] = value
+        else:
+            fields[field] = value
+    for name, tensor in checkpoint.items():
+        prefix, _, field = name.partition(".")
+        leaves.setdefault(prefix, {})[field] = Slot(name, False)
+        ranks.setdefault(prefix, len(tensor.shape))
+        if tensor.stored_id is not None and not release.ids_are_numbers:
+            ids[prefix] = tensor.stored_id
+    layout, item = None, {}
+    numbered = {str(owner) for owner in owners(checkpoint) if owner < 1 << 64}
+    if leaves.keys() == numbered == ranks.keys() and all(r in range(9) for r in ranks.values()):
+        for prefix, fields in leaves.items():
+            state = {f"Rank{int(ranks[prefix])}": nest(fields.items(), limits)}
+            item[id_text(ids.get(prefix, int(prefix)))] = {"V1": state}
+        layout = Recogniser(checkpoint, release, declared={}).optimizer(item)
+    if layout is None:
+        raise ConversionError(
+            "no record can hold this optimizer state: it is incomplete, mixes optimizers, or is"
+            " that of an optimizer which Burn 0.21 does not have",
+            hint="Keep it as a burnpack",
+        )
+    metadata = {key: text for key, text in checkpoint.metadata.items() if key not in leaves}
+    schema = Schema(layout, "the optimizer's state")
+    return replace(checkpoint, record=Record(item), schema=schema, metadata=metadata)
