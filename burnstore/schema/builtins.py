@@ -4,14 +4,14 @@ A row is a name, the first and last minor release, and the fields in order. A ba
 constant. After a colon: `P2` is a float parameter of rank 2, `T` a bare float tensor, `c3` an
 array of three constants, `K?` an option, `[K]` a vec and `E=V` an enum that defaults to V.
 A leading `~` marks a field that 0.21 collapses to one constant. Releases before 0.13 are read
-with its rows, and 0.22 with those of 0.21.
+with its rows, but for `EARLY_MODULES`, and 0.22 with those of 0.21.
 """
 
 import re
 from dataclasses import replace
 from functools import cache
 
-from ..core.errors import ConversionError
+from ..core.errors import ConversionError, SchemaError
 from ..core.releases import Release
 from .types import (
     CONST,
@@ -24,6 +24,7 @@ from .types import (
     Struct,
     Tensor,
     Type,
+    Unknown,
     Value,
     Vec,
 )
@@ -128,6 +129,13 @@ MODULES: list[Row] = [
     ("LeakyRelu", 13, 13, "negative_slope phantom"),
 ]
 
+# Where a release before 0.13 differs from it.
+EARLY_MODULES: list[Row] = [
+    ("MultiHeadAttention", 7, 10, f"{_ATTENTION} activation n_heads d_k min_float"),
+    ("Lstm", 8, 8, _LSTM.replace("d_hidden", "batch_size d_hidden")),
+    ("Gru", 8, 8, _GRU.replace("d_hidden", "batch_size d_hidden")),
+]
+
 _ACTIVATIONS = "Gelu PRelu:PRelu Relu LeakyRelu SwiGlu:SwiGlu"
 ENUMS: list[Row] = [
     ("Activation", 19, 19, f"{_ACTIVATIONS} Sigmoid Tanh HardSigmoid"),
@@ -219,27 +227,47 @@ def _parse_type(text: str, minor: int) -> Type:
     return Builtin(name) if name in NAMES else Value(name)
 
 
+def _parse_fields(text: str, minor: int) -> tuple[tuple[str, Type], ...]:
+    parts = (field.partition(":") for field in text.split())
+    return tuple((field, _parse_type(kind, minor)) for field, _, kind in parts)
+
+
 @cache
 def builtin_layout(name: str, minor: int) -> Type | None:
     """A built-in's own fields, or None if that release does not have it."""
+    early = [row for row in EARLY_MODULES if row[1] <= minor <= row[2]]
     minor = max(FIRST, min(minor, LAST))
-    for row in MODULES + ENUMS + STATES:
-        if row[0] == name and row[1] <= minor <= row[2]:
-            parts = (field.partition(":") for field in row[3].split())
-            fields = tuple((field, _parse_type(kind, minor)) for field, _, kind in parts)
+    for row in early + MODULES + ENUMS + STATES:
+        if row[0] == name and (row in early or row[1] <= minor <= row[2]):
+            fields = _parse_fields(row[3], minor)
             return Enum(name, fields) if row in ENUMS else Struct(name, fields, builtin=True)
     if any(first <= minor and name in names.split() for first, names in CONSTANTS.items()):
         return CONST
     return None
 
 
+def _before_skipping(name: str) -> Struct | None:
+    """The first two pre-releases of 0.21 had no `#[module(skip)]`, and so stored this field."""
+    if name != "PositionWiseFeedForward":
+        return None
+    return Struct(name, _parse_fields(f"{_TWO_LINEARS} dropout activation:Activation", LAST), True)
+
+
+def unknown_type(node: Unknown) -> SchemaError:
+    return SchemaError(node.cause, path=node.place, hint=node.hint)
+
+
 def resolve(node: Type, release: Release, path: str = "") -> Type:
-    """The outermost level of `node` as `release` lays it out: never Builtin or Collapsing."""
+    """The outermost level of `node` as `release` lays it out: no Builtin or Collapsing."""
     if isinstance(node, Collapsing):
         return CONST if release.collapses_constants else resolve(node.inner, release, path)
+    if isinstance(node, Unknown):
+        raise unknown_type(node)
     if not isinstance(node, Builtin):
         return node
     layout = builtin_layout(node.name, release.minor)
+    if release.minor == LAST and not release.collapses_constants:
+        layout = _before_skipping(node.name) or layout
     if layout is None:
         raise ConversionError(
             f"Burn {release} has no {node.name}", tensor=path, hint="Choose a later release"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .._codec import Slot
+from ..core.dtypes import DType
 from ..core.errors import ConversionError, SchemaError, listing
 from ..core.record import SOME_CONSTANT, Node
 from ..core.releases import Release
@@ -96,6 +97,13 @@ def best_fit(
     return min(fits, key=lambda each: each.faults)
 
 
+def holds_elements(layout: Tensor, dtype: DType) -> bool:
+    """GPU backends of 0.17 to 0.20 tag their bools as the integers that hold them."""
+    if layout.element == "bool" and dtype in (DType.U8, DType.U32):
+        return True
+    return layout.element in (None, dtype.element)
+
+
 def _child(node: Node, step: str | int) -> Node:
     if type(node) is dict:
         return node.get(str(step))
@@ -161,7 +169,7 @@ class _Fitter:
             expected = str(list(known.shape))
         elif layout.rank is not None and (layout.rank or 1) != len(shape):
             expected = f"rank {layout.rank}"
-        elif layout.element not in (None, tensor.dtype.element):
+        elif not holds_elements(layout, tensor.dtype):
             expected = f"{layout.element} elements"
         else:
             return Slot(node.name, layout.is_param)

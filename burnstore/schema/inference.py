@@ -173,4 +173,5 @@ def schema_of(checkpoint: Checkpoint, limits: Limits) -> Schema:
         example=tree,
         has_constants=checkpoint.record is not None,
         kinds=declared or {},
+        release=(checkpoint.release or DEFAULT_FOR_RECORDS) if checkpoint.record else None,
     )

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..core.dtypes import DType
+from ..core.payloads import Payload
 from ..core.record import Node
+from ..core.releases import Release
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Vec:
     """A `Vec` of unknown length."""
 
     item: Type
+    array: Unknown | None = None
+    """Set for an array whose length the source does not tell, which bincode does not either."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,10 @@ class Items:
 
     items: tuple[Type, ...]
     form: str | None
+
+    def is_counted(self, release: Release) -> bool:
+        """Whether bincode puts the length first."""
+        return self.form == "vec" or (self.form == "array" and release.arrays_are_counted)
 
 
 @dataclass(frozen=True)
@@ -92,9 +100,19 @@ class Collapsing:
     inner: Type
 
 
-Type = (
-    Const | Unit | Value | Tensor | Struct | Enum | Option | Vec | Items | IdMap | Builtin
-) | Collapsing
+@dataclass(frozen=True)
+class Unknown:
+    """What Rust source does not tell. It is an error only once a model turns out to need it."""
+
+    cause: str
+    place: str
+    """The file and the line."""
+    hint: str
+
+
+Type = (Const | Unit | Value | Tensor | Struct | Enum | Option | Vec | Items | IdMap) | (
+    Builtin | Collapsing | Unknown
+)
 CONST = Const()
 
 
@@ -103,6 +121,18 @@ class KnownTensor:
     shape: tuple[int, ...]
     dtype: DType
     param_id: int | None = None
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """The bytes around the tensors of a bincode record, kept where their types are not known."""
+
+    release: Release
+    tensors: list[tuple[bytes | Payload, str, bool]]
+    """What lies before each tensor, its name, and whether it has an id."""
+    tail: bytes | Payload
+    doubt: str | None
+    """Why a cast would not be safe."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,3 +150,17 @@ class Schema:
     """False for a flat file, which shows tensors only."""
     kinds: dict[str, str] = field(default_factory=dict)
     """Kinds by module path that `root` cannot show."""
+    release: Release | None = None
+    """The release of the record that this was read from, which showed values and no types."""
+    written_for: Release | None = None
+    """The Burn that the source's Cargo.toml asks for."""
+    fallback: bool = False
+    """Whether to try this root only where no other fits, as with a feature that is off."""
+    assumption: str | None = None
+    """What to tell the user, if this root is chosen to lay out a record."""
+    verbatim: Verbatim | None = None
+
+    @property
+    def has_types(self) -> bool:
+        """Whether `root` tells every byte of a bincode record."""
+        return self.has_constants and self.release is None and self.verbatim is None

@@ -1,0 +1,40 @@
+"""Bincode records (`.bin`): five strings, then the fields back to back, with no names or types.
+
+Rust source gives the types to decode one. Failing that, its tensors are found by a scan, and named
+after another checkpoint's or by position.
+"""
+
+import os
+
+from ...core.checkpoint import Checkpoint
+from ...streams.sources import Source
+from ..catalogue import Request
+from .decoding import attempts, misfit, settle
+from .encoding import write
+from .matching import matched, positional
+from .scanning import scan
+from .states import read_lbfgs, read_optimizer, read_scheduler
+from .wire import Wire
+
+__all__ = ["read", "write"]
+
+
+def read(source: Source, request: Request) -> Checkpoint:
+    wire, schemas = Wire(source, request.limits), request.schemas()
+    typed = [schema for schema in schemas if schema.has_types]
+    readings = attempts(wire, typed, request) if typed else []
+    if readings and not readings[0].failure:
+        return settle(readings).checkpoint(request)
+    # A scheduler's few bytes could be the stump of a model, which a schema must not let pass.
+    may_be_scheduler = not schemas or "sched" in os.path.basename(source.name).lower()
+    state = read_optimizer(wire, request)
+    if state is None and may_be_scheduler:
+        state = read_scheduler(wire, request)
+    if state is None and not schemas:
+        state = read_lbfgs(wire, request)
+    if state is not None:
+        return state
+    if readings:
+        raise misfit(readings[0])
+    found = scan(wire, request)
+    return matched(found, schemas[0], request) if schemas else positional(found, request)

@@ -1,0 +1,237 @@
+"""Reading a record whose types are known: the layout and the root that fit its bytes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..._codec import ScanError, Slot
+from ...core.checkpoint import Checkpoint
+from ...core.errors import BurnstoreError, ConversionError, SchemaError, counted, listing
+from ...core.record import SOME_CONSTANT, Node, Record, name_contents
+from ...core.releases import Release
+from ...schema.builtins import resolve, unknown_type
+from ...schema.fitting import fit, holds_elements
+from ...schema.kinds import with_kinds
+from ...schema.types import (
+    Const,
+    Enum,
+    IdMap,
+    Items,
+    Option,
+    Schema,
+    Struct,
+    Tensor,
+    Type,
+    Value,
+    Vec,
+)
+from ..catalogue import Request
+from ..indexing import scan_error
+from ..records import record_checkpoint
+from .values import mismatch, read_value
+from .wire import Stored, Wire
+
+_VALUES_FOR_A_TENSOR = 64
+
+
+class Reading:
+    """One attempt, with one root and one release. It fits if `failure` is None."""
+
+    def __init__(self, wire: Wire, schema: Schema, release: Release) -> None:
+        self.wire, self.schema, self.release = wire, schema, release
+        self.tensors: list[Stored] = []
+        self.variants: list[str] = []
+        self.trail: list[str | int] = []
+        self.failure: ScanError | BurnstoreError | None = None
+        self.left_over = False
+        self._cursor, self._room = wire.cursor, wire.limits.values
+        wire.rewind(release)
+        try:
+            self.tree = self._read(schema.root)
+            if not wire.only_whitespace_is_left():
+                self.left_over = True
+                cause = f"the schema ends after {counted(len(self.tensors), 'tensor')}"
+                raise mismatch(self._cursor.offset, f"{cause}, with {wire.left:,} bytes left over")
+            wire.check_floats(self.tensors)
+        except (ScanError, SchemaError, ConversionError) as error:
+            self.failure = error.with_traceback(None)
+        self.end = self._cursor.offset
+
+    def _child(self, layout: Type, step: str | int) -> Node:
+        self.trail.append(step)
+        node = self._read(layout)
+        self.trail.pop()
+        return node
+
+    def _read(self, layout: Type) -> Node:
+        cursor = self._cursor
+        self._room -= 1
+        if self._room < 0:
+            raise self.wire.over_limit("values", "the record has too many values")
+        match layout := resolve(layout, self.release):
+            case Const():
+                if self.release.constants_take_a_byte and (byte := cursor.byte()):
+                    raise mismatch(cursor.offset - 1, f"a constant should be 00, not {byte:02x}")
+                return None
+            case Tensor():
+                return self._tensor(layout)
+            case Option():
+                if (byte := cursor.byte()) > 1:
+                    raise mismatch(cursor.offset - 1, f"an Option cannot start with {byte:02x}")
+                inner = self._read(layout.inner) if byte else None
+                return SOME_CONSTANT if byte and inner is None else inner
+            case Value(rust="String"):
+                return self.wire.text()
+            case Value():
+                if layout.rust is None:
+                    raise SchemaError("the schema does not tell a number's type")
+                return read_value(cursor, layout.rust)
+        if len(self.trail) + 4 >= self.wire.limits.depth:
+            raise self.wire.over_limit("depth", "the record is nested too deeply")
+        return self._container(layout)
+
+    def _container(self, layout: Type) -> Node:
+        cursor = self._cursor
+        offset = cursor.offset
+        match layout:
+            case Struct():
+                return {name: self._child(kind, name) for name, kind in layout.fields}
+            case Items():
+                if layout.is_counted(self.release) and cursor.varint() != len(layout.items):
+                    raise mismatch(offset, f"the length {len(layout.items)} should be here")
+                return [self._child(kind, index) for index, kind in enumerate(layout.items)]
+            case Vec():
+                if layout.array and not self.release.arrays_are_counted:
+                    raise unknown_type(layout.array)
+                return [self._child(layout.item, index) for index in range(self._count())]
+            case Enum():
+                if (index := cursor.varint()) >= len(layout.variants):
+                    raise mismatch(offset, f"{layout.name} has no variant number {index:,}")
+                name, payload = layout.variants[index]
+                self.variants.append(name)
+                return {name: self._child(payload, name)}
+            case IdMap():
+                entries: dict[str, Node] = {}
+                for _ in range(self._count()):
+                    if (key := self.wire.param_id()) in entries:
+                        raise mismatch(cursor.offset, f"the id {key} appears twice")
+                    entries[key] = self._child(layout.value, key)
+                return entries
+        return None
+
+    def _count(self) -> int:
+        offset, count = self._cursor.offset, self._cursor.varint()
+        # Only in 0.7 can an item take no byte.
+        if count > self.wire.left + (0 if self.release.constants_take_a_byte else 1 << 16):
+            raise mismatch(offset, f"{count:,} items cannot lie in {self.wire.left:,} bytes")
+        return count
+
+    def _tensor(self, layout: Tensor) -> Slot:
+        wire = self.wire
+        stored = wire.tensor(wire.param_id() if layout.is_param else None, layout.element)
+        if layout.rank is not None and (layout.rank or 1) != len(stored.shape):
+            expected = f"rank {layout.rank}"
+        elif stored.tag is not None and not holds_elements(layout, stored.dtype):
+            expected = f"{layout.element} elements"
+        else:
+            self.tensors.append(stored)
+            self._room += _VALUES_FOR_A_TENSOR
+            if len(self.tensors) > wire.limits.tensors:
+                raise wire.over_limit("tensors", "the record has too many tensors")
+            return Slot("", layout.is_param)
+        found = f"{stored.dtype} {list(stored.shape)}"
+        raise mismatch(stored.start, f"the file has {found}, and the schema has {expected}")
+
+    def meaning(self) -> object:
+        """All that a reading says, but for its constants."""
+        contents = name_contents(self.tree)
+        names = [slot.name for slot in contents.slots]
+        return names, self.tensors, self.variants, repr(contents.values)
+
+    @property
+    def exceeds_limit(self) -> bool:
+        return isinstance(self.failure, ScanError) and self.failure.args[2] is not None
+
+    def error(self) -> BurnstoreError:
+        """The failure, as the file's fault."""
+        assert self.failure
+        if isinstance(self.failure, ScanError):
+            return scan_error(self.failure, self.wire.limits, ".".join(map(str, self.trail)))
+        return self.failure
+
+    def checkpoint(self, request: Request) -> Checkpoint:
+        wire, contents = self.wire, name_contents(self.tree)
+        tensors = [
+            wire.snapshot(slot.name, stored, contents.owners.get(slot.name))
+            for slot, stored in zip(contents.slots, self.tensors, strict=True)
+        ]
+        trailer = bytes(wire.source.read(self.end, wire.source.size))
+        record = Record(self.tree, trailer=trailer)
+        checkpoint = record_checkpoint(wire.envelope, record, contents, tensors, self.release)
+        if self.schema.tensors is not None:
+            fit(self.schema, self.tree, checkpoint, self.release).require()
+        return with_kinds(replace(checkpoint, schema=self.schema), self.schema.kinds)
+
+
+def attempts(wire: Wire, schemas: Sequence[Schema], request: Request) -> list[Reading]:
+    """The readings that fit, or else the one that came nearest."""
+    nearest: list[Reading] = []
+    for releases in wire.releases(request.release):
+        for fallback in (False, True):
+            fitting = []
+            for release in releases:
+                for schema in schemas:
+                    if schema.fallback == fallback:
+                        reading = Reading(wire, schema, release)
+                        if reading.failure is None:
+                            fitting.append(reading)
+                        else:
+                            nearest = [max([*nearest, reading], key=_progress)]
+                if fitting and request.release:
+                    break
+            if fitting:
+                return fitting
+    return nearest
+
+
+def _progress(reading: Reading) -> tuple[int, bool]:
+    """A struct from within the model ends early; one with an unknown type may be the model."""
+    return len(reading.tensors), isinstance(reading.failure, SchemaError)
+
+
+def settle(readings: list[Reading]) -> Reading:
+    """Of several that fit, the first, provided that the choice makes no difference."""
+    first = readings[0]
+    if len(readings) == 1:
+        return first
+    meaning = first.meaning()
+    others = [reading for reading in readings[1:] if reading.meaning() != meaning]
+    if roots := [each.schema.origin for each in others if each.schema is not first.schema]:
+        origins = dict.fromkeys([first.schema.origin, *roots])
+        raise SchemaError(
+            f"several structs fit, differently: {listing(origins)}",
+            hint="Name the top one with --root",
+        )
+    if others:
+        raise ambiguous(first.wire, first.release, others[0].release)
+    return first
+
+
+def ambiguous(wire: Wire, one: Release, other: Release) -> SchemaError:
+    return SchemaError(
+        f"the layouts of Burn {one} and {other} both fit, with different results, and the stamp"
+        f" {wire.envelope['version']!r} does not settle it",
+        hint="Name the release that wrote the file with --source-burn",
+    )
+
+
+def misfit(reading: Reading) -> BurnstoreError:
+    """The failure, as the schema's fault or the file's."""
+    error = reading.error()
+    if reading.exceeds_limit or isinstance(reading.failure, SchemaError):
+        return error
+    hint = "Check that --schema and --root describe this very model"
+    cause = f"{error.cause}, when read as {reading.schema.origin} of Burn {reading.release}"
+    if "cut short" in cause:
+        error.cause, error.hint = cause, f"{error.hint}. If it is whole: c{hint[1:]}"
+        return error
+    return SchemaError(cause, tensor=error.tensor, offset=error.offset, hint=hint)

@@ -1,0 +1,94 @@
+"""Optimizer and scheduler records, which their bytes alone give away."""
+
+import re
+
+from ...core.checkpoint import Checkpoint
+from ...core.record import Node
+from ...schema.builtins import OPTIMIZERS, optimizer_layout
+from ...schema.types import Builtin, Enum, Items, Schema, Struct, Type, Unit, Value, Vec
+from ..catalogue import Request
+from .decoding import Reading, attempts, settle
+from .scanning import CUT_ID, ID
+from .wire import Wire
+
+# A count, then the first entry: an id, the variant V1 and a rank.
+_OPTIMIZER = re.compile(rb"(?s)(?:[\x01-\xfa]|\xfb..|\xfc....)(?:%b)\x00[\x00-\x08]" % ID)
+_STATES = [Schema(optimizer_layout(name), name) for name in OPTIMIZERS]
+_LBFGS = Schema(Builtin("LBFGSState"), "LBFGSState")
+
+# A step scheduler's signed count looks the same; `transforms.schedulers` tells them apart.
+_COUNT, _RATE = Value("usize"), Value("f64")
+_PARTS = (("Linear", _COUNT), ("Cosine", _COUNT), ("Exponential", _RATE), ("Noam", _COUNT))
+_LONGEST_SCHEDULER = 4096
+# Each layout, with the first and the last release that has it.
+_SCHEDULERS: list[tuple[Type, int, int]] = [
+    (Unit(), 7, 21),
+    (_COUNT, 7, 21),
+    (_RATE, 7, 21),
+    (Items((_RATE, _RATE), "tuple"), 7, 14),
+    (Items((_RATE, _RATE, _COUNT), "tuple"), 7, 14),
+    (Items((_RATE, _RATE, _RATE, _COUNT, _COUNT), "tuple"), 7, 14),
+    (Struct("ComposedLrScheduler", (("schedulers", Vec(Enum("LrScheduler", _PARTS))),)), 19, 21),
+]
+
+
+def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
+    if not _OPTIMIZER.match(wire.source.read(wire.start, 64)):
+        return None
+    readings = attempts(wire, _STATES, request)
+    if readings[0].failure:
+        if readings[0].left_over:  # one field of a larger record
+            return None
+        raise readings[0].error()
+    chosen = settle([each for each in readings if each.schema is readings[0].schema])
+    if other := {each.schema.origin for each in readings} - {chosen.schema.origin}:
+        request.notices.add(
+            f"read as {chosen.schema.origin}, though {min(other)} would have the same bytes; if it"
+            " is that, pass Rust source with --schema and"
+            f" --root 'HashMap<ParamId, AdaptorRecord<{min(other).removesuffix('State')}, B>>'"
+        )
+    return chosen.checkpoint(request)
+
+
+def read_lbfgs(wire: Wire, request: Request) -> Checkpoint | None:
+    release = next(each for tier in wire.releases(request.release) for each in tier)
+    reading = Reading(wire, _LBFGS, release)
+    return None if reading.failure or not reading.tensors else reading.checkpoint(request)
+
+
+def _is_plausible(node: Node) -> bool:
+    """Any eight bytes are an f64, but few are a learning rate."""
+    if isinstance(node, dict | list):
+        return all(map(_is_plausible, node.values() if isinstance(node, dict) else node))
+    return not isinstance(node, float) or node == 0 or 1e-100 < abs(node) < 1e6
+
+
+def read_scheduler(wire: Wire, request: Request) -> Checkpoint | None:
+    if wire.source.size - wire.start > _LONGEST_SCHEDULER:
+        return None
+    if CUT_ID.search(wire.source.read(wire.start, _LONGEST_SCHEDULER)):
+        return None
+    release = next(each for tier in wire.releases(request.release) for each in tier)
+    readings = [
+        Reading(wire, Schema(layout, "a scheduler"), release)
+        for layout, first, last in _SCHEDULERS
+        # A development build carries the stamp of the release to come.
+        if first <= release.minor <= last + 1
+    ]
+    fitting = [each for each in readings if not each.failure and _is_plausible(each.tree)]
+    if not fitting:
+        return None
+    chosen = max(fitting, key=lambda each: each.end)  # a step of 10 is no line feed
+    return chosen.checkpoint(request)
+
+
+def scheduler_layout(item: Node) -> Type:
+    """The types of a scheduler that was read from a named record."""
+    if isinstance(item, dict):
+        return _SCHEDULERS[-1][0]
+    if isinstance(item, list):
+        rates = 3 if len(item) == 5 else 2
+        return Items((_RATE,) * rates + (_COUNT,) * (len(item) - rates), "tuple")
+    if not isinstance(item, int):
+        return Unit() if item is None else _RATE
+    return _COUNT if item >= 0 else Value("i32")

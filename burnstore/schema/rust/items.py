@@ -1,0 +1,280 @@
+"""The declarations in Rust files, by module, and what a path means in each."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+import tree_sitter_rust
+from tree_sitter import Language, Node, Parser
+
+from ...core.errors import access_error
+
+Path = tuple[str, ...]
+_KINDS = {"struct_item", "enum_item", "type_item", "const_item"}
+_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+
+
+@cache
+def _language() -> Language:
+    return Language(tree_sitter_rust.language())
+
+
+def parse(code: str) -> Node:
+    return Parser(_language()).parse(code.encode(errors="replace")).root_node
+
+
+def read_text(path: str) -> str:
+    """Takes what editors on Windows write too."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise access_error(error, path, "read") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    code = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    return re.sub(r"\r\n?", "\n", code).replace("\xa0", " ")
+
+
+def text(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def name_of(node: Node | None) -> str:
+    return text(node).removeprefix("r#")
+
+
+def part(node: Node, name: str) -> Node | None:
+    return node.child_by_field_name(name)
+
+
+def children(node: Node | None) -> list[Node]:
+    return [child for child in node.named_children if "comment" not in child.type] if node else []
+
+
+def with_attributes(parent: Node | None) -> Iterator[tuple[Node, list[str]]]:
+    """Each child, with the attributes before it, less their comments and spaces."""
+    attributes: list[str] = []
+    for child in children(parent):
+        if child.type == "attribute_item":
+            attributes.append("".join(_COMMENT.sub(r"\1", text(child)).split())[2:-1])
+        else:
+            yield child, attributes
+            attributes = []
+
+
+def path_of(node: Node | None) -> Path:
+    if node is None:
+        return ()
+    if node.type in ("scoped_identifier", "scoped_type_identifier"):
+        return (*path_of(part(node, "path")), name_of(part(node, "name")))
+    if node.type in ("generic_type", "generic_type_with_turbofish"):
+        return path_of(part(node, "type"))
+    return (name_of(node),)
+
+
+@dataclass(eq=False)
+class Item:
+    """A declaration, or a `use` of `target`, or the `mod` of `inner`."""
+
+    node: Node
+    module: Module
+    file: str
+    attributes: list[str]
+    target: Path | None = None
+    inner: Module | None = None
+    public: bool = True
+
+    @property
+    def name(self) -> str:
+        return name_of(part(self.node, "name"))
+
+    @property
+    def derives(self) -> set[str]:
+        lists = re.findall(r"derive\(([^)]*)\)", " ".join(self.attributes))
+        return {path.rpartition(":")[2] for each in lists for path in each.split(",")}
+
+
+@dataclass(eq=False)
+class Module:
+    name: str
+    parent: Module | None = None
+    attributes: list[str] = field(default_factory=list)
+    """Its own and those of the modules around it."""
+    is_block: bool = False
+    names: dict[str, list[Item]] = field(default_factory=dict)
+    globs: list[Item] = field(default_factory=list)
+
+    @property
+    def lineage(self) -> list[Module]:
+        """From the crate's root down to here."""
+        return [*self.parent.lineage, self] if self.parent else [self]
+
+
+class Workspace:
+    """Every module that has been read."""
+
+    def __init__(self) -> None:
+        self.crates: dict[str, Module] = {}
+        self.declared: list[Item] = []
+        self.impls: list[Item] = []
+        self.files: dict[str, Item] = {}
+        """Each file's whole tree, by its real path."""
+        self._open: list[str] = []
+
+    def add_file(self, path: str, module: Module, owns_folder: bool) -> None:
+        """`owns_folder`: whether its `mod x;` lies beside it, as for `lib.rs` and `mod.rs`."""
+        real = os.path.realpath(path)
+        if real in self._open:
+            return
+        root = parse(read_text(path))
+        self.files.setdefault(real, Item(root, module, path, []))
+        self._open.append(real)
+        folder = os.path.dirname(path) if owns_folder else os.path.splitext(path)[0]
+        self._collect(root, module, path, folder)
+        self._open.pop()
+
+    def _collect(self, parent: Node | None, module: Module, file: str, folder: str) -> None:
+        for node, attributes in with_attributes(parent):
+            public = any(child.type == "visibility_modifier" for child in node.children[:1])
+            item = Item(node, module, file, attributes, public=public)
+            if node.type in _KINDS:
+                module.names.setdefault(item.name, []).append(item)
+                self.declared.append(item)
+            elif node.type == "use_declaration":
+                self._use(part(node, "argument"), (), item)
+            elif node.type == "extern_crate_declaration" and part(node, "alias"):
+                item.target = ("crate" if item.name == "self" else item.name,)
+                module.names.setdefault(name_of(part(node, "alias")), []).append(item)
+            elif node.type == "mod_item":
+                self._mod(item, folder)
+            elif node.type == "impl_item":
+                self.impls.append(item)
+            elif node.type == "function_item" and re.search(r"\b(struct|enum)\b", text(node)):
+                block = Module(item.name, module, module.attributes + attributes, is_block=True)
+                self._collect(part(node, "body"), block, file, folder)
+            elif node.type == "macro_invocation":
+                self._macro(item, folder)
+            elif node.type in ("ERROR", "expression_statement", "block"):
+                self._collect(node, module, file, folder)
+
+    def _macro(self, item: Item, folder: str) -> None:
+        """Follows `include!`, and looks for plain declarations within any other macro."""
+        tokens = children(item.node)[-1]
+        if literal := re.fullmatch(r'(?:\w+::)*include!\s*\(\s*"([^"]+)"\s*\)', text(item.node)):
+            path = os.path.normpath(os.path.join(os.path.dirname(item.file), literal[1]))
+            if os.path.isfile(path):
+                self.add_file(path, item.module, True)
+        elif "derive" in text(tokens):
+            inner = parse("\n" * tokens.start_point[0] + text(tokens)[1:-1])
+            self._collect(inner, item.module, item.file, folder)
+
+    def _use(self, node: Node | None, prefix: Path, use: Item) -> None:
+        if node is None:
+            return
+        if node.type == "scoped_use_list":
+            return self._use(part(node, "list"), prefix + path_of(part(node, "path")), use)
+        if node.type == "use_list":
+            for child in children(node):
+                self._use(child, prefix, use)
+            return
+        item = Item(node, use.module, use.file, use.attributes, public=use.public)
+        if node.type == "use_wildcard":
+            item.target = prefix + path_of(next(iter(children(node)), None))
+            return use.module.globs.append(item)
+        is_alias = node.type == "use_as_clause"
+        path = prefix + path_of(part(node, "path") if is_alias else node)
+        item.target = path[:-1] if path[-1] == "self" and len(path) > 1 else path
+        name = name_of(part(node, "alias")) if is_alias else item.target[-1]
+        use.module.names.setdefault(name, []).append(item)
+
+    def _mod(self, item: Item, folder: str) -> None:
+        inner = Module(item.name, item.module, item.module.attributes + item.attributes)
+        below = os.path.join(folder, item.name)
+        given = re.search(r'\bpath="([^"]+)"', " ".join(item.attributes))
+        if body := part(item.node, "body"):
+            self._collect(body, inner, item.file, below)
+        else:
+            paths = [f"{below}.rs", os.path.join(below, "mod.rs")]
+            if given:
+                paths = [os.path.normpath(os.path.join(os.path.dirname(item.file), given[1]))]
+            path = next(filter(os.path.isfile, paths), None)
+            if path is None:
+                return
+            self.add_file(path, inner, bool(given) or path != paths[0])
+        item.inner = inner
+        item.module.names.setdefault(item.name, []).append(item)
+
+
+Meaning = Item | Module | Path
+"""A declaration, a module, or a path that leads out of the source."""
+
+
+class Resolver:
+    """Follows paths as the compiler does, among the items that `is_active` lets exist."""
+
+    def __init__(self, workspace: Workspace, is_active: Callable[[list[str]], bool]) -> None:
+        self._workspace, self._is_active = workspace, is_active
+        self._asking: set[tuple[Module, str]] = set()
+
+    def resolve(self, path: Path, module: Module) -> Meaning:
+        here: Meaning = module
+        for index, name in enumerate(path):
+            if not isinstance(here, Module):
+                return (here if isinstance(here, tuple) else ("crate", here.name)) + path[index:]
+            found: Meaning | None
+            if name in ("crate", "$crate"):
+                found = here.lineage[0]
+            elif name in ("self", "super"):
+                named = [each for each in here.lineage if not each.is_block]
+                found = named[-1] if name == "self" else named[-1].parent
+            else:
+                found = self._find(name, here, module, set())
+                if found is None and index == 0:
+                    found = self._workspace.crates.get(name) if len(path) > 1 else None
+            if found is None:
+                return ("crate", *path[index:]) if index or name == "super" else path
+            here = found
+        return here
+
+    def _find(self, name: str, module: Module, asker: Module, seen: set[Module]) -> Meaning | None:
+        if module in seen or (module, name) in self._asking:
+            return None
+        seen.add(module)
+        self._asking.add((module, name))
+        try:
+            sees_private = module in asker.lineage
+            for item in module.names.get(name, ()):
+                # A path may name what is private: the source is trusted to compile.
+                is_visible = item.public or sees_private or len(seen) == 1
+                if is_visible and self._is_active(item.attributes):
+                    return self._target(item) if item.target else item.inner or item
+            for glob in module.globs:
+                if (glob.public or sees_private) and self._is_active(glob.attributes):
+                    source = self._target(glob)
+                    if isinstance(source, Module) and (
+                        found := self._find(name, source, asker, seen)
+                    ):
+                        return found
+            if module.is_block and module.parent:
+                return self._find(name, module.parent, asker, seen)
+            return None
+        finally:
+            self._asking.remove((module, name))
+
+    def _target(self, use: Item) -> Meaning:
+        target, crates = use.target or ("crate",), self._workspace.crates
+        first = target[0]
+        is_local = first in ("crate", "self", "super") or any(
+            item is not use for item in use.module.names.get(first, ())
+        )
+        if not is_local and first in crates:
+            return self.resolve(("crate", *target[1:]), crates[first])
+        # Globs that are looked up through one another would take factorial time.
+        if not is_local and use in use.module.globs:
+            return target
+        return self.resolve(target, use.module)

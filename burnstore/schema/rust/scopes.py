@@ -1,0 +1,217 @@
+"""What a name in a type means: a generic parameter, a declaration, or one of Burn's types."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tree_sitter import Node
+
+from .. import builtins
+from .crates import holds, is_burn
+from .items import Item, Module, Resolver, Workspace, children, name_of, part, path_of, text
+
+PATHS = {"type_identifier", "scoped_type_identifier", "identifier", "scoped_identifier"} | {
+    "generic_type",
+    "generic_type_with_turbofish",
+    "primitive_type",
+}
+# Names that mean the same whichever crate passes them on.
+_UNIVERSAL = {"Option", "Vec", "Box", "String", "PhantomData", "HashMap", "f16", "bf16"} | {
+    *("Param", "RunningState", "Tensor", "Ignored", "Int", "Bool", "Float", "ParamId")
+}
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.floordiv,
+    "%": operator.mod,
+    "<<": lambda value, by: value << min(by, 64),
+    ">>": operator.rshift,
+}
+_DEEPEST = 64
+
+
+@dataclass(eq=False)
+class Scope:
+    module: Module
+    file: str
+    bindings: dict[str, Term | None] = field(default_factory=dict)
+    """Generic parameters, in order. None stands for one that nothing has been given for."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """A type or a constant expression, and the scope that it was written in."""
+
+    node: Node
+    scope: Scope
+
+    def at(self, node: Node) -> Term:
+        return Term(node, self.scope)
+
+    @property
+    def place(self) -> str:
+        return f"{self.scope.file}:{self.node.start_point[0] + 1}"
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.node.child_count == 0 and name_of(self.node) in self.scope.bindings
+
+    @property
+    def given(self) -> Term:
+        """What a generic parameter stands for, as far as that is known."""
+        bound = self.scope.bindings[name_of(self.node)] if self.is_parameter else None
+        return bound or self
+
+    @property
+    def arguments(self) -> list[Term]:
+        listed = children(part(self.node, "type_arguments"))
+        return [self.at(node).given for node in listed if node.type != "lifetime"]
+
+
+def parameters_of(node: Node) -> list[Node]:
+    listed = children(part(node, "type_parameters"))
+    return [each for each in listed if each.type in ("type_parameter", "const_parameter")]
+
+
+def type_parameters(node: Node) -> set[str]:
+    listed = parameters_of(node)
+    return {name_of(part(each, "name")) for each in listed if each.type == "type_parameter"}
+
+
+def scope_of(item: Item, arguments: list[Term]) -> Scope:
+    scope = Scope(item.module, item.file)
+    for index, parameter in enumerate(parameters_of(item.node)):
+        default = part(parameter, "default_type") or part(parameter, "value")
+        name = name_of(part(parameter, "name"))
+        if index < len(arguments) and text(arguments[index].node) != "_":
+            scope.bindings[name] = arguments[index]
+        else:
+            scope.bindings[name] = Term(default, scope).given if default else None
+    return scope
+
+
+def mentions(node: Node, names: set[str]) -> bool:
+    """Whether one of `names` stands alone somewhere in a type. `B::Device` does not count."""
+    if node.type == "type_identifier":
+        return name_of(node) in names
+    if node.type == "scoped_type_identifier":
+        path = part(node, "path")
+        return bool(path and mentions(path, names))
+    return any(mentions(child, names) for child in node.named_children)
+
+
+class Names:
+    """Looks names up under one setting of the `cfg` options, and notes which it asked for."""
+
+    def __init__(self, workspace: Workspace, is_set: Callable[[str], bool]) -> None:
+        self.workspace, self._is_set = workspace, is_set
+        self.options: dict[str, bool] = {}
+        self._resolver = Resolver(workspace, self.is_active)
+
+    def _option(self, option: str) -> bool:
+        return self.options.setdefault(option, self._is_set(option))
+
+    def is_active(self, attributes: list[str]) -> bool:
+        conditions = (each[4:-1] for each in attributes if each.startswith("cfg("))
+        return all(holds(condition, self._option) for condition in conditions)
+
+    def is_skipped(self, attributes: list[str]) -> bool:
+        for each in attributes:
+            match = re.fullmatch(r"(?:cfg_attr\((.*),)?module\(skip,?\)[,)]*", each)
+            if match and holds(match[1] or "", self._option):
+                return True
+        return False
+
+    def meaning(self, term: Term, suffix: str = "") -> Item | str | None:
+        """A declaration, or the name of a type from Burn or the standard library, or neither.
+
+        `suffix` is dropped from the name first: the derive makes `ModelRecord` of `Model`.
+        """
+        path = path_of(term.node)
+        found = self._resolver.resolve(path, term.scope.module)
+        if suffix and isinstance(found, tuple):  # imported under its long name
+            path = (*path[:-1], found[-1].removesuffix(suffix))
+            nearby = self._resolver.resolve(path, term.scope.module)
+            found = nearby if isinstance(nearby, Item) else (*found[:-1], path[-1])
+        if isinstance(found, Item):
+            return found
+        if isinstance(found, Module):  # modules such as `f32` share their names with types
+            return path[-1]
+        name, crate = found[-1], found[0] if len(found) > 1 else None
+        if name in _UNIVERSAL or (crate and is_burn(crate)) or crate in ("std", "core", "nn"):
+            return name
+        # The source may be an excerpt, whose `mod` and `use` lines lead nowhere.
+        namesakes = [item for item in self.workspace.declared if item.name == name]
+        is_builtin = name in builtins.NAMES
+        if crate is None and is_builtin and term.scope.module.globs:
+            return name
+        hinted = [each for each in namesakes if each.module.name in found[:-1]]
+        if crate not in (None, "crate") and "nn" not in found:
+            return hinted[0] if len(hinted) == 1 else None
+        if len(hinted or namesakes) == 1 and (hinted or "nn" not in found):
+            return (hinted or namesakes)[0]
+        return None if namesakes and "nn" not in found else name
+
+    def final_name(self, term: Term) -> str | None:
+        """The name of a type, behind any aliases."""
+        for _ in range(_DEEPEST):
+            found = None if term.is_parameter else self.meaning(term)
+            if not isinstance(found, Item):
+                return found
+            if not (aliased := part(found.node, "type")):
+                return found.name
+            term = Term(aliased, scope_of(found, term.arguments)).given
+        return None
+
+    def member(self, owner: str, name: str, trait: str | None = None) -> tuple[Item, Node] | None:
+        """An associated constant or type, with the `impl` that has it."""
+        for impl in self.workspace.impls:
+            traits = (None, *path_of(part(impl.node, "trait"))[-1:])
+            if path_of(part(impl.node, "type"))[-1:] == (owner,) and trait in traits:
+                for node in children(part(impl.node, "body")):
+                    if name_of(part(node, "name")) == name and self.is_active(impl.attributes):
+                        return impl, node
+        return None
+
+    def number(self, term: Term, depth: int = 0) -> int | None:
+        """The value of a constant expression, where it is plain arithmetic."""
+        term = term.given
+        node = term.node
+
+        def of(inner: Node | None, scope: Scope = term.scope) -> int | None:
+            return self.number(Term(inner, scope), depth + 1) if inner else None
+
+        if depth > _DEEPEST or term.is_parameter:
+            return None
+        if node.type == "integer_literal":
+            digits = re.sub(r"_|[ui](size|\d+)$", "", text(node))
+            return int(digits[:40], 10 if digits.isdigit() else 0)
+        if node.type in ("block", "parenthesized_expression", "type_cast_expression"):
+            inner = children(node)[:1] if part(node, "value") else children(node)
+            return of(inner[0]) if len(inner) == 1 else None
+        if node.type == "binary_expression":
+            apply = _OPERATORS.get(text(part(node, "operator")))
+            left = of(part(node, "left"))
+            right = None if left is None else of(part(node, "right"))
+            if apply is None or left is None or right is None:
+                return None
+            result = (
+                apply(left, right)
+                if right or apply not in (operator.floordiv, operator.mod)
+                else -1
+            )
+            return result if 0 <= result < 1 << 64 else None
+        if node.type not in PATHS:
+            return None
+        path = path_of(node)
+        if len(path) > 1:
+            owner = term.scope.bindings.get(path[-2])
+            if found := self.member(path_of(owner.node)[-1] if owner else path[-2], path[-1]):
+                return of(part(found[1], "value"), scope_of(found[0], []))
+        if isinstance(item := self.meaning(term), Item):
+            return of(part(item.node, "value"), scope_of(item, []))
+        return None

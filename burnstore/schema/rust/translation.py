@@ -1,0 +1,258 @@
+"""From a Rust type to what `#[derive(Module)]` or `#[derive(Record)]` stores for it."""
+
+from dataclasses import replace
+
+from tree_sitter import Node
+
+from .. import builtins
+from ..types import (
+    CONST,
+    Builtin,
+    Collapsing,
+    Const,
+    Enum,
+    IdMap,
+    Items,
+    Option,
+    Struct,
+    Tensor,
+    Type,
+    Unit,
+    Unknown,
+    Value,
+    Vec,
+)
+from .items import Item, children, name_of, part, path_of, text, with_attributes
+from .scopes import PATHS, Names, Scope, Term, mentions, scope_of, type_parameters
+
+_PRIMITIVES = {"String", "bool", "f16", "bf16", "f32", "f64", "usize", "isize"} | {
+    f"{sign}{bits}" for sign in "ui" for bits in (8, 16, 32, 64)
+}
+_CONSTANTS = {"PhantomData", "Ignored", "ConstantRecord", "EmptyRecord"}
+_ELEMENTS = {"Float": "float", "Int": "int", "Bool": "bool"}
+_WITH_FIELDS = {row[0] for row in builtins.MODULES + builtins.ENUMS if row[2] == builtins.LAST}
+_LONGEST_ARRAY = 1 << 20
+_DEEPEST = 100
+_DECLARE = "Pass a folder that has its declaration as --schema, or add that to the source"
+_INSTANTIATE = "Give the arguments with --root, as in --root 'Model<B, 3>'"
+
+
+def _shown(term: Term) -> str:
+    return f"`{' '.join(text(term.node).split())}`"
+
+
+class Translator:
+    """`by_value` is true within a `Record`, which stores the numbers that a module does not."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.used: set[Item] = set()
+        self.lacks_arguments = False
+        self._open: list[Item] = []
+        self._done: dict[tuple[object, ...], tuple[Type, bool]] = {}
+        # Counts the layers and tensors that name no backend, as they do not from Burn 0.22 on.
+        self._backendless = 0
+
+    def translate(self, term: Term, by_value: bool) -> Type:
+        term = term.given
+        node, inner = term.node, [term.at(child) for child in children(term.node)]
+        if term.is_parameter:
+            self.lacks_arguments = True
+            return Unknown(f"the type parameter {_shown(term)} is open", term.place, _INSTANTIATE)
+        if node.type == "unit_type":
+            return Unit() if by_value else CONST
+        if node.type == "tuple_type":
+            if len(inner) == 1 and "," not in (child.type for child in node.children):
+                return self.translate(inner[0], by_value)
+            return Items(tuple(self.translate(each, by_value) for each in inner), "tuple")
+        if node.type == "array_type" and len(inner) == 2:
+            item, length = self.translate(inner[0], by_value), self.names.number(inner[1])
+            if length is not None and length <= _LONGEST_ARRAY:
+                return Items((item,) * length, "array")
+            self.lacks_arguments = True
+            cause = f"the length of {_shown(term)} is not known"
+            return Vec(item, Unknown(cause, term.place, f"{_INSTANTIATE}, or write it out"))
+        if node.type not in PATHS:
+            return self._foreign(term, by_value)
+        if (associated := self._associated(term, by_value)) is not None:
+            return associated
+        found = self.names.meaning(term)
+        if isinstance(found, Item):
+            return self.declared(found, term.arguments, by_value)
+        known = self._known(found, term, by_value) if found else None
+        if known is None and by_value and path_of(node)[-1].endswith("Record"):
+            module = self.names.meaning(term, "Record")
+            if isinstance(module, Item):
+                return self.declared(module, term.arguments, False)
+            known = self._known(module, term, False) if module else None
+        return known or self._foreign(term, by_value)
+
+    def _foreign(self, term: Term, by_value: bool) -> Type:
+        """A module that takes no backend is a constant, wherever it is declared."""
+        if by_value or term.node.type == "macro_invocation" or self._is_generic(term):
+            return Unknown(f"the type {_shown(term)} is unknown", term.place, _DECLARE)
+        return CONST
+
+    def _is_generic(self, term: Term) -> bool:
+        """Whether the backend, or some other type that is left open, reaches this type."""
+        if term.is_parameter:
+            given = term.given
+            is_open = given is term or given.is_parameter
+            return (
+                name_of(term.node) == "B"
+                or (is_open and term.node.type != "identifier")
+                or (not is_open and self._is_generic(given))
+            )
+        if term.node.type == "scoped_type_identifier":
+            return False
+        return any(self._is_generic(term.at(child)) for child in children(term.node))
+
+    def _associated(self, term: Term, by_value: bool) -> Type | None:
+        """`M::Record`, `<M as Module<B>>::Record` and the like."""
+        owner = part(term.node, "path") if term.node.type == "scoped_type_identifier" else None
+        if owner is None or not (owner.type == "bracketed_type" or term.at(owner).is_parameter):
+            return None
+        while owner.type in ("bracketed_type", "qualified_type"):
+            owner = children(owner)[0]
+        name, given = name_of(part(term.node, "name")), term.at(owner).given
+        if found := self.names.member(path_of(given.node)[-1], name):
+            return self._member(*found, given.arguments, by_value or name == "Record")
+        if name == "Record":
+            return self.translate(given, False)
+        if name_of(owner) == "B" and not by_value:
+            return CONST
+        return Unknown(f"the type {_shown(term)} is unknown", term.place, _INSTANTIATE)
+
+    def _member(self, impl: Item, node: Node, arguments: list[Term], by_value: bool) -> Type:
+        scope = scope_of(impl, [])
+        patterns = children(part(part(impl.node, "type") or node, "type_arguments"))
+        for pattern, argument in zip(patterns, arguments, strict=False):
+            if name_of(pattern) in scope.bindings:
+                scope.bindings[name_of(pattern)] = argument
+        term = Term(part(node, "type") or node, scope)
+        if impl in self._open:
+            return Unknown(f"{_shown(term)} contains itself", term.place, _DECLARE)
+        self._open.append(impl)
+        result = self.translate(term, by_value)
+        self._open.pop()
+        return result
+
+    def _known(self, name: str, term: Term, by_value: bool) -> Type | None:
+        arguments = term.arguments
+        if name in _PRIMITIVES:
+            return Value(name) if by_value else CONST
+        if name in _CONSTANTS or (name == "Tensor" and not by_value):
+            return CONST
+        if name in builtins.NAMES:
+            self._backendless += name in _WITH_FIELDS and not arguments
+            return Builtin(name)
+        if not arguments:
+            return None
+        if name == "Tensor":
+            return self._tensor(arguments)
+        if name in ("Param", "RunningState"):
+            tensor = self.translate(arguments[0], True)
+            return replace(tensor, is_param=True) if isinstance(tensor, Tensor) else tensor
+        if name in ("Option", "Vec", "Box"):
+            inner = self.translate(arguments[0], by_value)
+            return inner if name == "Box" else Option(inner) if name == "Option" else Vec(inner)
+        if name == "HashMap" and by_value and len(arguments) > 1:
+            return IdMap(self.translate(arguments[1], True))
+        if name == "AdaptorRecord":
+            state = f"{self.names.final_name(arguments[0])}State"
+            return builtins.optimizer_layout(state).value if state in builtins.NAMES else None
+        return None
+
+    def _tensor(self, arguments: list[Term]) -> Tensor:
+        """`Tensor<B, D, K>`, or `Tensor<D, K>` from 0.22 on."""
+        kind = self.names.final_name(arguments[-1]) if len(arguments) > 1 else "Float"
+        if len(arguments) == 1 or (len(arguments) == 2 and kind in _ELEMENTS):
+            self._backendless += 1
+        else:
+            arguments = arguments[1:]
+        element = _ELEMENTS.get(kind or "") if len(arguments) > 1 else "float"
+        return Tensor(element, self.names.number(arguments[0]), is_param=False)
+
+    def declared(self, item: Item, arguments: list[Term], by_value: bool) -> Type:
+        scope = scope_of(item, arguments)
+        place = Term(item.node, scope).place
+        key = (item, by_value, *(None if each.is_parameter else each for each in arguments))
+        self.used.add(item)
+        if key not in self._done:
+            if item.node.has_error:
+                hint = "Mend the declaration"
+                return Unknown(f"`{item.name}` is not valid Rust", _error_place(item), hint)
+            if self._open.count(item) > 8 or len(self._open) > _DEEPEST:
+                return Unknown(f"`{item.name}` is nested too deeply", place, "Check the source")
+            before = self._backendless
+            self._open.append(item)
+            # Stands in while the type is open, in case it contains itself.
+            self._done[key] = Unknown(f"`{item.name}` contains itself", place, _DECLARE), False
+            self._done[key] = self._body(item, scope, by_value), self._backendless > before
+            self._open.pop()
+        result, is_backendless = self._done[key]
+        self._backendless += is_backendless
+        return result
+
+    def _body(self, item: Item, scope: Scope, by_value: bool) -> Type:
+        if item.node.type == "type_item" and (aliased := part(item.node, "type")):
+            return self.translate(Term(aliased, scope), by_value)
+        derives, place = item.derives, Term(item.node, scope).place
+        if "Record" in derives and (by_value or "Module" not in derives):
+            return self._fields(item, scope, True)
+        if "Module" not in derives:
+            if found := self.names.member(item.name, "Record", "Module"):
+                return self._member(*found, [t for t in scope.bindings.values() if t], True)
+            if by_value:
+                cause = f"`{item.name}` does not derive Record, so its layout is unknown"
+                return Unknown(cause, place, "Pass a copy of the source in which it does")
+        if "B" in type_parameters(item.node):
+            return self._fields(item, scope, False)
+        before = self._backendless
+        layout = self._fields(item, scope, False) if "Module" in derives else CONST
+        return layout if self._backendless > before else CONST
+
+    def _fields(self, item: Item, scope: Scope, by_value: bool) -> Type:
+        fields: list[tuple[str, Type]] = []
+        is_enum, body = item.node.type == "enum_item", part(item.node, "body")
+        if body is not None and body.type == "ordered_field_declaration_list":
+            place = Term(body, scope).place
+            return Unknown("Burn derives no record for a tuple struct", place, "Name its fields")
+        for node, attributes in with_attributes(body):
+            if not self.names.is_active(attributes):
+                continue
+            name, kind = name_of(part(node, "name")), part(node, "type")
+            if is_enum:
+                fields.append((name, self._payload(Term(node, scope), by_value)))
+            elif kind is not None and by_value:
+                fields.append((name, self.translate(Term(kind, scope), True)))
+            elif kind is not None:
+                skipped = self.names.is_skipped(attributes)
+                fields.append((name, CONST if skipped else self._field(item, Term(kind, scope))))
+        return Enum(item.name, tuple(fields)) if is_enum else Struct(item.name, tuple(fields))
+
+    def _payload(self, variant: Term, by_value: bool) -> Type:
+        body = part(variant.node, "body")
+        kinds = body.children_by_field_name("type") if body else []
+        if len(kinds) == 1:
+            return self.translate(variant.at(kinds[0]), by_value)
+        cause = f"the variant {_shown(variant)} does not have exactly one unnamed field"
+        return Unknown(cause, variant.place, "Burn derives no record for it: check the source")
+
+    def _field(self, item: Item, term: Term) -> Type:
+        """Burn 0.21 goes by how the type is spelled, and not by what it is."""
+        before = self._backendless
+        layout = self.translate(term, False)
+        is_kept = (
+            self._backendless > before
+            or mentions(term.node, type_parameters(item.node))
+            or (term.node.type in PATHS and path_of(term.node)[-1] in ("Param", "Tensor"))
+        )
+        return layout if is_kept or isinstance(layout, Const) else Collapsing(layout)
+
+
+def _error_place(item: Item) -> str:
+    node = item.node
+    while faulty := next((child for child in node.children if child.has_error), None):
+        node = faulty
+    return f"{item.file}:{node.start_point[0] + 1}"
