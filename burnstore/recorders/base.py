@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, FormatError
@@ -20,16 +22,9 @@ from ..pipeline.writing import Output, check_release, prepare, write
 from ..schema.fitting import best_fit
 from ..schema.types import Schema
 from ..streams.sources import Input, name_of
-from .errors import recording
+from .errors import differences, recording
 from .items import as_item, as_record, is_plain, schema_like
 from .settings import FullPrecisionSettings, PrecisionSettings, converted
-
-_METADATA = {
-    "float": "float type",
-    "int": "int type",
-    "format": "format",
-    "version": "Burn version",
-}
 
 
 class Recorder:
@@ -105,9 +100,9 @@ class Recorder:
     def _opened(self, source: Any, like: Any, convert: bool = True) -> Iterator[Checkpoint]:
         """The record, unread. Whatever fails while it is open fails as a `RecorderError`."""
         source = self._located(source)
-        with recording(name_of(source), lambda: self._differences(source)):
+        with recording(name_of(source), lambda: differences(source, self._envelope())):
             job = Job(replace(self._options, schema=self._schemas(like)))
-            with read(source, job) as checkpoint:
+            with _read(source, job) as checkpoint:
                 if checkpoint.format != self._format:
                     raise FormatError(
                         f"this is in the format {checkpoint.format}, and {type(self).__name__}"
@@ -118,14 +113,6 @@ class Recorder:
                     checkpoint = _checked(checkpoint, job)
                 checkpoint = labelled(checkpoint)
                 yield converted(checkpoint, self.settings) if convert else checkpoint
-
-    def _differences(self, source: Input) -> Iterator[str]:
-        """As in Burn, other metadata fails no load, but may explain one that failed."""
-        with suppress(BurnstoreError), read(source, Job(self._options)) as checkpoint:
-            ours, theirs = self._envelope(), checkpoint.envelope or {}
-            for key, label in _METADATA.items():
-                if theirs.get(key, ours[key]) != ours[key]:
-                    yield f"the record's {label} is {theirs[key]}, and the recorder's {ours[key]}"
 
     def _write(self, item: Any, output: Output, path: str, like: Any, convert: bool) -> None:
         with recording(path):
@@ -148,6 +135,18 @@ class Recorder:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.settings.__name__})"
+
+
+def _read(source: Input, job: Job) -> Checkpoint:
+    """Bincode needs a schema, but that of a bare array goes without saying."""
+    checkpoint = read(source, job)
+    if not checkpoint.positional or any(each.stored_id for each in checkpoint.values()):
+        return checkpoint
+    with suppress(BurnstoreError):
+        bare = read(source, Job(replace(job.options, schema=schema_like(np.ndarray))))
+        checkpoint.close()
+        return bare
+    return checkpoint
 
 
 def _checked(checkpoint: Checkpoint, job: Job) -> Checkpoint:

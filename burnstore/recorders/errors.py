@@ -1,7 +1,8 @@
 """A recorder's failures, each both a `RecorderError` and the pipeline's own kind of error."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from ..core.errors import (
     BurnstoreError,
@@ -11,6 +12,18 @@ from ..core.errors import (
     SchemaError,
     blame,
 )
+from ..core.limits import Limits
+from ..core.notices import Notices
+from ..formats.detection import HEAD
+from ..streams import gzip
+from ..streams.sources import Input, open_source
+
+# Every format opens with the same strings in plain text, so a damaged record still shows them.
+_ENVELOPE = re.compile(
+    rb"(?s).{0,40}?(?P<float>half::\w+::b?f16|f32|f64).{1,24}?(?P<int>[iuf](?:8|16|32|64))"
+    rb".{1,24}?(?P<format>burn[ -~]*?>+).{1,24}?(?P<version>[0-9]+\.[0-9]+\.[0-9]+[-.\w]*)"
+)
+_LABELS = {"float": "float type", "int": "int type", "format": "format", "version": "Burn version"}
 
 
 class RecorderError(BurnstoreError):
@@ -44,6 +57,19 @@ _KINDS: dict[type[BurnstoreError], type[RecorderError]] = {
     SchemaError: MismatchedRecordError,
     BurnstoreError: RecorderError,
 }
+
+
+def differences(given: Input, ours: dict[str, str]) -> Iterator[str]:
+    """As in Burn, other metadata fails no load, but may explain one that failed."""
+    head = b""
+    with suppress(BurnstoreError), closing(open_source(given)) as source:
+        head = bytes(source.read(0, HEAD))
+        if head.startswith(gzip.MAGIC):
+            head = next(filter(None, gzip.inflate(source, Limits(), Notices())), b"")[:HEAD]
+    found = _ENVELOPE.match(head)
+    for key, text in found.groupdict().items() if found else ():
+        if (theirs := text.decode()) != ours[key]:
+            yield f"the record's {_LABELS[key]} is {theirs}, and the recorder's {ours[key]}"
 
 
 @contextmanager
