@@ -1,18 +1,36 @@
 """Laying tensors into a schema: the tree that a release expects, and whatever does not fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import UnionType
 
 from .._codec import Slot
+from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DType
-from ..core.errors import ConversionError, SchemaError, listing
+from ..core.errors import BurnstoreError, ConversionError, SchemaError, listing
 from ..core.record import SOME_CONSTANT, Node
 from ..core.releases import Release
 from ..core.snapshot import TensorSnapshot
-from .builtins import resolve
-from .types import Enum, IdMap, Items, Option, Schema, Struct, Tensor, Type, Value, Vec
+from .builtins import builtin_layout, resolve
+from .types import (
+    CONST,
+    Builtin,
+    Collapsing,
+    Enum,
+    IdMap,
+    Items,
+    Option,
+    Schema,
+    Struct,
+    Tensor,
+    Type,
+    Unknown,
+    Value,
+    Vec,
+)
 
 _MOST_LINES = 20
+_NO_PLACE = "the schema has no place for these values, which were left out: {}"
 # Burn 0.13 kept this module's fields one level down, under this name.
 _WRAPPED = {"InstanceNorm": "group_norm"}
 
@@ -29,6 +47,12 @@ class Fit:
     misshapen: list[str] = field(default_factory=list)
     undecided: list[str] = field(default_factory=list)
     """What a record needs and neither the tensors nor the schema tell."""
+    assumed: list[str] = field(default_factory=list)
+    """Notices for whoever writes `tree` as a record."""
+    refusal: BurnstoreError | None = None
+    """A type that the schema does not know, or that the release does not have."""
+    reach: int = 0
+    """How many of the given tensors, or of the modules that hold them, found a place."""
 
     @property
     def faults(self) -> int:
@@ -60,41 +84,67 @@ class Fit:
         return self
 
 
-def fit(schema: Schema, tree: Node, tensors: Mapping[str, TensorSnapshot], release: Release) -> Fit:
-    """`tree` is a record's own, of any release, or one nested from flat names."""
+def _attempt(
+    schema: Schema, tree: Node, tensors: Mapping[str, TensorSnapshot], release: Release
+) -> Fit:
     result = Fit(schema, kinds=dict(schema.kinds))
-    result.tree = _Fitter(result, tensors, release).place(schema.root, tree, schema.example, "")
-    known = schema.tensors
+    fitter = _Fitter(result, tensors, release)
+    result.tree = fitter.place(schema.root, tree, schema.example, "")
+    known, names = schema.tensors, fitter.names_in_schema
     result.unused = [
         name
         for name in tensors
-        if name not in result.placed or (known is not None and name not in known)
+        if name not in result.placed or (known is not None and names[name] not in known)
     ]
     if known is not None:
-        absent = (name for name in known if name not in tensors)
+        present = {*tensors, *names.values()}
+        absent = (name for name in known if name not in present)
         result.missing = list(dict.fromkeys([*result.missing, *absent]))
+    result.assumed = [
+        template.format(listing(paths)) for template, paths in fitter.assumptions.items()
+    ]
+    if schema.assumption:
+        result.assumed.append(schema.assumption)
     return result
+
+
+def fit(schema: Schema, tree: Node, tensors: Mapping[str, TensorSnapshot], release: Release) -> Fit:
+    """`tree` is a record's own, of any release, or one nested from flat names."""
+    return best_fit([schema], tree, tensors, release)
 
 
 def best_fit(
     schemas: Sequence[Schema], tree: Node, tensors: Mapping[str, TensorSnapshot], release: Release
 ) -> Fit:
     """Of several candidate roots, the one that fits, or else the one that comes nearest."""
-    fits, refusal = [], None
-    for schema in schemas:
-        try:
-            fits.append(fit(schema, tree, tensors, release))
-        except ConversionError as error:
-            refusal = error
-    if refusal and not fits:
-        raise refusal
-    whole = [each for each in fits if not each.faults]
-    if len(whole) > 1 and len({repr((each.tree, each.kinds)) for each in whole}) > 1:
-        raise SchemaError(
-            f"several structs fit, differently: {listing(each.schema.origin for each in whole)}",
-            hint="Name the top one with --root",
-        )
-    return min(fits, key=lambda each: each.faults)
+    fits: list[Fit] = []
+    for fallback in (False, True):
+        tier = (schema for schema in schemas if schema.fallback == fallback)
+        fits += (_attempt(schema, tree, tensors, release) for schema in tier)
+        whole = [each for each in fits if not (each.faults or each.refusal)]
+        if fallback:  # the nearest to the default features stands for each struct
+            whole = list({_struct_of(each): each for each in reversed(whole)}.values())[::-1]
+        if len(whole) > 1 and len({repr((each.tree, each.kinds)) for each in whole}) > 1:
+            raise several_roots(each.schema for each in whole)
+        if whole:
+            return whole[0]
+    # With nothing placed, a small struct is no nearer for lacking less.
+    nearest = min(fits, key=lambda each: (-each.reach, each.faults if each.reach else 0))
+    if nearest.refusal:
+        raise nearest.refusal
+    return nearest
+
+
+def _struct_of(result: Fit) -> str:
+    return result.schema.origin.partition(" with ")[0]
+
+
+def several_roots(schemas: Iterable[Schema]) -> SchemaError:
+    origins = dict.fromkeys(schema.origin for schema in schemas)
+    return SchemaError(
+        f"several structs fit, differently: {listing(origins)}",
+        hint="Name the top one with --root",
+    )
 
 
 def holds_elements(layout: Tensor, dtype: DType) -> bool:
@@ -106,8 +156,16 @@ def holds_elements(layout: Tensor, dtype: DType) -> bool:
 
 def _child(node: Node, step: str | int) -> Node:
     if type(node) is dict:
-        return node.get(str(step))
+        # A flat file keeps the prefix of a raw identifier, which a record drops.
+        found = node.get(str(step))
+        return node.get(f"r#{step}") if found is None else found
     return node[step] if type(node) is list and isinstance(step, int) and step < len(node) else None
+
+
+def _holds(node: Node, kinds: type | UnionType) -> bool:
+    if type(node) in (dict, list):
+        return any(_holds(each, kinds) for each in (node.values() if type(node) is dict else node))
+    return isinstance(node, kinds)
 
 
 class _Fitter:
@@ -117,53 +175,96 @@ class _Fitter:
         self, result: Fit, tensors: Mapping[str, TensorSnapshot], release: Release
     ) -> None:
         self.result, self.tensors, self.release = result, tensors, release
+        self.names_in_schema: dict[str, str] = {}
+        self.assumptions: dict[str, list[str]] = {}
+        self._is_flat = isinstance(tensors, Checkpoint) and tensors.record is None
+        self._needs: dict[int, bool] = {}
+
+    def assume(self, template: str, path: str) -> None:
+        self.assumptions.setdefault(template, []).append(path)
+
+    def descend(self, kind: Type, node: Node, example: Node, path: str, step: str | int) -> Node:
+        inner = f"{path}.{step}" if path else str(step)
+        return self.place(kind, _child(node, step), example and _child(example, step), inner)
 
     def place(self, layout: Type, node: Node, example: Node, path: str) -> Node:
-        layout = resolve(layout, self.release, path)
-
-        def descend(kind: Type, step: str | int) -> Node:
-            inner = f"{path}.{step}" if path else str(step)
-            return self.place(kind, _child(node, step), _child(example, step), inner)
-
+        if type(layout) is Collapsing and self.release.collapses_constants and _holds(node, Slot):
+            # The tensors suit the model, though no record of this release can hold them.
+            self.result.undecided.append(
+                f"{path}: Burn {self.release} stores nothing for it, as its type does not spell B"
+            )
+            layout = layout.inner
+        try:
+            layout = resolve(layout, self.release, path)
+        except (ConversionError, SchemaError) as error:
+            self.result.refusal = self.result.refusal or error
+            self.result.reach += node is not None
+            return None
         match layout:
             case Tensor():
-                return self.tensor(layout, node, path)
+                return self.tensor(layout, node, example, path)
             case Struct():
-                if layout.builtin and layout.name:
-                    self.result.kinds[path] = layout.name
-                    node, example = _rewrapped(layout, node), _rewrapped(layout, example)
-                return {name: descend(kind, name) for name, kind in layout.fields}
+                return self.struct(layout, node, example, path)
             case Option():
-                if node is None and (example is None or self.holds_tensors(layout.inner)):
+                if node is None and (example is None or _holds(example, Slot)):
                     return None
                 inner = self.place(layout.inner, node, example, path)
                 return SOME_CONSTANT if inner is None else inner
             case Items():
-                return [descend(kind, index) for index, kind in enumerate(layout.items)]
+                kinds = enumerate(layout.items)
+                return [self.descend(kind, node, example, path, index) for index, kind in kinds]
             case Vec():
-                lengths = [len(each) for each in (node, example) if type(each) is list]
-                if not lengths and not self.holds_tensors(layout.item):
-                    self.result.undecided.append(f"{path}: the length of this Vec")
-                return [descend(layout.item, index) for index in range(max(lengths, default=0))]
+                indices = range(self.length(layout, node, example, path))
+                return [self.descend(layout.item, node, example, path, index) for index in indices]
             case Enum():
-                variant = self.variant(layout, node, example, path)
-                return variant and {variant: descend(dict(layout.variants)[variant], variant)}
-            case IdMap():
-                return {key: descend(layout.value, key) for key in node or () if type(node) is dict}
-            case Value():
-                if not isinstance(node, int | float | str):
-                    self.result.undecided.append(f"{path}: its value")
+                if (variant := self.variant(layout, node, example, path)) is None:
                     return None
-                return node
+                payload = dict(layout.variants)[variant]
+                return {variant: self.descend(payload, node, example, path, variant)}
+            case IdMap():
+                keys = node if type(node) is dict else ()
+                return {key: self.descend(layout.value, node, example, path, key) for key in keys}
+            case Value():
+                if isinstance(node, int | float | str):
+                    return node
+                self.result.undecided.append(f"{path}: its value")
+            case _ if node is not None and _holds(node, int | float | str):
+                self.assume(_NO_PLACE, path)
         return None
 
-    def tensor(self, layout: Tensor, node: Node, path: str) -> Slot | None:
+    def struct(self, layout: Struct, node: Node, example: Node, path: str) -> Node:
+        if layout.builtin and layout.name:
+            self.result.kinds[path] = layout.name
+            node, example = _rewrapped(layout, node), _rewrapped(layout, example)
+        fields = {
+            name: self.descend(kind, node, example, path, name) for name, kind in layout.fields
+        }
+        for name in node if type(node) is dict else ():
+            if name.removeprefix("r#") not in fields and _holds(node[name], int | float | str):
+                self.assume(_NO_PLACE, f"{path}.{name}".lstrip("."))
+        return fields
+
+    def length(self, layout: Vec, node: Node, example: Node, path: str) -> int:
+        if type(node) is list and not self._is_flat:
+            return len(node)
+        if type(example) is not list:
+            if node is None and not self.holds_tensors(layout.item):
+                self.result.undecided.append(f"{path}: the length of this Vec")
+            elif not self.needs_tensors(layout.item):
+                self.assume("took each of these Vecs to end with its last tensor: {}", path)
+        return max((len(each) for each in (node, example) if type(each) is list), default=0)
+
+    def tensor(self, layout: Tensor, node: Node, example: Node, path: str) -> Slot | None:
         if not isinstance(node, Slot):
             self.result.missing.append(path)
             return None
         tensor = self.tensors[node.name]
         self.result.placed[node.name] = layout
-        known = (self.result.schema.tensors or {}).get(node.name)
+        self.result.reach += 1
+        # Releases differ in where an InstanceNorm keeps its tensors.
+        name = example.name if isinstance(example, Slot) else node.name
+        self.names_in_schema[node.name] = name
+        known = (self.result.schema.tensors or {}).get(name)
         shape = tensor.shape or (1,)  # Burn has no rank 0
         if known and (known.shape or (1,)) != shape:
             expected = str(list(known.shape))
@@ -190,8 +291,11 @@ class _Fitter:
             )
             return None
         bare = [name for name, kind in layout.variants if not self.needs_tensors(kind)]
-        if layout.default or len(bare) == 1:
-            return layout.default or bare[0]
+        if layout.default:
+            self.assume("no tensor shows these variants, so took Burn's defaults: {}", path)
+            return layout.default
+        if len(bare) == 1:
+            return bare[0]
         if bare:
             self.result.undecided.append(f"{path}: which of {listing(bare)} it is")
         else:
@@ -199,19 +303,23 @@ class _Fitter:
         return None
 
     def holds_tensors(self, layout: Type) -> bool:
-        match layout := resolve(layout, self.release):
+        match layout:
             case Struct(fields=parts) | Enum(variants=parts):
                 return any(self.holds_tensors(kind) for _, kind in parts)
             case Items():
                 return any(map(self.holds_tensors, layout.items))
-            case Option(inner) | Vec(inner) | IdMap(inner):
+            case Option(inner) | Vec(inner) | IdMap(inner) | Collapsing(inner):
                 return self.holds_tensors(inner)
-        return isinstance(layout, Tensor)
+            case Builtin():
+                return self.holds_tensors(builtin_layout(layout.name, self.release.minor) or CONST)
+        return isinstance(layout, Tensor | Unknown)
 
     def needs_tensors(self, layout: Type) -> bool:
-        trial = Fit(self.result.schema)
-        _Fitter(trial, self.tensors, self.release).place(layout, None, None, "")
-        return bool(trial.missing)
+        if id(layout) not in self._needs:
+            trial = Fit(self.result.schema)
+            _Fitter(trial, self.tensors, self.release).place(layout, None, None, "")
+            self._needs[id(layout)] = bool(trial.missing or trial.refusal)
+        return self._needs[id(layout)]
 
 
 def _rewrapped(layout: Struct, node: Node) -> Node:

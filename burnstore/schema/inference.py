@@ -1,6 +1,7 @@
 """What a checkpoint shows of its own structure: built-in modules are known by their fields."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 
 from .._codec import Slot
@@ -103,13 +104,24 @@ class Recogniser:
                 return isinstance(node, int | float | str)
         return False
 
+    def _is_in_order(self, kind: str, node: dict[str, Node]) -> bool:
+        """A user's struct may have a built-in's fields in another order; JSON tools sort them."""
+        names = list(node)
+        if self._declared is not None or (len(names) > 2 and names == sorted(names)):
+            return True
+        found = _candidates(self._minor)[frozenset(node)]
+        layouts = (builtins.builtin_layout(kind, minor) for name, minor in found if name == kind)
+        return any(
+            isinstance(each, Struct) and names == list(dict(each.fields)) for each in layouts
+        )
+
     def type_of(self, node: Node, path: str = "") -> Type:
         dot = f"{path}." if path else ""
         if isinstance(node, Slot):
             tensor = self._tensors[node.name]
             return Tensor(tensor.dtype.element, len(tensor.shape), node.is_param)
         if type(node) is dict:
-            if kind := self.kind_of(node, path):
+            if (kind := self.kind_of(node, path)) and self._is_in_order(kind, node):
                 return Builtin(kind)
             fields = ((name, self.type_of(child, dot + name)) for name, child in node.items())
             return Struct(None, tuple(fields))
@@ -157,21 +169,26 @@ def tree_of(checkpoint: Checkpoint, limits: Limits) -> Node:
 def schema_of(checkpoint: Checkpoint, limits: Limits) -> Schema:
     """A flat checkpoint shows built-ins only where its snapshots have been given kinds."""
     tree = tree_of(checkpoint, limits)
+    known = {
+        name: KnownTensor(tensor.shape, tensor.dtype, tensor.param_id)
+        for name, tensor in checkpoint.items()
+    }
+    typed: Schema | None = checkpoint.schema
+    if checkpoint.record and typed and typed.has_types:
+        return replace(typed, tensors=known, example=tree, fallback=False)
+    release = checkpoint.release or DEFAULT_FOR_RECORDS
     declared = None if checkpoint.record else module_kinds(checkpoint.values())
-    recogniser = Recogniser(checkpoint, checkpoint.release or DEFAULT_FOR_RECORDS, declared)
+    recogniser = Recogniser(checkpoint, release, declared)
     root = None
     if checkpoint.record and checkpoint.kind == "optimizer":
         root = recogniser.optimizer(tree)
     return Schema(
         root or recogniser.type_of(tree),
         checkpoint.path,
-        {
-            name: KnownTensor(tensor.shape, tensor.dtype, tensor.param_id)
-            for name, tensor in checkpoint.items()
-        },
-        in_field_order=checkpoint.format != "safetensors",
+        known,
+        in_field_order=checkpoint.format not in ("safetensors", "shards"),
         example=tree,
         has_constants=checkpoint.record is not None,
         kinds=declared or {},
-        release=(checkpoint.release or DEFAULT_FOR_RECORDS) if checkpoint.record else None,
+        release=release if checkpoint.record else None,
     )

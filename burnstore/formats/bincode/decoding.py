@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from ..._codec import ScanError, Slot
 from ...core.checkpoint import Checkpoint
-from ...core.errors import BurnstoreError, ConversionError, SchemaError, counted, listing
+from ...core.errors import BurnstoreError, ConversionError, SchemaError, counted
 from ...core.record import SOME_CONSTANT, Node, Record, name_contents
 from ...core.releases import Release
 from ...schema.builtins import resolve, unknown_type
-from ...schema.fitting import fit, holds_elements
+from ...schema.fitting import fit, holds_elements, several_roots
 from ...schema.kinds import with_kinds
 from ...schema.types import (
     Const,
@@ -205,12 +205,8 @@ def settle(readings: list[Reading]) -> Reading:
         return first
     meaning = first.meaning()
     others = [reading for reading in readings[1:] if reading.meaning() != meaning]
-    if roots := [each.schema.origin for each in others if each.schema is not first.schema]:
-        origins = dict.fromkeys([first.schema.origin, *roots])
-        raise SchemaError(
-            f"several structs fit, differently: {listing(origins)}",
-            hint="Name the top one with --root",
-        )
+    if roots := [each.schema for each in others if each.schema is not first.schema]:
+        raise several_roots([first.schema, *roots])
     if others:
         raise ambiguous(first.wire, first.release, others[0].release)
     return first

@@ -104,7 +104,7 @@ def tag_layout(release: Release) -> _Choice:
         "Bool": _Choice("Native U8 U32") if release.bool_names_its_store else None,
         "QFloat": _SCHEMES[max(first for first in _SCHEMES if first <= max(release.minor, 14))],
     }
-    return _Choice(**{name: payloads.get(name) for name in release.dtype_names})
+    return _Choice("", **{name: payloads.get(name) for name in release.dtype_names})
 
 
 def read_tag(cursor: Cursor, layout: Any) -> Any:

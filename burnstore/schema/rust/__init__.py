@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, islice
 
 from tree_sitter import Node
 
 from ...core.errors import SchemaError, listing
 from ..types import Collapsing, Const, Enum, Schema, Struct, Type, Unknown
-from .crates import Manifest, holds, load, manifest_for, rust_files
+from .crates import Manifest, load, manifest_for, rust_files
 from .items import Item, Module, Workspace, children, parse, part, path_of, text
 from .scopes import Names, Scope, Term, parameters_of
 from .translation import Translator
@@ -85,38 +85,38 @@ class _Source:
             return option[9:-1] in self.manifest.features
         return option in ("unix", 'target_os="linux"', 'target_family="unix"')
 
-    def _is_for_tests(self, item: Item) -> bool:
-        conditions = (each for each in item.module.attributes + item.attributes)
-        return any(each in ("cfg(test)", "test") for each in conditions)
+    def _names(self, flipped: frozenset[str] = frozenset()) -> Names:
+        return Names(self.workspace, lambda option: self._is_default(option) != (option in flipped))
 
     def _schemas(self, build: Build, label: str, item: Item | None) -> list[Schema]:
         """One for the default features, and fallbacks for the others that the type depends on."""
         around = item.module.attributes + item.attributes if item else []
         # Whatever it takes for the type to exist at all is taken as given.
-        given: set[str] = set()
-        for condition in (each[4:-1] for each in around if each.startswith("cfg(")):
-            if not holds(condition, self._is_default):
-                holds(condition, lambda option: bool(given.add(option)))  # type: ignore[func-returns-value]
+        probe = self._names()
+        exists = probe.is_active(around)
+        needed = (
+            each for each in _settings(list(probe.options)) if self._names(each).is_active(around)
+        )
+        given = frozenset[str]() if exists else next(needed, frozenset[str]())
         schemas: list[Schema] = []
-        settings, options = [frozenset[str]()], dict[str, None]()
-        for flipped in settings:
-            names = Names(
-                self.workspace, lambda o, f=flipped | given: self._is_default(o) != (o in f)
-            )  # type: ignore[misc]
+        options: dict[str, None] = {}
+        tried: set[frozenset[str]] = set()
+        while (
+            flipped := next((s for s in _settings(list(options)) if s not in tried), None)
+        ) is not None:
+            tried.add(flipped)
+            names = self._names(flipped | given)
             layout = build(Translator(names))
-            options.update((o, None) for o in names.options if o not in given and o != "test")
-            for size in (1, 2, 3):
-                more = map(frozenset, combinations(list(options)[:_MOST_SETTINGS], size))
-                settings += [each for each in more if each not in settings[:_MOST_SETTINGS]]
-            del settings[_MOST_SETTINGS:]
-            state = [o if on else f"not({o})" for o, on in names.options.items() if o in options]
-            origin = f"{label} with cfg({', '.join(state)})" if state else label
+            asked = {o: on for o, on in names.options.items() if o not in given and o != "test"}
+            options.update(dict.fromkeys(asked))
+            state = ", ".join(option if on else f"not({option})" for option, on in asked.items())
+            origin = f"{label} with {state}" if state else label
             schemas.append(
                 Schema(
                     layout,
                     origin,
                     written_for=self.manifest.burn,
-                    fallback=bool(flipped) or bool(item and self._is_for_tests(item)),
+                    fallback=bool(flipped) or "test" in around or "cfg(test)" in around,
                     assumption=f"took the model for {origin}" if state else None,
                 )
             )
@@ -141,14 +141,14 @@ class _Source:
                 label = " ".join(text(node).replace("::<", "<").split())
                 if path_of(node)[-1] == item.name and label not in found:
                     arguments = Term(node, _scope_at(node, file)).arguments
-                    trial = Translator(Names(self.workspace, self._is_default))
+                    trial = Translator(self._names())
                     trial.declared(item, arguments, False)
                     if not trial.lacks_arguments:
                         found[label] = self._of_item(item, arguments, label)
         return [schema for schemas in found.values() for schema in schemas]
 
     def _roots(self, items: list[Item]) -> list[Schema]:
-        surveys = {item: Translator(Names(self.workspace, self._is_default)) for item in items}
+        surveys = {item: Translator(self._names()) for item in items}
         for item, survey in surveys.items():
             survey.declared(item, [], "Record" in item.derives and "Module" not in item.derives)
         schemas = []
@@ -194,6 +194,12 @@ class _Source:
                 hint=f"Give --root one of {listing(get_close_matches(name, known) or known, 8)}",
             )
         return schemas
+
+
+def _settings(options: list[str]) -> Iterator[frozenset[str]]:
+    """Sets of `cfg` options to turn from their defaults, the smallest first."""
+    subsets = (each for size in range(len(options) + 1) for each in combinations(options, size))
+    return map(frozenset, islice(subsets, _MOST_SETTINGS))
 
 
 def _shorter(path: str) -> str:
