@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 
 from .._codec import Slot
 from ..core.checkpoint import KINDS_KEY, Checkpoint
@@ -20,7 +19,8 @@ from ..schema.types import Schema
 from .casting import cast_tensor
 
 _OLD_INSTANCE_NORM = ("InstanceNorm", "GroupNorm")
-_STAMPS = {"format", "producer", "version", KINDS_KEY}
+_STAMPS = {"format", "producer", "version", KINDS_KEY, "burnstore.pytorch"}
+_SALT_BYTES = 256
 
 
 def with_ids(checkpoint: Checkpoint) -> Checkpoint:
@@ -33,7 +33,11 @@ def with_ids(checkpoint: Checkpoint) -> Checkpoint:
         return checkpoint
     matrices = (each for each in checkpoint.values() if len(each.shape) > 1 and each.nbytes)
     sample = next(matrices, None) or next(iter(checkpoint.values()))
-    salt = b"".join(bytes(chunk[:256]) for chunk in islice(sample.chunks(), 1))
+    salt = b""
+    for chunk in sample.chunks():
+        salt += chunk[: _SALT_BYTES - len(salt)]
+        if len(salt) == _SALT_BYTES:
+            break
     return checkpoint.with_values(
         tensor.replace(stored_id=hashed_id(salt + name.encode()))
         if tensor.stored_id is None
@@ -121,18 +125,20 @@ def _laid_out(
             details=result.undecided[:20],
             hint="Pass a record of the same model as --schema",
         )
-    _notice_gaps(checkpoint, result, target, inferred=not (schemas or checkpoint.schema))
+    _notice_gaps(checkpoint, result, target)
     return _with_tree(checkpoint, result.tree, result.schema)
 
 
-def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target, inferred: bool) -> None:
-    collapsed = checkpoint.release and checkpoint.release.collapses_constants
-    if not result.schema.has_constants:
+def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target) -> None:
+    for text in result.assumed:
+        checkpoint.notices.add(text)
+    seen = result.schema.release
+    if not result.schema.has_constants and target.format.module != "bincode":
         checkpoint.notices.add(
             "the record was made by nesting names on their dots, so it may lack constants that"
             " Burn needs; pass the model's Rust source as --schema to fill them in"
         )
-    elif inferred and collapsed and not target.release.collapses_constants:
+    elif seen and seen.collapses_constants and not target.release.collapses_constants:
         checkpoint.notices.add(
             "if a module of your own has an array, tuple or Vec of constants, Burn"
             f" {target.release} needs their number, which 0.21 does not store; pass its Rust"
