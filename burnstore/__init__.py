@@ -15,7 +15,7 @@ _NAMES = {
     "module.base": "Module",
     "nn": "nn",
     "pipeline.converting": "Report",
-    "pytorch": "BurnToPyTorchAdapter PyTorchToBurnAdapter PytorchStore",
+    "pytorch": "BurnToPyTorchAdapter PyTorchToBurnAdapter PytorchStore load_into",
     "recorders.base": "Recorder",
     "recorders.errors": "RecorderError",
     "recorders.formats": """

@@ -18,6 +18,7 @@ from .pipeline.converting import Report as Report
 from .pytorch import BurnToPyTorchAdapter as BurnToPyTorchAdapter
 from .pytorch import PytorchStore as PytorchStore
 from .pytorch import PyTorchToBurnAdapter as PyTorchToBurnAdapter
+from .pytorch import load_into as load_into
 from .recorders.base import Recorder as Recorder
 from .recorders.errors import RecorderError as RecorderError
 from .recorders.formats import BinBytesRecorder as BinBytesRecorder

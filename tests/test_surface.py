@@ -9,7 +9,7 @@ from pathlib import Path
 import burnstore
 
 PUBLIC = """
-    open load save convert convert_many cast Checkpoint TensorSnapshot DType Limits Report
+    open load load_into save convert convert_many cast Checkpoint TensorSnapshot DType Limits Report
     BurnstoreError BurnstoreWarning FormatError SchemaError RecorderError StoreError
     Module nn
     Recorder FileRecorder BytesRecorder BinBytesRecorder NamedMpkBytesRecorder
@@ -41,6 +41,10 @@ def test_the_stub_exports_the_same_objects():
 
 
 def test_importing_the_package_imports_nothing_else():
-    code = "import sys, burnstore; print(*(m for m in sys.modules if m.startswith(('burn', 'nump'))))"
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    code = (
+        "import sys, burnstore; print(*(m for m in sys.modules if m.startswith(('burn', 'nump'))))"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     assert result.stdout.split() == ["burnstore"]

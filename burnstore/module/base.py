@@ -58,6 +58,11 @@ def _default(cls: type, name: str) -> Any:
     return given if given is MISSING else renewed(given)
 
 
+def _expect(given: object, method: str, what: str) -> None:
+    if isinstance(given, type) or not hasattr(given, method):
+        raise TypeError(f"expected {what}, not {given!r}")
+
+
 @dataclass_transform(field_specifiers=(field,), eq_default=False)
 class Module(Declared):
     """Weights, declared with annotated fields in the order of the Rust struct's.
@@ -106,6 +111,9 @@ class Module(Declared):
     def _burnstore_weights(self) -> Survey:
         return Survey(self)
 
+    def _burnstore_record(self) -> Checkpoint:
+        return record_of(Survey(self))
+
     def num_params(self) -> int:
         """The number of float elements, running statistics included, as Burn counts them."""
         tensors = Survey(self).tensors.values()
@@ -113,7 +121,7 @@ class Module(Declared):
 
     def into_record(self) -> Checkpoint:
         """A copy of the weights, with their ids and their tree, for a recorder to write."""
-        return in_memory(record_of(Survey(self)))
+        return in_memory(self._burnstore_record())
 
     def load_record(self, record: Mapping[str, Any]) -> Self:
         """Takes the record's values, in the module's own types, and its ids. Returns the module.
@@ -125,19 +133,23 @@ class Module(Declared):
 
     def save_file(self, path: PathLike, recorder: "FileRecorder") -> None:
         """Records the module without the copy that `into_record` makes."""
+        _expect(recorder, "file_extension", "a file recorder, such as CompactRecorder()")
         recorder.record(self, path)
 
     def load_file(self, path: PathLike, recorder: "FileRecorder") -> Self:
         """Like `load_record`, straight from the file. Returns the module."""
+        _expect(recorder, "file_extension", "a file recorder, such as CompactRecorder()")
         with recorder._opened(path, self) as record:
             load_record(Survey(self), record)
         return self
 
     def save_into(self, store: "ModuleStore") -> None:
+        _expect(store, "collect_from", "a store, such as BurnpackStore.from_file(path)")
         store.collect_from(self)
 
     def load_from(self, store: "ModuleStore") -> ApplyResult:
         """Takes the stored values, types and ids. A failure leaves the module as it was."""
+        _expect(store, "apply_to", "a store, such as BurnpackStore.from_file(path)")
         return store.apply_to(self)
 
     def collect(

@@ -1,6 +1,6 @@
 """A module's record, which is a `Checkpoint` that keeps its tree and its schema."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..pipeline.loading import from_arrays
 from ..pipeline.reading import labelled
 from ..stores.applying import Loading, apply
 from ..transforms.retargeting import for_burnpack
+from .param import Param
 from .survey import Survey
 
 _WHOLE = Loading(allow_unused=False, keeps_dtypes=True)
@@ -54,11 +55,19 @@ def _check_variants(survey: Survey, tree: Node) -> None:
             )
 
 
+def _flattened(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """A record that was loaded as plain data is a tree of `Param`s, with None for constants."""
+    if isinstance(node, Mapping | list | tuple):
+        for step, child in node.items() if isinstance(node, Mapping) else enumerate(node):
+            yield from _flattened(child, f"{path}.{step}" if path else str(step))
+    elif node is not None:
+        yield path, node._snapshot(path) if isinstance(node, Param) else node
+
+
 def load_record(survey: Survey, record: Mapping[str, Any]) -> None:
-    checkpoint = from_arrays(record)
-    if checkpoint.resources:
-        # Casts that are yet to run report to these.
-        checkpoint = replace(checkpoint, notices=record.notices)  # type: ignore[attr-defined]
+    if not isinstance(record, Mapping):
+        raise TypeError(f"expected a record, such as into_record gives, not {type(record)}")
+    checkpoint = record if isinstance(record, Checkpoint) else from_arrays(dict(_flattened(record)))
     with blame(checkpoint.path):
         if checkpoint.positional:
             raise SchemaError(

@@ -117,15 +117,17 @@ class Recorder:
     def _write(self, item: Any, output: Output, path: str, like: Any, convert: bool) -> None:
         with recording(path):
             checkpoint = from_arrays(item) if isinstance(item, Checkpoint) else as_record(item)
+            if checkpoint.record and not checkpoint.envelope:
+                # A tree made in Python lacks nothing that this format and release would show.
+                checkpoint = replace(checkpoint, format=self._format, release=self._target.release)
             if convert:
                 checkpoint = converted(checkpoint, self.settings)
             checkpoint = replace(
                 checkpoint,
                 path=checkpoint.path if checkpoint.resources else path,
-                format=self._format,
                 metadata=checkpoint.own_metadata,
                 envelope=self._envelope(),
-                recast=False,
+                recast=checkpoint.recast and convert,
                 record=checkpoint.record and replace(checkpoint.record, pretty=None),
             )
             job = Job(replace(self._options, schema=self._schemas(like)))

@@ -83,6 +83,8 @@ def recording(path: str, further_details: Callable[[], Iterable[str]] = tuple) -
         kind = next(ours for theirs, ours in _KINDS.items() if isinstance(error, theirs))
         result = kind(error.cause)
         vars(result).update(vars(error), details=(*error.details, *further_details()))
+        if re.match("Check .*--schema", error.hint or ""):  # a recorder has no such option
+            result.hint = "Check that the module is declared as the one that was saved"
         if isinstance(result, OSError) and isinstance(error, OSError):
             result.errno = error.errno
         raise result from None

@@ -33,6 +33,14 @@ class Weights:
         """The name less its enum variants."""
         return name
 
+    def for_file(self, checkpoint: Checkpoint) -> Checkpoint:
+        """What was collected, as Burn lays it out."""
+        return checkpoint
+
+    def for_module(self, checkpoint: Checkpoint, adapter: Adapter | None) -> Checkpoint:
+        """A file's tensors, as the module lays them out."""
+        return checkpoint
+
     def stage(self, name: str, tensor: TensorSnapshot) -> Any:
         """Reads a value for `name`, which has its shape and kind of element. Changes nothing."""
         raise NotImplementedError
@@ -88,6 +96,7 @@ def collect(
     """The filter sees the module's names, before any adapter changes them."""
     tensors = _shown(weights, skip_enum_variants).values()
     checkpoint = Checkpoint(by_unique_name(each for each in tensors if passes(chosen, each)))
+    checkpoint = weights.for_file(checkpoint)
     with noticing(checkpoint.notices):
         for stage in _stages(adapter):
             if hasattr(stage, "adapt_checkpoint"):
@@ -197,6 +206,7 @@ def _require(result: ApplyResult, loading: Loading, path: str) -> None:
 
 def apply(checkpoint: Checkpoint, weights: Weights, loading: Loading) -> ApplyResult:
     """Reads every value before it assigns the first, so that an exception changes nothing."""
+    checkpoint = weights.for_module(checkpoint, loading.adapter)
     result, notices = ApplyResult(), checkpoint.notices
     targets = _shown(weights, loading.skip_enum_variants)
     with noticing(notices):

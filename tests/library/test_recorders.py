@@ -155,6 +155,15 @@ def test_a_modules_item_round_trips(kind):
     assert recorder.save_item(item, like=Varied) == data
 
 
+@pytest.mark.parametrize("kind", IN_MEMORY)
+def test_a_module_inside_plain_data(kind):
+    source, target = varied(), varied()
+    data = kind().record({"epoch": 3, "model": source})
+    state = kind().load(data, {"epoch": int, "model": Varied})
+    assert_same(values(target.load_record(state["model"])), values(source))
+    assert (state["epoch"], ids(target)) == (3, ids(source))
+
+
 def test_bincode_refuses_what_has_no_type():
     with pytest.raises(RecorderError):
         BinBytesRecorder().record({"step": -1})
