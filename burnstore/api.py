@@ -65,7 +65,7 @@ def save(
     scalars: Mapping[str, Scalar] | None = None,
     **options: Any,
 ) -> None:
-    """Writes a mapping of names to arrays or snapshots, or a torch module.
+    """Writes a mapping of names to arrays or snapshots, a `Module` or a torch module.
 
     `like` is a checkpoint of the same model, whose ids, tree and metadata are kept. `to` names the
     format where `destination` does not. The other options are those of `convert`.
@@ -76,6 +76,8 @@ def save(
         from .pytorch import saving_module
 
         arrays, options = saving_module(arrays, options)
+    elif hasattr(arrays, "_burnstore_record"):
+        arrays = arrays._burnstore_record()
     job = Job(parse_options(options))
     chosen = choose_format(destination, to, job.options)
     with blame(name_of(destination)):

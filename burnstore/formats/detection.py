@@ -9,9 +9,11 @@ from .catalogue import FORMATS, SHARDS, TORCH, Format
 HEAD = 4096
 _BINCODE = re.compile(rb"\x03f(32|64)[\x01-\x20][a-z]|[\x10-\x20]half::")
 _MSGPACK = re.compile(rb"[\x82\x83](\xa8metadata|\xa4item|\xa2_b)")
-_JSON_RECORD = re.compile(r'\s*\{\s*"(metadata|item|_b)"')
+_JSON_RECORD = re.compile(
+    r'\s*\{(\s*"(metadata|item|_b)"|.*"metadata"\s*:\s*\{\s*"(float|int|settings)")', re.DOTALL
+)
+_WEB_PAGE = re.compile(r"\s*<(!doctype html|!--|html|head|body|\?xml)", re.IGNORECASE)
 _NOT_CHECKPOINTS = [
-    (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml)", "a web page"),
     (rb"GGUF", "a GGUF model"),
     (rb"\x93NUMPY", "a NumPy array"),
     (rb"\x89HDF", "an HDF5 file"),
@@ -51,7 +53,7 @@ def detect(head: bytes) -> Format:
     text = codecs.decode(head[mark:], encoding, "replace")
     if re.match(r"\s*\{", text) and re.search(r'"weight_map"\s*:\s*\{\s*"', text):
         return SHARDS
-    if _JSON_RECORD.match(text):
+    if _JSON_RECORD.match(text) or (len(head) == HEAD and text.strip() in ("", "{")):
         return FORMATS["json"]
     if head[8:10] == b'{"' and b"\0" in head[:8]:  # with a length that no file has
         return FORMATS["safetensors"]
@@ -76,13 +78,13 @@ def _unknown(head: bytes, text: str) -> FormatError:
             "this is a MessagePack record without field names, from an early Burn",
             hint="Load it with the Burn that wrote it, and save it with NamedMpkGzFileRecorder",
         )
+    if _WEB_PAGE.match(text):
+        return NotACheckpointError(
+            "this is an HTML or XML page, not a checkpoint",
+            hint="A download probably failed: fetch the raw file again",
+        )
     for pattern, what in _NOT_CHECKPOINTS:
         if re.match(pattern, head):
-            if what == "a web page":
-                return NotACheckpointError(
-                    "this is an HTML or XML page, not a checkpoint",
-                    hint="A download probably failed: fetch the raw file again",
-                )
             return NotACheckpointError(f"this is {what}, not a checkpoint", hint=_READS)
     if re.match(r"\s*[{\[]", text):
         return NotACheckpointError("this is JSON, but not a Burn record", hint=_READS)
