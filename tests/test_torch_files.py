@@ -149,7 +149,7 @@ def test_a_small_file_cannot_expand_without_bound():
     cycle.append(cycle)
     for content in (doubling, cycle):
         with pytest.raises(LimitError):
-            burnstore.open(with_pickle(pickle.dumps(content)), limits=burnstore.Limits(values=999))
+            burnstore.open(with_pickle(pickle.dumps(content)))
 
 
 @both_layouts

@@ -3,7 +3,7 @@
 Nested dicts and lists become dotted names. The format is never written.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...core.checkpoint import Checkpoint
@@ -24,29 +24,49 @@ def _label(key: Any, index: int) -> str:
     return str(key) if type(key) in (str, int, float, bool, type(None)) else f"<key {index}>"
 
 
+def _children(node: Any) -> Sequence[Any] | None:
+    return node.flat[1::2] if type(node) is Pairs else node if type(node) in (list, tuple) else None
+
+
+def _check_size(root: Any, limits: Limits) -> None:
+    """A pickle can hold one container many times, or inside itself, so each is counted once."""
+    counts: dict[int, tuple[int, int]] = {}
+
+    def count(node: Any, depth: int) -> tuple[int, int]:
+        if id(node) in counts:
+            return counts[id(node)]
+        if (children := _children(node)) is None:
+            return (0, 1) if type(node) is Tensor else (1, 0)
+        limits.check("depth", depth, "levels of nesting")
+        values, tensors = 1, 0
+        for child in children:
+            found = count(child, depth + 1)
+            values, tensors = values + found[0], tensors + found[1]
+        limits.check("values", values, "values")
+        limits.check("tensors", tensors, "tensors")
+        counts[id(node)] = values, tensors
+        return values, tensors
+
+    count(root, 1)
+
+
 def _leaves(root: Any, limits: Limits) -> Iterator[tuple[str, Any]]:
-    """A pickle can hold one container many times, or inside itself, so the walk is bounded."""
-    values = tensors = name_bytes = 0
+    _check_size(root, limits)
+    name_bytes = 0
     pending: list[tuple[str, int, Any]] = [("", 0, root)]
     while pending:
         path, depth, node = pending.pop()
-        if type(node) is Pairs:
-            children = [(_label(key, at), child) for at, (key, child) in enumerate(node.items())]
-        elif type(node) in (list, tuple):
-            children = [(str(index), child) for index, child in enumerate(node)]
-        else:
-            if type(node) is Tensor:
-                tensors += 1
-                limits.check("tensors", tensors, "tensors")
+        if (children := _children(node)) is None:
             yield path, node
             continue
-        values += len(children)
-        name_bytes += sum(len(path) + len(step) for step, _ in children)
+        keys = node.flat[::2] if type(node) is Pairs else range(len(children))
+        steps = [_label(key, index) for index, key in enumerate(keys)]
+        name_bytes += len(path) * len(steps) + sum(map(len, steps))
         limits.check("depth", depth + 1, "levels of nesting", path)
-        limits.check("values", values - tensors, "values")
         limits.check("header_bytes", name_bytes, "bytes of names")
         prefix = f"{path}." if depth else ""
-        pending += ((prefix + step, depth + 1, child) for step, child in reversed(children))
+        pairs = reversed(list(zip(steps, children, strict=True)))
+        pending += ((prefix + step, depth + 1, child) for step, child in pairs)
 
 
 def _entries(leaves: list[tuple[str, Any]]) -> list[str]:
@@ -121,4 +141,4 @@ def read(source: Source, request: Request) -> Checkpoint:
         raise limits.exceeded("inflated_bytes", f"the tensors expand to {total:,} bytes")
     if names := _left_out(leaves):
         request.notices.add(f"left out what is no tensor: {listing(names)}")
-    return Checkpoint(by_name(tensors))
+    return Checkpoint(by_name(tensors), metadata={"format": "pt"})

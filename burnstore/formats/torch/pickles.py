@@ -32,9 +32,6 @@ class Pairs:
 
     flat: list[Any]
 
-    def items(self) -> "zip[tuple[Any, Any]]":
-        return zip(self.flat[::2], self.flat[1::2], strict=True)
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Inert:

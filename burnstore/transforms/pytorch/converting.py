@@ -1,0 +1,191 @@
+"""The transforms themselves: a checkpoint in one layout to a checkpoint in the other."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...core.checkpoint import Checkpoint
+from ...core.errors import ConversionError, SchemaError, listing
+from ...core.limits import Limits
+from ...core.snapshot import TensorSnapshot
+from ...schema.inference import schema_of
+from ...schema.kinds import module_kinds, with_kinds
+from ...schema.types import Schema
+from .aligning import align, usual_sites
+from .clues import Clues
+from .exporting import kinds_for_torch, plan_export
+from .importing import is_unusual, plan_import
+from .kinds import Rules
+from .live import TorchSchema
+from .moves import (
+    ORIGINS_KEY,
+    Plan,
+    by_torch_name,
+    decode_origins,
+    encode_origins,
+    into_burn,
+    into_torch,
+)
+from .tree import Branch, grow
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What there is to go by, beside a checkpoint and its schema."""
+
+    rules: Sequence[tuple[str, object]] = ()
+    left_out: Sequence[TensorSnapshot] = ()
+    """Tensors of the same file that were not selected."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+    dry_run: bool = False
+
+    def clues(self, checkpoint: Checkpoint, root: Branch, from_torch: bool) -> Clues:
+        if self.left_out:
+            root = grow([*self.left_out, *checkpoint.values()], self.limits)
+        return Clues(root, from_torch, self.config)
+
+
+def in_torch_layout(checkpoint: Checkpoint) -> bool:
+    """Whether the file says so. A safetensors file need not say either."""
+    return checkpoint.metadata.get("format") == "pt"
+
+
+def in_burn_layout(checkpoint: Checkpoint) -> bool:
+    """Whether the file says so, or is one that only a Burn model or a conversion to one gives."""
+    labelled = checkpoint.format == "bpk" and any(tensor.kind for tensor in checkpoint.values())
+    marked = labelled or bool(checkpoint.envelope) or ORIGINS_KEY in checkpoint.metadata
+    return marked and not in_torch_layout(checkpoint)
+
+
+def _prepared(checkpoint: Checkpoint, evidence: Evidence) -> tuple[Branch, Rules]:
+    if checkpoint.positional:
+        raise SchemaError(
+            "a bincode record holds no names, and a layout goes by them",
+            hint="Pass --schema with the model's Rust source, or with another checkpoint of it",
+        )
+    root, rules = grow(checkpoint.values(), evidence.limits), Rules(evidence.rules)
+    rules.check(root.walk(), checkpoint.notices)
+    return root, rules
+
+
+def with_declared_kinds(checkpoint: Checkpoint, evidence: Evidence) -> Checkpoint:
+    """`--kind` with no change of layout: the kinds serve `--half` and go into the metadata."""
+    root, rules = _prepared(checkpoint, evidence)
+    verdicts = ((branch.path, rules.of(branch)) for branch in root.walk())
+    return with_kinds(checkpoint, {path: v.kind for path, v in verdicts if v and v.kind})
+
+
+def _result(
+    source: Checkpoint, tensors: Iterable[TensorSnapshot], plan: Plan, marks: dict[str, str]
+) -> Checkpoint:
+    result = with_kinds(source.with_names(tensors), plan.kinds)
+    kept = {k: v for k, v in result.own_metadata.items() if k not in ("format", ORIGINS_KEY)}
+    return replace(result, metadata=kept | marks, decisions=(*source.decisions, *plan.lines()))
+
+
+def from_pytorch(
+    checkpoint: Checkpoint, schemas: Sequence[Schema], evidence: Evidence
+) -> tuple[Checkpoint, Sequence[Schema]]:
+    """Also narrows several candidate roots to those that the result was made for."""
+    if in_burn_layout(checkpoint):
+        raise ConversionError("this is in Burn's layout already", hint="Drop --from-pytorch")
+    live = schemas[0] if schemas and isinstance(schemas[0], TorchSchema) else None
+    if live:
+        checkpoint = with_kinds(checkpoint, module_kinds(live.state.values()))
+    root, rules = _prepared(checkpoint, evidence)
+    if schemas and not live:
+        sites, schemas = align(root, schemas, rules)
+    else:
+        sites = list(usual_sites(root, rules))
+    schema = schemas[0] if schemas and not live else None
+    plan = plan_import(sites, evidence.clues(checkpoint, root, from_torch=True), rules, schema)
+    plan.settle(root, checkpoint.notices, evidence.dry_run)
+    if "Gru" in plan.kinds.values():
+        checkpoint.notices.add("Burn's Gru computes what PyTorch's does only with reset_after")
+    places = {name: place for place, name in enumerate(checkpoint)}
+    plan.moves.sort(key=lambda move: (places[move.torch], move.part))
+    origins = {ORIGINS_KEY: encode_origins(filter(is_unusual, plan.moves))}
+    return _result(checkpoint, into_burn(plan.moves, checkpoint), plan, origins), schemas
+
+
+def _exported(
+    checkpoint: Checkpoint, plan: Plan, others: Iterable[TensorSnapshot] = ()
+) -> Checkpoint:
+    places = {name: place for place, name in enumerate(checkpoint)}
+    plan.moves.sort(key=lambda move: places[move.burn])
+    plan.kinds = kinds_for_torch(plan.moves)
+    tensors = [*into_torch(plan.moves, checkpoint), *others]
+    return _result(checkpoint, tensors, plan, {"format": "pt"})
+
+
+def to_pytorch(
+    checkpoint: Checkpoint, schema: Schema | None, evidence: Evidence, fuse: bool
+) -> Checkpoint:
+    """`schema` is the Burn model's, which `checkpoint` fits, or a torch module's."""
+    if in_torch_layout(checkpoint):
+        raise ConversionError("this is in PyTorch's layout already", hint="Drop --to-pytorch")
+    if checkpoint.kind == "optimizer":
+        raise ConversionError(
+            "optimizer state is keyed by parameter id, so nothing shows its layout",
+            hint="Drop --to-pytorch",
+        )
+    if isinstance(schema, TorchSchema):
+        result, missing, unused = for_torch_module(checkpoint, schema, evidence)
+        _require_fit(result, schema, missing if not evidence.left_out else [], unused)
+        return result
+    root, rules = _prepared(checkpoint, evidence)
+    origins = decode_origins(checkpoint) if ORIGINS_KEY in checkpoint.metadata else None
+    clues = evidence.clues(checkpoint, root, from_torch=False)
+    plan = plan_export(root, clues, rules, fuse, schema, origins)
+    plan.settle(root, checkpoint.notices, evidence.dry_run)
+    return _exported(checkpoint, plan)
+
+
+def for_torch_module(
+    checkpoint: Checkpoint, schema: TorchSchema, evidence: Evidence
+) -> tuple[Checkpoint, list[str], list[str]]:
+    """Plans the way from the module to this file, and takes it backwards.
+
+    Also returns the module's names that the file lacks, and the names of what is left over.
+    """
+    _prepared(checkpoint, replace(evidence, rules=()))
+    state = replace(schema.state, notices=checkpoint.notices)
+    root, rules = _prepared(state, evidence)
+    source = schema_of(checkpoint, evidence.limits)
+    sites, _ = align(root, [source], rules)
+    plan = plan_import(sites, Clues(root, True, {}), rules, source)
+    plan.from_torch, plan.dropped, plan.custom = False, {}, []
+    plan.settle(root, checkpoint.notices, evidence.dry_run)
+    placed = {site.prefix + name for site in sites for name in (site.fields or {}).values()}
+    groups = by_torch_name(plan.moves)
+    found = placed & checkpoint.keys()
+    missing = {
+        name: group for name, group in groups.items() if not {m.burn for m in group} <= found
+    }
+    plan.moves = [move for move in plan.moves if move.torch not in missing]
+    used = {move.burn for move in plan.moves}
+    # A leftover must not pass for the module's tensor of the same name.
+    unused = [
+        tensor.replace(name=f"{name} (Burn's)" if name in state else name, kinds=())
+        for name, tensor in checkpoint.items()
+        if name not in used
+    ]
+    return _exported(checkpoint, plan, unused), list(missing), [tensor.name for tensor in unused]
+
+
+def _require_fit(
+    result: Checkpoint, schema: TorchSchema, missing: list[str], unused: list[str]
+) -> None:
+    misshapen = [
+        f"{name} is {list(tensor.shape)}, and the module has {list(wanted.shape)}"
+        for name, tensor in result.items()
+        if (wanted := schema.state.get(name)) and (wanted.shape or (1,)) != (tensor.shape or (1,))
+    ]
+    faults = {"missing": missing, "unused": unused, "misshapen": misshapen}
+    if any(faults.values()):
+        raise SchemaError(
+            f"the tensors do not fit {schema.origin}",
+            details=(f"{label}: {listing(names, 20)}" for label, names in faults.items() if names),
+            hint="Check the module, or use --exclude",
+        )

@@ -1,0 +1,169 @@
+"""A live `torch.nn.Module`: its tensors, the kinds that its classes show, and its schema.
+
+torch is imported only where a tensor's values are needed, and by then the caller has done so.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from ...core.checkpoint import Checkpoint
+from ...core.dtypes import NUMPY_NAMES, DType
+from ...core.errors import ConversionError
+from ...core.limits import Limits
+from ...core.payloads import Payload
+from ...core.record import Node
+from ...core.releases import DEFAULT_FOR_RECORDS
+from ...core.snapshot import TensorSnapshot
+from ...schema.inference import Recogniser, tree_of
+from ...schema.kinds import with_kinds
+from ...schema.types import CONST, Builtin, Items, KnownTensor, Schema, Struct, Type
+from .aligning import usual_sites
+from .clues import Clues
+from .importing import plan_import
+from .kinds import CONV1D, PARAM, Rules, kind_called
+from .moves import into_burn
+from .tree import grow, is_index
+
+_DTYPES = {f"torch.{name}": dtype for dtype, name in NUMPY_NAMES.items()}
+_OWN_NORM = re.compile("(?i)(batch|layer|group|instance|rms)_?norm")
+
+
+@dataclass(frozen=True, eq=False)
+class TorchSchema(Schema):
+    """The Burn model that mirrors a torch module."""
+
+    state: Checkpoint = field(default_factory=lambda: Checkpoint({}))
+    """The module's tensors, in PyTorch's layout and with PyTorch's kinds."""
+
+
+def _in_memory(tensor: Any) -> Payload:
+    import torch
+
+    from ...core.arrays import describe
+
+    # As integers, bf16 crosses without ml_dtypes, which is slow to import.
+    plain = tensor.detach().resolve_neg()
+    return describe(plain.view(torch.int16) if plain.dtype == torch.bfloat16 else plain, None)[2]
+
+
+class _Elsewhere(Payload):
+    """A tensor on another device, fetched only while it is read."""
+
+    __slots__ = ("_name", "_tensor")
+
+    def __init__(self, name: str, tensor: Any, nbytes: int) -> None:
+        self._name, self._tensor, self.nbytes = name, tensor, nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        if self._tensor.is_meta:
+            raise ConversionError(
+                "it is on the meta device, so it has no values",
+                tensor=self._name,
+                hint="Load the module's weights first",
+            )
+        return _in_memory(self._tensor).chunks()
+
+
+def _snapshot(name: str, tensor: Any) -> TensorSnapshot:
+    dtype: DType | None = _DTYPES.get(str(tensor.dtype))
+    if type(tensor).__name__.startswith("Uninitialized"):
+        raise ConversionError("it has no shape yet", tensor=name, hint="Run the module once")
+    if dtype is None or str(tensor.layout) != "torch.strided":
+        raise ConversionError(
+            f"Burn has no tensors of {tensor.layout if dtype else tensor.dtype}",
+            tensor=name,
+            hint="Convert it to a dense tensor of floats, integers or bools",
+        )
+    shape = tuple(tensor.shape)
+    if tensor.device.type == "cpu":
+        return TensorSnapshot(name, dtype, shape, _in_memory(tensor))
+    return TensorSnapshot(
+        name, dtype, shape, _Elsewhere(name, tensor, prod(shape) * dtype.itemsize)
+    )
+
+
+def tensors_of(module: Any) -> dict[str, Any]:
+    """The parameters and buffers themselves, without a module's extra state."""
+    if isinstance(module, type):
+        raise TypeError(f"expected an instance of {module.__name__}, not the class")
+    state = module.state_dict(keep_vars=True)
+    return {name: value for name, value in state.items() if hasattr(value, "is_meta")}
+
+
+def _kind_of(module: Any) -> str:
+    """By the class that torch.nn provides, or else by the usual names of other libraries'."""
+    for cls in type(module).__mro__:
+        if cls.__module__.startswith("torch.nn.modules") and (kind := kind_called(cls)):
+            return kind
+    name = type(module).__name__
+    if name == CONV1D and hasattr(module, "nf"):
+        return CONV1D
+    if name == "EmbeddingBag":
+        return "Embedding"
+    match = _OWN_NORM.search(name)
+    return (match and kind_called(f"{match[1]}Norm")) or PARAM
+
+
+def state_of(module: Any) -> Checkpoint:
+    """The state dict, without a copy, marked with each module's kind."""
+    tensors = {name: _snapshot(name, value) for name, value in tensors_of(module).items()}
+    kinds = {
+        path: _kind_of(each)
+        for path, each in module.named_modules(remove_duplicate=False)
+        if (f"{path}.weight" if path else "weight") in tensors
+    }
+    return with_kinds(Checkpoint(tensors, metadata={"format": "pt"}), kinds)
+
+
+class _Mirror:
+    """A struct for each module, in the order of its fields. One without tensors is a constant."""
+
+    def __init__(self, recogniser: Recogniser, fused: set[str]) -> None:
+        self._recogniser, self._fused = recogniser, fused
+
+    def type_of(self, module: Any, node: Node, path: str) -> Type:
+        if type(node) is dict and (kind := self._recogniser.kind_of(node, path)):
+            return Builtin(kind)
+        if module is None or path in self._fused or type(node) not in (dict, list):
+            layout = self._recogniser.type_of(node, path)
+            return Items(layout.items, "vec") if isinstance(layout, Items) else layout
+        shown = node if type(node) is dict else {str(at): item for at, item in enumerate(node)}
+        children = {name: child for name, child in module._modules.items() if child is not None}
+        names = [*(name for name in shown if name not in children), *children]
+        fields = {
+            name: self.type_of(children.get(name), shown.get(name), f"{path}.{name}".lstrip("."))
+            for name in names
+        }
+        if type(node) is list and all(map(is_index, names)):
+            length = max(map(int, names)) + 1
+            items = tuple(fields.get(str(index), CONST) for index in range(length))
+            return Items(items, "tuple" if type(module).__name__ == "Sequential" else "vec")
+        return Struct(type(module).__name__, tuple(fields.items()))
+
+
+def schema_of_torch(module: Any) -> TorchSchema:
+    state, limits, rules = state_of(module), Limits(), Rules(())
+    root = grow(state.values(), limits)
+    sites = list(usual_sites(root, rules))
+    plan = plan_import(sites, Clues(root, True, {}), rules, None)
+    burn = state.with_names(into_burn(plan.moves, state))
+    kinds = plan.kinds | {
+        path: name
+        for path, each in module.named_modules(remove_duplicate=False)
+        if (name := type(each).__name__) in ("TransformerEncoder", "TransformerDecoder")
+        and getattr(each, "norm", True) is None
+        and f"{path}.layers.0".lstrip(".") in plan.kinds
+    }
+    fused = {site.prefix[:-1] for site in sites if site.derived}
+    mirror = _Mirror(Recogniser(burn, DEFAULT_FOR_RECORDS, kinds), fused)
+    tree = tree_of(burn, limits)
+    return TorchSchema(
+        mirror.type_of(module, tree, ""),
+        f"the torch module {type(module).__name__}",
+        {name: KnownTensor(tensor.shape, tensor.dtype) for name, tensor in burn.items()},
+        kinds=kinds,
+        state=state,
+    )
