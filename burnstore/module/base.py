@@ -16,7 +16,7 @@ from ..core.snapshot import TensorSnapshot
 from ..pipeline.loading import from_arrays
 from ..schema.types import Option, Schema, Tensor
 from ..stores.adapters import Adapter
-from ..stores.applying import Loading, apply, collect
+from ..stores.applying import Loading, apply, collect, omitted_steps
 from ..stores.paths import PathFilter, by_unique_name
 from ..stores.results import ApplyResult
 from ..streams.sources import PathLike
@@ -159,7 +159,7 @@ class Module(Declared):
         skip_enum_variants: bool = False,
     ) -> list[TensorSnapshot]:
         """A snapshot of each parameter, in field order. Each views the module's own array."""
-        checkpoint = collect(Survey(self), filter, adapter, skip_enum_variants)
+        checkpoint = collect(Survey(self), filter, adapter, omitted_steps(skip_enum_variants))
         checkpoint.notices.warn(from_now_on=True)
         return list(checkpoint.values())
 
@@ -175,7 +175,7 @@ class Module(Declared):
         loading = Loading(
             chosen=filter,
             adapter=adapter,
-            skip_enum_variants=skip_enum_variants,
+            omitted=omitted_steps(skip_enum_variants),
             allow_partial=True,
             validate=False,
         )

@@ -1,10 +1,11 @@
 """One walk over an instance, which finds its parameters, its schema and its record's tree."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from .._codec import Slot
 from ..core.errors import ConversionError
+from ..core.identifiers import with_raw_prefixes
 from ..core.ids import ParamId
 from ..core.record import SOME_CONSTANT, Node
 from ..core.snapshot import Kinds, TensorSnapshot
@@ -48,20 +49,16 @@ def _spec_shown_by(value: object) -> Spec:
     return Items((OPEN,) * len(value), "tuple") if isinstance(value, tuple) else CONST
 
 
-class Place:
-    """A path into a module, with the kind of each level on it."""
+class Place(NamedTuple):
+    """A path into a module, with the kind of each level on it and what sort of step leaves it."""
 
-    __slots__ = ("kinds", "name", "plain")
+    name: str = ""
+    kinds: Kinds = ()
+    steps: tuple[str, ...] = ()
 
-    def __init__(self, name: str = "", plain: str = "", kinds: Kinds = ()) -> None:
-        self.name, self.plain, self.kinds = name, plain, kinds
-
-    def down(self, step: str | int, kind: str | None = None, is_variant: bool = False) -> "Place":
-        def joined(path: str) -> str:
-            return f"{path}.{step}" if path else str(step)
-
-        plain = self.plain if is_variant else joined(self.plain)
-        return Place(joined(self.name), plain, (*self.kinds, kind))
+    def down(self, key: str | int, kind: str | None = None, step: str = "field") -> "Place":
+        name = f"{self.name}.{key}" if self.name else str(key)
+        return Place(name, (*self.kinds, kind), (*self.steps, step))
 
 
 class Survey(Weights):
@@ -72,7 +69,7 @@ class Survey(Weights):
         self.params: dict[str, Param[Any]] = {}
         self.variants: dict[str, str] = {}
         self._kinds: dict[str, str] = {}
-        self._plain_names: dict[str, str] = {}
+        self._places: dict[str, Place] = {}
         self._staged: dict[int, tuple[str, Held]] = {}
         self._origin = type(root).__name__
         self._root, self.tree = self.visit(OPEN, root, Place())
@@ -110,7 +107,7 @@ class Survey(Weights):
     def add(self, tensor: TensorSnapshot, place: Place) -> TensorSnapshot:
         tensor.kinds = place.kinds
         self.tensors[tensor.name] = tensor
-        self._plain_names[tensor.name] = place.plain
+        self._places[tensor.name] = place
         return tensor
 
     def _wrong(self, place: Place, expected: str, value: object) -> TypeError:
@@ -123,7 +120,11 @@ class Survey(Weights):
         specs = spec.items if isinstance(spec, Items) else (spec.item,) * len(value)
         if len(specs) != len(value):
             raise self._wrong(place, f"{len(specs)} items, not {len(value)}", value)
-        visited = [self.visit(each, value[n], place.down(n)) for n, each in enumerate(specs)]
+        # Items of one type may stand for an array.
+        step = "item" if all(each == specs[0] for each in specs) else "tuple"
+        visited = [
+            self.visit(each, value[n], place.down(n, step=step)) for n, each in enumerate(specs)
+        ]
         form = spec.form if isinstance(spec, Items) else "vec"
         return Items(tuple(layout for layout, _ in visited), form), [node for _, node in visited]
 
@@ -135,7 +136,7 @@ class Survey(Weights):
         for name in values if cls._is_enum else specs:
             if name not in values:
                 raise TypeError(f"{cls.__name__} has no value for its field {name!r}")
-            inner = place.down(name, kind, cls._is_enum)
+            inner = place.down(name, kind, "variant" if cls._is_enum else "field")
             layouts[name], node[name] = self.visit(specs[name], values[name], inner)
         if not has_backend(cls):
             return Builtin(kind) if cls._builtin else CONST, None
@@ -158,8 +159,11 @@ class Survey(Weights):
         }
         return Schema(self._root, self._origin, known, example=self.tree, kinds=dict(self._kinds))
 
-    def without_variants(self, name: str) -> str:
-        return self._plain_names[name]
+    def stored_name(self, name: str, omitted: Collection[str]) -> str:
+        if omitted:
+            keys = zip(name.split("."), self._places[name].steps, strict=True)
+            name = ".".join(key for key, step in keys if step not in omitted)
+        return with_raw_prefixes(name)
 
     def stage(self, name: str, tensor: TensorSnapshot) -> tuple[Held, ParamId | None]:
         held = held_from(tensor)

@@ -1,6 +1,6 @@
 """Taking tensors from a module and giving them to one, whatever kind of module it is."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, BurnstoreWarning
+from ..core.identifiers import without_raw_prefixes
 from ..core.snapshot import TensorSnapshot
 from ..schema.kinds import parent_of
 from ..schema.types import Schema
@@ -29,8 +30,8 @@ class Weights:
     def schema(self) -> Schema:
         raise NotImplementedError
 
-    def without_variants(self, name: str) -> str:
-        """The name less its enum variants."""
+    def stored_name(self, name: str, omitted: Collection[str]) -> str:
+        """The name in a flat file, less the steps that are `omitted`: "variant" or "tuple"."""
         return name
 
     def for_file(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -77,24 +78,29 @@ def _adapted(adapter: Adapter, tensor: TensorSnapshot) -> TensorSnapshot:
     return result
 
 
-def _shown(weights: Weights, skip_enum_variants: bool) -> dict[str, TensorSnapshot]:
+def omitted_steps(skip_enum_variants: bool, minor: int | None = None) -> frozenset[str]:
+    """Burn 0.19 left a tuple's indices out of names."""
+    return frozenset(["variant"] * skip_enum_variants + ["tuple"] * (minor == 19))
+
+
+def _shown(weights: Weights, omitted: Collection[str]) -> dict[str, TensorSnapshot]:
     """Under each of the module's own names, the tensor with the name that a file gives it."""
-    if not skip_enum_variants:
-        return dict(weights.tensors)
-    return {
-        name: tensor.replace(name=weights.without_variants(name))
-        for name, tensor in weights.tensors.items()
-    }
+    shown = {}
+    for name, tensor in weights.tensors.items():
+        stored = weights.stored_name(name, omitted)
+        shown[name] = tensor if stored == name else tensor.replace(name=stored)
+    by_unique_name(shown.values())
+    return shown
 
 
 def collect(
     weights: Weights,
     chosen: PathFilter | None = None,
     adapter: Adapter | None = None,
-    skip_enum_variants: bool = False,
+    omitted: Collection[str] = (),
 ) -> Checkpoint:
     """The filter sees the module's names, before any adapter changes them."""
-    tensors = _shown(weights, skip_enum_variants).values()
+    tensors = _shown(weights, omitted).values()
     checkpoint = Checkpoint(by_unique_name(each for each in tensors if passes(chosen, each)))
     checkpoint = weights.for_file(checkpoint)
     with noticing(checkpoint.notices):
@@ -113,7 +119,7 @@ class Loading:
 
     chosen: PathFilter | None = None
     adapter: Adapter | None = None
-    skip_enum_variants: bool = False
+    omitted: Collection[str] = ()
     allow_partial: bool = False
     validate: bool = True
     allow_unused: bool = True
@@ -126,14 +132,15 @@ def _matched(
 ) -> dict[str, TensorSnapshot]:
     """Gives each tensor the name and the kinds of its place in the module, if it has one."""
     places = {target.name: target for target in targets.values() if target.name in checkpoint}
+    others = {without_raw_prefixes(name): name for name in checkpoint if name not in places}
     for own_name, target in targets.items():
-        if target.name in places:
+        if not others or target.name in places:
             continue
-        path, dot, field = target.name.rpartition(".")
+        path, dot, field = without_raw_prefixes(target.name).rpartition(".")
         other = chain.get_alternative_param_name(field, module_kind(target) or "")
-        for name in (own_name, other and f"{path}{dot}{other}"):
-            if name and name in checkpoint and name not in places:
-                places[name] = target
+        for name in (f"{path}{dot}{field}", own_name, other and f"{path}{dot}{other}"):
+            if name in others:
+                places[others.pop(name)] = target
                 break
     return by_unique_name(
         tensor.replace(name=places[name].name, kinds=places[name].kinds)
@@ -208,7 +215,7 @@ def apply(checkpoint: Checkpoint, weights: Weights, loading: Loading) -> ApplyRe
     """Reads every value before it assigns the first, so that an exception changes nothing."""
     checkpoint = weights.for_module(checkpoint, loading.adapter)
     result, notices = ApplyResult(), checkpoint.notices
-    targets = _shown(weights, loading.skip_enum_variants)
+    targets = _shown(weights, loading.omitted)
     with noticing(notices):
         found = _through_adapters(checkpoint, weights, targets, loading.adapter, result.errors)
     failed, fitting = {error.path for error in result.errors}, {}

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypedDict, Unpack
 from ..core.checkpoint import Checkpoint
 from ..core.errors import FormatError, OptionError, blame
 from ..core.limits import Limits
+from ..core.releases import minor_of
 from ..core.snapshot import TensorSnapshot
 from ..formats.catalogue import FORMATS
 from ..formats.flat import store_metadata
@@ -18,7 +19,7 @@ from ..pipeline.writing import Output, check_release, choose_target, prepare, wr
 from ..schema.builtins import NAMES
 from ..streams.sources import PathLike, is_path, name_of, open_source
 from .adapters import Adapter, steps_of
-from .applying import Loading, Weights, apply, collect, weights_of
+from .applying import Loading, Weights, apply, collect, omitted_steps, weights_of
 from .paths import KeyRemapper, PathFilter, Patterns, remapped, with_contiguous_indices
 from .results import ApplyResult
 
@@ -126,17 +127,26 @@ class ModuleStore:
         """A subclass's chance to change the whole checkpoint, before `from_adapter` sees it."""
         return checkpoint
 
+    def _omitted(self, source: Checkpoint | None = None) -> frozenset[str]:
+        release = self._options.burn
+        minor = release.minor if release else None
+        if source is not None:
+            minor = (
+                source.release.minor if source.release else minor_of(source.burn_version) or minor
+            )
+        return omitted_steps(self._settings.get("skip_enum_variants", False), minor)
+
     def apply_to(self, module: Any) -> ApplyResult:
         """Loads into a `Module` or a torch module, which a failure leaves as it was."""
         weights, settings = weights_of(module), self._settings
-        loading = Loading(
-            chosen=settings.get("filter"),
-            adapter=settings.get("from_adapter"),
-            skip_enum_variants=settings.get("skip_enum_variants", False),
-            allow_partial=settings.get("allow_partial", False),
-            validate=settings.get("validate", True),
-        )
         with self._read() as checkpoint, blame(checkpoint.path):
+            loading = Loading(
+                chosen=settings.get("filter"),
+                adapter=settings.get("from_adapter"),
+                omitted=self._omitted(checkpoint),
+                allow_partial=settings.get("allow_partial", False),
+                validate=settings.get("validate", True),
+            )
             return apply(self._before_loading(checkpoint, weights), weights, loading)
 
     def collect_from(self, module: Any) -> None:
@@ -152,7 +162,7 @@ class ModuleStore:
                 weights,
                 settings.get("filter"),
                 settings.get("to_adapter"),
-                settings.get("skip_enum_variants", False),
+                self._omitted(),
             )
             checkpoint = _with_builtin_kinds(checkpoint, weights)
             if self._remaps_on_saving:
