@@ -1,5 +1,6 @@
 """What a batch has to do: each file's output, the clashes among them, and what is already done."""
 
+import copyreg
 import os
 import re
 import sys
@@ -8,6 +9,8 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from hashlib import blake2b
 
+from .._codec import Found as FoundSlot
+from .._codec import Slot
 from ..core.errors import BurnstoreError, FormatError, NotACheckpointError, OptionError
 from ..formats.catalogue import FORMATS, Format
 from ..pipeline.converting import Report
@@ -22,6 +25,11 @@ _STEMS = [*(name for name in FORMATS if "." not in name), "pt", "pth", "ckpt"]
 _ENDING = re.compile(rf"(?<=[^/])\.({'|'.join(_STEMS)})(\.gz|\.index\.json)?$", re.IGNORECASE)
 _IDLE_OPTIONS = {"overwrite", "dry_run", "verify", "sync", "limits", "in_batch", "schema"}
 _FOLDS_CASE = sys.platform in ("darwin", "win32")
+_ADDRESS = re.compile(" at 0x[0-9a-fA-F]+>")
+
+# A schema travels to the workers, and one from a record holds that record's tree.
+for _kind in (Slot, FoundSlot):
+    copyreg.pickle(_kind, lambda slot: (Slot, (slot.name, slot.is_param)))
 
 
 def _digest(value: object) -> str:
@@ -47,7 +55,7 @@ def make_order(out_dir: str, chosen: Format, options: Options) -> Order:
         if field.name not in _IDLE_OPTIONS
         and (value := getattr(options, field.name)) != getattr(defaults, field.name)
     }
-    digest = _digest((chosen.name, sorted(shaping.items()), schemas))
+    digest = _digest((chosen.name, sorted(shaping.items()), _ADDRESS.sub("", repr(schemas))))
     options = replace(options, schema=schemas or None, root=None, in_batch=True)
     return Order(out_dir, chosen.name, options, digest)
 
@@ -144,8 +152,15 @@ def _resumed(task: Task, order: Order, entries: list[Entry]) -> Task | Report:
         for entry in current
     ):
         return Report(task.source, destination, "done")
-    is_ours = not in_place and (bool(current) or _is_cut_short(destination, entries))
-    return replace(task, replaces=is_ours, blocked=not is_ours)
+    if in_place:
+        return replace(task, blocked="this file would be replaced by its own output")
+    if not (current or _is_cut_short(destination, entries)):
+        return replace(task, blocked="this output exists, and is not one that the journal knows")
+    for entry in current:
+        elsewhere = os.path.dirname(entry.source) != os.path.dirname(task.origin)
+        if elsewhere and not os.path.exists(entry.source):
+            return replace(task, blocked=f"this output was made from {entry.source}, which is gone")
+    return replace(task, replaces=True)
 
 
 def _is_cut_short(path: str, entries: list[Entry]) -> bool:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..core.errors import BurnstoreError, ExistingFileError, NotACheckpointError
 from ..pipeline.converting import Report, convert_file
@@ -23,6 +23,8 @@ class Order:
     to: str
     options: Options
     options_digest: str
+    nonce: bytes = field(default_factory=lambda: os.urandom(8))
+    """So that an executor which caches, as Dask's does, takes no run for an earlier one."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Task:
     inputs_digest: str
     replaces: bool = False
     """Whether a file in the destination's place is the batch's own, and out of date."""
-    blocked: bool = False
-    """Whether a file that is not the batch's own was already there."""
+    blocked: str | None = None
+    """Why a file that was already there is not the batch's to replace."""
 
     def destination(self, order: Order) -> str:
         return os.path.join(order.out_dir, *self.output.split("/"))
@@ -111,5 +113,5 @@ def _convert(order: Order, task: Task, progress: Progress | None) -> Report:
             status = os.stat(destination)
             if any(entry.describes(status) and task.is_done(order, entry) for entry in entries):
                 return Report(task.source, destination, "done")
-        error.cause = "this output exists, and the journal does not know it as it is now"
+        error.cause = task.blocked or error.cause
         raise

@@ -15,7 +15,7 @@ from ..core.errors import OptionError, SchemaError, blame
 from ..core.snapshot import TensorSnapshot
 from ..core.statistics import value_chunks
 from ..streams.sources import Input, Progress
-from ..transforms import optimizers, schedulers
+from ..transforms import optimizers, retargeting, schedulers
 from .options import Options
 from .reading import Job, read
 from .training import schedule_of
@@ -124,16 +124,19 @@ def _compare_scalars(name: str, a: Scalar, b: Scalar, tolerance: Tolerance) -> D
 
 def _scalars(checkpoint: Checkpoint, other: Checkpoint) -> Mapping[str, Scalar]:
     """A record's scalars, under the names that a flat file would give them."""
-    if not checkpoint.record:
+    are_counters = all(s.record and type(s.record.item) is int for s in (checkpoint, other))
+    if not checkpoint.record or are_counters:
         return checkpoint.scalars
     if checkpoint.kind == "scheduler":
         state = schedule_of(checkpoint)
         scalars = schedulers.as_scalars(state)
         # Of the kinds that a bare counter could be, those count that the other side has.
-        shared = {name: value for name, value in scalars.items() if name in other.scalars}
+        is_told = other.record and other.kind == "scheduler"
+        theirs = schedulers.as_scalars(schedule_of(other)) if is_told else other.scalars
+        shared = {name: value for name, value in scalars.items() if name in theirs}
         return shared if shared and len(state.readings) > 1 else scalars
-    if checkpoint.kind == "optimizer" or optimizers.is_lbfgs(checkpoint.record.item):
-        return optimizers.flattened(checkpoint, {}).scalars
+    if checkpoint.kind == "optimizer" or optimizers.is_lbfgs(checkpoint):
+        return optimizers.flattened(checkpoint).scalars
     return checkpoint.scalars
 
 
@@ -161,6 +164,8 @@ def compare_files(
         a, b = (stack.enter_context(read(given, job)) for given in (first, second))
         a = stack.enter_context(_named(a, b, first, job))
         b = stack.enter_context(_named(b, a, second, job))
+        if bool(a.release) != bool(b.release):  # only one is in a format of Burn's
+            a, b = map(retargeting.without_rank_zero, (a, b))
         with blame(a.path):
             a_scalars = _scalars(a, b)
         with blame(b.path):

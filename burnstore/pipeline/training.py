@@ -31,26 +31,28 @@ def for_training(checkpoint: Checkpoint, target: Target, job: Job) -> tuple[Chec
     to_record = target.format.family == "record"
     if to_record and _is_constant_schedule(checkpoint, job.options):
         checkpoint = replace(checkpoint, kind="scheduler")
-    if checkpoint.kind not in ("optimizer", "scheduler"):
-        if checkpoint.record and not to_record and optimizers.is_lbfgs(checkpoint.record.item):
-            return optimizers.flattened(checkpoint, {}), job
+    is_lbfgs = optimizers.is_lbfgs(checkpoint)
+    if checkpoint.kind not in ("optimizer", "scheduler") and not is_lbfgs:
         return checkpoint, job
     if checkpoint.record and target.format.family == "burnpack" and not target.release.has_scalars:
         raise ConversionError(
             f"Burn {target.release} resumes from records, not from burnpacks",
             hint="Write it for 0.22, or write a record",
         )
+    options = job.options
+    dropped = _NEVER_FOR_STATE | (_NOT_FOR_STATE_IN_A_BATCH if options.in_batch else set())
     if checkpoint.kind == "scheduler":
-        checkpoint = _scheduler(checkpoint, target, job.options)
-    elif checkpoint.record and not to_record:
-        checkpoint = optimizers.flattened(checkpoint, _parameter_paths(checkpoint, job))
+        checkpoint, dropped = _scheduler(checkpoint, target, options), dropped | CHANGING
     elif to_record and not checkpoint.record:
-        checkpoint = optimizers.rebuilt(checkpoint, target.release, job.options.limits)
-    dropped = _NEVER_FOR_STATE | (_NOT_FOR_STATE_IN_A_BATCH if job.options.in_batch else set())
-    if checkpoint.kind == "scheduler":
-        dropped |= CHANGING
+        checkpoint = optimizers.rebuilt(checkpoint, target.release, options.limits)
+    elif not to_record and (checkpoint.record or (options.in_batch and options.rename)):
+        paths = _parameter_paths(checkpoint, job)
+        checkpoint = optimizers.with_paths(optimizers.flattened(checkpoint), paths)
+    if is_lbfgs:  # which is keyed by no id, so that the cast would not know it for optimizer state
+        dtype = options.optimizer_dtype or (None if options.in_batch else options.dtype)
+        options = replace(options, dtype=dtype, half=False)
     defaults = Options()
-    options = replace(job.options, **{name: getattr(defaults, name) for name in dropped})
+    options = replace(options, **{name: getattr(defaults, name) for name in dropped})
     return checkpoint, Job(options, job.progress, job.spool_folder)
 
 

@@ -61,7 +61,7 @@ def _fault(meant: TensorSnapshot, found: TensorSnapshot, release: Release) -> st
 
 def _faults(meant: Checkpoint, found: Checkpoint, target: Target) -> Iterator[tuple[str, str]]:
     """Each fault's place and cause."""
-    by_order = meant.positional or found.positional
+    by_order = target.format.module == "bincode"  # which holds no names
     if len(found) != len(meant) if by_order else found.keys() != meant.keys():
         yield "", f"it has other tensors: {listing(sorted(found.keys() ^ meant.keys()))}"
         return
@@ -80,8 +80,9 @@ def _faults(meant: Checkpoint, found: Checkpoint, target: Target) -> Iterator[tu
 def verify_output(checkpoint: Checkpoint, written: Source, target: Target, job: Job) -> None:
     """Raises unless `written` reads back as `checkpoint`, bit for bit."""
     is_bincode = target.format.module == "bincode"
+    needs_schema = not checkpoint.positional and checkpoint.kind != "scheduler"
     options = Options(
-        schema=checkpoint.schema if is_bincode else None,
+        schema=checkpoint.schema if is_bincode and needs_schema else None,
         source_burn=target.release if is_bincode else None,
         limits=job.options.limits,
     )

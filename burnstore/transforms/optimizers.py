@@ -18,7 +18,6 @@ from ..schema.inference import Recogniser
 from ..schema.types import Schema
 
 _RANK = "__rank"
-_LBFGS_FIELDS = {"history_s", "history_y", "g_iter"}
 
 
 def owners(checkpoint: Checkpoint) -> set[int]:
@@ -36,15 +35,26 @@ def _lengths(node: Node, path: str) -> Iterator[tuple[str, Scalar]]:
         yield f"{path}.len", len(node)
 
 
-def is_lbfgs(item: Node) -> bool:
-    return type(item) is dict and item.keys() >= _LBFGS_FIELDS
+def is_lbfgs(checkpoint: Checkpoint) -> bool:
+    if checkpoint.kind != "other" or "g_iter" not in checkpoint.scalars:
+        return False
+    if checkpoint.record:
+        return {"history_s", "history_y"}.issubset(checkpoint.record.item)
+    return "history_s.len" in checkpoint.scalars
 
 
-def flattened(checkpoint: Checkpoint, paths: Mapping[int, str]) -> Checkpoint:
-    """A record as a flat file holds it. `paths` has each parameter's place in the model."""
-    assert checkpoint.record
+def with_paths(checkpoint: Checkpoint, paths: Mapping[int, str]) -> Checkpoint:
+    """`paths` has each parameter's place in the model, by id."""
+    known = {str(owner): paths[owner] for owner in sorted(owners(checkpoint) & paths.keys())}
+    return replace(checkpoint, metadata=checkpoint.metadata | known)
+
+
+def flattened(checkpoint: Checkpoint) -> Checkpoint:
+    """As a flat file holds it."""
+    if not checkpoint.record:
+        return checkpoint
     item, scalars = checkpoint.record.item, dict(checkpoint.scalars)
-    if is_lbfgs(item):
+    if is_lbfgs(checkpoint):
         scalars.update(_lengths(item, ""))
     elif not Recogniser(checkpoint, checkpoint.release or DEFAULT_FOR_RECORDS).optimizer(item):
         for owner, entry in item.items():
@@ -53,9 +63,8 @@ def flattened(checkpoint: Checkpoint, paths: Mapping[int, str]) -> Checkpoint:
             "this is not the state of one of Burn's own optimizers; Burn 0.22 resumes from it only"
             " if the new state type has the same field names, and is silent if it does not"
         )
-    metadata = {str(owner): paths[owner] for owner in sorted(owners(checkpoint) & paths.keys())}
     return replace(
-        checkpoint, scalars=scalars, metadata=metadata, record=None, envelope=None, schema=None
+        checkpoint, scalars=scalars, metadata={}, record=None, envelope=None, schema=None
     )
 
 
@@ -87,7 +96,7 @@ def rebuilt(checkpoint: Checkpoint, release: Release, limits: Limits) -> Checkpo
     if layout is None:
         raise ConversionError(
             "no record can hold this optimizer state: it is incomplete, mixes optimizers, or is"
-            " that of an optimizer which Burn 0.21 does not have",
+            " that of an optimizer which Burn 0.21 cannot resume",
             hint="Keep it as a burnpack",
         )
     metadata = {key: text for key, text in checkpoint.metadata.items() if key not in leaves}

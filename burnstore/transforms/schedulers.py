@@ -133,7 +133,7 @@ def narrowed(state: State, named: str | None) -> State:
         return state
     if named not in state.kinds:
         raise ConversionError(
-            f"--lr-schedule is {named}, but this is the state of a"
+            f"--lr-schedule is {named}, but this is the state of the"
             f" {' or '.join(state.kinds)} scheduler",
             hint="Name that scheduler, or drop --lr-schedule",
         )
@@ -175,7 +175,7 @@ def as_item(state: State, release: Release, is_bincode: bool) -> Node:
 
 def _too_old(state: State, release: Release, since: int) -> ConversionError:
     return ConversionError(
-        f"the state of a {state.kinds[0]} scheduler cannot be written for Burn {release}",
+        f"the state of the {state.kinds[0]} scheduler cannot be written for Burn {release}",
         hint=f"Choose --burn 0.{since} or later",
     )
 
