@@ -57,7 +57,7 @@ cdef class MsgpackScanner(Scanner):
         if not (self.follows(b"\xa5dtype") and is_msgpack_string(self.peek())):
             return None
         tensor.id, tensor.is_param = param_id, True
-        tensor.shape, tensor.tag = tuple(shape), self.string()
+        tensor.shape, tensor.tag = self.shared_shape(shape), self.string()
         self.count_tensor()
         return tensor
 

@@ -34,8 +34,8 @@ cdef class Found(Slot):
     cdef readonly object id
     cdef readonly object tag
     cdef readonly tuple shape
-    cdef readonly bint spelled  # number by number, rather than as it lies in memory
     cdef readonly uint64_t start, end, count, magnitudes
+    cdef readonly bint spelled  # number by number, rather than as it lies in memory
     cdef readonly int kinds
     cdef uint64_t opening  # where the array opens, should it prove to be no tensor
 
@@ -58,11 +58,12 @@ cdef class Scanner(Cursor):
     cdef Py_ssize_t descriptor_depth
     cdef uint64_t depth_limit, tensor_limit, values_left, text_left
     cdef list recent
+    cdef dict shapes
 
     def scan(self, limits, bint records=True, Py_ssize_t descriptor_depth=-1):
         """Reads one value. Tensors are recognised in `records`, descriptors at that depth."""
         self.trail, self.recent, self.records = [], [None] * 256, records
-        self.descriptor_depth = descriptor_depth
+        self.descriptor_depth, self.shapes = descriptor_depth, {}
         self.depth_limit, self.tensor_limit = min(limits.depth, 2000), limits.tensors
         self.values_left, self.text_left = limits.values, limits.header_bytes
         if not records and descriptor_depth < 0:
@@ -128,6 +129,13 @@ cdef class Scanner(Cursor):
         return text
 
     @cython.final
+    cdef tuple shared_shape(self, list sizes):
+        cdef tuple shape = tuple(sizes)
+        if len(self.shapes) > 256:
+            self.shapes.clear()
+        return self.shapes.setdefault(shape, shape)
+
+    @cython.final
     cdef str counted_text(self, uint64_t length):
         self.require(length)
         self.count_text(length)
@@ -151,7 +159,7 @@ cdef class Scanner(Cursor):
     @cython.final
     cdef Found descriptor(self, object tag, list shape, uint64_t start, uint64_t end, object id):
         cdef Found tensor = Found.__new__(Found)
-        tensor.tag, tensor.shape, tensor.id = tag, tuple(shape), id
+        tensor.tag, tensor.shape, tensor.id = tag, self.shared_shape(shape), id
         tensor.start, tensor.end = start, end
         self.count_tensor()
         return tensor
@@ -215,7 +223,7 @@ cdef class Scanner(Cursor):
         ):
             self.count_tensor()
             tensor = <Found>data
-            tensor.shape, tensor.tag = tuple(<list>shape), tag
+            tensor.shape, tensor.tag = self.shared_shape(shape), tag
             return tensor
         if len(fields) == 3 and "shape" in fields and type(fields.get("bytes")) is Found:
             if (<Found>fields["bytes"]).shape is None and (<Found>fields["bytes"]).count:

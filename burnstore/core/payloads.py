@@ -1,7 +1,6 @@
 """A tensor's bytes, not yet read: little-endian and row-major, whole or in chunks."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Protocol
 
 from .. import _codec
@@ -11,20 +10,28 @@ CHUNK = 1 << 20
 _spare_buffers: list[memoryview] = []
 
 
-@contextmanager
-def scratch(size: int) -> Iterator[memoryview]:
+class scratch:
     """Lends a buffer. Chunk-sized ones are reused, because fresh pages cost more than a copy."""
-    if not CHUNK // 16 < size <= CHUNK:
-        yield _codec.allocate(size)
-        return
-    try:
-        buffer = _spare_buffers.pop()
-    except IndexError:
-        buffer = _codec.allocate(CHUNK)
-    yield buffer[:size]
-    # Not reached after an error, when the borrower may still hold a slice.
-    if len(_spare_buffers) < 8:
-        _spare_buffers.append(buffer)
+
+    __slots__ = ("_lent", "_size")
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._lent: memoryview | None = None
+
+    def __enter__(self) -> memoryview:
+        if not CHUNK // 16 < self._size <= CHUNK:
+            return _codec.allocate(self._size)
+        try:
+            self._lent = _spare_buffers.pop()
+        except IndexError:
+            self._lent = _codec.allocate(CHUNK)
+        return self._lent[: self._size]
+
+    def __exit__(self, error: object, *details: object) -> None:
+        # After an error, the borrower may still hold a slice.
+        if self._lent and error is None and len(_spare_buffers) < 8:
+            _spare_buffers.append(self._lent)
 
 
 OnLosses = Callable[[int, int], None]

@@ -8,7 +8,7 @@ yet writes the same version.
 
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import cbor2
@@ -28,6 +28,8 @@ from .pieces import Piece
 
 _PREFIX = struct.Struct("<4sHI")
 _ALIGNMENT = 256
+_PADDING = [bytes(length) for length in range(_ALIGNMENT)]
+_MAP = 0xA0
 _UNPADDED_STAMP = re.compile(r"0\.19\.|0\.20\.0-pre\.[1-4]$")
 # What Burn itself refuses to load.
 _MOST_TENSORS, _LARGEST_HEADER, _LARGEST_TENSOR = 100_000, 100 << 20, 10 << 30
@@ -104,11 +106,51 @@ def read(source: Source, request: Request) -> Checkpoint:
     )
 
 
-def _map_of(entries: Mapping[str, bytes]) -> bytes:
-    """A CBOR map of values already encoded, in the order of Rust's BTreeMap."""
-    head = bytearray(cbor2.dumps(len(entries)))
-    head[0] |= 0xA0
-    return b"".join([head, *(cbor2.dumps(key) + entries[key] for key in sorted(entries))])
+def _put_map(
+    header: bytearray, name: str, keys: Collection[str], encode: Callable[[str], bytes]
+) -> None:
+    """In the order of Rust's BTreeMap. `encode` gives a map of one entry, so no tree is built."""
+    head = bytearray(cbor2.dumps(len(keys)))
+    head[0] |= _MAP
+    header += cbor2.dumps(name) + head
+    for key in sorted(keys):
+        header += encode(key)[1:]
+
+
+def _metadata(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
+    release = target.release
+    metadata = flat.metadata_for(checkpoint, "burnpack", release, target.keeps_layout)
+    if not release.pads_burnpack and not target.keeps_layout:
+        # Nothing else is sure to mark the file as unpadded.
+        metadata = flat.store_metadata("burnpack", release) | metadata
+        if not _UNPADDED_STAMP.match(metadata["version"]):
+            metadata["version"] = release.stamp
+    return metadata
+
+
+def _header(checkpoint: Checkpoint, target: Target, starts: dict[str, int]) -> bytearray:
+    metadata, scalars = _metadata(checkpoint, target), checkpoint.scalars
+
+    def descriptor(name: str) -> bytes:
+        tensor = checkpoint[name]
+        tag, payload = encode_tensor(tensor, target.release)
+        extent = starts[name], starts[name] + payload.nbytes
+        fields = {"dtype": tag, "shape": tensor.shape, "data_offsets": extent}
+        if tensor.stored_id is not None:
+            fields["param_id"] = tensor.param_id
+        return cbor2.dumps({name: fields})
+
+    def scalar(name: str) -> bytes:
+        # Canonical means the shortest float that is exact, as Burn writes.
+        return cbor2.dumps({name: flat.encode_scalar(scalars[name])}, canonical=True)
+
+    header = bytearray([_MAP | 1 + bool(metadata) + bool(scalars)])
+    _put_map(header, "tensors", starts, descriptor)
+    if metadata:
+        _put_map(header, "metadata", metadata, lambda key: cbor2.dumps({key: metadata[key]}))
+    if scalars:
+        _put_map(header, "scalars", scalars, scalar)
+    return header
 
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
@@ -119,45 +161,20 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
             hint="Write it for 0.22, or write a record",
         )
     alignment = _ALIGNMENT if release.pads_burnpack else 1
-    entries, end = {}, 0
+    starts, end = {}, 0
     data: list[Piece] = []
     for name, tensor in checkpoint.items():
-        tag, payload = encode_tensor(tensor, release)
-        start = end + -end % alignment
-        data += (bytes(start - end), payload)
-        end = start + payload.nbytes
-        fields = {"dtype": tag, "shape": tensor.shape, "data_offsets": (start, end)}
-        if tensor.stored_id is not None:
-            fields["param_id"] = tensor.param_id
-        entries[name] = cbor2.dumps(fields)
+        payload = encode_tensor(tensor, release)[1]
+        data += (_PADDING[-end % alignment], payload)
+        starts[name] = end + -end % alignment
+        end = starts[name] + payload.nbytes
         if payload.nbytes > _LARGEST_TENSOR:
             checkpoint.notices.tally("Burn refuses to load a tensor over 10 GiB: {tensors}", name)
-
-    metadata = flat.metadata_for(checkpoint, "burnpack", release, target.keeps_layout)
-    if not release.pads_burnpack and not target.keeps_layout:
-        # Nothing else is sure to mark the file as unpadded.
-        metadata = flat.store_metadata("burnpack", release) | metadata
-        if not _UNPADDED_STAMP.match(metadata["version"]):
-            metadata["version"] = release.stamp
-    sections = {
-        "tensors": entries,
-        "metadata": {key: cbor2.dumps(text) for key, text in metadata.items()},
-        # Canonical means the shortest float that is exact, as Burn writes.
-        "scalars": {
-            name: cbor2.dumps(flat.encode_scalar(value), canonical=True)
-            for name, value in checkpoint.scalars.items()
-        },
-    }
-    parts = [
-        cbor2.dumps(name) + _map_of(section)
-        for name, section in sections.items()
-        if section or name == "tensors"
-    ]
-    length = 1 + sum(map(len, parts))
-    if len(entries) > _MOST_TENSORS or length > _LARGEST_HEADER:
+    header = _header(checkpoint, target, starts)
+    if len(starts) > _MOST_TENSORS or len(header) > _LARGEST_HEADER:
         checkpoint.notices.add(
             f"Burn refuses to load a burnpack of over {_MOST_TENSORS:,} tensors or with a header"
             " over 100 MiB; split it with --include"
         )
-    prefix = _PREFIX.pack(b"NRUB", 1, length) + bytes((0xA0 | len(parts),))
-    return [prefix, *parts, bytes(-(_PREFIX.size + length) % alignment), *data]
+    padding = _PADDING[-(_PREFIX.size + len(header)) % alignment]
+    return [_PREFIX.pack(b"NRUB", 1, len(header)), header, padding, *data]

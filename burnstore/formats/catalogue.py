@@ -86,8 +86,6 @@ class Request:
     """The release that wrote the source, if the user named it."""
     key: str | None = None
     spool_folder: str | None = None
-    lr_schedule: str | None = None
-    """The kind of scheduler, without which bincode does not show whether a counter is signed."""
     resources: list[Resource] = field(default_factory=list)
 
     def open(self, given: Input | Source) -> Source:

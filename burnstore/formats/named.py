@@ -36,7 +36,11 @@ def read(
     root = scan(scanner, request.limits)
     envelope = _envelope(root, spelling)
     record = Record(
-        root["item"], "_b" in root, pretty, bool(scanner.kinds & _codec.SAW_PLUS_EXPONENT)
+        root["item"],
+        phantom="_b" in root,
+        pretty=pretty,
+        plus_exponent=bool(scanner.kinds & _codec.SAW_PLUS_EXPONENT),
+        reordered=tuple(root["metadata"]) != FIELDS,
     )
     contents = name_contents(record.item)
     slots: list[Found] = contents.slots

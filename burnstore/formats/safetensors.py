@@ -96,20 +96,21 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
         metadata.pop(key, None)
         if embedded:
             metadata[key] = flat.compact_json(embedded)
-    entries = [f'"{_METADATA}":{flat.compact_json(metadata)}'] if metadata else []
+    header = bytearray(b"{")
+    if metadata:
+        header += f'"{_METADATA}":{flat.compact_json(metadata)},'.encode()
     # Gaps are not allowed, so wider elements go first to keep every tensor aligned.
     tensors, end = sorted(checkpoint.values(), key=lambda tensor: -tensor.dtype.itemsize), 0
     for tensor in tensors:
         _check(tensor)
         start, end = end, end + tensor.nbytes
-        entries.append(
+        header += (
             f'{json.encoder.encode_basestring(tensor.name)}:{{"dtype":"{tensor.dtype.upper()}",'
-            f'"shape":[{",".join(map(str, tensor.shape))}],"data_offsets":[{start},{end}]}}'
-        )
-    header = f"{{{','.join(entries)}}}".encode()
-    padding = b" " * (-len(header) % 8)
-    length = (len(header) + len(padding)).to_bytes(8, "little")
-    return [length, header, padding, *(tensor.data for tensor in tensors)]
+            f'"shape":[{",".join(map(str, tensor.shape))}],"data_offsets":[{start},{end}]}},'
+        ).encode()
+    header[max(len(header) - 1, 1) :] = b"}"
+    header += b" " * (-len(header) % 8)
+    return [len(header).to_bytes(8, "little"), header, *(tensor.data for tensor in tensors)]
 
 
 def _check(tensor: TensorSnapshot) -> None:

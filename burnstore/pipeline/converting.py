@@ -58,18 +58,21 @@ def convert_file(
         check_destination(name_of(destination), options.overwrite)
         # The temporary folder may be RAM.
         job.spool_folder = existing_folder(name_of(destination))
-    with read(source, job) as checkpoint, blame(checkpoint.path):
+    checkpoint = read(source, job)
+    # Only the files are held on to, so that the source's index is freed before writing.
+    with Checkpoint({}, resources=checkpoint.resources), blame(checkpoint.path):
         target = choose_target(checkpoint, chosen, options.burn)
-        result = prepare(checkpoint, target, job)
-        written = write(result, destination, target, job, before_commit)
+        path, size = checkpoint.path, checkpoint.size
+        checkpoint = prepare(checkpoint, target, job)
+        written = write(checkpoint, destination, target, job, before_commit)
     return Report(
-        checkpoint.path,
+        path,
         name_of(destination),
         "planned" if options.dry_run else "converted",
-        len(result),
-        checkpoint.size,
+        len(checkpoint),
+        size,
         written,
         time.perf_counter() - started,
-        list(result.notices),
-        plan=_plan(result, target) if options.dry_run else [],
+        list(checkpoint.notices),
+        plan=_plan(checkpoint, target) if options.dry_run else [],
     )

@@ -125,7 +125,6 @@ def read(given: Input | Source, job: Job) -> Checkpoint:
         options.source_burn,
         options.key,
         job.spool_folder,
-        options.lr_schedule,
     )
     try:
         with blame(path), collector_paused():

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import BinaryIO
 
 from ..core.checkpoint import Checkpoint
@@ -80,11 +81,11 @@ def prepare(checkpoint: Checkpoint, target: Target, job: Job) -> Checkpoint:
         checkpoint = change_types(retargeting.with_ids(checkpoint), job)
         return retargeting.for_record(checkpoint, target, schemas, options.limits)
     checkpoint = change_types(checkpoint, job)
-    if family != "burnpack":
-        return checkpoint
-    if checkpoint.envelope and not (options.dtype or options.half):
+    if family == "burnpack" and checkpoint.envelope and not (options.dtype or options.half):
         _notice_half_precision(checkpoint, target)
-    return retargeting.for_burnpack(checkpoint, options.limits)
+    if family == "burnpack" or (options.burn and not options.to_pytorch):
+        checkpoint = retargeting.for_store(checkpoint, target, schemas, options.limits)
+    return replace(checkpoint, record=None)
 
 
 def _notice_lost_strings(checkpoint: Checkpoint) -> None:

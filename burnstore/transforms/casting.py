@@ -1,7 +1,7 @@
 """Changing element types, and what to do about values that do not survive it."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import FLOATS, DType
@@ -13,39 +13,43 @@ from ..core.snapshot import TensorSnapshot
 OVERFLOW_POLICIES = ("error", "inf", "clamp")
 
 
-def report_losses(
-    name: str | None, dtype: DType, policy: str, notices: Notices, overflow: int, underflow: int
-) -> None:
-    if overflow and dtype.element != "float":
-        raise ConversionError(
-            f"{counted(overflow, 'integer')} will not fit in {dtype}",
-            tensor=name,
-            hint="Choose a wider precision",
-        )
-    if overflow and policy == "error":
-        raise ConversionError(
-            f"{counted(overflow, 'finite value')} would overflow {dtype} and become infinite",
-            tensor=name,
-            hint="Choose a wider type, exempt the tensor with --keep, or pass --on-overflow clamp"
-            " or inf",
-        )
-    label = name or "the array"
-    if overflow:
-        fate = "were clamped to its largest" if policy == "clamp" else "became infinite"
-        notices.tally(
-            f"{{total:,}} value(s) overflowed {dtype} and {fate}: {{tensors}}", label, overflow
-        )
-    if underflow:
-        notices.tally(
-            f"{{total:,}} value(s) too small for {dtype} became zero: {{tensors}}", label, underflow
-        )
+@dataclass(slots=True)
+class _Losses:
+    """What to do when a cast has lost values. Smaller than a closure, and each tensor has one."""
+
+    name: str | None
+    dtype: DType
+    policy: str
+    notices: Notices
+
+    def __call__(self, overflow: int, underflow: int) -> None:
+        dtype, label = self.dtype, self.name or "the array"
+        if overflow and dtype.element != "float":
+            raise ConversionError(
+                f"{counted(overflow, 'integer')} will not fit in {dtype}",
+                tensor=self.name,
+                hint="Choose a wider precision",
+            )
+        if overflow and self.policy == "error":
+            raise ConversionError(
+                f"{counted(overflow, 'finite value')} would overflow {dtype} and become infinite",
+                tensor=self.name,
+                hint="Choose a wider type, exempt the tensor with --keep, or pass --on-overflow"
+                " clamp or inf",
+            )
+        if overflow:
+            fate = "were clamped to its largest" if self.policy == "clamp" else "became infinite"
+            template = f"{{total:,}} value(s) overflowed {dtype} and {fate}: {{tensors}}"
+            self.notices.tally(template, label, overflow)
+        if underflow:
+            template = f"{{total:,}} value(s) too small for {dtype} became zero: {{tensors}}"
+            self.notices.tally(template, label, underflow)
 
 
 def cast_payload(
     data: Payload, old: DType, new: DType, name: str | None, policy: str, notices: Notices
 ) -> Payload:
-    on_losses = partial(report_losses, name, new, policy, notices)
-    return data.cast(old, new, on_losses, policy == "clamp")
+    return data.cast(old, new, _Losses(name, new, policy, notices), policy == "clamp")
 
 
 def cast_tensor(
