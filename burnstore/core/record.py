@@ -34,6 +34,8 @@ class Record:
     pretty: bool | None = None
     plus_exponent: bool = False
     """Whether JSON spells 1e+20 rather than 1e20."""
+    reordered: bool = False
+    """Whether some tool sorted the keys, so that they no longer show the order of fields."""
     trailer: bytes = b""
     """The whitespace after a bincode record."""
 

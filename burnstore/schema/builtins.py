@@ -4,7 +4,7 @@ A row is a name, the first and last minor release, and the fields in order. A ba
 constant. After a colon: `P2` is a float parameter of rank 2, `T` a bare float tensor, `c3` an
 array of three constants, `K?` an option, `[K]` a vec and `E=V` an enum that defaults to V.
 A leading `~` marks a field that 0.21 collapses to one constant. Releases before 0.13 are read
-with its rows, but for `EARLY_MODULES`, and 0.22 with those of 0.21.
+with its rows, but for `EARLY_MODULES`, and 0.22 with nearly those of 0.21.
 """
 
 import re
@@ -87,9 +87,9 @@ MODULES: list[Row] = [
     ("BiLstm", 20, 21, "forward:Lstm reverse:Lstm d_hidden batch_first"),
     ("Gru", 13, 16, _GRU),
     ("Gru", 17, 20, f"{_GRU} reset_after"),
-    ("Gru", 21, 21, f"{_GRU} reset_after {_GATE} {_HIDDEN} clip"),
+    ("Gru", 21, 21, f"{_GRU} reset_after {_GATE} {_HIDDEN} clip:~c?"),
     ("BiGru", 21, 21, "forward:Gru reverse:Gru d_hidden batch_first"),
-    ("Rnn", 21, 21, f"gate:GateController d_hidden batch_first reverse clip {_HIDDEN}"),
+    ("Rnn", 21, 21, f"gate:GateController d_hidden batch_first reverse clip:~c? {_HIDDEN}"),
     ("BiRnn", 21, 21, "forward:Rnn reverse:Rnn d_hidden batch_first"),
     ("MultiHeadAttention", 13, 13, f"{_ATTENTION} activation n_heads d_k min_float quiet_softmax"),
     (
@@ -132,8 +132,8 @@ MODULES: list[Row] = [
 # Where a release before 0.13 differs from it.
 EARLY_MODULES: list[Row] = [
     ("MultiHeadAttention", 7, 10, f"{_ATTENTION} activation n_heads d_k min_float"),
-    ("Lstm", 8, 8, _LSTM.replace("d_hidden", "batch_size d_hidden")),
-    ("Gru", 8, 8, _GRU.replace("d_hidden", "batch_size d_hidden")),
+    ("Lstm", 8, 9, _LSTM.replace("d_hidden", "batch_size d_hidden")),
+    ("Gru", 8, 9, _GRU.replace("d_hidden", "batch_size d_hidden")),
 ]
 
 _ACTIVATIONS = "Gelu PRelu:PRelu Relu LeakyRelu SwiGlu:SwiGlu"
@@ -235,6 +235,8 @@ def _parse_fields(text: str, minor: int) -> tuple[tuple[str, Type], ...]:
 @cache
 def builtin_layout(name: str, minor: int) -> Type | None:
     """A built-in's own fields, or None if that release does not have it."""
+    if minor > LAST and (layout := builtin_layout(name, LAST)):
+        return _after_records(layout)
     early = [row for row in EARLY_MODULES if row[1] <= minor <= row[2]]
     minor = max(FIRST, min(minor, LAST))
     for row in early + MODULES + ENUMS + STATES:
@@ -244,6 +246,16 @@ def builtin_layout(name: str, minor: int) -> Type | None:
     if any(first <= minor and name in names.split() for first, names in CONSTANTS.items()):
         return CONST
     return None
+
+
+def _after_records(layout: Type) -> Type:
+    """What 0.22 changed, as far as a flat file can show it."""
+    if isinstance(layout, Enum) and layout.name == "Activation":
+        return replace(layout, variants=(("Identity", CONST), *layout.variants))
+    if isinstance(layout, Struct) and layout.name == "Lstm":
+        fields = dict(layout.fields) | {"forget_gate": Option(Builtin("GateController"))}
+        return replace(layout, fields=tuple(fields.items()))
+    return layout
 
 
 def _before_skipping(name: str) -> Struct | None:

@@ -103,7 +103,7 @@ def _attempt(
     result.assumed = [
         template.format(listing(paths)) for template, paths in fitter.assumptions.items()
     ]
-    if schema.assumption:
+    if schema.features:
         result.assumed.append(schema.assumption)
     return result
 
@@ -122,8 +122,8 @@ def best_fit(
         tier = (schema for schema in schemas if schema.fallback == fallback)
         fits += (_attempt(schema, tree, tensors, release) for schema in tier)
         whole = [each for each in fits if not (each.faults or each.refusal)]
-        if fallback:  # the nearest to the default features stands for each struct
-            whole = list({_struct_of(each): each for each in reversed(whole)}.values())[::-1]
+        # Of one struct's layouts, the nearest to its default features comes first.
+        whole = list({each.schema.origin: each for each in reversed(whole)}.values())[::-1]
         if len(whole) > 1 and len({repr((each.tree, each.kinds)) for each in whole}) > 1:
             raise several_roots(each.schema for each in whole)
         if whole:
@@ -133,10 +133,6 @@ def best_fit(
     if nearest.refusal:
         raise nearest.refusal
     return nearest
-
-
-def _struct_of(result: Fit) -> str:
-    return result.schema.origin.partition(" with ")[0]
 
 
 def several_roots(schemas: Iterable[Schema]) -> SchemaError:

@@ -56,7 +56,9 @@ class Recogniser:
         tensors: Mapping[str, TensorSnapshot],
         release: Release,
         declared: Mapping[str, str] | None = None,
+        in_field_order: bool = False,
     ) -> None:
+        self._in_field_order = in_field_order
         self._tensors, self._minor, self._declared = tensors, release.minor, declared
 
     def kind_of(self, node: dict[str, Node], path: str) -> str | None:
@@ -105,9 +107,9 @@ class Recogniser:
         return False
 
     def _is_in_order(self, kind: str, node: dict[str, Node]) -> bool:
-        """A user's struct may have a built-in's fields in another order; JSON tools sort them."""
+        """A user's struct may have a built-in's fields in another order."""
         names = list(node)
-        if self._declared is not None or (len(names) > 2 and names == sorted(names)):
+        if self._declared is not None or not self._in_field_order:
             return True
         found = _candidates(self._minor)[frozenset(node)]
         layouts = (builtins.builtin_layout(kind, minor) for name, minor in found if name == kind)
@@ -178,7 +180,9 @@ def schema_of(checkpoint: Checkpoint, limits: Limits) -> Schema:
         return replace(typed, tensors=known, example=tree, fallback=False)
     release = checkpoint.release or DEFAULT_FOR_RECORDS
     declared = None if checkpoint.record else module_kinds(checkpoint.values())
-    recogniser = Recogniser(checkpoint, release, declared)
+    reordered = checkpoint.record and checkpoint.record.reordered
+    in_field_order = not reordered and checkpoint.format not in ("safetensors", "shards")
+    recogniser = Recogniser(checkpoint, release, declared, in_field_order)
     root = None
     if checkpoint.record and checkpoint.kind == "optimizer":
         root = recogniser.optimizer(tree)
@@ -186,7 +190,7 @@ def schema_of(checkpoint: Checkpoint, limits: Limits) -> Schema:
         root or recogniser.type_of(tree),
         checkpoint.path,
         known,
-        in_field_order=checkpoint.format not in ("safetensors", "shards"),
+        in_field_order=in_field_order,
         example=tree,
         has_constants=checkpoint.record is not None,
         kinds=declared or {},

@@ -156,9 +156,13 @@ class Schema:
     """The Burn that the source's Cargo.toml asks for."""
     fallback: bool = False
     """Whether to try this root only where no other fits, as with a feature that is off."""
-    assumption: str | None = None
-    """What to tell the user, if this root is chosen to lay out a record."""
+    features: str | None = None
+    """The `cfg` options taken for it, where others would give `origin` another layout."""
     verbatim: Verbatim | None = None
+
+    @property
+    def assumption(self) -> str:
+        return f"took {self.origin} to be built with {self.features}"
 
     @property
     def has_types(self) -> bool:

@@ -9,7 +9,7 @@ import os
 from ...core.checkpoint import Checkpoint
 from ...streams.sources import Source
 from ..catalogue import Request
-from .decoding import attempts, misfit, settle
+from .decoding import attempts, depends_on_features, misfit, settle
 from .encoding import write
 from .matching import matched, positional
 from .scanning import scan
@@ -24,7 +24,10 @@ def read(source: Source, request: Request) -> Checkpoint:
     typed = [schema for schema in schemas if schema.has_types]
     readings = attempts(wire, typed, request) if typed else []
     if readings and not readings[0].failure:
-        return settle(readings).checkpoint(request)
+        chosen = settle(readings)
+        if depends_on_features(chosen, typed):
+            request.notices.add(chosen.schema.assumption)
+        return chosen.checkpoint(request)
     # A scheduler's few bytes could be the stump of a model, which a schema must not let pass.
     may_be_scheduler = not schemas or "sched" in os.path.basename(source.name).lower()
     state = read_optimizer(wire, request)

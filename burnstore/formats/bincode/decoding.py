@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from ..._codec import ScanError, Slot
 from ...core.checkpoint import Checkpoint
@@ -52,8 +53,10 @@ class Reading:
                 cause = f"the schema ends after {counted(len(self.tensors), 'tensor')}"
                 raise mismatch(self._cursor.offset, f"{cause}, with {wire.left:,} bytes left over")
             wire.check_floats(self.tensors)
-        except (ScanError, SchemaError, ConversionError) as error:
+        except (ScanError, SchemaError) as error:
             self.failure = error.with_traceback(None)
+        except ConversionError as error:  # the release has no such module
+            self.failure = mismatch(self._cursor.offset, error.cause)
         self.end = self._cursor.offset
 
     def _child(self, layout: Type, step: str | int) -> Node:
@@ -67,6 +70,8 @@ class Reading:
         self._room -= 1
         if self._room < 0:
             raise self.wire.over_limit("values", "the record has too many values")
+        if type(layout) is Tensor:
+            return self._tensor(layout)
         match layout := resolve(layout, self.release):
             case Const():
                 if self.release.constants_take_a_byte and (byte := cursor.byte()):
@@ -173,29 +178,29 @@ class Reading:
 
 
 def attempts(wire: Wire, schemas: Sequence[Schema], request: Request) -> list[Reading]:
-    """The readings that fit, or else the one that came nearest."""
-    nearest: list[Reading] = []
-    for releases in wire.releases(request.release):
-        for fallback in (False, True):
-            fitting = []
-            for release in releases:
-                for schema in schemas:
-                    if schema.fallback == fallback:
-                        reading = Reading(wire, schema, release)
-                        if reading.failure is None:
-                            fitting.append(reading)
-                        else:
-                            nearest = [max([*nearest, reading], key=_progress)]
-                if fitting and request.release:
-                    break
-            if fitting:
-                return fitting
-    return nearest
+    """The readings that fit, or else the failure that says most."""
+    nearest: dict[Schema, Reading] = {}
+    for releases, fallback in product(wire.releases(request.release), (False, True)):
+        fitting = []
+        for release in releases:
+            for schema in (each for each in schemas if each.fallback == fallback):
+                reading = Reading(wire, schema, release)
+                if reading.failure is None:
+                    fitting.append(reading)
+                else:
+                    nearest[schema] = max(nearest.get(schema, reading), reading, key=_progress)
+            if fitting and request.release:
+                break
+        if fitting:
+            return fitting
+    furthest = max(nearest.values(), key=_progress)
+    # A struct from within the model can get further than the model, if that has an unknown type.
+    unknown = (each for each in nearest.values() if isinstance(each.failure, SchemaError))
+    return [min([furthest, *unknown], key=lambda each: schemas.index(each.schema))]
 
 
-def _progress(reading: Reading) -> tuple[int, bool]:
-    """A struct from within the model ends early; one with an unknown type may be the model."""
-    return len(reading.tensors), isinstance(reading.failure, SchemaError)
+def _progress(reading: Reading) -> int:
+    return len(reading.tensors)
 
 
 def settle(readings: list[Reading]) -> Reading:
@@ -205,11 +210,21 @@ def settle(readings: list[Reading]) -> Reading:
         return first
     meaning = first.meaning()
     others = [reading for reading in readings[1:] if reading.meaning() != meaning]
-    if roots := [each.schema for each in others if each.schema is not first.schema]:
+    if roots := [each.schema for each in others if each.schema.origin != first.schema.origin]:
         raise several_roots([first.schema, *roots])
-    if others:
-        raise ambiguous(first.wire, first.release, others[0].release)
+    if releases := [each.release for each in others if each.schema is first.schema]:
+        raise ambiguous(first.wire, first.release, releases[0])
     return first
+
+
+def depends_on_features(chosen: Reading, schemas: Sequence[Schema]) -> bool:
+    """Whether the same struct, built with other features, would also fit, and differently."""
+    rivals = (
+        Reading(chosen.wire, schema, chosen.release)
+        for schema in schemas
+        if schema.origin == chosen.schema.origin and schema is not chosen.schema
+    )
+    return any(not each.failure and each.meaning() != chosen.meaning() for each in rivals)
 
 
 def ambiguous(wire: Wire, one: Release, other: Release) -> SchemaError:

@@ -8,7 +8,7 @@ from ...core.limits import Limits
 from ...core.payloads import Payload
 from ...core.record import Node, SomeConstant
 from ...core.tags import encode_tensor
-from ...schema.builtins import resolve
+from ...schema.builtins import builtin_layout, resolve
 from ...schema.inference import schema_of
 from ...schema.types import (
     Const,
@@ -29,7 +29,7 @@ from ..catalogue import Target
 from ..envelope import FIELDS, RUST_FLOATS, element_types
 from ..numbers import Numbers, Spelled
 from ..pieces import Piece, Pieces
-from .states import scheduler_layout
+from .states import rival_state, scheduler_layout
 from .values import spell_tag, spell_value, string, tag_layout, varint
 from .wire import declarable_floats, is_spelled
 
@@ -166,6 +166,8 @@ class _Writer:
             names = [name for name, _ in layout.fields]
             if len(names) == 1 and names[0][:1].isupper():
                 self.lacks(path, f"the index of the variant {names[0]}")
+            if len(names) > 1 and not self.schema.in_field_order:
+                self.lacks(path, "the order of its fields, since some tool has sorted the keys")
             empty = [name for name, kind in layout.fields if isinstance(kind, Const)]
             seen_in = self.schema.release or self.release
             if empty and seen_in.collapses_constants and not self.release.collapses_constants:
@@ -177,6 +179,11 @@ class _Writer:
 
     def notice_assumptions(self) -> None:
         notices, schema, release = self.checkpoint.notices, self.schema, self.release
+        if self.checkpoint.kind == "optimizer":
+            might_be_muon = builtin_layout("MuonState", (schema.release or release).minor)
+            if might_be_muon and "MomentumState" in self.builtins and not schema.has_types:
+                notices.add(rival_state("SgdState", "MuonState"))
+            return
         if self.builtins and not schema.has_types:
             notices.add(
                 f"took {listing(self.builtins)} for Burn's own modules, by their fields; if one is"
@@ -189,10 +196,11 @@ class _Writer:
                 f"Burn {release} will load None into any Option among"
                 f" {listing(self.unset_options)}: only bincode tells whether one is set"
             )
-        if schema.written_for and schema.written_for.minor != release.minor and not keeps_options:
+        asked = schema.written_for
+        if asked and asked.has_records and asked.minor != release.minor and not keeps_options:
             notices.add(
                 f"wrote bincode for Burn {release}, but the schema's Cargo.toml asks for"
-                f" {schema.written_for}; pass --burn to choose"
+                f" {asked}; pass --burn to choose"
             )
 
 
@@ -225,8 +233,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
             details=lacking[:_MOST_LINES] + rest,
             hint=f"{_PASS_SOURCE}, or write .mpk",
         )
-    if checkpoint.kind != "optimizer":
-        writer.notice_assumptions()
+    writer.notice_assumptions()
     if target.keeps_layout:
         writer.literal(checkpoint.record.trailer)
     return writer.pieces.finish()

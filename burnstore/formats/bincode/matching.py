@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from ..._codec import Slot
 from ...core.checkpoint import Checkpoint
-from ...core.dtypes import DType
 from ...core.errors import SchemaError, counted, listing
 from ...core.ids import id_value
 from ...core.payloads import Payload, Span
@@ -17,7 +16,7 @@ from ...schema.types import KnownTensor, Schema, Struct, Tensor, Verbatim
 from ..catalogue import Request
 from ..indexing import by_name
 from .scanning import Scan
-from .wire import Stored, Wire
+from .wire import Stored, Wire, is_spelled
 
 _MOST_LINES = 20
 _MOST_PAIRS = 40
@@ -64,11 +63,10 @@ def _checkpoint(
 
 def _guess(wire: Wire, stored: Stored) -> tuple[Stored, bool]:
     """Before 0.14, the likeliest type of a tensor, and whether another would have these bytes."""
-    if stored.tag is not None or (stored.dtype in (DType.F32, DType.F64)):
-        return stored, False
-    if (mask := wire.retyped(stored, "bool")) and stored.dtype.element != "float":
-        return mask, True
-    return stored, stored.dtype.element == "float"
+    if stored.tag is not None or stored.dtype.element == "float":
+        return stored, stored.tag is None and is_spelled(stored.dtype)
+    mask = wire.retyped(stored, "bool")
+    return mask or stored, mask is not None
 
 
 def positional(scan: Scan, request: Request) -> Checkpoint:

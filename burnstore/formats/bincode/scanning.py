@@ -29,7 +29,7 @@ _OPTIMIZER_ENTRY = re.compile(rb"\x00[\x00-\x08]")
 _LONG_RUN = re.compile(rb"[^\x00\x01]{8}")
 _MOST_VARIANTS = 32
 _NEAR = 4096
-_PATIENCE = 20_000
+_PATIENCE = 8192
 _STEP = 1 << 20
 
 

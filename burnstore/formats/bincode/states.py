@@ -1,8 +1,10 @@
 """Optimizer and scheduler records, which their bytes alone give away."""
 
 import re
+from itertools import islice
 
 from ...core.checkpoint import Checkpoint
+from ...core.errors import counted
 from ...core.record import Node
 from ...schema.builtins import OPTIMIZERS, optimizer_layout
 from ...schema.types import Builtin, Enum, Items, Schema, Struct, Type, Unit, Value, Vec
@@ -40,14 +42,38 @@ def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
         if readings[0].left_over:  # one field of a larger record
             return None
         raise readings[0].error()
-    chosen = settle([each for each in readings if each.schema is readings[0].schema])
-    if other := {each.schema.origin for each in readings} - {chosen.schema.origin}:
-        request.notices.add(
-            f"read as {chosen.schema.origin}, though {min(other)} would have the same bytes; if it"
-            " is that, pass Rust source with --schema and"
-            f" --root 'HashMap<ParamId, AdaptorRecord<{min(other).removesuffix('State')}, B>>'"
+    states = dict.fromkeys(each.schema for each in readings)
+    first, *others = (
+        settle([each for each in readings if each.schema is state]).checkpoint(request)
+        for state in states
+    )
+    # SGD's `Some(velocity)` has the bytes of AdaGrad's first step, but squares are not negative.
+    if not others or max(signs := _sample(first), default=0) >= 0x80:
+        return first
+    chosen, other = (
+        (others[0], first) if len(signs.replace(b"\0", b"")) >= 16 else (first, others[0])
+    )
+    request.notices.add(rival_state(chosen.schema.origin, other.schema.origin))
+    return chosen
+
+
+def _sample(checkpoint: Checkpoint) -> bytes:
+    """The byte with the sign, of some elements of some tensors."""
+    signs = b""
+    for tensor in islice(checkpoint.values(), 8):
+        width = tensor.dtype.itemsize or 1
+        signs += b"".join(
+            bytes(chunk[width - 1 : 4096 : width]) for chunk in islice(tensor.chunks(), 1)
         )
-    return chosen.checkpoint(request)
+    return signs
+
+
+def rival_state(taken: str, other: str) -> str:
+    root = f"HashMap<ParamId, AdaptorRecord<{other.removesuffix('State')}, B>>"
+    return (
+        f"took this for {taken}, though {other} would look the same; if it is that, pass any Rust"
+        f" source as --schema, with --root '{root}'"
+    )
 
 
 def read_lbfgs(wire: Wire, request: Request) -> Checkpoint | None:
@@ -79,6 +105,10 @@ def read_scheduler(wire: Wire, request: Request) -> Checkpoint | None:
     if not fitting:
         return None
     chosen = max(fitting, key=lambda each: each.end)  # a step of 10 is no line feed
+    request.notices.add(
+        f"took the {counted(chosen.end - wire.start, 'byte')} after the metadata for a scheduler's"
+        " state; a model that was cut short there would look the same"
+    )
     return chosen.checkpoint(request)
 
 

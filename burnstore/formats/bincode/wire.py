@@ -91,12 +91,17 @@ class Wire:
     def rewind(self, release: Release) -> None:
         self.cursor.offset, self.text_bytes = self.start, 0
         self._tags = tag_layout(release) if release.dtype_names else None
+        self._plain_tags = {
+            index: (name, PLAIN_TAGS[name])
+            for index, (name, payload) in enumerate(self._tags.variants if self._tags else ())
+            if name in PLAIN_TAGS and payload is None
+        }
 
     def over_limit(self, name: str, cause: str) -> ScanError:
         return ScanError(self.cursor.offset, cause, name)
 
-    def text(self) -> str:
-        length = self.cursor.varint()
+    def text(self, length: int | None = None) -> str:
+        length = self.cursor.varint() if length is None else length
         self.text_bytes += length
         if self.text_bytes > self.limits.header_bytes and length <= self.left:
             raise self.over_limit("header_bytes", "the record's strings are too long")
@@ -105,8 +110,7 @@ class Wire:
     def param_id(self) -> str:
         offset = self.cursor.offset
         length = self.cursor.varint()
-        self.cursor.offset = offset
-        if 0 < length <= _LONGEST_ID and (text := self.text()).isprintable():
+        if 0 < length <= _LONGEST_ID and (text := self.text(length)).isprintable():
             return text
         raise mismatch(offset, "a parameter's id should be here")
 
@@ -128,10 +132,12 @@ class Wire:
             return self._untyped_tensor(param_id, element, count)
         cursor.skip(count)
         shape = self._shape()
-        tag = read_tag(cursor, self._tags)
-        if type(tag) is str and tag in PLAIN_TAGS:
-            dtype = stored = PLAIN_TAGS[tag]
+        if plain := self._plain_tags.get(cursor.byte()):
+            tag, dtype = plain
+            stored = dtype
         else:
+            cursor.offset -= 1
+            tag = read_tag(cursor, self._tags)
             dtype = decode_tag(tag, "")[0]
             stored = stored_type(dtype, tag)
         needed = prod(shape) * stored.itemsize
@@ -143,6 +149,10 @@ class Wire:
     def _shape(self) -> tuple[int, ...]:
         cursor = self.cursor
         rank = cursor.varint()
+        if rank == 1:
+            return (cursor.varint(),)
+        if rank == 2:
+            return cursor.varint(), cursor.varint()
         if rank > 64:
             raise mismatch(cursor.offset, f"no tensor has {rank:,} dimensions")
         return tuple([cursor.varint() for _ in range(rank)])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, islice
 
 from tree_sitter import Node
@@ -36,7 +37,8 @@ def read_rust(path: str, root: str | None = None) -> Sequence[Schema]:
         raise SchemaError(
             f"no struct here derives Module or Record and holds anything{broken}",
             path=path,
-            hint="Pass the file or the crate that declares the model as --schema",
+            hint="Pass the file or the crate that declares the model as --schema; for a model that a"
+            " build script generates, that is a file under target/",
         )
     return schemas
 
@@ -110,17 +112,13 @@ class _Source:
             asked = {o: on for o, on in names.options.items() if o not in given and o != "test"}
             options.update(dict.fromkeys(asked))
             state = ", ".join(option if on else f"not({option})" for option, on in asked.items())
-            origin = f"{label} with {state}" if state else label
-            schemas.append(
-                Schema(
-                    layout,
-                    origin,
-                    written_for=self.manifest.burn,
-                    fallback=bool(flipped) or "test" in around or "cfg(test)" in around,
-                    assumption=f"took the model for {origin}" if state else None,
+            if all(layout != schema.root for schema in schemas):
+                fallback = bool(flipped) or "test" in around or "cfg(test)" in around
+                burn = self.manifest.burn
+                schemas.append(
+                    Schema(layout, label, written_for=burn, fallback=fallback, features=state)
                 )
-            )
-        return schemas
+        return schemas if len(schemas) > 1 else [replace(schemas[0], features=None)]
 
     def _of_item(self, item: Item, arguments: list[Term], label: str | None = None) -> list[Schema]:
         place = f"{item.file}:{item.node.start_point[0] + 1}"
@@ -158,9 +156,13 @@ class _Source:
         return schemas
 
     def candidates(self) -> list[Schema]:
-        declared = [item for item in self.items if item.node.type != "type_item"]
-        derived = [item for item in declared if item.derives & {"Module", "Record"}]
-        schemas = self._roots(derived or declared)
+        by_hand = {
+            path_of(part(impl.node, "type"))[-1:]
+            for impl in self.workspace.impls
+            if path_of(part(impl.node, "trait"))[-1:] == ("Module",)
+        }
+        roots = [i for i in self.items if i.derives & {"Module", "Record"} or (i.name,) in by_hand]
+        schemas = self._roots(roots)
         return [each for each in schemas if isinstance(each.root, Struct | Enum | Unknown)]
 
     def named(self, root: str) -> list[Schema]:

@@ -35,8 +35,12 @@ def read_text(path: str) -> str:
             data = file.read()
     except OSError as error:
         raise access_error(error, path, "read") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    code = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    encoding = "utf-8"
+    if data.startswith(codecs.BOM_UTF16_LE) or data[1:2] == b"\0":
+        encoding = "utf-16-le"
+    elif data.startswith((codecs.BOM_UTF16_BE, b"\0")):
+        encoding = "utf-16-be"
+    code = data.decode(encoding, "replace").removeprefix("\ufeff")
     return re.sub(r"\r\n?", "\n", code).replace("\xa0", " ")
 
 
@@ -96,7 +100,9 @@ class Item:
     @property
     def derives(self) -> set[str]:
         lists = re.findall(r"derive\(([^)]*)\)", " ".join(self.attributes))
-        return {path.rpartition(":")[2] for each in lists for path in each.split(",")}
+        names = {path.rpartition(":")[2] for each in lists for path in each.split(",")}
+        imports = (use for name in names for use in self.module.names.get(name, ()))
+        return names | {use.target[-1] for use in imports if use.target}
 
 
 @dataclass(eq=False)

@@ -20,7 +20,7 @@ PATHS = {"type_identifier", "scoped_type_identifier", "identifier", "scoped_iden
 }
 # Names that mean the same whichever crate passes them on.
 _UNIVERSAL = {"Option", "Vec", "Box", "String", "PhantomData", "HashMap", "f16", "bf16"} | {
-    *("Param", "RunningState", "Tensor", "Ignored", "Int", "Bool", "Float", "ParamId")
+    *("Param", "RunningState", "Tensor", "Ignored", "Int", "Bool", "Float", "ParamId", "Flag")
 }
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,

@@ -28,7 +28,7 @@ from .scopes import PATHS, Names, Scope, Term, mentions, scope_of, type_paramete
 _PRIMITIVES = {"String", "bool", "f16", "bf16", "f32", "f64", "usize", "isize"} | {
     f"{sign}{bits}" for sign in "ui" for bits in (8, 16, 32, 64)
 }
-_CONSTANTS = {"PhantomData", "Ignored", "ConstantRecord", "EmptyRecord"}
+_CONSTANTS = {"PhantomData", "Ignored", "ConstantRecord", "EmptyRecord", "Flag"}
 _ELEMENTS = {"Float": "float", "Int": "int", "Bool": "bool"}
 _WITH_FIELDS = {row[0] for row in builtins.MODULES + builtins.ENUMS if row[2] == builtins.LAST}
 _LONGEST_ARRAY = 1 << 20
