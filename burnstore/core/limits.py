@@ -1,8 +1,11 @@
 """How much a file may ask for before it is refused."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import index
 
-from .errors import LimitError
+from .errors import LimitError, OptionError
+
+_BOUNDLESS = 1 << 56  # more than any file holds, and safe to multiply in a kernel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +23,15 @@ class Limits:
     """A header's size, or that of all the names and strings in a record."""
     inflated_bytes: int = (1 << 30) + (1 << 26)
     """Inflated size, beyond 100 times the compressed bytes read so far."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            given = getattr(self, field.name)
+            if not hasattr(given, "__index__") or given < 0:
+                raise OptionError(
+                    f"the limit `{field.name}` is {given!r}", hint="Give a whole number, 0 or more"
+                )
+            object.__setattr__(self, field.name, min(index(given), _BOUNDLESS))
 
     def exceeded(
         self, name: str, cause: str, *, tensor: str | None = None, offset: int | None = None

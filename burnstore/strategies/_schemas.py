@@ -1,0 +1,127 @@
+"""Models as `#[derive(Module)]` allows them, and their Rust source."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from hypothesis import strategies as st
+
+from ..core.releases import DEFAULT_FOR_RECORDS, Release
+from ..schema.builtins import builtin_layout
+from ..schema.types import (
+    CONST,
+    Builtin,
+    Collapsing,
+    Enum,
+    Items,
+    Option,
+    Schema,
+    Struct,
+    Tensor,
+    Type,
+    Vec,
+)
+from ._tensors import FIELD_NAMES, written_release
+
+ORIGIN = "a generated model"
+_DEEPEST = 3
+_CONSTANTS: dict[Type, str] = {
+    CONST: "usize",
+    Collapsing(Items((CONST, CONST), "array")): "[usize; 2]",
+    Collapsing(Option(CONST)): "Option<f64>",
+    Collapsing(Vec(CONST)): "Vec<usize>",
+}
+# Between them, these meet each way in which a built-in's layout has changed.
+_BUILTINS = {
+    "Linear": "nn",
+    "Embedding": "nn",
+    "Conv2d": "nn::conv",
+    "LayerNorm": "nn",
+    "GroupNorm": "nn",
+    "PRelu": "nn",
+    "Activation": "nn::activation",
+}
+_ELEMENTS = {"float": "", "int": ", Int", "bool": ", Bool"}
+_PARAMS = st.builds(Tensor, st.sampled_from(list(_ELEMENTS)), st.integers(1, 4))
+
+
+class _Drawing:
+    def __init__(self, draw: st.DrawFn, release: Release) -> None:
+        self.draw, self.numbers = draw, count(1)
+        self.builtins = [Builtin(name) for name in _BUILTINS if builtin_layout(name, release.minor)]
+
+    def struct(self, name: str, depth: int) -> Struct:
+        """Rust wants the backend parameter used, so one field at least is a module."""
+        names = self.draw(
+            st.lists(st.sampled_from(FIELD_NAMES), min_size=1, max_size=4, unique=True)
+        )
+        certain = self.draw(st.sampled_from(names))
+        fields = (
+            (field, self.module(depth + 1) if field == certain else self.field(depth + 1))
+            for field in names
+        )
+        return Struct(name, tuple(fields))
+
+    def field(self, depth: int) -> Type:
+        if self.draw(st.booleans()):
+            return self.module(depth)
+        return self.draw(st.sampled_from(list(_CONSTANTS)))
+
+    def module(self, depth: int, optional: bool = True) -> Type:
+        forms = ["param", "builtin"]
+        if depth < _DEEPEST:
+            # A named record spells Some(None) as it does None.
+            forms += ["struct", "vec", "array", "tuple", "enum", *["option"] * optional]
+        match self.draw(st.sampled_from(forms)):
+            case "param":
+                return self.draw(_PARAMS)
+            case "builtin":
+                return self.draw(st.sampled_from(self.builtins))
+            case "struct":
+                return self.struct(f"Block{next(self.numbers)}", depth)
+            case "vec":
+                return Vec(self.module(depth + 1))
+            case "array":
+                return Items((self.module(depth + 1),) * self.draw(st.integers(1, 2)), "array")
+            case "tuple":
+                return Items((self.module(depth + 1), self.module(depth + 1)), "tuple")
+            case "enum":
+                variants = tuple((name, self.module(depth + 1)) for name in ("First", "Second"))
+                return Enum(f"Choice{next(self.numbers)}", variants)
+        return Option(self.module(depth + 1, optional=False))
+
+
+@st.composite
+def schemas(draw: st.DrawFn, *, burn: str = str(DEFAULT_FOR_RECORDS)) -> Schema:
+    """Models of parameters, built-ins, constants, structs, enums, options, vecs and tuples."""
+    return Schema(_Drawing(draw, written_release(burn)).struct("Model", 0), ORIGIN)
+
+
+def rust_source(schema: Schema) -> str:
+    """The declarations of a generated model."""
+    declarations: dict[str, None] = {}
+
+    def members(parts: tuple[tuple[str, Type], ...], template: str) -> Iterator[str]:
+        return (f"    {template.format(name, spelled(kind))},\n" for name, kind in parts)
+
+    def spelled(kind: Type) -> str:
+        match kind:
+            case Tensor(element, rank) if element:
+                return f"Param<Tensor<B, {rank}{_ELEMENTS[element]}>>"
+            case Builtin(name):
+                return f"{_BUILTINS[name]}::{name}<B>"
+            case Option(inner) | Vec(inner):
+                return f"{type(kind).__name__}<{spelled(inner)}>"
+            case Items(items, "array"):
+                return f"[{spelled(items[0])}; {len(items)}]"
+            case Items(items):
+                return f"({', '.join(map(spelled, items))})"
+            case Struct(name, parts) | Enum(name, parts):
+                keyword, member = ("enum", "{}({})") if type(kind) is Enum else ("struct", "{}: {}")
+                body = "".join(members(parts, member))
+                head = f"#[derive(Module, Debug)]\npub {keyword} {name}<B: Backend>"
+                declarations[f"{head} {{\n{body}}}\n"] = None
+                return f"{name}<B>"
+        return _CONSTANTS[kind]
+
+    spelled(schema.root)
+    return "\n".join(["use burn::{module::Param, nn, prelude::*};\n", *declarations])

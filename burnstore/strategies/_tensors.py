@@ -1,0 +1,143 @@
+"""Arrays, tensors and flat checkpoints."""
+
+from collections.abc import Iterable
+from math import prod
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as numpy_strategies
+
+from ..core.arrays import Array, numpy_dtype
+from ..core.checkpoint import Checkpoint
+from ..core.dtypes import DType
+from ..core.errors import OptionError
+from ..core.payloads import InMemory
+from ..core.quantization.schemes import FIRST_WITH_AXES, VALUE_BITS, Scheme, spell
+from ..core.releases import DEFAULT_FOR_FLAT, OLDEST_WRITTEN, Release, parse_release
+from ..core.snapshot import TensorSnapshot
+
+Shape = tuple[int, ...]
+Shapes = Shape | st.SearchStrategy[Shape] | None
+Choice = str | Iterable[str] | None
+
+# The first is what a failing example shrinks to.
+_PLAIN = (DType.F32, *(each for each in DType if each not in (DType.F32, DType.QFLOAT)))
+_SIDES = st.sampled_from((1, 2, 3, 4, 0, 7, 17, 33))
+_MOST_ELEMENTS = 140
+
+# Names that the formats themselves use are where a reader goes wrong.
+FIELD_NAMES = (
+    *("a", "b", "c", "weight", "bias", "gamma"),
+    *("id", "param", "value", "shape", "bytes", "dtype", "item", "metadata", "größe"),
+)
+TEXT = st.text(st.characters(codec="utf-8"), max_size=40)
+PARAM_IDS = st.integers(0, 2**64 - 1)
+_PARTS = st.sampled_from((*FIELD_NAMES, "0", "1", "2")) | TEXT
+_NAMES = st.lists(_PARTS, min_size=1, max_size=3).map(".".join)
+_SCALARS = st.integers(-(2**63), 2**64 - 1) | st.floats() | st.booleans()
+
+
+def chosen(given: Choice, known: Iterable[str], what: str) -> list[str]:
+    """One name, several, or all that are known."""
+    known = list(known)
+    names = known if given is None else [given] if isinstance(given, str) else list(given)
+    if not names or not set(names) <= set(known):
+        raise OptionError(f"cannot generate the {what} {given!r}", hint=f"Use {', '.join(known)}")
+    return names
+
+
+def written_release(burn: str) -> Release:
+    return parse_release(burn, OLDEST_WRITTEN.minor)
+
+
+def _small(sides: list[int]) -> Shape:
+    while prod(sides) > _MOST_ELEMENTS:
+        sides[sides.index(max(sides))] = 2 if max(sides) > 2 else 1
+    return tuple(sides)
+
+
+def shapes(least_rank: int = 1, most_rank: int = 4) -> st.SearchStrategy[Shape]:
+    return st.lists(_SIDES, min_size=least_rank, max_size=most_rank).map(_small)
+
+
+def _draw_shape(draw: st.DrawFn, shape: Shapes) -> Shape:
+    return shape if isinstance(shape, tuple) else draw(shapes() if shape is None else shape)
+
+
+@st.composite
+def arrays(
+    draw: st.DrawFn, dtypes: Choice = None, shape: Shapes = None, *, finite: bool = False
+) -> Array:
+    """Small NumPy arrays, some empty, of any bits: signalling NaNs and subnormals included."""
+    dtype = DType(draw(st.sampled_from(chosen(dtypes, _PLAIN, "dtype"))))
+    shape, element = _draw_shape(draw, shape), numpy_dtype(dtype)
+    if dtype is DType.BOOL or draw(st.booleans()):
+        # Values chosen as numbers favour the edges of a type, which random bits seldom hit.
+        drawn_as = np.dtype("u2") if dtype is DType.BF16 else element
+        array: Array = draw(numpy_strategies.arrays(drawn_as, shape)).view(element)
+    else:
+        size = prod(shape) * dtype.itemsize
+        array = np.ndarray(shape, element, bytearray(draw(st.binary(min_size=size, max_size=size))))
+    if finite and dtype.element == "float":
+        with np.errstate(invalid="ignore"):
+            array[~np.isfinite(array)] = 0
+    return array
+
+
+def dtypes_of(release: Release) -> list[str]:
+    tags = {name.lower() for name in release.dtype_names} or {"f32", "f16", "f64", "i32", "bool"}
+    plain: list[str] = [each for each in _PLAIN if each in tags]
+    return plain + [DType.QFLOAT] * (release.minor >= FIRST_WITH_AXES)
+
+
+def _quantized(draw: st.DrawFn, shape: Shape, release: Release) -> TensorSnapshot:
+    """Only schemes that every backend lays out alike: packing and blocks fill whole rows."""
+    value = draw(st.sampled_from(("Q8S", "Q8F", "Q4S", "Q2F")))
+    row, bits = shape[-1] if shape else 1, VALUE_BITS[value]
+    packed = row * bits % 32 == 0 and draw(st.booleans())
+    block = (row,) if 1 < row < 256 and 0 not in shape and draw(st.booleans()) else None
+    store = "PackedU32" if packed else "Native"
+    scheme = Scheme((release.minor, release.minor), value, store, block=block)
+    values = draw(arrays("i8", (prod(shape) * bits // 8,) if packed else shape))
+    scales = draw(arrays("f32", (prod(shape) // row if block else 1,), finite=True))
+    data = InMemory((values if packed else values >> 8 - bits).tobytes() + scales.tobytes())
+    return TensorSnapshot("tensor", DType.QFLOAT, shape, data, tag=spell(scheme, release.minor))
+
+
+@st.composite
+def tensors(
+    draw: st.DrawFn,
+    dtypes: Choice = None,
+    shape: Shapes = None,
+    *,
+    burn: str = str(DEFAULT_FOR_FLAT),
+) -> TensorSnapshot:
+    """Snapshots of each dtype that the release `burn` has (quantized from 0.20), some with ids."""
+    release = written_release(burn)
+    dtype = draw(st.sampled_from(chosen(dtypes, dtypes_of(release), "dtype")))
+    if dtype == DType.QFLOAT:
+        tensor = _quantized(draw, _draw_shape(draw, shape), release)
+    else:
+        tensor = TensorSnapshot.from_array("tensor", draw(arrays(dtype, shape)))
+    return tensor.replace(stored_id=draw(st.none() | PARAM_IDS))
+
+
+@st.composite
+def checkpoints(
+    draw: st.DrawFn,
+    dtypes: Choice = None,
+    shape: Shapes = None,
+    *,
+    burn: str = str(DEFAULT_FOR_FLAT),
+    names: st.SearchStrategy[str] = _NAMES,
+) -> Checkpoint:
+    """Flat checkpoints: tensors under any names, metadata, and scalars where `burn` has them."""
+    named = draw(st.dictionaries(names, tensors(dtypes, shape, burn=burn), max_size=5))
+    metadata = draw(st.dictionaries(TEXT, TEXT, max_size=2))
+    most_scalars = 2 if written_release(burn).has_scalars else 0
+    scalars = draw(st.dictionaries(names, _SCALARS, max_size=most_scalars))
+    return Checkpoint(
+        {name: tensor.replace(name=name) for name, tensor in named.items()},
+        metadata=metadata,
+        scalars={name: value for name, value in scalars.items() if name not in named},
+    )

@@ -1,0 +1,9 @@
+"""Hypothesis profiles: `quick` repeats exactly, and `--hypothesis-profile=long` explores."""
+
+from hypothesis import HealthCheck, Phase, settings
+
+_COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
+_COMMON["phases"] = set(Phase) - {Phase.explain}  # it takes longer than the shrinking
+settings.register_profile("quick", max_examples=25, derandomize=True, database=None, **_COMMON)
+settings.register_profile("long", max_examples=2000, derandomize=False, **_COMMON)
+settings.load_profile("quick")

@@ -1,0 +1,128 @@
+"""What must hold for any bytes at all. The fuzzers and the property tests share these checks."""
+
+import io
+import zlib
+from contextlib import suppress
+
+from support import ignoring_notices
+
+import burnstore
+from burnstore import BurnstoreError, Limits
+from burnstore.core.notices import Notices
+from burnstore.formats.catalogue import FORMATS
+from burnstore.streams import gzip
+from burnstore.streams.sources import MemorySource
+
+from .judges import raw_tensors
+
+# A valid PyTorch file can repeat one element to any size.
+_LARGEST_READ = 1 << 22
+
+
+def assert_clear(error):
+    lines = str(error).split("\n")
+    assert all(line.isprintable() for line in lines), ascii(lines)
+    assert error.cause and error.path, f"no cause or no file in {lines}"
+    assert "out of memory" not in error.cause, lines
+
+
+def contents(checkpoint):
+    """Reads each tensor in both ways, which must agree with each other and with the index."""
+    found = {}
+    for name, tensor in checkpoint.items():
+        data = b"".join(bytes(chunk) for chunk in tensor.chunks())
+        assert len(data) == tensor.nbytes, name
+        if tensor.dtype == "qfloat":
+            with suppress(BurnstoreError):  # not every scheme can be dequantized
+                assert tensor.numpy().shape == tensor.shape, name
+        else:
+            array = tensor.numpy()
+            assert (array.shape, array.tobytes()) == (tensor.shape, data), name
+        found[name] = (tensor.dtype, tensor.shape, data)
+    return found
+
+
+def _assert_judge_agrees(data, checkpoint, found):
+    if checkpoint.format not in ("mpk", "json", "bpk", "safetensors"):
+        return
+    padded = checkpoint.format != "bpk" or checkpoint.release.pads_burnpack
+    try:
+        judged = raw_tensors(data, checkpoint.format, padded)
+    except Exception:  # we are the more tolerant, as with stray bytes or UTF-16
+        return
+    for name in judged.keys() & found.keys():
+        assert (list(found[name][1]), found[name][2]) == judged[name], name
+
+
+def _assert_rewrites(source, checkpoint, found, to, options):
+    """A conversion may be refused. One that succeeds must give a file with the same tensors."""
+    output = io.BytesIO()
+    try:
+        report = burnstore.convert(source, output, to=to, **options)
+    except BurnstoreError as error:
+        assert_clear(error)
+        return
+    if to.startswith("bin") and not checkpoint.positional and not options.get("schema"):
+        options = {"schema": checkpoint}
+    elif checkpoint.kind != "model":
+        options = {}
+    try:
+        with burnstore.open(output.getvalue(), **options) as written:
+            again = contents(written)
+    except BurnstoreError as error:
+        raise AssertionError(f"wrote a .{to} that cannot be read: {error}") from None
+    assert len(again) == len(found)
+    # Before 0.14 a tensor does not name its type, so another spelling can suggest another.
+    typed = not checkpoint.release or checkpoint.release.dtype_names or to == checkpoint.format
+    if typed and not report.notices:
+        assert sorted(again.values()) == sorted(found.values()), to
+
+
+def check_file(source, rewrite_as=(), **options):
+    """Returns the file's tensors, or None if it was refused in the proper way."""
+    with ignoring_notices():
+        try:
+            with burnstore.open(source, **options) as checkpoint:
+                if sum(tensor.nbytes for tensor in checkpoint.values()) > _LARGEST_READ:
+                    return {}
+                found = contents(checkpoint)
+        except BurnstoreError as error:
+            assert_clear(error)
+            return None
+        if isinstance(source, bytes):
+            _assert_judge_agrees(source, checkpoint, found)
+        for to in rewrite_as:
+            to = checkpoint.format if to == "itself" else to
+            if to in FORMATS:
+                _assert_rewrites(source, checkpoint, found, to, options)
+    return found
+
+
+def _inflated_by_zlib(data):
+    result = b""
+    while data.startswith(gzip.MAGIC):
+        member = zlib.decompressobj(31)
+        result += member.decompress(data)
+        if not member.eof:
+            raise zlib.error("cut short")
+        data = member.unused_data
+    return result, len(data)
+
+
+def check_gzip(data, step):
+    """Whatever zlib inflates, we inflate to the same bytes; and we accept no cut or bad sum."""
+    notices = Notices()
+    try:
+        chunks = list(gzip.inflate(MemorySource(data), Limits(), notices, step=step))
+    except BurnstoreError:
+        chunks = None
+    try:
+        expected, stray = _inflated_by_zlib(data)
+    except zlib.error as error:
+        # ISA-L forgives some oddities in a header or a Huffman table. The checksum still holds.
+        assert chunks is None or not any(w in str(error) for w in ("cut", "data c", "length c"))
+        return
+    assert chunks is not None, "refused what zlib inflates"
+    assert b"".join(chunks) == expected
+    assert max(map(len, chunks), default=0) <= step
+    assert bool(list(notices)) == bool(stray)

@@ -1,0 +1,51 @@
+"""Runs one target under atheris: `run.py fuzz` starts this in the sanitized environment."""
+
+import pkgutil
+import sys
+import traceback
+from importlib import import_module
+from pathlib import Path
+
+import atheris
+
+# Only what reads and writes files gives coverage worth steering by.
+_LAYERS = ("core", "streams", "schema", "formats", "transforms", "pipeline")
+
+with atheris.instrument_imports(include=["burnstore"], enable_loader_override=False):
+    for layer in map(import_module, (f"burnstore.{name}" for name in _LAYERS)):
+        for module in pkgutil.walk_packages(layer.__path__, f"{layer.__name__}."):
+            import_module(module.name)
+
+from fuzz.targets import TARGETS  # noqa: E402
+
+
+def _kind_of(error):
+    """One input is kept for each type of exception and each line that raises it."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}-{Path(frame.filename).stem}-{frame.lineno}"
+
+
+def main(name, findings, *flags):
+    target = TARGETS[name]
+
+    def run(data):
+        try:
+            target.check(data)
+        except Exception as error:
+            kept = Path(findings) / _kind_of(error)
+            if not kept.exists() or len(data) < kept.stat().st_size:
+                kept.write_bytes(data)
+                kept.with_suffix(".txt").write_text(traceback.format_exc(), errors="replace")
+
+    def mutate(data, most, seed):
+        if target.mutate_inside and seed % 4:
+            mutated = target.mutate_inside(data, lambda part: atheris.Mutate(part, len(part) + 256))
+            if mutated and len(mutated) <= most:
+                return mutated
+        return atheris.Mutate(data, most)
+
+    atheris.Setup([sys.argv[0], *flags], run, custom_mutator=mutate)
+    atheris.Fuzz()
+
+
+main(*sys.argv[1:])

@@ -1,0 +1,102 @@
+"""Valid inputs for the fuzzers to start from: Burn's and torch's own files, and generated ones."""
+
+import gzip
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import support
+from hypothesis import HealthCheck, given, settings
+
+from burnstore import strategies
+
+FIXTURES = support.ROOT / "tests" / "fixtures"
+MODEL = Path(__file__).with_name("model.rs")
+SHARDS = {"one.safetensors": ("a", "b"), "sub/two.safetensors": ("c",)}
+
+_BARE = support.tensor(np.ones(2, "f4"))
+_ITEMS = (
+    {"3ecd49cdicpea": {"V1": {"Rank1": {"lr_decay": {"time": 3, "sum": _BARE}}}}},
+    {"schedulers": [{"Linear": 3}, {"Exponential": 0.5}]},
+    [1.5, 2.5e20, 3],
+    {"value": [1, 2], "text": "é\n😀", "mask": support.tensor(np.ones(2, "u4"), {"Bool": "U32"})},
+)
+
+
+def generated(strategy, count=100):
+    found = []
+
+    @settings(
+        max_examples=count,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(strategy)
+    def collect(example):
+        found.append(example)
+
+    collect()
+    return found
+
+
+def fixtures(pattern):
+    return [support.inflated(path) for path in sorted(FIXTURES.glob(f"*/{pattern}"))]
+
+
+def files(format, **options):
+    return [
+        *fixtures(f"*.{format}"),
+        *(f.data for f in generated(strategies.files(format, **options))),
+    ]
+
+
+def msgpack_records():
+    return [*files("mpk"), *map(support.mpk, _ITEMS)]
+
+
+def json_records():
+    texts = [support.json_record(item, indent=None) for item in _ITEMS]
+    compact = (gzip.decompress(file.data) for file in generated(strategies.files("json.gz")))
+    return [*fixtures("*.json.gz"), *compact, *texts, texts[3].decode().encode("utf-16")]
+
+
+def gzip_streams():
+    named = io.BytesIO()
+    with gzip.GzipFile("model.mpk", "wb", fileobj=named, mtime=0) as file:
+        file.write(bytes(70_000))
+    members = [gzip.compress(support.mpk(_ITEMS[0]), level, mtime=0) for level in (0, 1, 9)]
+    ours = (file.data for file in generated(strategies.files("json.gz"), 10))
+    return [named.getvalue(), *members, b"".join(members) + b"\n", *ours]
+
+
+def torch_files():
+    for data in fixtures("*.pt"):
+        yield data
+        if data.startswith(b"PK"):
+            yield rezipped(data, lambda pickle: pickle, zipfile.ZIP_DEFLATED)
+
+
+def rezipped(data, change_pickle, compression=zipfile.ZIP_STORED):
+    result = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(result, "w") as new:
+        for name in old.namelist():
+            entry = change_pickle(old.read(name)) if name.endswith(".pkl") else old.read(name)
+            new.writestr(zipfile.ZipInfo(name), entry, compression)
+    return result.getvalue()
+
+
+def shard_indexes():
+    places = {name: shard for shard, names in SHARDS.items() for name in names}
+    for more in ({}, {"outside": "../outside.safetensors"}, {"outside": "link.safetensors"}):
+        text = json.dumps({"metadata": {"total_size": 12}, "weight_map": places | more})
+        yield from (text.encode(), text.encode("utf-16"))
+
+
+def rust_sources():
+    written = (*MODEL.parent.parent.rglob("*.rs"), *FIXTURES.rglob("*.rs"))
+    yield from (path.read_bytes() for path in written if path.stat().st_size < 6000)
+    yield from (file.rust.encode() for file in generated(strategies.files("mpk"), 30))

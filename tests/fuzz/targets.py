@@ -1,0 +1,151 @@
+"""One fuzz target for each parser: a check on bytes, its seeds, and how to mutate them."""
+
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from burnstore.pipeline.options import Options
+from burnstore.pipeline.reading import Job
+
+from . import seeds
+from .builders import saved
+from .checks import check_file, check_gzip
+
+LONGEST_INPUT = 16 << 10
+
+
+@dataclass(frozen=True)
+class Target:
+    check: Callable[[bytes], object]
+    seeds: Callable[[], Iterable[bytes]]
+    words: str = ""
+    mutate_inside: Callable | None = None
+    """Mutates a part of the file, and mends the length or the checksum that guards it."""
+
+
+def _pick(data, choices):
+    """A choice that the input alone decides, so that a finding repeats."""
+    return choices[zlib.crc32(data) % len(choices)]
+
+
+def _check_and_rewrite(data, **options):
+    to = _pick(data, ("itself", "bpk", "mpk", "json", "safetensors", "bin", "itself"))
+    return check_file(data, [to], **options)
+
+
+@cache
+def _scratch():
+    return tempfile.TemporaryDirectory(prefix="burnstore-fuzz-")
+
+
+@cache
+def _model_as(format):
+    arrays = {
+        "first.weight": np.ones((2, 3), "f4"),
+        "blocks.0.Norm.gamma": np.ones(3, "f4"),
+        "blocks.0.Norm.beta": np.zeros(3, "f4"),
+        "pair.0": np.arange(3, dtype="i4"),
+    }
+    return saved(arrays, to=format, schema=seeds.MODEL)
+
+
+@cache
+def _bincode_schemas():
+    given = (seeds.MODEL, seeds.MODEL, _model_as("mpk"), _model_as("bpk"))
+    return [tuple(Job(Options(schema=each)).schemas) for each in given]
+
+
+def _check_with_schema(data):
+    return _check_and_rewrite(data, schema=_pick(data, _bincode_schemas()))
+
+
+def _check_rust(data):
+    path = Path(_scratch().name) / "model.rs"
+    path.write_bytes(data)
+    return check_file(_model_as(_pick(data, ("bin", "safetensors"))), ["bin"], schema=path)
+
+
+@cache
+def _sharded_model():
+    folder = Path(_scratch().name) / "model"
+    (folder / "sub").mkdir(parents=True)
+    for shard, names in (seeds.SHARDS | {"../outside.safetensors": ["outside"]}).items():
+        safetensors.numpy.save_file(dict.fromkeys(names, np.ones(1, "f4")), folder / shard)
+    (folder / "link.safetensors").symlink_to("../outside.safetensors")
+    return folder
+
+
+def _check_shard_index(data):
+    index = _sharded_model() / "model.safetensors.index.json"
+    index.write_bytes(data)
+    found = check_file(index, ["bpk"])
+    assert "outside" not in (found or ())
+    return found
+
+
+def _mutate_header(start, width, alignment, filler, data, mutate):
+    length = int.from_bytes(data[start : start + width], "little")
+    end = start + width + length
+    header = mutate(data[start + width : end].rstrip(b" "))
+    head = data[:start] + len(header).to_bytes(width, "little") + header
+    return head + filler * (-len(head) % alignment) + data[end + -end % alignment :]
+
+
+def _mutate_pickle(data, mutate):
+    try:
+        return seeds.rezipped(data, mutate)
+    except Exception:  # no longer a zip
+        return None
+
+
+_DTYPES = " F64 F32 Flex32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 Bool BOOL Native QFloat"
+_STAMPS = " f32 f64 i16 i64 half::binary16::f16 half::bfloat::bf16 0.7.0 0.13.2 0.19.1 0.21.0"
+_RECORD = "metadata item _b id param bytes value shape dtype V1 Rank1 weight bias gamma epsilon"
+_FLAT = "dtype shape data_offsets version producer burn burnstore.kinds .__rank Int UInt Float"
+_JSON = r" null true -0 1e+38 1e-46 18446744073709551616 \ud83d \u001b \" [] {}"
+_RUST = (
+    "struct enum type use as mod pub const crate:: super:: self:: Self #[derive(Module)] <B> <B,"
+    " #[derive(Record)] #[module(skip)] #[cfg(test)] Option< Vec< Param< Tensor< Box< ::* {} ()"
+    " Ignored< RunningState< Lstm<B> Activation<B> usize 4294967296 ;0] r# where"
+)
+_TORCH = (
+    "torch._utils _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter OrderedDict storage"
+    " module HalfStorage BoolStorage UntypedStorage bfloat16 _rebuild_from_type_v2 big"
+)
+
+TARGETS = {
+    "msgpack": Target(_check_and_rewrite, seeds.msgpack_records, _RECORD + _DTYPES + _STAMPS),
+    "json": Target(_check_and_rewrite, seeds.json_records, _RECORD + _DTYPES + _STAMPS + _JSON),
+    "bincode": Target(_check_and_rewrite, partial(seeds.files, "bin"), _STAMPS),
+    "bincode-schema": Target(
+        _check_with_schema,
+        lambda: [_model_as("bin"), *seeds.files("bin", schema=seeds.MODEL)],
+        _STAMPS,
+    ),
+    "burnpack": Target(
+        _check_and_rewrite,
+        partial(seeds.files, "bpk"),
+        f"{_FLAT} tensors metadata scalars param_id 0.19.1{_DTYPES}",
+        partial(_mutate_header, 6, 4, 256, b"\0"),
+    ),
+    "safetensors": Target(
+        _check_and_rewrite,
+        partial(seeds.files, "safetensors"),
+        f"{_FLAT} __metadata__ burnstore.param_ids burnstore.scalars{_DTYPES}{_JSON}",
+        partial(_mutate_header, 0, 8, 1, b""),
+    ),
+    "gzip": Target(lambda data: check_gzip(data, _pick(data, (17, 4096))), seeds.gzip_streams),
+    "torch": Target(_check_and_rewrite, seeds.torch_files, _TORCH, _mutate_pickle),
+    "shards": Target(
+        _check_shard_index,
+        seeds.shard_indexes,
+        rf"weight_map outside .safetensors .index.json link sub/ ../ ./ \\ \u0000 C:{_JSON}",
+    ),
+    "rust": Target(_check_rust, seeds.rust_sources, _RUST),
+}

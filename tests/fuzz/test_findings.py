@@ -1,0 +1,45 @@
+"""What fuzzing has found, each reduced to its cause, and proof that the checks can fail."""
+
+import json
+
+import numpy as np
+import pytest
+import support
+from fuzz.builders import saved
+from fuzz.checks import check_file
+from fuzz.targets import TARGETS
+
+import burnstore
+from burnstore.core.payloads import Span
+
+ONE = np.ones(1, "f4")
+
+
+@pytest.mark.parametrize("element", [1.5, -1, None, "x", [0]])
+def test_a_bare_tensor_with_a_bad_element_is_not_taken_for_a_struct(element):
+    tensor = {"bytes": [0, element, 0, 0], "shape": [1], "dtype": "F32"}
+    with pytest.raises(burnstore.FormatError, match="moment"):
+        burnstore.load(support.json_record({"moment": tensor}))
+
+
+def test_safetensors_with_ids_and_mixed_widths_is_rewritten_unchanged():
+    tensors = {
+        name: burnstore.TensorSnapshot.from_array(name, np.ones(1, dtype), param_id=1)
+        for name, dtype in (("narrow", "f2"), ("wide", "f8"))
+    }
+    data = saved(tensors, to="safetensors")
+    assert saved(burnstore.open(data), to="safetensors") == data
+
+
+def test_the_checks_catch_a_misread(monkeypatch):
+    data, read = support.mpk({"w": support.param(ONE)}), Span.chunks
+    assert check_file(data) == {"w": ("f32", (1,), ONE.tobytes())}
+    monkeypatch.setattr(Span, "chunks", lambda span: (bytes(c)[::-1] for c in read(span)))
+    with pytest.raises(AssertionError):
+        check_file(data)
+
+
+def test_the_checks_catch_a_stray_exception(monkeypatch):
+    monkeypatch.setattr(json, "loads", lambda *_, **__: [][0])
+    with pytest.raises(IndexError):
+        TARGETS["shards"].check(b'{"weight_map": {"a": "one.safetensors"}}')

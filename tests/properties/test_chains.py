@@ -1,0 +1,123 @@
+"""Any checkpoint survives any chain of formats that can hold it."""
+
+import io
+import math
+
+import pytest
+from fuzz.checks import contents
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ignoring_notices
+
+import burnstore
+from burnstore import strategies
+from burnstore.formats.catalogue import FORMATS
+
+MORE = settings(max_examples=settings().max_examples * 3)
+RECORDS = [name for name, format in FORMATS.items() if format.family == "record"]
+NAMED = [name for name in FORMATS if not name.startswith("bin")]
+# Every dtype has a tag from 0.16 on.
+STEPS = [
+    *((to, burn) for to in RECORDS for burn in (None, "0.16", "0.17", "0.20", "0.21")),
+    *(("bpk", burn) for burn in (None, "0.19", "0.20", "0.21", "0.22")),
+    *[("safetensors", None)] * 3,
+]
+
+
+def converted(data, to, **options):
+    output = io.BytesIO()
+    burnstore.convert(data, output, to=to, **options)
+    return output.getvalue()
+
+
+def opened(data, **options):
+    with ignoring_notices():
+        return burnstore.open(data, **options)
+
+
+def assert_survived(actual, expected):
+    assert contents(actual) == contents(expected)
+    for name, tensor in expected.items():
+        assert tensor.param_id in (None, actual[name].param_id), name
+
+
+def comparable(scalars):
+    return {
+        name: "nan" if math.isnan(value) else (isinstance(value, float), repr(value))
+        for name, value in scalars.items()
+    }
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@given(data=st.data())
+def test_a_file_reads_as_it_was_written_and_is_rewritten_unchanged(format, data):
+    file = data.draw(strategies.files(format))
+    assert_survived(opened(file.data, schema=file.schema), file.checkpoint)
+    needs_schema = format.startswith("bin") or file.burn == "0.13"
+    schema = file.schema if needs_schema else None
+    assert converted(file.data, format, schema=schema) == file.data
+
+
+@MORE
+@given(strategies.files(RECORDS, ["0.16", "0.19", "0.20", "0.21"]), st.data())
+def test_a_model_survives_any_chain(file, data):
+    current = file.data
+    for to, burn in data.draw(st.lists(st.sampled_from(STEPS), min_size=1, max_size=4)):
+        try:
+            current = converted(current, to, burn=burn, schema=file.schema)
+        except burnstore.BurnstoreError as error:
+            if "quantized tensor" in error.cause:
+                assert "--dequantize" in error.hint
+                continue
+            # An older release may lack one of the model's built-ins, or a variant of it.
+            assert "Activation" in file.rust or "LayerNorm" in file.rust, error
+            assert burn and burn < file.burn, error
+            continue
+        assert_survived(opened(current, schema=file.schema), file.checkpoint)
+
+
+@MORE
+@given(strategies.files(RECORDS), st.lists(st.sampled_from(RECORDS), min_size=1, max_size=3))
+def test_a_record_comes_back_byte_for_byte(file, chain):
+    current = file.data
+    for to in (*chain, file.format):
+        if to.startswith("json") and file.burn == "0.13" and not file.format.startswith("json"):
+            continue  # it has no infinity or NaN
+        current = converted(current, to, schema=file.schema)
+    assert current == file.data
+
+
+@MORE
+@given(strategies.checkpoints(), st.lists(st.sampled_from(NAMED), min_size=1, max_size=4))
+def test_flat_tensors_survive_any_chain(checkpoint, chain):
+    output = io.BytesIO()
+    with ignoring_notices():
+        burnstore.save(checkpoint, output, to="bpk")
+    current, has_metadata = output.getvalue(), True
+    for to in chain:
+        try:
+            current = converted(current, to)
+        except burnstore.BurnstoreError as error:
+            reasons = ("empty part", "the start of another", "JSON cannot hold", "quantized")
+            assert to != "bpk" and any(reason in error.cause for reason in reasons), error
+            continue
+        result = opened(current)
+        assert_survived(result, checkpoint)
+        assert comparable(result.scalars) == comparable(checkpoint.scalars)
+        has_metadata &= to not in RECORDS
+        assert not has_metadata or checkpoint.metadata.items() <= result.metadata.items()
+
+
+@given(strategies.files(["bin", "bin.gz"]))
+def test_bincode_is_named_by_its_models_rust_source(tmp_path_factory, file):
+    source = tmp_path_factory.getbasetemp() / "generated.rs"
+    source.write_text(file.rust, encoding="utf-8")
+    assert_survived(opened(file.data, schema=source, root="Model"), file.checkpoint)
+
+
+@given(strategies.files("bin", ["0.14", "0.16", "0.17", "0.20", "0.21"]))
+def test_bincode_gives_up_its_parameters_without_a_schema(file):
+    def by_id(checkpoint):
+        return [(checkpoint[name].param_id, *held) for name, held in contents(checkpoint).items()]
+
+    assert by_id(opened(file.data)) == by_id(file.checkpoint)
