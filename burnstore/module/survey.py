@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._codec import Slot
+from ..core.checkpoint import Checkpoint
 from ..core.errors import ConversionError
 from ..core.identifiers import with_raw_prefixes
 from ..core.ids import ParamId
@@ -23,9 +24,15 @@ from ..schema.types import (
     Type,
     Vec,
 )
+from ..stores.adapters import Adapter
 from ..stores.applying import Weights
 from .fields import OPEN, Declared, Open, Spec, as_field, declared_type, has_backend, specs_of
 from .param import Held, Param, held_from
+
+_UNTRANSPOSED = (
+    "the file is marked as PyTorch's, whose Linear weights are transposed, yet {tensors} loaded"
+    " as stored; pass from_adapter=PyTorchToBurnAdapter()"
+)
 
 
 def params_in(value: object) -> Iterator[Param[Any]]:
@@ -164,6 +171,14 @@ class Survey(Weights):
             keys = zip(name.split("."), self._places[name].steps, strict=True)
             name = ".".join(key for key, step in keys if step not in omitted)
         return with_raw_prefixes(name)
+
+    def for_module(self, checkpoint: Checkpoint, adapter: Adapter | None) -> Checkpoint:
+        if checkpoint.metadata.get("format") == "pt" and adapter is None:
+            for name, tensor in self.tensors.items():
+                square = len(tensor.shape) == 2 and tensor.shape[0] == tensor.shape[1] > 1
+                if square and tensor.kind == "Linear" and name in checkpoint:
+                    checkpoint.notices.tally(_UNTRANSPOSED, name)
+        return checkpoint
 
     def stage(self, name: str, tensor: TensorSnapshot) -> tuple[Held, ParamId | None]:
         held = held_from(tensor)

@@ -9,6 +9,7 @@ from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, BurnstoreWarning
 from ..core.identifiers import without_raw_prefixes
+from ..core.releases import Release
 from ..core.snapshot import TensorSnapshot
 from ..schema.kinds import parent_of
 from ..schema.types import Schema
@@ -78,9 +79,9 @@ def _adapted(adapter: Adapter, tensor: TensorSnapshot) -> TensorSnapshot:
     return result
 
 
-def omitted_steps(skip_enum_variants: bool, minor: int | None = None) -> frozenset[str]:
-    """Burn 0.19 left a tuple's indices out of names."""
-    return frozenset(["variant"] * skip_enum_variants + ["tuple"] * (minor == 19))
+def omitted_steps(skip_enum_variants: bool, release: Release | None = None) -> frozenset[str]:
+    skips_indices = bool(release and release.has_burnpack and not release.counts_in_tuples)
+    return frozenset(["variant"] * skip_enum_variants + ["tuple"] * skips_indices)
 
 
 def _shown(weights: Weights, omitted: Collection[str]) -> dict[str, TensorSnapshot]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypedDict, Unpack
 from ..core.checkpoint import Checkpoint
 from ..core.errors import FormatError, OptionError, blame
 from ..core.limits import Limits
-from ..core.releases import minor_of
+from ..core.releases import RELEASES, minor_of
 from ..core.snapshot import TensorSnapshot
 from ..formats.catalogue import FORMATS
 from ..formats.flat import store_metadata
@@ -129,12 +129,9 @@ class ModuleStore:
 
     def _omitted(self, source: Checkpoint | None = None) -> frozenset[str]:
         release = self._options.burn
-        minor = release.minor if release else None
         if source is not None:
-            minor = (
-                source.release.minor if source.release else minor_of(source.burn_version) or minor
-            )
-        return omitted_steps(self._settings.get("skip_enum_variants", False), minor)
+            release = source.release or RELEASES.get(minor_of(source.burn_version) or 0, release)
+        return omitted_steps(self._settings.get("skip_enum_variants", False), release)
 
     def apply_to(self, module: Any) -> ApplyResult:
         """Loads into a `Module` or a torch module, which a failure leaves as it was."""

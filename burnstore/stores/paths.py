@@ -141,16 +141,12 @@ class KeyRemapper:
 
 
 def by_unique_name(tensors: Iterable[TensorSnapshot]) -> dict[str, TensorSnapshot]:
-    named: dict[str, TensorSnapshot] = {}
-    for tensor in tensors:
-        if tensor.name in named:
-            raise ConversionError(
-                "two tensors would get this name",
-                tensor=tensor.name,
-                hint="Give each tensor a name of its own: check the remapper and the adapter",
-            )
-        named[tensor.name] = tensor
-    return named
+    listed = list(tensors)
+    try:
+        return Checkpoint({}).with_names(listed).tensors
+    except ConversionError as error:
+        error.hint = "Check the remapper and the adapter; Burn 0.19 also drops a tuple's indices"
+        raise
 
 
 def remapped(checkpoint: Checkpoint, remapper: KeyRemapper | None) -> Checkpoint:

@@ -105,6 +105,16 @@ def test_a_class_or_an_instance_is_a_schema(tmp_path):
         burnstore.load(path, schema=model)
 
 
+@pytest.mark.parametrize("extension", ["bpk", "bin", "safetensors"])
+def test_save_takes_a_module(tmp_path, extension):
+    source, path = varied(), tmp_path / f"model.{extension}"
+    burnstore.save(source, path)
+    with burnstore.open(path, schema=type(source)) as checkpoint:
+        target = varied().load_record(checkpoint)
+    assert_same(values(target), values(source))
+    assert ids(target) == ids(source)
+
+
 class Keyed(Module):
     layers: dict[str, nn.Linear]
 

@@ -221,7 +221,7 @@ def test_a_failure_names_the_metadata_that_differs(tmp_path, kind, cut):
     with pytest.raises(RecorderError) as caught:
         kind().load(tmp_path / "m", DemoModel)
     assert "float type is half::binary16::f16, and the recorder's f32" in str(caught.value)
-    assert "Burn version is 0.16.1, and the recorder's 0.21.0" in str(caught.value)
+    assert "Burn version is 0.16.0, and the recorder's 0.21.0" in str(caught.value)
 
 
 def test_another_format_is_refused():

@@ -182,6 +182,17 @@ def test_a_bool_may_be_stored_as_a_gpu_stores_it():
     assert_same(values(model), {"only": np.array([False, True])})
 
 
+def test_a_square_matrix_of_pytorchs_is_not_loaded_in_silence():
+    weight, linear = np.float32([[1, 2], [3, 4]]), nn.Linear(2, 2, bias=False)
+    data = safetensors.numpy.save({"weight": weight}, {"format": "pt"})
+    with pytest.warns(burnstore.BurnstoreWarning, match="PyTorchToBurnAdapter"):
+        linear.load_from(SafetensorsStore.from_bytes(data))
+    linear.load_from(
+        SafetensorsStore.from_bytes(data, from_adapter=burnstore.PyTorchToBurnAdapter())
+    )
+    assert np.array_equal(linear.weight.value, weight.T)
+
+
 def test_wrong_uses(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent.bpk"):
         demo().load_from(BurnpackStore.from_file(tmp_path / "absent"))
