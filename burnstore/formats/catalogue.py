@@ -101,5 +101,7 @@ class Target:
     release: Release
     keeps_layout: bool = False
     """Whether `release` is the source's own, because the user named none."""
+    named: bool = False
+    """Whether the user named `release`, so that Burn is known to be the reader."""
     recorder: str | None = None
     """The Rust path of the recorder to name in a record, if not the format's usual one."""

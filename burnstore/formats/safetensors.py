@@ -103,6 +103,10 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     tensors, end = sorted(checkpoint.values(), key=lambda tensor: -tensor.dtype.itemsize), 0
     for tensor in tensors:
         _check(tensor)
+        if tensor.dtype is DType.U16 and target.named:
+            checkpoint.notices.tally(
+                "Burn cannot load u16 from safetensors: {tensors}", tensor.name
+            )
         start, end = end, end + tensor.nbytes
         header += (
             f'{json.encoder.encode_basestring(tensor.name)}:{{"dtype":"{tensor.dtype.upper()}",'

@@ -51,7 +51,7 @@ class Job:
         if hasattr(given, "_burnstore_schema"):
             return (given._burnstore_schema(),)
         if hasattr(given, "named_modules"):
-            from ..schema.torch_module import schema_of_torch
+            from ..transforms.pytorch import schema_of_torch
 
             return (schema_of_torch(given),)
         if is_path(given) and _is_rust(name_of(given)):

@@ -55,7 +55,7 @@ def check_release(chosen: Format, burn: Release | None) -> None:
 def choose_target(checkpoint: Checkpoint, chosen: Format, burn: Release | None) -> Target:
     source_family = "record" if checkpoint.envelope else "burnpack"
     if burn:
-        return Target(chosen, burn)
+        return Target(chosen, burn, named=True)
     if checkpoint.release and chosen.family == source_family:
         return Target(chosen, checkpoint.release, keeps_layout=True)
     return Target(chosen, DEFAULT_FOR_RECORDS if chosen.family == "record" else DEFAULT_FOR_FLAT)
