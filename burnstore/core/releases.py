@@ -10,7 +10,7 @@ _DTYPES = {
     16: "F64 F32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 Bool QFloat",
     17: "F64 F32 Flex32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 Bool QFloat",
 }
-_LAST_PATCH = {12: 1, 13: 2, 14: 1, 16: 1, 17: 1, 19: 1, 20: 1, 22: 1}
+_LAST_PATCH = {12: 1, 13: 2, 14: 1, 17: 1, 19: 1, 20: 1, 22: 1}
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Release:
     has_records: bool
     has_burnpack: bool
     pads_burnpack: bool
+    counts_in_tuples: bool
+    """Whether a store puts a tuple's index into the names below it."""
     has_scalars: bool
 
     def __str__(self) -> str:
@@ -55,6 +57,7 @@ RELEASES = {
         has_records=minor <= 21,
         has_burnpack=minor >= 19,
         pads_burnpack=minor >= 20,
+        counts_in_tuples=minor != 19,
         has_scalars=minor >= 22,
     )
     for minor in range(7, 23)

@@ -37,12 +37,14 @@ def stored_type(dtype: DType, tag: Any) -> DType:
     return DType.U32 if tag == _BOOL_IN_WORDS else dtype
 
 
-def encode_tensor(tensor: TensorSnapshot, release: Release) -> tuple[Any, Payload]:
+def encode_tensor(
+    tensor: TensorSnapshot, release: Release, phantom: Any = None
+) -> tuple[Any, Payload]:
     """The tag and the bytes that `release` expects. Refuses what it cannot hold."""
     if tensor.dtype is DType.QFLOAT:
         from .quantization import encode_quantized
 
-        return encode_quantized(tensor, release)
+        return encode_quantized(tensor, release, phantom)
     if tensor.dtype is DType.BOOL and release.bool_names_its_store:
         if tensor.tag == _BOOL_IN_WORDS:
             return tensor.tag, Cast(tensor.data, DType.BOOL, DType.U32)

@@ -17,6 +17,7 @@ from ..schema.fitting import Fit, best_fit, fit
 from ..schema.inference import schema_of, tree_of
 from ..schema.types import Schema
 from .casting import cast_tensor
+from .paths import with_record_names, with_store_names
 
 _OLD_INSTANCE_NORM = ("InstanceNorm", "GroupNorm")
 _STAMPS = {"format", "producer", "version", KINDS_KEY, "burnstore.pytorch"}
@@ -90,11 +91,21 @@ def for_burnpack(checkpoint: Checkpoint, limits: Limits) -> Checkpoint:
     return without_rank_zero(checkpoint)
 
 
+def for_store(
+    checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
+) -> Checkpoint:
+    """Gives the names and the shapes that the stores of `target`'s release look for."""
+    checkpoint = for_burnpack(checkpoint, limits)
+    if checkpoint.kind != "model" or not target.release.has_burnpack:
+        return checkpoint
+    return with_store_names(checkpoint, target.release, schemas, limits)
+
+
 def for_record(
     checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
 ) -> Checkpoint:
     """Gives the tree, the ids, the element types and the envelope that `target` needs."""
-    checkpoint = without_rank_zero(checkpoint)
+    checkpoint = with_record_names(without_rank_zero(checkpoint))
     if schemas or not (checkpoint.record and target.keeps_layout):
         checkpoint = _laid_out(checkpoint, target, schemas, limits)
     if not target.keeps_layout and target.release.ids_are_numbers:

@@ -29,10 +29,14 @@ def build(release, program, optimised=False):
     return TARGET / ("release" if optimised else "debug") / name
 
 
-def run_burn(release, program, *arguments, check=True):
+def require_burn(release):
     """Skips the test unless BURNSTORE_BURN names the release."""
     if release not in chosen_releases():
         pytest.skip(f"needs cargo: set BURNSTORE_BURN to {release} or to all")
+
+
+def run_burn(release, program, *arguments, check=True):
+    require_burn(release)
     command = [build(release, program), *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert not (check and result.returncode), result.stderr

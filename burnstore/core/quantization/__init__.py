@@ -9,7 +9,15 @@ from ..payloads import Payload
 from ..releases import Release
 from ..snapshot import TensorSnapshot
 from .layouts import Layout, bytes_in_rows, layouts_of, may_pad_rows, tiles_are_runs
-from .schemes import FIRST_SHARED, FIRST_WITH_AXES, FIRST_WITH_TILES, Scheme, scheme_in, spell
+from .schemes import (
+    FIRST_SHARED,
+    FIRST_WITH_AXES,
+    FIRST_WITH_TILES,
+    Scheme,
+    scheme_in,
+    spell,
+    spell_inline,
+)
 
 _TWO_READINGS = "its blocks are tiles to some backends and runs of values to others"
 
@@ -30,7 +38,7 @@ def releases_quantizing(tensor: TensorSnapshot) -> tuple[int, int]:
 def _obstacle(tensor: TensorSnapshot, scheme: Scheme, minor: int) -> str | None:
     """Why the same bytes would not give that release the same floats."""
     if min(minor, scheme.releases[0]) < FIRST_SHARED:
-        return "Burn changed the layout of quantized tensors between the two releases"
+        return "Burn changed the layout of such tensors between that release and the source's"
     if minor < FIRST_WITH_AXES and (scheme.packed_axis or scheme.store == "PackedNative"):
         return "that release packs values only in u32 and along the last axis"
     if max(minor, scheme.releases[0]) < FIRST_WITH_TILES:
@@ -51,16 +59,15 @@ def _obstacle(tensor: TensorSnapshot, scheme: Scheme, minor: int) -> str | None:
     return None
 
 
-def encode_quantized(tensor: TensorSnapshot, release: Release) -> tuple[Any, Payload]:
+def encode_quantized(tensor: TensorSnapshot, release: Release, phantom: Any) -> tuple[Any, Payload]:
     """The bytes never change. Only the tag is respelled."""
     scheme = scheme_in(tensor)
     first, last = scheme.releases
     if first <= release.minor <= last:
-        return tensor.tag, tensor.data
+        return spell_inline(scheme, phantom) if scheme.inline else tensor.tag, tensor.data
     if obstacle := _obstacle(tensor, scheme, release.minor):
         raise ConversionError(
-            f"Burn {release} cannot hold this quantized tensor of Burn 0.{last} ({scheme}):"
-            f" {obstacle}",
+            f"Burn {release} cannot hold this quantized tensor ({scheme}): {obstacle}",
             tensor=tensor.name,
             hint="Pass --dequantize to store it as floats",
         )

@@ -1,8 +1,10 @@
 """The payload of a `QFloat` tag, which Burn has spelled in six ways."""
 
+import struct
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..._codec import Float32
 from ..errors import FormatError
 from ..snapshot import TensorSnapshot
 
@@ -102,9 +104,11 @@ def _number(given: Any, least: int, most: int) -> int:
 
 
 def _single(scale: float) -> float:
-    if isinstance(scale, bool) or 3.4028235e38 < abs(scale) < float("inf"):
-        raise ValueError
-    return float(scale)
+    """JSON does not say that a number is an f32."""
+    try:
+        return Float32(*struct.unpack("<f", struct.pack("<f", scale)))
+    except (OverflowError, struct.error):
+        raise ValueError from None
 
 
 def _store(store: Any) -> tuple[str, int]:
@@ -130,6 +134,17 @@ def _block(size: Any) -> tuple[int, ...]:
         case {"storage": [*sizes], "len": length} if len(sizes) == _MOST_BLOCK_AXES:
             return tuple(_number(each, 1, 255) for each in sizes[: _number(length, 0, len(sizes))])
     raise ValueError
+
+
+def spell_inline(scheme: Scheme, phantom: Any) -> dict[str, Any]:
+    """The tag of 0.14 and 0.15. `phantom` is how the format spells a field that holds nothing."""
+    assert scheme.inline
+    scale, offset = scheme.inline
+    if scheme.mode == "Affine":
+        fields = {"scale": scale, "offset": offset, "_a": phantom}
+    else:
+        fields = {"scale": scale, "_q": phantom}
+    return {"QFloat": {f"PerTensor{scheme.mode}Int8": fields}}
 
 
 def spell(scheme: Scheme, minor: int) -> dict[str, Any]:

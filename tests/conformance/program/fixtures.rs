@@ -29,6 +29,8 @@ fn is_kept(model: &str, format: &str) -> bool {
 fn case<M: Model + 'static>(name: &'static str, ways: fn() -> Vec<Way<M>>) -> Case {
     let write = move |folder: &Path| {
         let model = crate::seed::with_ids(M::trained());
+        #[cfg(feature = "v22")]
+        let model = crate::seed::with_running_ids(model);
         let mut reported = vec![];
         for way in ways().iter().filter(|way| is_kept(name, way.format)) {
             let path = folder.join(way.file_name(name));

@@ -93,3 +93,15 @@ pub fn with_ids<M: Module<B>>(model: M) -> M {
     }
     model.map(&mut Number(0))
 }
+
+#[cfg(feature = "v22")]
+pub fn with_running_ids<M: crate::models::Model>(mut model: M) -> M {
+    let tensors = crate::report::parameters(&model);
+    if let Some(norm) = model.batch_norm() {
+        let beta = tensors.iter().position(|each| each["number"] == norm.beta.id.val()).unwrap();
+        for (index, state) in (beta + 1..).zip([&mut norm.running_mean, &mut norm.running_var]) {
+            *state = burn::module::RunningState::with_id(id(index), state.value());
+        }
+    }
+    model
+}

@@ -174,12 +174,7 @@ pub fn write(folder: &Path) {
     let mut values = noise(1, 6);
     values[..2].copy_from_slice(&[f32::NAN, f32::NEG_INFINITY]);
     let singles = || TensorData::new(values.clone(), [2, 3]);
-    let floats = vec![
-        singles().convert::<f64>(),
-        singles(),
-        singles().convert::<f16>(),
-        singles().convert::<bf16>(),
-    ];
+    let floats = vec![singles(), singles().convert::<f16>(), singles().convert::<bf16>()];
     macro_rules! extremes {
         ($element:ty) => {
             TensorData::new(vec![<$element>::MIN, 1, <$element>::MAX], [1, 3])

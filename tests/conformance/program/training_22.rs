@@ -35,13 +35,19 @@ fn keep(folder: &Path, name: &str, save: impl Fn(&Path), more: Value) {
     crate::fixtures::expect(folder, &format!("{name}-full"), &expected);
 }
 
-fn optimizer(folder: &Path, name: &str, mut optimizer: ModuleOptimizer) {
-    let mut model = start(name != "muon");
-    for _ in 0..2 {
-        let gradients = loss(&model).1;
-        model = optimizer.step(0.1, model, gradients);
-    }
-    keep(folder, &format!("optimizer-{name}"), |path| optimizer.save(path).unwrap(), json!({}));
+fn optimizer(folder: &Path, name: &str, init: impl Fn() -> ModuleOptimizer) {
+    let train = |_| {
+        let (mut optimizer, mut model) = (init(), start(name != "muon"));
+        for _ in 0..2 {
+            let gradients = loss(&model).1;
+            model = optimizer.step(0.1, model, gradients);
+        }
+        optimizer.into_bytes().unwrap().to_vec()
+    };
+    // States are kept in a hash map. Each new map has one of six orders, and the least is kept.
+    let bytes = (0..100).map(train).min().unwrap();
+    let save = |path: &Path| std::fs::write(path, &bytes).unwrap();
+    keep(folder, &format!("optimizer-{name}"), save, json!({}));
 }
 
 fn scheduler(folder: &Path, name: &str, scheduler: Result<ModuleLrScheduler, String>) {
@@ -54,18 +60,18 @@ fn scheduler(folder: &Path, name: &str, scheduler: Result<ModuleLrScheduler, Str
 
 pub fn write(folder: &Path) {
     let momentum = Some(MomentumConfig::new());
-    optimizer(folder, "adam", AdamConfig::new().init());
-    optimizer(folder, "amsgrad", AdamConfig::new().with_amsgrad(true).init());
-    optimizer(folder, "adamw", AdamWConfig::new().init());
-    optimizer(folder, "sgd", SgdConfig::new().with_momentum(momentum).init());
-    optimizer(folder, "plainsgd", SgdConfig::new().init());
-    optimizer(folder, "adagrad", AdaGradConfig::new().init());
-    optimizer(folder, "rmsprop", RmsPropConfig::new().with_centered(true).init());
-    optimizer(folder, "muon", MuonConfig::new().init());
-    optimizer(folder, "adan", AdanConfig::new().init());
-    optimizer(folder, "lion", LionConfig::new().init());
-    optimizer(folder, "lamb", LambConfig::new().init());
-    optimizer(folder, "adafactor", AdafactorConfig::new().init());
+    optimizer(folder, "adam", || AdamConfig::new().init());
+    optimizer(folder, "amsgrad", || AdamConfig::new().with_amsgrad(true).init());
+    optimizer(folder, "adamw", || AdamWConfig::new().init());
+    optimizer(folder, "sgd", || SgdConfig::new().with_momentum(momentum.clone()).init());
+    optimizer(folder, "plainsgd", || SgdConfig::new().init());
+    optimizer(folder, "adagrad", || AdaGradConfig::new().init());
+    optimizer(folder, "rmsprop", || RmsPropConfig::new().with_centered(true).init());
+    optimizer(folder, "muon", || MuonConfig::new().init());
+    optimizer(folder, "adan", || AdanConfig::new().init());
+    optimizer(folder, "lion", || LionConfig::new().init());
+    optimizer(folder, "lamb", || LambConfig::new().init());
+    optimizer(folder, "adafactor", || AdafactorConfig::new().init());
     let mut lbfgs = LBFGSConfig::new().with_max_iter(3).init();
     lbfgs.step(0.1, start(true), |model| loss(&model));
     keep(folder, "optimizer-lbfgs", |path| lbfgs.save(path).unwrap(), json!({}));

@@ -26,6 +26,8 @@ pub struct Lookalike<B: Backend> {
 
 impl Model for Awkward<B> {
     fn init() -> Self {
+        // The CPU backend of 0.14 panics on loading an empty tensor.
+        let columns = usize::from(cfg!(all(feature = "v14", not(feature = "v16"))));
         let vector = || param(input([2]));
         Self {
             r#type: linear(2, 3),
@@ -34,7 +36,7 @@ impl Model for Awkward<B> {
             rate: Some(0.5),
             no_rate: None,
             label: "awkward".into(),
-            empty: param(Tensor::zeros([2, 0], &device())),
+            empty: param(Tensor::zeros([2, columns], &device())),
             nothing: vec![],
             grid: vec![vec![], vec![linear(3, 1)]],
         }

@@ -54,6 +54,11 @@ impl Model for Layers<B> {
         }
     }
 
+    #[cfg(feature = "v22")]
+    fn batch_norm(&mut self) -> Option<&mut BatchNorm<B>> {
+        Some(&mut self.batch)
+    }
+
     fn outputs(&self) -> Value {
         let (line, image) = (|| input([1, 4, 4]), || input([1, 4, 2, 3]));
         let lstm = self.lstm.forward(line(), None);

@@ -35,6 +35,12 @@ impl Model for Layers19<B> {
         }
     }
 
+    #[cfg(feature = "v22")]
+    fn batch_norm(&mut self) -> Option<&mut BatchNorm<B>> {
+        let Normalization::Batch(norm) = &mut self.norms[0] else { return None };
+        Some(norm)
+    }
+
     fn outputs(&self) -> Value {
         let activated = self.activations.iter().fold(input([1, 4, 4]), |x, each| each.forward(x));
         let normed = self.norms.iter().fold(input([1, 4, 4]), |x, each| each.forward(x));

@@ -70,6 +70,11 @@ impl Model for Mixed<B> {
         }
     }
 
+    #[cfg(feature = "v22")]
+    fn batch_norm(&mut self) -> Option<&mut BatchNorm<B>> {
+        Some(&mut self.stem.norm)
+    }
+
     fn outputs(&self) -> Value {
         let x = self.stem.norm.forward(self.stem.conv.forward(input([2, 1, 3, 3])));
         let x = self.stem.activation.forward(x).reshape([2, self.width]);

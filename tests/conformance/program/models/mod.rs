@@ -29,6 +29,12 @@ pub trait Model: Module<B> {
         crate::seed::with_values(Self::init())
     }
 
+    /// No mapper can give an id to its running state, and 0.22 has no record that does.
+    #[cfg(feature = "v22")]
+    fn batch_norm(&mut self) -> Option<&mut BatchNorm<B>> {
+        None
+    }
+
     /// Forward passes on fixed inputs, by name.
     fn outputs(&self) -> Value;
 }
