@@ -76,6 +76,8 @@ def load_record(survey: Survey, record: Mapping[str, Any]) -> None:
             )
         if checkpoint.record:
             _check_variants(survey, checkpoint.record.item)
-        if checkpoint.envelope:
-            checkpoint = for_burnpack(labelled(checkpoint), Limits())  # today's names
+        if checkpoint.envelope and not checkpoint.keys() <= survey.tensors.keys():
+            # Try today's names. The module confirms or refutes them, so they need no notice.
+            renamed = for_burnpack(replace(labelled(checkpoint), notices=Notices()), Limits())
+            checkpoint = replace(renamed, notices=checkpoint.notices)
         apply(checkpoint, survey, _WHOLE)
