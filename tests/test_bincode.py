@@ -12,7 +12,16 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from bincode_bytes import CONSTANT, NONE, SOME, Burn, id_of, module, string, varint, weights, zigzag
-from support import CORPUS, assert_same, ignoring_notices, mpk, needs_shared, param, run_cli
+from support import (
+    CORPUS,
+    assert_same,
+    ignoring_notices,
+    json_record,
+    mpk,
+    needs_shared,
+    param,
+    run_cli,
+)
 
 import burnstore
 from burnstore import FormatError, Limits, SchemaError
@@ -266,7 +275,9 @@ def test_optimizers_need_no_schema(minor, rust):
                 assert checkpoint.kind == "optimizer"
                 assert [name.partition(".")[2] for name in checkpoint] == names * 2
                 assert all(name.startswith(f"{t.param_id}.") for name, t in checkpoint.items())
-        assert converted(converted(data, "mpk")) == data
+        assert converted(data) == data
+        if minor < 20 or names != ["momentum.velocity"]:
+            assert converted(converted(data, "mpk")) == data
         with pytest.raises(FormatError):
             burnstore.load(data[:-2])
 
@@ -287,7 +298,8 @@ def test_a_named_record_does_not_tell_muon_from_sgd(rust):
     data = burn.file(varint(1), string(id_of(1)), b"\0\2", burn.tensor(W))
     assert converted(data) == data
     named = converted(data, "mpk")
-    assert "MuonState" in burnstore.convert(named, io.BytesIO(), to="bin").notices[0]
+    with pytest.raises(SchemaError, match="of SGD or of Muon"):
+        converted(named)
     root = "HashMap<ParamId, AdaptorRecord<Muon, B>>"
     assert converted(named, schema=rust(LINEAR), root=root) == data
 
@@ -329,6 +341,19 @@ def test_collapsed_constants_and_flat_names_do_not_give_a_layout():
         converted(mpk({"w": param(W), "sizes": None}, version="0.21.0"), burn="0.20")
     with pytest.raises(SchemaError, match="the order of its fields"):
         converted(safetensors.numpy.save({"fc.weight": W}))
+
+
+@pytest.mark.parametrize(("release", "spelled"), [("0.13", SOME + CONSTANT), ("0.14", NONE)])
+def test_an_option_of_a_constant_is_left_as_the_model_has_it(release, spelled, rust):
+    schema = rust(module("pool: Option<MaxPool2d>, w: Param<Tensor<B, 2>>"))
+    data = converted(mpk({"pool": None, "w": param(W, id_of(1))}), schema=schema, burn=release)
+    assert data.endswith(b"Settings" + spelled + Burn(int(release[2:])).param(W, id_of(1)))
+
+
+def test_sorted_keys_do_not_give_an_order():
+    root = json.loads(json_record({"b": param(W), "a": param(W)}))
+    with pytest.raises(SchemaError, match="sorted the keys"):
+        converted(json.dumps(root, sort_keys=True).encode())
 
 
 def test_a_struct_with_a_built_ins_fields_in_another_order_keeps_its_own():

@@ -144,6 +144,14 @@ def test_a_raw_identifier_loses_its_prefix_in_a_record(convert):
     assert list(convert(bpk({"r#in.weight": W}), module("r#in: Linear<B>"))[0]) == ["in"]
 
 
+def test_a_tuple_without_indices_as_0_19_names_it(convert):
+    arrays = {"pair.weight": W, "pair.gamma": VECTOR}
+    item, _ = convert(arrays, module("pair: (Linear<B>, RmsNorm<B>)"))
+    assert [next(iter(each)) for each in item["pair"]] == ["weight", "gamma"]
+    with pytest.raises(SchemaError, match=r"missing: pair\.1\.weight"):
+        convert({"pair.weight": W}, module("pair: (Linear<B>, Linear<B>)"))
+
+
 def test_a_module_that_the_release_lacks(convert):
     with pytest.raises(ConversionError, match="Burn 0.13 has no Conv3d"):
         convert({"c.weight": KERNEL[None]}, module("c: Conv3d<B>"), burn="0.13")

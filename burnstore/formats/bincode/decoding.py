@@ -10,8 +10,9 @@ from ...core.errors import BurnstoreError, ConversionError, SchemaError, counted
 from ...core.record import SOME_CONSTANT, Node, Record, name_contents
 from ...core.releases import Release
 from ...schema.builtins import resolve, unknown_type
-from ...schema.fitting import fit, holds_elements, several_roots
+from ...schema.fitting import fit, several_roots
 from ...schema.kinds import with_kinds
+from ...schema.placing import holds_elements
 from ...schema.types import (
     Const,
     Enum,

@@ -8,7 +8,7 @@ from ...core.limits import Limits
 from ...core.payloads import Payload
 from ...core.record import Node, SomeConstant
 from ...core.tags import encode_tensor
-from ...schema.builtins import builtin_layout, resolve
+from ...schema.builtins import resolve
 from ...schema.inference import schema_of
 from ...schema.types import (
     Const,
@@ -29,7 +29,7 @@ from ..catalogue import Target
 from ..envelope import FIELDS, RUST_FLOATS, element_types
 from ..numbers import Numbers, Spelled
 from ..pieces import Piece, Pieces
-from .states import rival_state, scheduler_layout
+from .states import require_known_optimizer, scheduler_layout
 from .values import spell_tag, spell_value, string, tag_layout, varint
 from .wire import declarable_floats, is_spelled
 
@@ -45,6 +45,10 @@ class _Writer:
         self.lacking: list[str] = []
         self.builtins: dict[str, None] = {}
         self.unset_options: list[str] = []
+        source = checkpoint.release if (checkpoint.format or "").startswith("bin") else None
+        self._keeps_release = source == self.release
+        tells_options = source is not None and not source.collapses_constants
+        self._resets_options = not (self.release.dtype_names or tells_options)
         self._tags = tag_layout(self.release)
         self._plain_tags: dict[str, bytes] = {}
 
@@ -111,9 +115,13 @@ class _Writer:
             case Tensor() if isinstance(node, Slot):
                 self.tensor(node.name, layout.is_param)
             case Option() if node is None:
-                self.literal(b"\0")
-                if isinstance(layout.inner, Const):
-                    self.unset_options.append(path)
+                # To 0.13, loading None empties an Option, and Some leaves it as it is.
+                if self._resets_options and isinstance(resolve(layout.inner, self.release), Const):
+                    self.literal(b"\1" + b"\0" * self.release.constants_take_a_byte)
+                else:
+                    self.literal(b"\0")
+                    if isinstance(layout.inner, Vec) and isinstance(layout.inner.item, Const):
+                        self.unset_options.append(path)
             case Option():
                 self.literal(b"\1")
                 self.spell(layout.inner, None if isinstance(node, SomeConstant) else node, path)
@@ -179,25 +187,18 @@ class _Writer:
 
     def notice_assumptions(self) -> None:
         notices, schema, release = self.checkpoint.notices, self.schema, self.release
-        if self.checkpoint.kind == "optimizer":
-            might_be_muon = builtin_layout("MuonState", (schema.release or release).minor)
-            if might_be_muon and "MomentumState" in self.builtins and not schema.has_types:
-                notices.add(rival_state("SgdState", "MuonState"))
-            return
-        if self.builtins and not schema.has_types:
+        if self.builtins and not schema.has_types and self.checkpoint.kind != "optimizer":
             notices.add(
                 f"took {listing(self.builtins)} for Burn's own modules, by their fields; if one is"
                 " a struct of your own, pass its Rust source as --schema"
             )
-        from_bincode = (self.checkpoint.format or "").startswith("bin")
-        keeps_options = from_bincode and self.checkpoint.release == release
-        if self.unset_options and not release.dtype_names and not keeps_options:
+        if self.unset_options and self._resets_options:
             notices.add(
                 f"Burn {release} will load None into any Option among"
                 f" {listing(self.unset_options)}: only bincode tells whether one is set"
             )
         asked = schema.written_for
-        if asked and asked.has_records and asked.minor != release.minor and not keeps_options:
+        if asked and asked.has_records and asked.minor != release.minor and not self._keeps_release:
             notices.add(
                 f"wrote bincode for Burn {release}, but the schema's Cargo.toml asks for"
                 f" {asked}; pass --burn to choose"
@@ -208,7 +209,10 @@ def _schema_for(checkpoint: Checkpoint) -> Schema:
     schema: Schema | None = checkpoint.schema
     if checkpoint.kind == "scheduler" and checkpoint.record and not (schema and schema.has_types):
         return Schema(scheduler_layout(checkpoint.record.item), "a scheduler")
-    return schema or schema_of(checkpoint, Limits())
+    schema = schema or schema_of(checkpoint, Limits())
+    if checkpoint.record and not schema.has_types and isinstance(schema.root, IdMap):
+        require_known_optimizer(checkpoint.record.item, schema)
+    return schema
 
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:

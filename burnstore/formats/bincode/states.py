@@ -4,9 +4,9 @@ import re
 from itertools import islice
 
 from ...core.checkpoint import Checkpoint
-from ...core.errors import counted
-from ...core.record import Node
-from ...schema.builtins import OPTIMIZERS, optimizer_layout
+from ...core.errors import SchemaError, counted
+from ...core.record import Node, optimizer_state
+from ...schema.builtins import OPTIMIZERS, builtin_layout, optimizer_layout
 from ...schema.types import Builtin, Enum, Items, Schema, Struct, Type, Unit, Value, Vec
 from ..catalogue import Request
 from .decoding import Reading, attempts, settle
@@ -21,6 +21,7 @@ _LBFGS = Schema(Builtin("LBFGSState"), "LBFGSState")
 # A step scheduler's signed count looks the same; `transforms.schedulers` tells them apart.
 _COUNT, _RATE = Value("usize"), Value("f64")
 _PARTS = (("Linear", _COUNT), ("Cosine", _COUNT), ("Exponential", _RATE), ("Noam", _COUNT))
+_FIRST_WITH_STEP = 16
 _LONGEST_SCHEDULER = 4096
 # Each layout, with the first and the last release that has it.
 _SCHEDULERS: list[tuple[Type, int, int]] = [
@@ -53,7 +54,10 @@ def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
     chosen, other = (
         (others[0], first) if len(signs.replace(b"\0", b"")) >= 16 else (first, others[0])
     )
-    request.notices.add(rival_state(chosen.schema.origin, other.schema.origin))
+    request.notices.add(
+        f"took this for {chosen.schema.origin}, though {other.schema.origin} would look the same;"
+        f" if it is that, {_naming(other.schema.origin)}"
+    )
     return chosen
 
 
@@ -68,12 +72,24 @@ def _sample(checkpoint: Checkpoint) -> bytes:
     return signs
 
 
-def rival_state(taken: str, other: str) -> str:
-    root = f"HashMap<ParamId, AdaptorRecord<{other.removesuffix('State')}, B>>"
-    return (
-        f"took this for {taken}, though {other} would look the same; if it is that, pass any Rust"
-        f" source as --schema, with --root '{root}'"
-    )
+def _naming(state: str) -> str:
+    root = f"HashMap<ParamId, AdaptorRecord<{state.removesuffix('State')}, B>>"
+    return f"pass any Rust source as --schema, with --root '{root}'"
+
+
+def require_known_optimizer(item: Node, inferred: Schema) -> None:
+    """By name, Muon's state is that of SGD with momentum, which takes one more byte."""
+    states = [optimizer_state(entry) or (0, {}) for entry in item.values()]
+    if (
+        inferred.root == optimizer_layout("SgdState")
+        and (inferred.release is None or builtin_layout("MuonState", inferred.release.minor))
+        and states
+        and all(rank == 2 and state.get("momentum") for rank, state in states)
+    ):
+        raise SchemaError(
+            "this is the state of SGD or of Muon, and bincode needs to know which",
+            hint=f"For SGD, {_naming('SgdState')}; for Muon, put Muon in place of Sgd",
+        )
 
 
 def read_lbfgs(wire: Wire, request: Request) -> Checkpoint | None:
@@ -109,6 +125,8 @@ def read_scheduler(wire: Wire, request: Request) -> Checkpoint | None:
         f"took the {counted(chosen.end - wire.start, 'byte')} after the metadata for a scheduler's"
         " state; a model that was cut short there would look the same"
     )
+    if type(count := chosen.tree) is int and count >> 32 == 0 and release.minor >= _FIRST_WITH_STEP:
+        request.notices.add(f"for a step scheduler, {count} spells {(count >> 1) ^ -(count & 1)}")
     return chosen.checkpoint(request)
 
 

@@ -37,7 +37,7 @@ def read_rust(path: str, root: str | None = None) -> Sequence[Schema]:
         raise SchemaError(
             f"no struct here derives Module or Record and holds anything{broken}",
             path=path,
-            hint="Pass the file or the crate that declares the model as --schema; for a model that a"
+            hint="Pass the source that declares the model as --schema; for a model that a"
             " build script generates, that is a file under target/",
         )
     return schemas
