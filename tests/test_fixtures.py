@@ -12,6 +12,7 @@ from conformance.frozen import (
     FILE_RECORDERS,
     FIXTURES,
     FLOATS,
+    MODELS,
     NETWORKS,
     TRAINING,
     Fixture,
@@ -124,6 +125,7 @@ def pairs(models, **wanted):
         *pairs(["mixed", "layers", "quantized"], format="bin", precision="full"),
         *pairs(["mixed", "layers", "quantized"], format="json.gz", precision="full"),
         *pairs(TRAINING, format="mpk"),
+        *pairs(TRAINING, format="bin"),
     ],
 )
 def test_another_encoding_is_the_one_that_burn_writes(source, twin, tmp_path):
@@ -131,6 +133,8 @@ def test_another_encoding_is_the_one_that_burn_writes(source, twin, tmp_path):
     kind = source.model.removeprefix("scheduler-")
     if kind in ("linear", "cosine", "noam", "step"):
         options["lr_schedule"] = kind
+    if (source.model, twin.format) == ("optimizer-muon", "bin"):
+        options = {"schema": MODELS / "mlp.rs", "root": "HashMap<ParamId, AdaptorRecord<Muon, B>>"}
     assert inflated(converted(source, twin.format, tmp_path, **options)) == inflated(twin.path)
 
 
@@ -149,19 +153,27 @@ def test_a_cast_is_the_one_that_burn_makes(twin, tmp_path):
     assert inflated(result) == inflated(twin.path)
 
 
+@pytest.mark.parametrize("precision", ["full", "double"])
+def test_json_spells_floats_as_burn_does(precision, tmp_path):
+    source = Fixture("0.13", "specials", precision, "mpk")
+    result = converted(source, "json", tmp_path, include=["finite"], burn="0.13")
+    ours, burns = (
+        json.loads(path.read_text(), parse_float=str)["item"]["finite"]["param"]["value"]
+        for path in (result, source._replace(format="json").path)
+    )
+    # Whether an exponent has a plus sign depends on the version of serde_json.
+    assert ours == [text.replace("e+", "e") for text in burns]
+
+
 def retargetings():
     """Ids are the same from 0.16 on, so whole files can be compared."""
     for source in fixtures(*NETWORKS, precision="full", format="mpk"):
+        # A store keeps the backend's integer type, which a recorder does not.
+        formats = ("mpk", "bin") if source.model == "mixed" else ("mpk", "bin", "bpk")
         for twin in fixtures(source.model, precision="full"):
-            other = twin.release != source.release or not twin.is_record
-            if other and min(minor(source.release), minor(twin.release)) >= 16:
-                # A store keeps the backend's integer type, which a recorder does not.
-                if twin.format in (
-                    "mpk",
-                    "bin",
-                    *["bpk"] * (twin.model != "mixed"),
-                ) and is_within_reach(twin):
-                    yield pytest.param(source, twin, id=f"{source}-{twin}")
+            comparable = min(minor(source.release), minor(twin.release)) >= 16
+            if comparable and twin.format in formats and is_within_reach(twin):
+                yield pytest.param(source, twin, id=f"{source}-{twin}")
 
 
 def without_metadata(data, release):
@@ -195,6 +207,11 @@ def leaves(node, path):
 
 @cases("fixture", [each for each in fixtures(*TRAINING) if each.is_record])
 def test_training_state_has_the_values_of_burns_json(fixture):
+    if (fixture.model, fixture.format) == ("scheduler-step", "bin"):
+        # Its count is signed, which bincode does not say. With --lr-schedule it converts, above.
+        with pytest.warns(burnstore.BurnstoreWarning, match="[sS]tep"):
+            burnstore.load(fixture.path)
+        return
     text = inflated(fixture._replace(format="json.gz", precision="full").path)
     expected = [value for _, value in leaves(json.loads(text)["item"], "")]
     arrays = [each for each in expected if isinstance(each, np.ndarray)]

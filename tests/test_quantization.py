@@ -50,9 +50,9 @@ def test_the_floats_are_burns(fixture, tmp_path):
 def respellings():
     for source in QUANTIZED:
         for twin in fixtures(source.model):
-            if min(minor(source.release), minor(twin.release)) >= 19:
-                if {source.format, twin.format} <= {"mpk", "bpk"} and source != twin:
-                    yield pytest.param(source, twin, id=f"{source}-{twin}")
+            shared = min(minor(source.release), minor(twin.release)) >= 19
+            if shared and {source.format, twin.format} <= {"mpk", "bpk"} and source != twin:
+                yield pytest.param(source, twin, id=f"{source}-{twin}")
 
 
 def tags_and_bytes(path):

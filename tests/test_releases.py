@@ -38,11 +38,25 @@ def test_built_in_modules_get_the_fields_of_the_release(source, target, tmp_path
     assert repr(fields_of(ours)) == repr(fields_of(burns))
 
 
-def test_instance_norm_of_0_13_gets_todays_names_in_a_burnpack(tmp_path):
-    burnstore.convert(fixture("0.13", "layers"), tmp_path / "out.bpk")
-    assert list(burnstore.load(tmp_path / "out.bpk")) == list(
-        burnstore.load(fixture("0.22", "layers", "bpk"))
+@pytest.mark.parametrize("options", [{}, {"exclude": ["rms.*"]}, {"schema": MODELS / "layers.rs"}])
+def test_instance_norm_of_0_13_gets_todays_names_in_a_burnpack(options, tmp_path):
+    burnstore.convert(fixture("0.13", "layers"), tmp_path / "out.bpk", **options)
+    todays = burnstore.load(fixture("0.22", "layers", "bpk"), exclude=options.get("exclude", []))
+    with burnstore.open(tmp_path / "out.bpk") as ours:
+        assert list(ours) == list(todays)
+        assert ours["instance.gamma"].kind == "InstanceNorm"
+
+
+def test_a_schema_tells_a_struct_of_ones_own_from_an_instance_norm(tmp_path):
+    (tmp_path / "net.rs").write_text(
+        "#[derive(Module)] struct Net<B: Backend> { block: Block<B> }"
+        "#[derive(Module)] struct Block<B: Backend> { group_norm: GroupNorm<B> }"
     )
+    source = mpk({"block": item_of(fixture("0.13", "layers"))["instance"]}, version="0.13.2")
+    report = burnstore.convert(source, tmp_path / "guessed.bpk")
+    assert "pass --schema" in report.notices[0]
+    burnstore.convert(source, tmp_path / "out.bpk", schema=tmp_path / "net.rs")
+    assert "block.group_norm.gamma" in burnstore.load(tmp_path / "out.bpk")
 
 
 @pytest.mark.parametrize("to", ["bpk", "safetensors"])

@@ -11,10 +11,12 @@ from ..core.ids import hashed_id, id_text, id_value
 from ..core.limits import Limits
 from ..core.record import Node, Record, name_contents
 from ..core.releases import DEFAULT_FOR_RECORDS
+from ..core.snapshot import TensorSnapshot
 from ..formats.catalogue import Target
 from ..formats.envelope import element_types, envelope_for
-from ..schema.fitting import Fit, best_fit, fit
+from ..schema.fitting import Fit, best_fit
 from ..schema.inference import schema_of, tree_of
+from ..schema.kinds import with_kinds
 from ..schema.types import Schema
 from .casting import cast_tensor
 from .paths import with_record_names, with_store_names
@@ -76,26 +78,44 @@ def _with_tree(checkpoint: Checkpoint, tree: Node, schema: Schema | None) -> Che
     return replace(checkpoint, tensors=tensors, record=record, schema=schema)
 
 
-def for_burnpack(checkpoint: Checkpoint, limits: Limits) -> Checkpoint:
+def for_burnpack(
+    checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = ()
+) -> Checkpoint:
     """Only InstanceNorm has moved its tensors since 0.13."""
-    if checkpoint.record and any(t.kinds[-2:] == _OLD_INSTANCE_NORM for t in checkpoint.values()):
-        schema = schema_of(checkpoint, limits)
-        tree = fit(schema, checkpoint.record.item, checkpoint, DEFAULT_FOR_RECORDS).require().tree
-        checkpoint = _with_tree(checkpoint, tree, None)
-        checkpoint = checkpoint.with_values(
-            tensor.replace(kinds=tensor.kinds[:-1])
-            if tensor.kinds[-2:] == _OLD_INSTANCE_NORM
-            else tensor
-            for tensor in checkpoint.values()
-        )
+    moving = [tensor for tensor in checkpoint.values() if tensor.kinds[-2:] == _OLD_INSTANCE_NORM]
+    if moving and checkpoint.envelope:
+        checkpoint = _with_instance_norms_flat(checkpoint, moving, schemas, limits)
     return without_rank_zero(checkpoint)
+
+
+def _with_instance_norms_flat(
+    checkpoint: Checkpoint, moving: list[TensorSnapshot], schemas: Sequence[Schema], limits: Limits
+) -> Checkpoint:
+    if not (schemas or checkpoint.schema):
+        checkpoint.notices.add(
+            f"took {listing(tensor.name for tensor in moving)} for an InstanceNorm's, and dropped"
+            " the level `group_norm` as Burn did after 0.13; if it is your own, pass --schema"
+        )
+        if not checkpoint.record:
+            moved = {tensor.name: _one_level_up(tensor) for tensor in moving}
+            return checkpoint.with_names(moved.get(name, each) for name, each in checkpoint.items())
+    candidates = schemas or [checkpoint.schema or schema_of(checkpoint, limits)]
+    tree = tree_of(checkpoint, limits)
+    result = best_fit(candidates, tree, checkpoint, DEFAULT_FOR_RECORDS).require()
+    plain = checkpoint.with_values(tensor.replace(kinds=()) for tensor in checkpoint.values())
+    return with_kinds(_with_tree(plain, result.tree, checkpoint.schema), result.kinds)
+
+
+def _one_level_up(tensor: TensorSnapshot) -> TensorSnapshot:
+    steps = tensor.name.split(".")
+    return tensor.replace(name=".".join(steps[:-2] + steps[-1:]), kinds=tensor.kinds[:-1])
 
 
 def for_store(
     checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
 ) -> Checkpoint:
     """Gives the names and the shapes that the stores of `target`'s release look for."""
-    checkpoint = for_burnpack(checkpoint, limits)
+    checkpoint = for_burnpack(checkpoint, limits, schemas)
     if checkpoint.kind != "model" or not target.release.has_burnpack:
         return checkpoint
     return with_store_names(checkpoint, target.release, schemas, limits)

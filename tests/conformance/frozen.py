@@ -23,12 +23,16 @@ NETWORKS = {"mixed": 13, "specials": 13, "awkward": 13, "layers": 13} | {
 _RAW = {"dtypes": 14, "tensorless": 14, "ragged": 14, "packed": 19, "gpu": 21, "schemes": 22}
 _OPTIMIZERS = {
     **dict.fromkeys(("adam", "adamw", "sgd", "plainsgd", "adagrad", "rmsprop"), 13),
-    "muon": 20, "amsgrad": 21, "adan": 21,
+    "muon": 20,
+    "amsgrad": 21,
+    "adan": 21,
     **dict.fromkeys(("lion", "lamb", "adafactor", "lbfgs"), 22),
 }
 _SCHEDULERS = {
     **dict.fromkeys(("constant", "linear", "cosine", "exponential", "noam"), 13),
-    "step": 16, "composed": 19, "sequential": 22,
+    "step": 16,
+    "composed": 19,
+    "sequential": 22,
 }
 TRAINING = {f"optimizer-{name}": first for name, first in _OPTIMIZERS.items()} | {
     f"scheduler-{name}": first for name, first in _SCHEDULERS.items()

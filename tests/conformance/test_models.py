@@ -43,12 +43,14 @@ def is_comparable(fixture):
     return (fixture.release, fixture.model) != ("0.14", "awkward")
 
 
-def assert_same_model(found, expected):
-    def values(report):
-        arrays = map(array_of, report["tensors"])
-        return [(a.shape, a.tolist() if a.dtype.kind == "i" else a.tobytes()) for a in arrays]
+def values_in(report):
+    """Backends differ in their integer type."""
+    arrays = map(array_of, report["tensors"])
+    return [(a.shape, a.tolist() if a.dtype.kind == "i" else a.tobytes()) for a in arrays]
 
-    assert values(found) == values(expected)
+
+def assert_same_model(found, expected):
+    assert values_in(found) == values_in(expected)
     assert found["outputs"] == expected["outputs"]
 
 
@@ -86,6 +88,18 @@ def test_a_record_of_each_older_release_loads_in_0_22(source, tmp_path):
         # No store of Burn's takes over the id of a running state.
         pairs = zip(found["tensors"], source.expected["tensors"], strict=True)
         assert all(a["number"] == b["number"] for a, b in pairs if "running_" not in a["name"])
+
+
+@pytest.mark.parametrize("precision", ["half", "double"])
+@pytest.mark.parametrize("release", RELEASES[:-1])
+def test_a_record_of_another_precision_loads_in_0_22_as_f32(release, precision, tmp_path):
+    source = Fixture(release, "mixed", precision, "mpk.gz")
+    found = through_burn(
+        source, Fixture("0.22", "mixed", "full", "bpk-record"), tmp_path, dtype="f32"
+    )
+    assert values_in(found) == values_in(source.expected)
+    ours, burns = (array_of(each["outputs"]["logits"]) for each in (found, source.expected))
+    np.testing.assert_allclose(ours, burns, 0, 1e-3)
 
 
 def crossings():
@@ -229,3 +243,12 @@ def test_packed_and_ragged_values_reach_0_22(source, tmp_path):
     assert {each["name"]: each["floats"]["hex"] for each in found["tensors"]} == {
         name: array.tobytes().hex() for name, array in ours.items()
     }
+
+
+@pytest.mark.parametrize("release", ["0.20", "0.21"])
+def test_a_store_reads_the_ragged_values_that_it_cannot_write(release, tmp_path):
+    require_burn(release)
+    source = Fixture(release, "ragged", "full", "mpk")
+    burnstore.convert(source.path, tmp_path / "out.bpk", burn=release)
+    found = run_burn(release, "conformance", "list", "bpk", tmp_path / "out.bpk").stdout
+    assert json.loads(found) == source.expected
