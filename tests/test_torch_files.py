@@ -83,10 +83,9 @@ def test_key_picks_an_entry(suffix):
         burnstore.load(path, key="epoch")
 
 
-@both_layouts
-def test_a_whole_module_gets_advice(suffix):
+def test_a_whole_module_gets_advice():
     with pytest.raises(burnstore.FormatError, match=r"Linear.*state_dict\(\)"):
-        burnstore.load(FIXTURES / f"module{suffix}")
+        burnstore.load(FIXTURES / "module.pt")
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

@@ -88,6 +88,8 @@ def _to_pytorch(whole: Checkpoint, job: Job) -> Checkpoint:
     elif whole.record and not (schema or whole.positional):
         schema = schema_of(whole, options.limits)
     selected = _selected(whole, options)
+    if options.dequantize:  # now, because a quantized matrix cannot be transposed
+        selected = casting.dequantize(selected)
     evidence = _evidence(whole, selected, options)
     return _renamed(to_pytorch(selected, schema, evidence, options.fuse), options)
 

@@ -51,6 +51,10 @@ class TorchWeights(Weights):
 
     def __init__(self, module: Any) -> None:
         self._schema, self._targets = schema_of_torch(module), tensors_of(module)
+        self._module = module
+        self._names: dict[int, list[str]] = {}
+        for name, target in self._targets.items():
+            self._names.setdefault(id(target), []).append(name)
         self._staged: dict[int, tuple[str, Any]] = {}
         self._notices = Notices()
         self.tensors = self._schema.state.tensors
@@ -139,7 +143,9 @@ class TorchWeights(Weights):
         if target.is_meta:
             is_parameter = isinstance(target, torch.nn.Parameter)
             value = torch.nn.Parameter(staged, target.requires_grad) if is_parameter else staged
-            torch.utils.swap_tensors(target, value)
+            for alias in self._names[id(target)]:
+                path, _, field = alias.rpartition(".")
+                setattr(self._module.get_submodule(path), field, value)
             return
         with torch.inference_mode(target.is_inference()), torch.no_grad():
             target.copy_(staged)

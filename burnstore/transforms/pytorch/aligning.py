@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from ...core.errors import SchemaError, listing
 from ...core.releases import DEFAULT_FOR_RECORDS
 from ...schema.builtins import resolve
-from ...schema.types import Enum, Items, Option, Schema, Struct, Tensor, Type, Vec
+from ...schema.fitting import several_roots
+from ...schema.types import CONST, Enum, Items, Option, Schema, Struct, Tensor, Type, Unknown, Vec
 from .clues import why_dropped
 from .fused import burn_forms
 from .kinds import PARAM, Rules, burn_kind, exact_glob, kind_option
@@ -42,6 +43,12 @@ class Alignment:
         self.faults += other.faults
         self.doubts += other.doubts
 
+    def outline(self) -> list[object]:
+        return [(site.prefix, site.kind, site.fields) for site in self.sites]
+
+    def distance(self) -> tuple[int, int]:
+        return -sum(len(site.fields or ()) for site in self.sites), self.faults
+
 
 def _forms(branch: Branch, rules: Rules) -> Iterator[Branch]:
     ruled = rules.of(branch)
@@ -65,14 +72,19 @@ def _as_they_are(branch: Branch, prefix: str, derived: bool) -> Iterator[Site]:
         yield from _as_they_are(child, f"{prefix}{name}.", derived)
 
 
+def _resolved(layout: Type) -> Type:
+    """An unknown type takes nothing here. Fitting the result reports it, if it matters."""
+    return CONST if isinstance(layout, Unknown) else resolve(layout, DEFAULT_FOR_RECORDS)
+
+
 def _plain(layout: Type) -> Type:
-    layout = resolve(layout, DEFAULT_FOR_RECORDS)
+    layout = _resolved(layout)
     return _plain(layout.inner) if isinstance(layout, Option) else layout
 
 
 def _has_tensors(layout: Type, always: bool) -> bool:
     """Whether a field of this type holds a tensor: always, or at least for some value."""
-    match layout := resolve(layout, DEFAULT_FOR_RECORDS):
+    match layout := _resolved(layout):
         case Struct():
             return any(_has_tensors(kind, always) for _, kind in layout.fields)
         case Items():
@@ -150,7 +162,7 @@ class _Aligner:
     ) -> Alignment:
         result, free, placed = Alignment(), dict(fields), {}
         for name, leaf in branch.leaves.items():
-            for alias in _ALIASES.get(name, (name,)):
+            for alias in _ALIASES.get(name, (name, f"r#{name}")):
                 if alias not in free or (alias != name and alias in branch.leaves):
                     continue
                 if isinstance(wanted := _plain(free[alias]), Tensor):
@@ -162,7 +174,7 @@ class _Aligner:
                 result.faults += not why_dropped(branch, name, leaf)
         result.sites.append(Site(branch, prefix, derived, self._kind(layout, prefix), placed))
         for name, child in branch.children.items():
-            name = names.get(name, name)
+            name = f"r#{name}" if f"r#{name}" in free else names.get(name, name)
             if name in free:
                 result.add(self.align(free.pop(name), child, f"{prefix}{name}.", derived))
             else:
@@ -230,20 +242,16 @@ def _two_variants(branch: Branch, trials: dict[str, Alignment]) -> SchemaError:
     )
 
 
-def align(root: Branch, schemas: Sequence[Schema], rules: Rules) -> tuple[list[Site], list[Schema]]:
-    """The sites in the candidate root that fits best, and the candidates that fit so."""
+def align(root: Branch, schemas: Sequence[Schema], rules: Rules) -> tuple[list[Site], Schema]:
+    """The sites in the candidate root that fits, or else in the one that takes most tensors."""
     trials = [(_Aligner(one, rules).align(one.root, root, "", False), one) for one in schemas]
-    fewest = min(trial.faults for trial, _ in trials)
-    best = [(trial, schema) for trial, schema in trials if trial.faults == fewest]
-    layouts = {
-        repr([(site.prefix, site.kind, site.fields) for site in trial.sites]) for trial, _ in best
-    }
-    if len(layouts) > 1 and not fewest:
-        raise SchemaError(
-            f"several structs fit, differently: {listing(schema.origin for _, schema in best)}",
-            hint="Name the top one with --root",
-        )
-    chosen = best[0][0]
+    whole = [(trial, schema) for trial, schema in trials if not trial.faults]
+    whole = [(trial, schema) for trial, schema in whole if not schema.fallback] or whole
+    # Of one struct's layouts, the nearest to its default features comes first.
+    firsts = {schema.origin: trial for trial, schema in reversed(whole)}
+    if len({repr(trial.outline()) for trial in firsts.values()}) > 1:
+        raise several_roots(schema for _, schema in whole)
+    chosen, schema = whole[0] if whole else min(trials, key=lambda pair: pair[0].distance())
     if chosen.doubts:
         raise chosen.doubts[0]
-    return chosen.sites, [schema for _, schema in (best[:1] if fewest else best)]
+    return chosen.sites, schema

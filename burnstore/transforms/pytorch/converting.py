@@ -1,5 +1,6 @@
 """The transforms themselves: a checkpoint in one layout to a checkpoint in the other."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,15 +8,17 @@ from typing import Any
 from ...core.checkpoint import Checkpoint
 from ...core.errors import ConversionError, SchemaError, listing
 from ...core.limits import Limits
+from ...core.notices import Notices
 from ...core.snapshot import TensorSnapshot
 from ...schema.inference import schema_of
 from ...schema.kinds import module_kinds, with_kinds
 from ...schema.types import Schema
+from ..paths import with_record_names
 from .aligning import align, usual_sites
 from .clues import Clues
 from .exporting import kinds_for_torch, plan_export
-from .importing import is_unusual, plan_import
-from .kinds import Rules
+from .importing import COLUMNS, is_unusual, plan_import
+from .kinds import PARAM, Rules
 from .live import TorchSchema
 from .moves import (
     ORIGINS_KEY,
@@ -27,6 +30,18 @@ from .moves import (
     into_torch,
 )
 from .tree import Branch, grow
+
+_LEFTOVERS = (
+    (
+        re.compile(r"(^|\.)(weight_(g|v|orig)|weight\.original[0-9]?)$"),
+        "PyTorch computes a weight from these, which were kept as they are; remove the"
+        " parametrization before saving to get the weight itself: {tensors}",
+    ),
+    (
+        re.compile(r"(^|\.)state\.[0-9]+\.(exp_avg|momentum_buffer|square_avg)$"),
+        "this file holds optimizer state too; pass --key to take the model alone: {tensors}",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -58,12 +73,16 @@ def in_burn_layout(checkpoint: Checkpoint) -> bool:
     return marked and not in_torch_layout(checkpoint)
 
 
-def _prepared(checkpoint: Checkpoint, evidence: Evidence) -> tuple[Branch, Rules]:
+def _require_names(checkpoint: Checkpoint) -> None:
     if checkpoint.positional:
         raise SchemaError(
             "a bincode record holds no names, and a layout goes by them",
             hint="Pass --schema with the model's Rust source, or with another checkpoint of it",
         )
+
+
+def _prepared(checkpoint: Checkpoint, evidence: Evidence) -> tuple[Branch, Rules]:
+    _require_names(checkpoint)
     root, rules = grow(checkpoint.values(), evidence.limits), Rules(evidence.rules)
     rules.check(root.walk(), checkpoint.notices)
     return root, rules
@@ -84,10 +103,23 @@ def _result(
     return replace(result, metadata=kept | marks, decisions=(*source.decisions, *plan.lines()))
 
 
+def _notice_leftovers(plan: Plan, notices: Notices) -> None:
+    for move in plan.moves:
+        if move.verdict == COLUMNS:
+            notices.tally(
+                "left as [out, in], as in the schema, which suits only a Linear with the column"
+                " layout: {tensors}",
+                move.torch.rpartition(".")[0],
+            )
+        for pattern, template in _LEFTOVERS if move.verdict.kind == PARAM else ():
+            if pattern.search(move.torch):
+                notices.tally(template, move.torch)
+
+
 def from_pytorch(
     checkpoint: Checkpoint, schemas: Sequence[Schema], evidence: Evidence
 ) -> tuple[Checkpoint, Sequence[Schema]]:
-    """Also narrows several candidate roots to those that the result was made for."""
+    """Also narrows several candidate roots to the one that the result was made for."""
     if in_burn_layout(checkpoint):
         raise ConversionError("this is in Burn's layout already", hint="Drop --from-pytorch")
     live = schemas[0] if schemas and isinstance(schemas[0], TorchSchema) else None
@@ -95,14 +127,13 @@ def from_pytorch(
         checkpoint = with_kinds(checkpoint, module_kinds(live.state.values()))
     root, rules = _prepared(checkpoint, evidence)
     if schemas and not live:
-        sites, schemas = align(root, schemas, rules)
+        sites, schema = align(root, schemas, rules)
+        schemas = [schema]
     else:
-        sites = list(usual_sites(root, rules))
-    schema = schemas[0] if schemas and not live else None
+        sites, schema = list(usual_sites(root, rules)), None
     plan = plan_import(sites, evidence.clues(checkpoint, root, from_torch=True), rules, schema)
     plan.settle(root, checkpoint.notices, evidence.dry_run)
-    if "Gru" in plan.kinds.values():
-        checkpoint.notices.add("Burn's Gru computes what PyTorch's does only with reset_after")
+    _notice_leftovers(plan, checkpoint.notices)
     places = {name: place for place, name in enumerate(checkpoint)}
     plan.moves.sort(key=lambda move: (places[move.torch], move.part))
     origins = {ORIGINS_KEY: encode_origins(filter(is_unusual, plan.moves))}
@@ -134,6 +165,7 @@ def to_pytorch(
         result, missing, unused = for_torch_module(checkpoint, schema, evidence)
         _require_fit(result, schema, missing if not evidence.left_out else [], unused)
         return result
+    checkpoint = with_record_names(checkpoint)
     root, rules = _prepared(checkpoint, evidence)
     origins = decode_origins(checkpoint) if ORIGINS_KEY in checkpoint.metadata else None
     clues = evidence.clues(checkpoint, root, from_torch=False)
@@ -149,7 +181,8 @@ def for_torch_module(
 
     Also returns the module's names that the file lacks, and the names of what is left over.
     """
-    _prepared(checkpoint, replace(evidence, rules=()))
+    _require_names(checkpoint)
+    checkpoint = with_record_names(checkpoint)
     state = replace(schema.state, notices=checkpoint.notices)
     root, rules = _prepared(state, evidence)
     source = schema_of(checkpoint, evidence.limits)

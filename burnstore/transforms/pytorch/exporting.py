@@ -39,6 +39,13 @@ def _holds_linears(branch: Branch, names: set[str]) -> bool:
     )
 
 
+def _is_attention(branch: Branch) -> bool:
+    """PyTorch's has as many heads for keys as for queries, which CrossAttention need not."""
+    return _holds_linears(branch, {*PROJECTIONS, "output"}) and (
+        len({child.leaves["weight"].shape[1] for child in branch.children.values()}) == 1
+    )
+
+
 def _gates(branch: Branch) -> tuple[str, ...]:
     """The gates of a recurrent cell in PyTorch's order; none for any other module."""
     for gates in GATES.values():
@@ -77,7 +84,7 @@ def _stack(branch: Branch) -> list[dict[str, Branch]]:
 
 
 def _fused_sites(branch: Branch, prefix: str) -> Iterator[_Site]:
-    if _holds_linears(branch, {*PROJECTIONS, "output"}):
+    if _is_attention(branch):
         alike = len({branch.children[name].shape("weight") for name in PROJECTIONS}) == 1
         for part, name in enumerate(PROJECTIONS):
             weight = ("in_proj_weight", part, 3) if alike else (f"{name[0]}_proj_weight", 0, 1)
@@ -126,6 +133,8 @@ def _is_variant(branch: Branch, layout: Type | None) -> bool:
     while isinstance(layout, Option):
         layout = layout.inner
     [name] = branch.children
+    if (branch.kind, name) == ("InstanceNorm", "group_norm"):  # a level that only Burn 0.13 has
+        return True
     if isinstance(layout, Enum):
         return name in dict(layout.variants)
     return name[:1].isupper() and not (isinstance(layout, Struct) and layout.name)
@@ -173,7 +182,7 @@ class _Planner:
             if self._kinds_complete and branch.rank("weight") == 2:
                 return _CUSTOM
             return self._clues.of(branch)
-        if branch.kind == "Linear":
+        if branch.kind == "Linear" and self._origins is None:
             return self._clues.linear(branch, reason)
         return Verdict(branch.kind, reason)
 
@@ -211,7 +220,8 @@ def plan_export(
             continue
         verdict = planner.verdict(site)
         moves = [planner.move(site, field, verdict) for field in site.branch.leaves]
-        if any(move.verdict.kind is None for move in moves):
+        by_field = dict(zip(site.branch.leaves, moves, strict=True))
+        if by_field.get("weight", moves[0]).verdict.kind is None:
             plan.undecided.append((site.branch, verdict))
         elif verdict is _CUSTOM and origins is None:
             plan.custom.append(site.branch.path)

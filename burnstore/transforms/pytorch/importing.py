@@ -5,11 +5,23 @@ from collections.abc import Iterable, Iterator
 from ...schema.types import Schema
 from .aligning import Site
 from .clues import Clues, bias_axis, why_dropped
-from .kinds import CONV1D, NORM, PARAM, Rules, Verdict, burn_fields, burn_kind, suits, torch_fields
+from .kinds import (
+    CONV1D,
+    NORM,
+    NORMS,
+    PARAM,
+    Rules,
+    Verdict,
+    burn_fields,
+    burn_kind,
+    suits,
+    torch_fields,
+)
 from .moves import Move, Plan
 from .tree import Branch
 
 _SCHEMA = "the schema says so"
+COLUMNS = Verdict(CONV1D, "the schema has it as [out, in] too")
 
 
 class _Judge:
@@ -37,7 +49,7 @@ class _Judge:
         return found
 
     def _declared(self, branch: Branch) -> Verdict | None:
-        if branch.kind and suits(branch.kind, branch):
+        if branch.kind and (branch.kind in NORMS or suits(branch.kind, branch)):
             return Verdict(branch.kind, "the PyTorch model says so")
         return None
 
@@ -48,7 +60,7 @@ class _Judge:
         same, reverse = (oblong and known and known.shape == each for each in (shape, shape[::-1]))
         bias = self._known.get(f"{site.prefix}bias")
         if same and bias_axis(branch) == 0 and bias and bias.shape == branch.shape("bias"):
-            return Verdict(CONV1D, "the schema has it as [out, in] too")
+            return COLUMNS
         if declared and (declared.kind != PARAM or not (reverse or site.kind == "Linear")):
             return declared
         if declared and shape[0] == shape[1]:

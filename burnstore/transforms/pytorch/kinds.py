@@ -64,8 +64,9 @@ def suits(kind: str, branch: Branch) -> bool:
     if match := _CONVOLUTION.fullmatch(kind):
         return branch.rank("weight") == int(match[1]) + 2
     if kind in NORMS or kind == "PRelu":
-        scales = map(branch.rank, ("weight", "running_mean", *torch_fields(kind)))
-        return 1 in scales or (branch.shape("weight") or ()) == branch.shape("bias")
+        if branch.leaves.keys() & {"running_mean", *torch_fields(kind)}:
+            return True
+        return branch.rank("weight") == 1 or (branch.shape("weight") or ()) == branch.shape("bias")
     if kind == PARAM:
         return bool(branch.leaves)
     return bool(branch.children) or any(name.startswith("weight_ih") for name in branch.leaves)
@@ -76,8 +77,8 @@ def kind_option(pattern: str, kind: str) -> str:
 
 
 def exact_glob(branch: Branch) -> str:
-    """The root has no path, so its tensor stands for it."""
-    return glob.escape(branch.path or next(iter(branch.leaves), ""))
+    """The root's path is empty, so its weight stands for it."""
+    return glob.escape(branch.path or ("weight" if "weight" in branch.leaves else ""))
 
 
 class _Rule:

@@ -4,7 +4,7 @@ torch is imported only where a tensor's values are needed, and by then the calle
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -18,10 +18,11 @@ from ...core.record import Node
 from ...core.releases import DEFAULT_FOR_RECORDS
 from ...core.snapshot import TensorSnapshot
 from ...schema.inference import Recogniser, tree_of
-from ...schema.kinds import with_kinds
+from ...schema.kinds import parent_of, with_kinds
 from ...schema.types import CONST, Builtin, Items, KnownTensor, Schema, Struct, Type
 from .aligning import usual_sites
 from .clues import Clues
+from .fused import GATES
 from .importing import plan_import
 from .kinds import CONV1D, PARAM, Rules, kind_called
 from .moves import into_burn
@@ -144,15 +145,32 @@ class _Mirror:
         return Struct(type(module).__name__, tuple(fields.items()))
 
 
+def _with_activations(tree: Node, kinds: Mapping[str, str], modules: Mapping[str, Any]) -> Node:
+    """Burn's recurrent layers hold their activations as enums, which no tensor shows."""
+    for path, kind in kinds.items():
+        if kind not in GATES:
+            continue
+        node, owner = tree, path
+        for step in path.split(".") if path else ():
+            node = node[int(step) if type(node) is list else step]
+        while owner not in modules:
+            owner = parent_of(owner)
+        hidden = getattr(modules[owner], "nonlinearity", "tanh").capitalize()
+        variants = {"gate": "Sigmoid", "cell": "Tanh", "hidden": hidden}
+        node |= {f"{role}_activation": {name: None} for role, name in variants.items()}
+    return tree
+
+
 def schema_of_torch(module: Any) -> TorchSchema:
     state, limits, rules = state_of(module), Limits(), Rules(())
     root = grow(state.values(), limits)
     sites = list(usual_sites(root, rules))
     plan = plan_import(sites, Clues(root, True, {}), rules, None)
     burn = state.with_names(into_burn(plan.moves, state))
+    modules = dict(module.named_modules(remove_duplicate=False))
     kinds = plan.kinds | {
         path: name
-        for path, each in module.named_modules(remove_duplicate=False)
+        for path, each in modules.items()
         if (name := type(each).__name__) in ("TransformerEncoder", "TransformerDecoder")
         and getattr(each, "norm", True) is None
         and f"{path}.layers.0".lstrip(".") in plan.kinds
@@ -164,6 +182,7 @@ def schema_of_torch(module: Any) -> TorchSchema:
         mirror.type_of(module, tree, ""),
         f"the torch module {type(module).__name__}",
         {name: KnownTensor(tensor.shape, tensor.dtype) for name, tensor in burn.items()},
+        example=_with_activations(tree, kinds, modules),
         kinds=kinds,
         state=state,
     )

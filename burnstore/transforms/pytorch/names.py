@@ -10,7 +10,8 @@ def _set(text: str) -> frozenset[str]:
 
 
 _LINEAR = _set(
-    "linear lin fc dense proj projection project projector classifier head lora transform unembed"
+    "linear lin fc dense proj projection project projector classifier head heads lora transform"
+    " unembed"
 )
 _LINEAR_ALONE = _set("out output logits score router reduction mlp ffn")
 # Two embedding tables can be called `q` and `v` as well, so these need a block around them.
@@ -63,7 +64,11 @@ def _names_linear(branch: Branch) -> bool:
     words = _words(name)
     if not words or _EMBEDDING & set(words[-1:]):
         return False
-    if words[-1] in _LINEAR or (_LINEAR - {"head"}) & set(words) or name == "embed_out":
+    if (
+        words[-1] in _LINEAR | {"mlp"}
+        or (_LINEAR - {"head", "heads"}) & set(words)
+        or name == "embed_out"
+    ):
         return True
     if _LINEAR_ALONE.issuperset(words):
         return True

@@ -1,0 +1,207 @@
+"""Live torch modules: as schemas, saved to Burn's formats and loaded from them."""
+
+import numpy as np
+import pytest
+from support import ignoring_notices
+
+import burnstore
+from burnstore import BurnpackStore, BurnToPyTorchAdapter, PytorchStore, SafetensorsStore
+
+torch = pytest.importorskip("torch")
+
+from safetensors.torch import load_file, save_file  # noqa: E402
+from torch import nn  # noqa: E402
+from torch_tests.models import Conv1D, Small, Tagger, assert_same_state, randomised  # noqa: E402
+
+
+def square():
+    return randomised(nn.Sequential(nn.Linear(3, 3)))
+
+
+@pytest.mark.parametrize("suffix", ["bpk", "mpk", "mpk.gz", "bin", "json", "safetensors"])
+def test_every_format_there_and_back(suffix, tmp_path):
+    model, path, other = randomised(Tagger()), tmp_path / f"a.{suffix}", Tagger()
+    burnstore.save(model, path)
+    stored = burnstore.load(path, **({"schema": model} if suffix == "bin" else {}))
+    assert np.array_equal(stored["square.weight"], model.square.weight.detach().T)
+    assert np.array_equal(stored["table.weight"], model.table.weight.detach())
+    result = burnstore.load_into(other, path)
+    assert (result.missing, result.unused, result.errors) == ([], [], [])
+    assert "stack.weight_hh_l1_reverse" in result.applied
+    assert_same_state(other.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.Linear(3, 3),
+        lambda: nn.LSTM(3, 3, 2, bias=False),
+        lambda: nn.RNN(2, 3, nonlinearity="relu", bidirectional=True),
+        lambda: nn.GRUCell(3, 3),
+        lambda: nn.MultiheadAttention(4, 2, kdim=3, vdim=5),
+        lambda: nn.Transformer(4, 2, 1, 1, 4, batch_first=True),
+        lambda: nn.ModuleList([nn.LSTM(3, 3), nn.LSTM(3, 3)]),
+        lambda: nn.Sequential(Conv1D(3, 3), nn.Linear(3, 3), nn.GroupNorm(1, 3), nn.PReLU(3)),
+        lambda: nn.Sequential(nn.ConvTranspose2d(2, 2, 1), nn.LayerNorm([2, 2], bias=False)),
+        lambda: nn.ParameterList([torch.zeros(2, 2), torch.zeros(2)]),
+        lambda: nn.ModuleDict({"Net": nn.Embedding(3, 3)}),
+    ],
+)
+def test_a_burnpack_remembers_the_way_back(build, tmp_path):
+    model, other = randomised(build()), build()
+    burnstore.save(model, tmp_path / "a.bpk")
+    burnstore.convert(tmp_path / "a.bpk", tmp_path / "a.safetensors", to_pytorch=True, fuse=True)
+    assert_same_state(load_file(tmp_path / "a.safetensors"), model.state_dict())
+    burnstore.convert(tmp_path / "a.safetensors", tmp_path / "b.mpk", from_pytorch=True)
+    burnstore.load_into(other, tmp_path / "b.mpk")
+    assert_same_state(other.state_dict(), model.state_dict())
+
+
+def test_a_record_is_fused_without_notes_or_a_module(tmp_path):
+    model = randomised(Tagger())
+    burnstore.save(model, tmp_path / "a.mpk")
+    burnstore.convert(tmp_path / "a.mpk", tmp_path / "a.safetensors", to_pytorch=True, fuse=True)
+    assert_same_state(load_file(tmp_path / "a.safetensors"), model.state_dict())
+
+
+def test_a_module_settles_what_a_file_cannot(tmp_path):
+    layers = nn.Embedding(3, 3), nn.Linear(3, 3, bias=False), Conv1D(3, 3), nn.PReLU()
+    model = randomised(nn.Sequential(*layers))
+    torch.save(state := model.state_dict(), tmp_path / "a.pt")
+    with pytest.raises(burnstore.BurnstoreError, match="undecided"), ignoring_notices():
+        burnstore.load(tmp_path / "a.pt", from_pytorch=True)
+    arrays = burnstore.load(tmp_path / "a.pt", from_pytorch=True, schema=model)
+    assert [np.array_equal(arrays[f"{n}.weight"], state[f"{n}.weight"]) for n in range(3)] == [
+        True,
+        False,
+        True,
+    ]
+    assert "3.alpha" in arrays
+
+
+def test_a_module_reopens_gaps_and_drops_variants(tmp_path):
+    model = randomised(nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2)))
+    arrays = {
+        f"{index // 2}.Dense.{field}": tensor.detach().t()
+        for index in (0, 2)
+        for field, tensor in model[index].named_parameters()
+    }
+    burnstore.save(arrays, tmp_path / "a.bpk")
+    back = burnstore.load(tmp_path / "a.bpk", to_pytorch=True, schema=model)
+    assert_same_state({k: torch.from_numpy(v) for k, v in back.items()}, model.state_dict())
+
+
+def test_a_class_of_the_users_own_is_never_guessed_at(tmp_path):
+    class Own(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.bias = nn.Parameter(torch.rand(3, 3)), nn.Parameter(torch.rand(3))
+
+    model, other = nn.Sequential(Own()), nn.Sequential(Own())
+    with pytest.warns(burnstore.BurnstoreWarning, match="did not transpose"):
+        burnstore.save(model, tmp_path / "a.mpk")
+    with pytest.raises(burnstore.BurnstoreError, match="--kind 0 Conv1D"):
+        burnstore.load_into(other, tmp_path / "a.mpk")
+    burnstore.load_into(other, tmp_path / "a.mpk", kind={"0": "Param"})
+    assert_same_state(other.state_dict(), model.state_dict())
+
+
+def test_bf16_crosses_and_values_take_the_modules_type(tmp_path):
+    model, same, wide = randomised(Small()).bfloat16(), Small().bfloat16(), Small()
+    burnstore.save(model, tmp_path / "a.bpk")
+    with burnstore.open(tmp_path / "a.bpk") as checkpoint:
+        assert {str(tensor.dtype) for tensor in checkpoint.values()} == {"bf16"}
+    burnstore.load_into(same, tmp_path / "a.bpk")
+    burnstore.load_into(wide, tmp_path / "a.bpk")
+    assert_same_state(same.state_dict(), model.state_dict())
+    assert_same_state(wide.state_dict(), model.float().state_dict())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_modules_tensors_are_not_copied(dtype):
+    table = nn.Embedding(3, 3, dtype=dtype)
+    [snapshot] = burnstore.pytorch.TorchWeights(table).tensors.values()
+    assert snapshot.view().ctypes.data == table.weight.data_ptr()
+
+
+def test_a_module_on_the_meta_device_is_a_schema_and_takes_weights(tmp_path):
+    model = randomised(Small())
+    with torch.device("meta"):
+        empty = Small()
+    with pytest.raises(burnstore.BurnstoreError, match="meta device"):
+        burnstore.save(empty, tmp_path / "a.bpk")
+    burnstore.save(model, tmp_path / "a.bin")
+    burnstore.load_into(empty, tmp_path / "a.bin")
+    assert_same_state(empty.state_dict(), model.state_dict())
+    assert isinstance(empty.norm.weight, nn.Parameter)
+
+
+def test_a_failed_load_changes_nothing_and_a_partial_one_says_what_it_did(tmp_path):
+    burnstore.save(randomised(Small(), 1), tmp_path / "a.bpk")
+    model = randomised(Small())
+    with pytest.raises(burnstore.StoreError, match="missing: lstm.weight_ih_l0"):
+        burnstore.load_into(model, tmp_path / "a.bpk", exclude="lstm.cell_gate.input*")
+    assert_same_state(model.state_dict(), randomised(Small()).state_dict())
+    result = burnstore.load_into(model, tmp_path / "a.bpk", include="norm.*", allow_partial=True)
+    assert result.applied == ["norm.weight", "norm.bias"]
+    model.layers[1] = nn.Linear(4, 5, bias=False)
+    with pytest.raises(burnstore.StoreError, match=r"layers.1.weight.*\[5, 4\]"):
+        burnstore.load_into(model, tmp_path / "a.bpk")
+
+
+def test_tied_weights(tmp_path):
+    def tied():
+        model = nn.ModuleDict({"a": nn.Embedding(3, 3), "b": nn.Linear(3, 3, bias=False)})
+        model.b.weight = model.a.weight
+        return model
+
+    model, other = tied(), tied()
+    burnstore.save(model, tmp_path / "a.mpk")
+    with burnstore.open(tmp_path / "a.mpk") as checkpoint:
+        table, head = checkpoint.values()
+        assert np.array_equal(table.numpy().T, head.numpy())
+        assert table.param_id != head.param_id
+    assert burnstore.load_into(other, tmp_path / "a.mpk", exclude="b.*").missing == []
+    assert torch.equal(other.b.weight, model.b.weight)
+    model.b.weight = nn.Parameter(torch.rand(3, 3))
+    burnstore.save(model, tmp_path / "b.mpk")
+    with pytest.raises(burnstore.BurnstoreError, match="ties it to a.weight"):
+        burnstore.load_into(other, tmp_path / "b.mpk")
+
+
+def test_the_stores_take_torch_modules(tmp_path):
+    model, other = square(), nn.Sequential(nn.Linear(3, 3))
+    weight = model[0].weight.detach()
+    (store := BurnpackStore.from_bytes()).collect_from(model)
+    assert np.array_equal(store.get_snapshot("0.weight").numpy(), weight.T)
+    assert store.apply_to(other).applied == ["0.weight", "0.bias"]
+    assert torch.equal(other[0].weight, weight)
+    path = tmp_path / "a.safetensors"
+    SafetensorsStore.from_file(path, to_adapter=BurnToPyTorchAdapter()).collect_from(model)
+    assert_same_state(load_file(path), model.state_dict())
+    for store in (SafetensorsStore, PytorchStore):
+        store.from_file(path).apply_to(other := nn.Sequential(nn.Linear(3, 3)))
+        assert torch.equal(other[0].weight, weight)
+
+
+def test_safetensors_that_do_not_show_their_layout(tmp_path):
+    model, other, path = square(), nn.Sequential(nn.Linear(3, 3)), tmp_path / "a.safetensors"
+    save_file(model.state_dict(), path)
+    with pytest.raises(burnstore.BurnstoreError, match="nothing shows whether"):
+        burnstore.load_into(other, path)
+    burnstore.load_into(other, path, from_pytorch=True)
+    assert torch.equal(other[0].weight, model[0].weight)
+    burnstore.load_into(other, path, to_pytorch=True)
+    assert torch.equal(other[0].weight, model[0].weight.T)
+    save_file(randomised(Small()).state_dict(), path)
+    burnstore.load_into(other := Small(), path)
+    assert_same_state(other.state_dict(), load_file(path))
+
+
+def test_saving_with_options(tmp_path):
+    model = randomised(Small())
+    burnstore.save(model, tmp_path / "a.safetensors", to_pytorch=True)
+    assert_same_state(load_file(tmp_path / "a.safetensors"), model.state_dict())
+    burnstore.save(model, tmp_path / "a.bpk", include="layers.*", rename=("layers", "x"), half=True)
+    stored = burnstore.load(tmp_path / "a.bpk")
+    assert np.array_equal(stored["x.1.weight"], model.layers[1].weight.detach().T.half())
