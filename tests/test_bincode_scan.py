@@ -78,7 +78,7 @@ def test_lengths_and_options_are_not_taken_for_a_tensor():
 
 @pytest.mark.parametrize(
     "stray",
-    [struct.pack("<d", 0.001), string("classifier") + string("a name"), b"\xff" * 3_000_000],
+    [struct.pack("<d", 0.001), string("classifier") + string("a name"), b"\xff" * 1_500_000],
     ids=["number", "strings", "much"],
 )
 @pytest.mark.parametrize("last", [True, False])
@@ -110,6 +110,14 @@ def test_a_flood_of_false_ids_ends():
     burn = Burn(13, "Half")
     with pytest.raises(FormatError, match="looks like a parameter"):
         burnstore.load(burn.file(b"\xff" * 9, (string(id_of(1)) + varint(90_000)) * 10_000))
+
+
+def test_floods_meet_a_limit():
+    burn = Burn(21)
+    with pytest.raises(FormatError, match="the limit `values`"):
+        burnstore.load(burn.file(bytes(3_000_000)))
+    with pytest.raises(FormatError, match="param_20000 .*the limit `tensors`"):
+        burnstore.load(burn.file(burn.param(C) * 50_000), limits=burnstore.Limits(tensors=49_000))
 
 
 def test_a_cast_needs_no_schema_where_the_types_are_sure():

@@ -230,9 +230,20 @@ def test_a_root_may_be_given_its_module_and_its_arguments(names):
         (module("a: Model<B>"), "contains itself"),
         ("type A<B> = A<Vec<B>>;" + module("a: A<B>"), "nested too deeply"),
         (module(f"a: {'Vec<' * 5000}B{'>' * 5000}"), "nested too deeply"),
+        (module("a: [[[[Linear<B>; 0]; 999]; 999]; 999]"), "too many parts"),
         ("fn main() {}", "no struct here derives Module"),
     ],
-    ids=["unknown", "unknown first", "foreign", "syntax", "recursive", "growing", "deep", "empty"],
+    ids=[
+        "unknown",
+        "unknown first",
+        "foreign",
+        "syntax",
+        "recursive",
+        "growing",
+        "deep",
+        "vast",
+        "empty",
+    ],
 )
 def test_faults_name_the_file_and_the_line(code, message, names):
     with pytest.raises(SchemaError, match=message):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..core.dtypes import DType
-from ..core.payloads import Payload
 from ..core.record import Node
 from ..core.releases import Release
 
@@ -128,9 +127,9 @@ class Verbatim:
     """The bytes around the tensors of a bincode record, kept where their types are not known."""
 
     release: Release
-    tensors: list[tuple[bytes | Payload, str, bool]]
+    tensors: list[tuple[bytes, str, bool]]
     """What lies before each tensor, its name, and whether it has an id."""
-    tail: bytes | Payload
+    tail: bytes
     doubt: str | None
     """Why a cast would not be safe."""
 

@@ -30,9 +30,7 @@ from ..catalogue import Request
 from ..indexing import scan_error
 from ..records import record_checkpoint
 from .values import mismatch, read_value
-from .wire import Stored, Wire
-
-_VALUES_FOR_A_TENSOR = 64
+from .wire import VALUES_FOR_A_TENSOR, Stored, Wire
 
 
 class Reading:
@@ -140,9 +138,8 @@ class Reading:
             expected = f"{layout.element} elements"
         else:
             self.tensors.append(stored)
-            self._room += _VALUES_FOR_A_TENSOR
-            if len(self.tensors) > wire.limits.tensors:
-                raise wire.over_limit("tensors", "the record has too many tensors")
+            self._room += VALUES_FOR_A_TENSOR
+            wire.count_tensor(len(self.tensors))
             return Slot("", layout.is_param)
         found = f"{stored.dtype} {list(stored.shape)}"
         raise mismatch(stored.start, f"the file has {found}, and the schema has {expected}")
@@ -188,6 +185,8 @@ def attempts(wire: Wire, schemas: Sequence[Schema], request: Request) -> list[Re
                 reading = Reading(wire, schema, release)
                 if reading.failure is None:
                     fitting.append(reading)
+                elif reading.exceeds_limit:
+                    raise reading.error()
                 else:
                     nearest[schema] = max(nearest.get(schema, reading), reading, key=_progress)
             if fitting and request.release:
@@ -239,7 +238,7 @@ def ambiguous(wire: Wire, one: Release, other: Release) -> SchemaError:
 def misfit(reading: Reading) -> BurnstoreError:
     """The failure, as the schema's fault or the file's."""
     error = reading.error()
-    if reading.exceeds_limit or isinstance(reading.failure, SchemaError):
+    if isinstance(reading.failure, SchemaError):
         return error
     hint = "Check that --schema and --root describe this very model"
     cause = f"{error.cause}, when read as {reading.schema.origin} of Burn {reading.release}"

@@ -94,13 +94,10 @@ class _Writer:
     def verbatim(self, kept: Verbatim) -> None:
         if kept.doubt and self.checkpoint.recast:
             raise SchemaError(f"cannot cast this record: {kept.doubt}", hint=_PASS_SOURCE)
-        for gap, name, is_param in [*kept.tensors, (kept.tail, None, False)]:
-            if isinstance(gap, bytes):
-                self.literal(gap)
-            else:
-                self.pieces.data(gap)
-            if name is not None:
-                self.tensor(name, is_param)
+        for gap, name, is_param in kept.tensors:
+            self.literal(gap)
+            self.tensor(name, is_param)
+        self.literal(kept.tail)
 
     def lacks(self, path: str, what: str) -> None:
         self.lacking.append(f"{path or 'the top level'}: {what}")

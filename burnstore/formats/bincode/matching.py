@@ -7,7 +7,6 @@ from ..._codec import Slot
 from ...core.checkpoint import Checkpoint
 from ...core.errors import SchemaError, counted, listing
 from ...core.ids import id_value
-from ...core.payloads import Payload, Span
 from ...core.record import Record
 from ...schema.fitting import fit
 from ...schema.inference import tree_of
@@ -27,13 +26,7 @@ def _position(index: int, stored: Stored) -> str:
 
 
 def _verbatim(scan: Scan, names: list[str], doubt: str | None) -> Verbatim:
-    source = scan.wire.source
-    starts = [scan.wire.start, *(find.closing for find in scan.finds)]
-    ends = [*(find.opening for find in scan.finds), source.size]
-    gaps: list[bytes | Payload] = [
-        Span(source, start, end - start) if gap is None else gap
-        for gap, start, end in zip(scan.gaps, starts, ends, strict=True)
-    ]
+    gaps = scan.gaps
     if scan.unaccounted:
         doubt = "some of its bytes are not accounted for, and may be tensors"
     has_ids = (find.stored.param_id is not None for find in scan.finds)

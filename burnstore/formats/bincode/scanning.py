@@ -16,9 +16,8 @@ from ..catalogue import Request
 from ..indexing import scan_error
 from .decoding import ambiguous
 from .values import mismatch
-from .wire import WHITESPACE, Stored, Wire
+from .wire import ID, VALUES_FOR_A_TENSOR, WHITESPACE, Stored, Wire
 
-ID = rb"\x0d[0-9a-v]{13}|\x0a[0-9a-v]{10}|\x24[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 CUT_ID = re.compile(rb"(?:[\x0a\x0d][0-9a-v]{2,12}|\x24[-0-9a-f]{2,35})\Z")
 _ID = re.compile(ID)
 _LONGEST_ID = 37
@@ -47,8 +46,8 @@ class Scan:
     def __init__(self, wire: Wire, release: Release) -> None:
         self.wire, self.release = wire, release
         self.finds: list[Find] = []
-        self.gaps: list[bytes | None] = []
-        """What lies before each find and after the last; None where that is too long to hold."""
+        self.gaps: list[bytes] = []
+        """What lies before each find, and after the last."""
         self.unaccounted: list[tuple[int, int]] = []
         self.failure: ScanError | None = None
         self._misses, self._walked_before = 0, wire.bytes_walked
@@ -58,6 +57,8 @@ class Scan:
             wire.check_floats([find.stored for find in self.finds])
         except ScanError as error:
             self.failure = error.with_traceback(None)
+            if error.args[2]:  # a limit, which no other layout would escape
+                raise self.error() from None
 
     def _bytes(self, offset: int, count: int) -> bytes:
         cursor = self.wire.cursor
@@ -65,39 +66,40 @@ class Scan:
         return cursor.take(min(count, cursor.size - offset))
 
     def _run(self) -> None:
-        wire, starts = self.wire, []
+        wire, limits = self.wire, self.wire.limits
         offset, held = wire.start, 0
         while True:
+            # A byte between tensors stands for a constant or the like.
+            room = limits.values + VALUES_FOR_A_TENSOR * len(self.finds) - held
             window = self._bytes(offset, 128)
-            find = self._next(offset, window)
+            find = self._next(offset, window, room)
             length = (find.opening if find else wire.source.size) - offset
             held += length
-            if held > wire.limits.header_bytes:
-                raise wire.over_limit("header_bytes", "too much of the record is no tensor")
-            if length <= len(window):
-                self.gaps.append(window[:length])
-            else:
-                self.gaps.append(self._bytes(offset, length) if length <= _STEP else None)
-            starts.append((offset, length))
+            if length > room:
+                raise wire.over_limit("values", "too much of the record is no tensor")
+            self.gaps.append(window[:length] if length <= 128 else self._bytes(offset, length))
             if find is None:
                 break
             self.finds.append(find)
-            if len(self.finds) > wire.limits.tensors:
-                raise wire.over_limit("tensors", "the record has too many tensors")
-            offset = find.closing
-        tail = self.gaps[-1] or b""
+            offset = wire.cursor.offset = find.closing
+            wire.count_tensor(len(self.finds))
+            wire.count_text(len(find.stored.param_id or ""))
+        tail = self.gaps[-1]
         cut = CUT_ID.search(tail, max(len(tail) - _LONGEST_ID, 0))
         if cut and _is_structure(tail[: cut.start()], 1 << 32):
             raise mismatch(wire.source.size, "the file is cut short, within an id")
-        for index, (gap, (start, length)) in enumerate(zip(self.gaps, starts, strict=True)):
-            room = held + len(self.finds) - index
+        self._account(held)
+
+    def _account(self, held: int) -> None:
+        starts = [self.wire.start, *(find.closing for find in self.finds)]
+        for index, (gap, start) in enumerate(zip(self.gaps, starts, strict=True)):
+            room, length, ends_well = held + len(self.finds) - index, len(gap), True
             held -= length
-            if gap is not None and index == len(self.finds):
+            if index == len(self.finds):
                 gap = gap.rstrip(WHITESPACE)
-                # Every module ends in a tensor or a zero; so does 0.7, but for an array's length.
-                if gap[-1:].strip(b"\0") and self.release.constants_take_a_byte:
-                    gap = None
-            if gap is None or not _is_structure(gap, room):
+                # Every module ends in a tensor or a zero, but for an array's length in 0.7.
+                ends_well = not (gap[-1:].strip(b"\0") and self.release.constants_take_a_byte)
+            if not (ends_well and _is_structure(gap, room)):
                 self.unaccounted.append((start, length))
 
     def _is_patient(self) -> bool:
@@ -108,7 +110,7 @@ class Scan:
             and walked < 4 * self.wire.source.size + 16 * _STEP
         )
 
-    def _next(self, gap_start: int, window: bytes) -> Find | None:
+    def _next(self, gap_start: int, window: bytes, room: int) -> Find | None:
         offset, size = gap_start, self.wire.source.size
         while window:
             is_last = offset + len(window) == size
@@ -126,7 +128,7 @@ class Scan:
                     return find
                 self._misses += 1
                 at += 1
-            if is_last or offset - gap_start > self.wire.limits.header_bytes:
+            if is_last or offset - gap_start > room:
                 break
             offset += stop
             window = self._bytes(offset, min(4 * len(window), _STEP))
@@ -198,7 +200,7 @@ def _is_structure(gap: bytes, room: int) -> bool:
     """Whether these could be constants, options, variants and the lengths of `room` items."""
     if not gap.strip(b"\0\1"):
         return True
-    for number in _NUMBER.findall(gap):
+    for number in (match[0] for match in _NUMBER.finditer(gap)):
         value = int.from_bytes(number[1:], "little") if len(number) > 1 else number[0]
         if value > max(room, _MOST_VARIANTS) or (len(number) > 1) != (value > 250):
             return False

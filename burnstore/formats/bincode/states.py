@@ -10,8 +10,8 @@ from ...schema.builtins import OPTIMIZERS, builtin_layout, optimizer_layout
 from ...schema.types import Builtin, Enum, Items, Schema, Struct, Type, Unit, Value, Vec
 from ..catalogue import Request
 from .decoding import Reading, attempts, settle
-from .scanning import CUT_ID, ID
-from .wire import Wire
+from .scanning import CUT_ID
+from .wire import ID, Wire
 
 # A count, then the first entry: an id, the variant V1 and a rank.
 _OPTIMIZER = re.compile(rb"(?s)(?:[\x01-\xfa]|\xfb..|\xfc....)(?:%b)\x00[\x00-\x08]" % ID)

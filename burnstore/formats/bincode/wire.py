@@ -4,6 +4,7 @@ From Burn 0.14 a tensor is a byte count, the bytes, the shape and a dtype. Befor
 element count, the elements and the shape; integers and half floats are then varints.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
@@ -13,7 +14,7 @@ from ..._codec import Cursor, ScanError
 from ...core.dtypes import FLOATS, DType
 from ...core.errors import OptionError
 from ...core.limits import Limits
-from ...core.payloads import Payload, Span
+from ...core.payloads import CHUNK, Payload, Span
 from ...core.releases import RELEASES, Release, minor_of
 from ...core.snapshot import TensorSnapshot
 from ...core.tags import PLAIN_TAGS, decode_tag, stored_type
@@ -23,8 +24,11 @@ from ..indexing import element_count, scan_error, tagged_tensor
 from ..numbers import Decoded, Numbers
 from .values import mismatch, read_tag, tag_layout
 
+ID = rb"\x0d[0-9a-v]{13}|\x0a[0-9a-v]{10}|\x24[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+VALUES_FOR_A_TENSOR = 64
 WHITESPACE = b" \t\r\n"
 _LONGEST_ID = 1024
+_FORECAST_AT = 20_000
 _MOST_WHITESPACE = 4096
 _RELEASES = [release for release in RELEASES.values() if release.has_records]
 # 0.21.0-pre.1 and pre.2: the modules of 0.21, with the constants of 0.20.
@@ -100,11 +104,24 @@ class Wire:
     def over_limit(self, name: str, cause: str) -> ScanError:
         return ScanError(self.cursor.offset, cause, name)
 
+    def count_text(self, length: int) -> None:
+        self.text_bytes += length
+        if self.text_bytes > self.limits.header_bytes:
+            raise self.over_limit("header_bytes", "the record's strings are too long")
+
+    def count_tensor(self, count: int) -> None:
+        """Where ids lie thick, counting those ahead refuses a flood long before it is indexed."""
+        if count == _FORECAST_AT:
+            for chunk in self.source.chunks(CHUNK // 16, self.cursor.offset):
+                count += (ahead := len(re.findall(ID, chunk)))
+                if ahead < len(chunk) // 512 or count > self.limits.tensors:
+                    break
+        if count > self.limits.tensors:
+            raise self.over_limit("tensors", "the record has too many tensors")
+
     def text(self, length: int | None = None) -> str:
         length = self.cursor.varint() if length is None else length
-        self.text_bytes += length
-        if self.text_bytes > self.limits.header_bytes and length <= self.left:
-            raise self.over_limit("header_bytes", "the record's strings are too long")
+        self.count_text(length if length <= self.left else 0)
         return self.cursor.text(length)
 
     def param_id(self) -> str:

@@ -31,7 +31,7 @@ _PRIMITIVES = {"String", "bool", "f16", "bf16", "f32", "f64", "usize", "isize"} 
 _CONSTANTS = {"PhantomData", "Ignored", "ConstantRecord", "EmptyRecord", "Flag"}
 _ELEMENTS = {"Float": "float", "Int": "int", "Bool": "bool"}
 _WITH_FIELDS = {row[0] for row in builtins.MODULES + builtins.ENUMS if row[2] == builtins.LAST}
-_LONGEST_ARRAY = 1 << 20
+_LARGEST = 200_000
 _DEEPEST = 100
 _DECLARE = "Pass a folder that has its declaration as --schema, or add that to the source"
 _INSTANTIATE = "Give the arguments with --root, as in --root 'Model<B, 3>'"
@@ -50,11 +50,34 @@ class Translator:
         self.lacks_arguments = False
         self._open: list[Item] = []
         self._done: dict[tuple[object, ...], tuple[Type, bool]] = {}
+        self._sizes: dict[int, tuple[int, Type]] = {}
         # Counts the layers and tensors that name no backend, as they do not from Burn 0.22 on.
         self._backendless = 0
 
     def translate(self, term: Term, by_value: bool) -> Type:
-        term = term.given
+        """A few lines can declare a type that would take for ever to walk."""
+        layout = self._translate(term.given, by_value)
+        if self._size(layout) > _LARGEST:
+            return Unknown(f"{_shown(term)} has too many parts", term.place, "Check the source")
+        return layout
+
+    def _size(self, layout: Type) -> int:
+        if id(layout) not in self._sizes:
+            match layout:
+                case Struct(fields=parts) | Enum(variants=parts):
+                    size = sum(self._size(kind) for _, kind in parts)
+                case Items(items, "array"):
+                    size = len(items) * sum(map(self._size, items[:1]))
+                case Items(items):
+                    size = sum(map(self._size, items))
+                case Option(inner) | Vec(inner) | IdMap(inner) | Collapsing(inner):
+                    size = self._size(inner)
+                case _:
+                    size = 0
+            self._sizes[id(layout)] = size + 1, layout  # kept alive, so that its id is not reused
+        return self._sizes[id(layout)][0]
+
+    def _translate(self, term: Term, by_value: bool) -> Type:
         node, inner = term.node, [term.at(child) for child in children(term.node)]
         if term.is_parameter:
             self.lacks_arguments = True
@@ -67,7 +90,7 @@ class Translator:
             return Items(tuple(self.translate(each, by_value) for each in inner), "tuple")
         if node.type == "array_type" and len(inner) == 2:
             item, length = self.translate(inner[0], by_value), self.names.number(inner[1])
-            if length is not None and length <= _LONGEST_ARRAY:
+            if length is not None and length <= _LARGEST:
                 return Items((item,) * length, "array")
             self.lacks_arguments = True
             cause = f"the length of {_shown(term)} is not known"
