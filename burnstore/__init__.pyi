@@ -1,57 +1,106 @@
-from . import nn as nn
-from .api import cast as cast
-from .api import convert as convert
-from .api import load as load
-from .api import open as open
-from .api import save as save
-from .batch import convert_many as convert_many
-from .core.checkpoint import Checkpoint as Checkpoint
-from .core.dtypes import DType as DType
-from .core.errors import BurnstoreError as BurnstoreError
-from .core.errors import BurnstoreWarning as BurnstoreWarning
-from .core.errors import FormatError as FormatError
-from .core.errors import SchemaError as SchemaError
-from .core.limits import Limits as Limits
-from .core.snapshot import TensorSnapshot as TensorSnapshot
-from .module.base import Module as Module
-from .pipeline.converting import Report as Report
-from .pytorch import BurnToPyTorchAdapter as BurnToPyTorchAdapter
-from .pytorch import PytorchStore as PytorchStore
-from .pytorch import PyTorchToBurnAdapter as PyTorchToBurnAdapter
-from .pytorch import load_into as load_into
-from .recorders.base import Recorder as Recorder
-from .recorders.errors import RecorderError as RecorderError
-from .recorders.formats import BinBytesRecorder as BinBytesRecorder
-from .recorders.formats import BinFileRecorder as BinFileRecorder
-from .recorders.formats import BinGzFileRecorder as BinGzFileRecorder
-from .recorders.formats import BytesRecorder as BytesRecorder
-from .recorders.formats import CompactRecorder as CompactRecorder
-from .recorders.formats import DefaultFileRecorder as DefaultFileRecorder
-from .recorders.formats import DefaultRecorder as DefaultRecorder
-from .recorders.formats import FileRecorder as FileRecorder
-from .recorders.formats import JsonGzFileRecorder as JsonGzFileRecorder
-from .recorders.formats import NamedMpkBytesRecorder as NamedMpkBytesRecorder
-from .recorders.formats import NamedMpkFileRecorder as NamedMpkFileRecorder
-from .recorders.formats import NamedMpkGzFileRecorder as NamedMpkGzFileRecorder
-from .recorders.formats import PrettyJsonFileRecorder as PrettyJsonFileRecorder
-from .recorders.formats import SensitiveCompactRecorder as SensitiveCompactRecorder
-from .recorders.settings import DoublePrecisionSettings as DoublePrecisionSettings
-from .recorders.settings import FullPrecisionSettings as FullPrecisionSettings
-from .recorders.settings import HalfPrecisionSettings as HalfPrecisionSettings
-from .recorders.settings import PrecisionSettings as PrecisionSettings
-from .stores.adapters import ChainAdapter as ChainAdapter
-from .stores.adapters import FloatCastAdapter as FloatCastAdapter
-from .stores.adapters import HalfPrecisionAdapter as HalfPrecisionAdapter
-from .stores.adapters import IdentityAdapter as IdentityAdapter
-from .stores.adapters import ModuleAdapter as ModuleAdapter
-from .stores.base import BurnpackStore as BurnpackStore
-from .stores.base import ModuleStore as ModuleStore
-from .stores.base import SafetensorsStore as SafetensorsStore
-from .stores.bridge import PackTensor as PackTensor
-from .stores.bridge import snapshot_to_tensor as snapshot_to_tensor
-from .stores.bridge import tensor_to_snapshot as tensor_to_snapshot
-from .stores.paths import KeyRemapper as KeyRemapper
-from .stores.paths import PathFilter as PathFilter
-from .stores.results import ApplyError as ApplyError
-from .stores.results import ApplyResult as ApplyResult
-from .stores.results import StoreError as StoreError
+from . import nn
+from .api import cast, convert, load, open, save
+from .batch import convert_many
+from .core.checkpoint import Checkpoint
+from .core.dtypes import DType
+from .core.errors import BurnstoreError, BurnstoreWarning, FormatError, SchemaError
+from .core.limits import Limits
+from .core.snapshot import TensorSnapshot
+from .module.base import Module
+from .pipeline.converting import Report
+from .pytorch import BurnToPyTorchAdapter, PytorchStore, PyTorchToBurnAdapter, load_into
+from .recorders.base import Recorder
+from .recorders.errors import RecorderError
+from .recorders.formats import (
+    BinBytesRecorder,
+    BinFileRecorder,
+    BinGzFileRecorder,
+    BytesRecorder,
+    CompactRecorder,
+    DefaultFileRecorder,
+    DefaultRecorder,
+    FileRecorder,
+    JsonGzFileRecorder,
+    NamedMpkBytesRecorder,
+    NamedMpkFileRecorder,
+    NamedMpkGzFileRecorder,
+    PrettyJsonFileRecorder,
+    SensitiveCompactRecorder,
+)
+from .recorders.settings import (
+    DoublePrecisionSettings,
+    FullPrecisionSettings,
+    HalfPrecisionSettings,
+    PrecisionSettings,
+)
+from .stores.adapters import (
+    ChainAdapter,
+    FloatCastAdapter,
+    HalfPrecisionAdapter,
+    IdentityAdapter,
+    ModuleAdapter,
+)
+from .stores.base import BurnpackStore, ModuleStore, SafetensorsStore
+from .stores.bridge import PackTensor, snapshot_to_tensor, tensor_to_snapshot
+from .stores.paths import KeyRemapper, PathFilter
+from .stores.results import ApplyError, ApplyResult, StoreError
+
+__all__ = [
+    "ApplyError",
+    "ApplyResult",
+    "BinBytesRecorder",
+    "BinFileRecorder",
+    "BinGzFileRecorder",
+    "BurnToPyTorchAdapter",
+    "BurnpackStore",
+    "BurnstoreError",
+    "BurnstoreWarning",
+    "BytesRecorder",
+    "ChainAdapter",
+    "Checkpoint",
+    "CompactRecorder",
+    "DType",
+    "DefaultFileRecorder",
+    "DefaultRecorder",
+    "DoublePrecisionSettings",
+    "FileRecorder",
+    "FloatCastAdapter",
+    "FormatError",
+    "FullPrecisionSettings",
+    "HalfPrecisionAdapter",
+    "HalfPrecisionSettings",
+    "IdentityAdapter",
+    "JsonGzFileRecorder",
+    "KeyRemapper",
+    "Limits",
+    "Module",
+    "ModuleAdapter",
+    "ModuleStore",
+    "NamedMpkBytesRecorder",
+    "NamedMpkFileRecorder",
+    "NamedMpkGzFileRecorder",
+    "PackTensor",
+    "PathFilter",
+    "PrecisionSettings",
+    "PrettyJsonFileRecorder",
+    "PyTorchToBurnAdapter",
+    "PytorchStore",
+    "Recorder",
+    "RecorderError",
+    "Report",
+    "SafetensorsStore",
+    "SchemaError",
+    "SensitiveCompactRecorder",
+    "StoreError",
+    "TensorSnapshot",
+    "cast",
+    "convert",
+    "convert_many",
+    "load",
+    "load_into",
+    "nn",
+    "open",
+    "save",
+    "snapshot_to_tensor",
+    "tensor_to_snapshot",
+]

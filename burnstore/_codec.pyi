@@ -16,8 +16,8 @@ SAW_PLUS_EXPONENT: int
 class ScanError(Exception): ...
 class Float32(float): ...
 
-@disjoint_base
 class JsonFloat(float):
+    __slots__ = ("text",)
     text: str
 
 def allocate(size: int) -> memoryview: ...

@@ -33,7 +33,7 @@ def test_the_stub_exports_the_same_objects():
     stub = ast.parse(Path(burnstore.__file__).with_suffix(".pyi").read_text())
     imports = [line for line in stub.body if isinstance(line, ast.ImportFrom)]
     exported = {
-        alias.asname: getattr(import_module(f".{line.module or ''}", "burnstore"), alias.name)
+        alias.name: getattr(import_module(f".{line.module or ''}", "burnstore"), alias.name)
         for line in imports
         for alias in line.names
     }

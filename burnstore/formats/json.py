@@ -77,7 +77,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     def spell(node: Node, margin: bytes) -> None:
         inner = margin + indent
         if isinstance(node, Slot):
-            node = named.expand(node, checkpoint, target.release)
+            node = named.expand(node, checkpoint, target.release, phantom=None)
         if isinstance(node, dict):
             for index, (field, child) in enumerate(node.items()):
                 pieces.literal((b"," if index else b"{") + inner + _quote(field).encode() + colon)

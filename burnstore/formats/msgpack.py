@@ -60,7 +60,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
 
     def spell(node: Node) -> None:
         if isinstance(node, Slot):
-            node = named.expand(node, checkpoint, target.release)
+            node = named.expand(node, checkpoint, target.release, phantom=[])
         if isinstance(node, dict):
             pieces.literal(_header(_MAP, len(node)))
             for field, child in node.items():

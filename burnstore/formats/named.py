@@ -191,11 +191,11 @@ def root_of(checkpoint: Checkpoint, release: Release, phantom: Node) -> dict[str
     return root
 
 
-def expand(slot: Slot, checkpoint: Checkpoint, release: Release) -> dict[str, Node]:
+def expand(slot: Slot, checkpoint: Checkpoint, release: Release, phantom: Node) -> dict[str, Node]:
     """The fields that stand in a slot's place."""
     tensor = checkpoint[slot.name]
     if release.dtype_names:
-        tag, payload = encode_tensor(tensor, release)
+        tag, payload = encode_tensor(tensor, release, phantom)
         data = Data(tensor.name, payload, None)
         fields = {"bytes": data, "shape": list(tensor.shape), "dtype": tag}
     else:

@@ -77,8 +77,10 @@ class GzipSink(Sink):
 
     def __init__(self, inner: Sink, workers: Workers[bytes], level: int | None = None) -> None:
         super().__init__()
-        self._library, self._level = _fastest() if level is None else (zlib, level)
-        self._crc32 = _fastest()[0].crc32
+        self._library, self._level = _fastest()
+        self._crc32 = self._library.crc32
+        if level is not None:
+            self._library, self._level = zlib, level
         self._inner, self._workers = inner, workers
         self._block, self._before = bytearray(), b""
         self._checksum = 0
