@@ -176,3 +176,10 @@ def test_converting_never_holds_a_tensor(old, new, tmp_path):
     grown, numpy_imported = subprocess.run(command, capture_output=True, check=True).stdout.split()
     assert int(grown) < 32 << 10, "KiB, for a tensor of 92 MiB"
     assert numpy_imported == b"False"
+
+
+def test_options_and_layouts_that_go_unused_get_a_notice(tmp_path):
+    source = safetensors.numpy.save({"w": WEIGHT}, {"format": "pt"})
+    unused_key, layout = burnstore.convert(source, tmp_path / "out.bpk", key="model").notices
+    assert "--key was not used" in unused_key
+    assert "pass --from-pytorch" in layout

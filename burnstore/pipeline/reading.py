@@ -11,7 +11,7 @@ from itertools import chain
 from ..core.checkpoint import Checkpoint
 from ..core.errors import SchemaError, blame
 from ..core.notices import Notices
-from ..formats.catalogue import SHARDS, Format, Request
+from ..formats.catalogue import SHARDS, TORCH, Format, Request
 from ..formats.detection import HEAD, detect, is_safetensors
 from ..schema.inference import kinds_in_record, schema_of
 from ..schema.kinds import declared_kinds, with_kinds
@@ -140,6 +140,8 @@ def read(given: Input | Source, job: Job) -> Checkpoint:
         for resource in request.resources:
             resource.close()
         raise
+    if options.key is not None and found.module != TORCH.module and not options.in_batch:
+        request.notices.add("--key was not used: only a .pt file has entries; use --include")
     result: Checkpoint = replace(
         checkpoint,
         format=checkpoint.format or found.name,

@@ -41,10 +41,14 @@ def for_training(checkpoint: Checkpoint, target: Target, job: Job) -> tuple[Chec
         )
     options = job.options
     dropped = _NEVER_FOR_STATE | (_NOT_FOR_STATE_IN_A_BATCH if options.in_batch else set())
+    own_schema = "AdaptorRecord" in (options.root or "")  # the optimizer's, not the model's
+    if own_schema:
+        dropped -= _NEVER_FOR_STATE
     if checkpoint.kind == "scheduler":
         checkpoint, dropped = _scheduler(checkpoint, target, options), dropped | CHANGING
     elif to_record and not checkpoint.record:
         checkpoint = optimizers.rebuilt(checkpoint, target.release, options.limits)
+        checkpoint = replace(checkpoint, schema=None) if own_schema else checkpoint
     elif not to_record and (checkpoint.record or (options.in_batch and options.rename)):
         paths = _parameter_paths(checkpoint, job)
         checkpoint = optimizers.with_paths(optimizers.flattened(checkpoint), paths)

@@ -71,6 +71,11 @@ def prepare(checkpoint: Checkpoint, target: Target, job: Job) -> Checkpoint:
         )
     if checkpoint.record and family != "record":
         _notice_lost_strings(checkpoint)
+    changes_layout = options.from_pytorch or options.to_pytorch
+    if checkpoint.metadata.get("format") == "pt" and family != "foreign" and not changes_layout:
+        checkpoint.notices.add(
+            "these weights keep PyTorch's names and layout; pass --from-pytorch to get Burn's"
+        )
     if checkpoint.kind != "model":
         from .training import for_training
 

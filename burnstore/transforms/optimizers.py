@@ -100,5 +100,5 @@ def rebuilt(checkpoint: Checkpoint, release: Release, limits: Limits) -> Checkpo
             hint="Keep it as a burnpack",
         )
     metadata = {key: text for key, text in checkpoint.metadata.items() if key not in leaves}
-    schema = Schema(layout, "the optimizer's state")
+    schema = Schema(layout, "the optimizer's state", release=release)
     return replace(checkpoint, record=Record(item), schema=schema, metadata=metadata)
