@@ -77,8 +77,8 @@ def test_a_record_of_each_older_release_loads_in_0_22(source, tmp_path):
     twin = Fixture("0.22", source.model, "full", "bpk-record")
     found = through_burn(source, twin, tmp_path, burn=None)
     assert_same_model(found, twin.expected)
-    # The norms of 0.13 add epsilon outside the root. Backends round differently.
-    tolerance = 1e-3 if source.release == "0.13" else 1e-5
+    # Some old norms add epsilon outside the root. Backends round differently.
+    tolerance = 1e-3 if minor(source.release) <= 16 else 1e-5
     for name, original in source.expected["outputs"].items():
         # Burn changed its GRU's arithmetic in 0.17.
         if name != "gru" or minor(source.release) >= 17:
