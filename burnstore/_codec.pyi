@@ -12,6 +12,11 @@ SAW_REAL: int
 SAW_BOOLEAN: int
 SAW_MISSING: int
 SAW_PLUS_EXPONENT: int
+PLAIN_RANK: int
+STEP_CONSTANT: int
+STEP_OPTION: int
+STEP_STRUCT: int
+STEP_PARAM: int
 
 class ScanError(Exception): ...
 class Float32(float): ...
@@ -105,6 +110,12 @@ class JsonScanner(Scanner): ...
 
 @final
 class CborScanner(Scanner): ...
+
+@final
+class BincodeScanner(Scanner):
+    def read_items(
+        self, plan: tuple[int, Any], count: int, stored_class: type
+    ) -> tuple[list[Any], list[Any]]: ...
 
 def make_snapshots(
     slots: list[Found],

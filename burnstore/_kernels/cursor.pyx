@@ -112,7 +112,7 @@ cdef class Cursor:
     cpdef int byte(self) except -1:
         return self.advance(1)[0]
 
-    def varint(self):
+    cpdef uint64_t varint(self) except? 255:
         cdef uint64_t value = 0
         cdef size_t held = self.fill(9)
         cdef int length = parse_varint(self.here(), held, &value)

@@ -4,8 +4,7 @@
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* cls, Py_ssize_t items)
 
-cdef enum:
-    PLAIN_RANK = 8
+PLAIN_RANK = 8
 
 
 cdef bint fills(tuple shape, uint64_t itemsize, uint64_t nbytes) except -1:
@@ -34,14 +33,18 @@ def make_snapshots(
     cdef list snapshots = []
     cdef Found slot
     cdef tuple plain
-    for slot in slots:
-        plain = plain_tags.get(slot.tag) if type(slot.tag) is str and not slot.spelled else None
+    most_dimensions = min(most_dimensions, PLAIN_RANK)
+    for given in slots:
+        plain = None
+        if type(given) is Found:
+            slot = <Found>given
+            plain = plain_tags.get(slot.tag) if type(slot.tag) is str and not slot.spelled else None
         if (
             plain is None
-            or len(slot.shape) > min(most_dimensions, PLAIN_RANK)
+            or len(slot.shape) > most_dimensions
             or not fills(slot.shape, plain[1], slot.end - slot.start)
         ):
-            snapshots.append(otherwise(slot))
+            snapshots.append(otherwise(given))
             continue
         span = PyType_GenericAlloc(<PyTypeObject*>span_class, 0)
         span.source, span.offset, span.nbytes = source, base + slot.start, slot.end - slot.start

@@ -9,6 +9,8 @@ from ...core.checkpoint import Checkpoint
 from ...core.errors import BurnstoreError, ConversionError, SchemaError, counted
 from ...core.record import SOME_CONSTANT, Node, Record, name_contents
 from ...core.releases import Release
+from ...core.snapshot import TensorSnapshot
+from ...core.tags import PLAIN_TAGS
 from ...schema.builtins import resolve, unknown_type
 from ...schema.fitting import fit, several_roots
 from ...schema.kinds import with_kinds
@@ -27,8 +29,9 @@ from ...schema.types import (
     Vec,
 )
 from ..catalogue import Request
-from ..indexing import scan_error
+from ..indexing import scan_error, snapshots_of
 from ..records import record_checkpoint
+from .runs import MOST_LEVELS, SHORTEST_RUN, plan_for
 from .values import mismatch, read_value
 from .wire import VALUES_FOR_A_TENSOR, Stored, Wire
 
@@ -106,7 +109,7 @@ class Reading:
             case Vec():
                 if layout.array and not self.release.arrays_are_counted:
                     raise unknown_type(layout.array)
-                return [self._child(layout.item, index) for index in range(self._count())]
+                return self._items(layout.item, self._count())
             case Enum():
                 if (index := cursor.varint()) >= len(layout.variants):
                     raise mismatch(offset, f"{layout.name} has no variant number {index:,}")
@@ -121,6 +124,23 @@ class Reading:
                     entries[key] = self._child(layout.value, key)
                 return entries
         return None
+
+    def _items(self, item: Type, count: int) -> list[Node]:
+        """The kernel reads what it can, and the walk each item that it stops at."""
+        wire, plan = self.wire, None
+        if count >= SHORTEST_RUN and len(self.trail) + MOST_LEVELS + 4 < wire.limits.depth:
+            plan = plan_for(item, self.release, wire.plain_tags, wire.limits)
+        items: list[Node] = []
+        while len(items) < count:
+            run: list[Node] = []
+            if plan:
+                run, stored = wire.cursor.read_items(plan, min(count - len(items), 4096), Stored)
+                self.tensors += stored
+                wire.count_text(sum([len(each[0]) for each in stored]))
+                if len(self.tensors) > wire.limits.tensors:
+                    wire.count_tensor(len(self.tensors))
+            items += run or [self._child(item, len(items))]
+        return items
 
     def _count(self) -> int:
         offset, count = self._cursor.offset, self._cursor.varint()
@@ -163,10 +183,16 @@ class Reading:
 
     def checkpoint(self, request: Request) -> Checkpoint:
         wire, contents = self.wire, name_contents(self.tree)
-        tensors = [
-            wire.snapshot(slot.name, stored, contents.owners.get(slot.name))
+        walked = {
+            slot: stored
             for slot, stored in zip(contents.slots, self.tensors, strict=True)
-        ]
+            if type(slot) is Slot
+        }
+
+        def snapshot(slot: Slot) -> TensorSnapshot:
+            return wire.snapshot(slot.name, walked[slot], contents.owners.get(slot.name))
+
+        tensors = snapshots_of(contents.slots, wire.source, 0, PLAIN_TAGS, wire.limits, snapshot)
         trailer = bytes(wire.source.read(self.end, wire.source.size))
         record = Record(self.tree, trailer=trailer)
         checkpoint = record_checkpoint(wire.envelope, record, contents, tensors, self.release)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
-from ..._codec import Cursor, ScanError
+from ..._codec import BincodeScanner, ScanError
 from ...core.dtypes import FLOATS, DType
 from ...core.errors import OptionError
 from ...core.limits import Limits
@@ -64,7 +64,7 @@ class Wire:
 
     def __init__(self, source: Source, limits: Limits) -> None:
         self.source, self.limits = source, limits
-        self.cursor = Cursor(source.read_into, source.size)
+        self.cursor = BincodeScanner(source.read_into, source.size)
         self.text_bytes = 0
         try:
             self.envelope = {field: self.text() for field in FIELDS}
@@ -94,8 +94,9 @@ class Wire:
 
     def rewind(self, release: Release) -> None:
         self.cursor.offset, self.text_bytes = self.start, 0
+        self._forecast_made = False
         self._tags = tag_layout(release) if release.dtype_names else None
-        self._plain_tags = {
+        self.plain_tags = {
             index: (name, PLAIN_TAGS[name])
             for index, (name, payload) in enumerate(self._tags.variants if self._tags else ())
             if name in PLAIN_TAGS and payload is None
@@ -111,7 +112,8 @@ class Wire:
 
     def count_tensor(self, count: int) -> None:
         """Where ids lie thick, counting those ahead refuses a flood long before it is indexed."""
-        if count == _FORECAST_AT:
+        if count >= _FORECAST_AT and not self._forecast_made:
+            self._forecast_made = True
             for chunk in self.source.chunks(CHUNK // 16, self.cursor.offset):
                 count += (ahead := len(re.findall(ID, chunk)))
                 if ahead < len(chunk) // 512 or count > self.limits.tensors:
@@ -149,7 +151,7 @@ class Wire:
             return self._untyped_tensor(param_id, element, count)
         cursor.skip(count)
         shape = self._shape()
-        if plain := self._plain_tags.get(cursor.byte()):
+        if plain := self.plain_tags.get(cursor.byte()):
             tag, dtype = plain
             stored = dtype
         else:

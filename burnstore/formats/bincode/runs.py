@@ -1,0 +1,56 @@
+"""Plans with which a kernel reads a long Vec, since a walk in Python costs microseconds a field."""
+
+from typing import Any
+
+from ... import _codec
+from ...core.dtypes import DType
+from ...core.errors import BurnstoreError
+from ...core.limits import Limits
+from ...core.releases import Release
+from ...schema.builtins import resolve
+from ...schema.types import Const, Option, Struct, Tensor, Type
+from .wire import VALUES_FOR_A_TENSOR
+
+Plan = tuple[int, Any]
+SHORTEST_RUN = 16
+MOST_LEVELS = 8
+
+
+class _TooIntricate(Exception):
+    pass
+
+
+def plan_for(
+    item: Type, release: Release, tags: dict[int, tuple[str, DType]], limits: Limits
+) -> Plan | None:
+    """None unless each item surely holds a parameter, and too little else to pass a limit."""
+    values = sure_params = 0
+
+    def plan(layout: Type, level: int, optional: bool) -> Plan:
+        nonlocal values, sure_params
+        values += 1
+        match resolve(layout, release) if level < MOST_LEVELS else None:
+            case Const():
+                return _codec.STEP_CONSTANT, None
+            case Option(inner) if isinstance(resolve(inner, release), Tensor | Struct):
+                return _codec.STEP_OPTION, plan(inner, level + 1, True)
+            case Struct(fields=fields):
+                steps = ((name, plan(kind, level + 1, optional)) for name, kind in fields)
+                return _codec.STEP_STRUCT, tuple(steps)
+            case Tensor(element, int(rank), True) if (
+                0 < rank <= min(limits.rank, _codec.PLAIN_RANK)
+            ):
+                sure_params += not optional
+                allowed = {
+                    index: (name, dtype, dtype.itemsize)
+                    for index, (name, dtype) in tags.items()
+                    if dtype.element == element
+                }
+                return _codec.STEP_PARAM, (rank, allowed)
+        raise _TooIntricate
+
+    try:
+        whole = plan(item, 0, False) if tags else None
+    except (_TooIntricate, BurnstoreError):
+        return None
+    return whole if values <= VALUES_FOR_A_TENSOR * sure_params else None
