@@ -195,3 +195,11 @@ def test_an_output_that_the_disk_changed_never_takes_its_name(to, tmp_path, monk
     with pytest.raises(burnstore.BurnstoreError, match="read back"):
         burnstore.convert(pack([77] * 5000, "u1"), old, verify=True, overwrite=True)
     assert list(tmp_path.iterdir()) == [old] and old.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("record", ["0.21/awkward-full.mpk", "0.13/layers-full.mpk"])
+def test_a_record_equals_its_burnpack_although_some_names_differ(record):
+    source = ROOT / "tests" / "fixtures" / record
+    burnstore.convert(source, "out.bpk")
+    assert burnstore.load(source).keys() != burnstore.load("out.bpk").keys()
+    assert command("diff", {}, str(source), "out.bpk").exit_code == 0

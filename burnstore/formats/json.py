@@ -5,6 +5,7 @@ import json
 import math
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 
 from .. import _codec
 from .._codec import Float32, JsonFloat, JsonScanner, Slot
@@ -20,6 +21,7 @@ from .detection import text_encoding
 from .numbers import Numbers, Spelled
 from .pieces import Piece, Pieces
 
+_LONGEST_TAG = len("Flex32")
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -66,6 +68,11 @@ def _scalar(node: Node, plus_exponent: bool) -> bytes:
     return bytes(text[:length])
 
 
+@lru_cache(64)
+def _separator(margin: bytes) -> bytes:
+    return b"," + margin
+
+
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     assert checkpoint.record
     pretty, plus_exponent = checkpoint.record.pretty, checkpoint.record.plus_exponent
@@ -88,12 +95,14 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
                 pieces.literal((b"," if index else b"[") + inner)
                 spell(child, inner)
             pieces.literal(margin + b"]" if node else b"[]")
+        elif isinstance(node, str) and len(node) > _LONGEST_TAG:
+            pieces.unique(_quote(node).encode())
         elif not isinstance(node, named.Data):
             pieces.literal(_scalar(node, plus_exponent))
         elif node.payload.nbytes:
             numbers = Numbers("json", node.dtype or DType.U8, node.tensor)
             pieces.literal(b"[")
-            pieces.data(Spelled(numbers, node.payload, b"," + inner, plus_exponent))
+            pieces.data(Spelled(numbers, node.payload, _separator(inner), plus_exponent))
             pieces.literal(margin + b"]")
         else:
             pieces.literal(b"[]")

@@ -17,13 +17,26 @@ class Pieces:
     def __init__(self) -> None:
         self._pieces: list[Piece] = []
         self._literal = bytearray()
+        self._repeated: dict[bytes, bytes] = {}
 
     def literal(self, data: bytes) -> None:
         self._literal += data
 
-    def data(self, piece: Payload | Spelled) -> None:
-        self._pieces += (bytes(self._literal), piece)
+    def unique(self, data: bytes) -> None:
+        """Sets apart what differs for each tensor, so that the text round it can be shared."""
+        self._end_literal()
+        self._pieces.append(data)
+
+    def _end_literal(self) -> None:
+        literal = bytes(self._literal)
         self._literal.clear()
+        if len(self._repeated) > 1024:
+            self._repeated.clear()
+        self._pieces.append(self._repeated.setdefault(literal, literal))
+
+    def data(self, piece: Payload | Spelled) -> None:
+        self._end_literal()
+        self._pieces.append(piece)
 
     def finish(self) -> list[Piece]:
         return [*self._pieces, self._literal]

@@ -13,7 +13,7 @@ from ..core.record import Node, Record
 from ..pipeline.loading import from_arrays
 from ..pipeline.reading import labelled
 from ..stores.applying import Loading, apply
-from ..transforms.retargeting import for_burnpack
+from ..transforms.retargeting import with_current_fields
 from .param import Param
 from .survey import Survey
 
@@ -78,6 +78,8 @@ def load_record(survey: Survey, record: Mapping[str, Any]) -> None:
             _check_variants(survey, checkpoint.record.item)
         if checkpoint.envelope and not checkpoint.keys() <= survey.tensors.keys():
             # Try today's names. The module confirms or refutes them, so they need no notice.
-            renamed = for_burnpack(replace(labelled(checkpoint), notices=Notices()), Limits())
+            renamed = with_current_fields(
+                replace(labelled(checkpoint), notices=Notices()), Limits()
+            )
             checkpoint = replace(renamed, notices=checkpoint.notices)
         apply(checkpoint, survey, _WHOLE)

@@ -16,8 +16,9 @@ from ..core.snapshot import TensorSnapshot
 from ..core.statistics import value_chunks
 from ..streams.sources import Input, Progress
 from ..transforms import optimizers, retargeting, schedulers
+from ..transforms.paths import with_record_names
 from .options import Options
-from .reading import Job, read
+from .reading import Job, labelled, read
 from .training import schedule_of
 from .verification import same_bytes
 
@@ -151,6 +152,11 @@ def _named(checkpoint: Checkpoint, other: Checkpoint, given: Input, job: Job) ->
         raise
 
 
+def _in_common_names(checkpoint: Checkpoint, options: Options) -> Checkpoint:
+    """A record and the flat file made from it name a few tensors differently."""
+    return with_record_names(retargeting.with_current_fields(labelled(checkpoint), options.limits))
+
+
 def compare_files(
     first: Input,
     second: Input,
@@ -166,6 +172,8 @@ def compare_files(
         b = stack.enter_context(_named(b, a, second, job))
         if bool(a.release) != bool(b.release):  # only one is in a format of Burn's
             a, b = map(retargeting.without_rank_zero, (a, b))
+        if bool(a.record) != bool(b.record):
+            a, b = (_in_common_names(side, options) for side in (a, b))
         with blame(a.path):
             a_scalars = _scalars(a, b)
         with blame(b.path):

@@ -8,6 +8,7 @@ from itertools import islice, takewhile
 
 from ..core.checkpoint import Checkpoint
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, counted
+from ..core.identifiers import with_raw_prefixes
 from ..core.record import Record, name_contents
 from ..core.releases import DEFAULT_FOR_RECORDS
 from ..formats.catalogue import FORMATS, Target
@@ -151,8 +152,9 @@ def _paths_in(path: str, wanted: set[int], job: Job) -> dict[int, str]:
         if model.positional:
             raise SchemaError("it is bincode, which has no names", hint="Pass --schema")
         converted = change_names(model, job)[0] if job.options.in_batch else labelled(model)
-        converted = retargeting.for_burnpack(converted, job.options.limits)
-    return {t.param_id: name for name, t in converted.items() if t.param_id is not None}
+        converted = retargeting.with_current_fields(converted, job.options.limits)
+    spelled = with_raw_prefixes if model.envelope else str
+    return {t.param_id: spelled(name) for name, t in converted.items() if t.param_id is not None}
 
 
 def _parameter_paths(checkpoint: Checkpoint, job: Job) -> dict[int, str]:

@@ -31,6 +31,10 @@ from .types import (
 )
 
 
+# Layers repeat, so their types are shared.
+_tensor_type, _builtin_type = cache(Tensor), cache(Builtin)
+
+
 @cache
 def _candidates(minor: int) -> dict[frozenset[str], list[tuple[str, int]]]:
     """Built-ins by field names. A stamp may be off, so other releases follow the stamped one."""
@@ -59,6 +63,7 @@ class Recogniser:
         in_field_order: bool = False,
     ) -> None:
         self._in_field_order = in_field_order
+        self._leaves: dict[Struct, Struct] = {}
         self._tensors, self._minor, self._declared = tensors, release.minor, declared
 
     def kind_of(self, node: dict[str, Node], path: str) -> str | None:
@@ -121,12 +126,14 @@ class Recogniser:
         dot = f"{path}." if path else ""
         if isinstance(node, Slot):
             tensor = self._tensors[node.name]
-            return Tensor(tensor.dtype.element, len(tensor.shape), node.is_param)
+            return _tensor_type(tensor.dtype.element, len(tensor.shape), node.is_param)
         if type(node) is dict:
             if (kind := self.kind_of(node, path)) and self._is_in_order(kind, node):
-                return Builtin(kind)
+                return _builtin_type(kind)
             fields = ((name, self.type_of(child, dot + name)) for name, child in node.items())
-            return Struct(None, tuple(fields))
+            struct = Struct(None, tuple(fields))
+            is_leaf = all(type(child) not in (dict, list) for child in node.values())
+            return self._leaves.setdefault(struct, struct) if is_leaf else struct
         if type(node) is list:
             items = (self.type_of(child, f"{dot}{index}") for index, child in enumerate(node))
             return Items(tuple(items), None)
@@ -168,13 +175,18 @@ def tree_of(checkpoint: Checkpoint, limits: Limits) -> Node:
     return nest([*slots, *checkpoint.scalars.items()], limits)
 
 
-def schema_of(checkpoint: Checkpoint, limits: Limits) -> Schema:
-    """A flat checkpoint shows built-ins only where its snapshots have been given kinds."""
+def schema_of(checkpoint: Checkpoint, limits: Limits, with_sizes: bool = True) -> Schema:
+    """A flat checkpoint shows built-ins only where its snapshots have been given kinds.
+
+    Sizes serve only to check other tensors than the checkpoint's own.
+    """
     tree = tree_of(checkpoint, limits)
-    known = {
-        name: KnownTensor(tensor.shape, tensor.dtype, tensor.param_id)
-        for name, tensor in checkpoint.items()
-    }
+    known = None
+    if with_sizes:
+        known = {
+            name: KnownTensor(tensor.shape, tensor.dtype, tensor.param_id)
+            for name, tensor in checkpoint.items()
+        }
     typed: Schema | None = checkpoint.schema
     if checkpoint.record and typed and typed.has_types:
         return replace(typed, tensors=known, example=tree, fallback=False)

@@ -78,10 +78,10 @@ def _with_tree(checkpoint: Checkpoint, tree: Node, schema: Schema | None) -> Che
     return replace(checkpoint, tensors=tensors, record=record, schema=schema)
 
 
-def for_burnpack(
+def with_current_fields(
     checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = ()
 ) -> Checkpoint:
-    """Only InstanceNorm has moved its tensors since 0.13."""
+    """Today's names and shapes. Only InstanceNorm has moved its tensors since 0.13."""
     moving = [tensor for tensor in checkpoint.values() if tensor.kinds[-2:] == _OLD_INSTANCE_NORM]
     if moving and checkpoint.envelope:
         checkpoint = _with_instance_norms_flat(checkpoint, moving, schemas, limits)
@@ -115,7 +115,7 @@ def for_store(
     checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
 ) -> Checkpoint:
     """Gives the names and the shapes that the stores of `target`'s release look for."""
-    checkpoint = for_burnpack(checkpoint, limits, schemas)
+    checkpoint = with_current_fields(checkpoint, limits, schemas)
     if checkpoint.kind != "model" or not target.release.has_burnpack:
         return checkpoint
     return with_store_names(checkpoint, target.release, schemas, limits)
@@ -141,8 +141,11 @@ def for_record(
 def _laid_out(
     checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
 ) -> Checkpoint:
-    tree = tree_of(checkpoint, limits)
-    candidates = schemas or [checkpoint.schema or schema_of(checkpoint, limits)]
+    if schemas or checkpoint.schema:
+        candidates, tree = schemas or [checkpoint.schema], tree_of(checkpoint, limits)
+    else:
+        candidates = [schema_of(checkpoint, limits, with_sizes=False)]
+        tree = candidates[0].example
     result = best_fit(candidates, tree, checkpoint, target.release)
     if result.faults and not schemas:
         raise ConversionError(
@@ -157,7 +160,11 @@ def _laid_out(
             hint="Pass a record of the same model as --schema",
         )
     _notice_gaps(checkpoint, result, target)
-    return _with_tree(checkpoint, result.tree, result.schema)
+    # Only bincode is written by types; an inferred schema would pin a second tree.
+    schema = result.schema if target.format.module == "bincode" else None
+    tree = result.tree
+    del result, candidates
+    return _with_tree(checkpoint, tree, schema)
 
 
 def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target) -> None:
