@@ -46,6 +46,8 @@ cdef class Found(Slot):
 cdef enum:
     VALUES_PER_TENSOR = 64
     LONGEST_CACHED = 24
+    DEEPEST = 2000
+    USUAL_PATH = 128
 
 
 cdef class Scanner(Cursor):
@@ -57,6 +59,7 @@ cdef class Scanner(Cursor):
     cdef bint records
     cdef Py_ssize_t descriptor_depth
     cdef uint64_t depth_limit, tensor_limit, values_left, text_left
+    cdef uint64_t[DEEPEST + 1] path_lengths
     cdef list recent
     cdef dict shapes
 
@@ -64,7 +67,7 @@ cdef class Scanner(Cursor):
         """Reads one value. Tensors are recognised in `records`, descriptors at that depth."""
         self.trail, self.recent, self.records = [], [None] * 256, records
         self.descriptor_depth, self.shapes = descriptor_depth, {}
-        self.depth_limit, self.tensor_limit = min(limits.depth, 2000), limits.tensors
+        self.depth_limit, self.tensor_limit = min(limits.depth, DEEPEST), limits.tensors
         self.values_left, self.text_left = limits.values, limits.header_bytes
         if not records and descriptor_depth < 0:
             self.values_left += self.tensor_limit
@@ -104,7 +107,16 @@ cdef class Scanner(Cursor):
 
     @cython.final
     cdef inline int step_to(self, object step) except -1:
-        self.trail[len(self.trail) - 1] = step
+        """A value's dotted name repeats those of its parents, so a long path counts each time."""
+        cdef Py_ssize_t depth = len(self.trail)
+        cdef uint64_t length = self.path_lengths[depth - 1] + 2
+        self.trail[depth - 1] = step
+        if self.records and step is not None:
+            if type(step) is str:
+                length += len(<str>step)
+            self.path_lengths[depth] = length
+            if length > USUAL_PATH:
+                self.count_text(length - USUAL_PATH)
         return 0
 
     @cython.final

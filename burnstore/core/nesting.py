@@ -28,20 +28,31 @@ def nest(leaves: Iterable[tuple[str, Node]], limits: Limits) -> Node:
         if type(node) is not dict or field in node:
             raise _misnamed(name, "in a record, one name cannot be the start of another")
         node[field] = leaf
-    return _with_lists(root)
+    return _with_lists(root, limits)
 
 
 def _misnamed(name: str, cause: str) -> ConversionError:
     return ConversionError(cause, tensor=name, hint="Use --rename, or write .bpk or .safetensors")
 
 
-def _with_lists(node: Node) -> Node:
-    if type(node) is not dict:
+def _with_lists(root: Node, limits: Limits) -> Node:
+    gaps = 0
+
+    def rebuilt(node: Node) -> Node:
+        nonlocal gaps
+        if type(node) is not dict:
+            return node
+        for field, child in node.items():
+            node[field] = rebuilt(child)
+        if node and all(map(_INDEX.fullmatch, node)):
+            length = max(map(int, node)) + 1
+            if length <= _LONGEST_GAP + 10 * len(node):
+                gaps += length - len(node)
+                limits.check("values", gaps, "absent items of lists")
+                items = [None] * length
+                for index, child in node.items():
+                    items[int(index)] = child
+                return items
         return node
-    for field, child in node.items():
-        node[field] = _with_lists(child)
-    if node and all(map(_INDEX.fullmatch, node)):
-        length = max(map(int, node)) + 1
-        if length <= _LONGEST_GAP + 10 * len(node):
-            return [node.get(str(index)) for index in range(length)]
-    return node
+
+    return rebuilt(root)

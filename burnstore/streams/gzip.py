@@ -4,6 +4,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 from ..core.errors import damaged
@@ -20,6 +21,7 @@ _BLOCK, _WINDOW = 1 << 20, 32 << 10
 _INPUT_STEP = 256 << 10
 _OUTPUT_STEP = 1 << 20
 _PLAUSIBLE_RATIO = 100
+_SUSPECT_EXCESS = 32 << 20
 
 
 def _fastest() -> tuple[Any, int]:
@@ -39,6 +41,23 @@ def inflate(
     step: int = _OUTPUT_STEP,
 ) -> Iterator[bytes]:
     """Every member in turn, checksums checked, at most `step` bytes at a time."""
+    vetted = False
+    for chunk, excess in _members(source, limits, notices, progress, step):
+        if excess > _SUSPECT_EXCESS and not vetted:
+            # Looking ahead keeps nothing, so a bomb is refused before it fills a disk.
+            ahead = (excess for _, excess in _members(source, limits, Notices(), progress, step))
+            suspect = dropwhile(lambda excess: excess <= _SUSPECT_EXCESS, ahead)
+            for still in suspect:
+                if still < 0:
+                    break
+            vetted = True
+        yield chunk
+
+
+def _members(
+    source: Source, limits: Limits, notices: Notices, progress: Progress | None, step: int
+) -> Iterator[tuple[bytes, int]]:
+    """Each chunk, with how far the total so far exceeds what weights would inflate to."""
     library, _ = _fastest()
     offset = inflated = 0
     while source.read(offset, 2) == MAGIC:
@@ -58,12 +77,13 @@ def inflate(
                 raise damaged("the gzip stream is cut short", path=source.name, offset=offset)
             pending = member.unconsumed_tail
             inflated += len(chunk)
-            if inflated > limits.inflated_bytes + _PLAUSIBLE_RATIO * (offset - len(pending)):
+            excess = inflated - _PLAUSIBLE_RATIO * (offset - len(pending))
+            if excess > limits.inflated_bytes:
                 cause = f"the gzip stream inflates to more than {inflated:,} bytes"
                 raise limits.exceeded("inflated_bytes", cause, offset=offset)
             if progress:
                 progress("inflating", offset, source.size)
-            yield chunk
+            yield chunk, excess
         offset -= len(member.unused_data)
     if offset < source.size:
         notices.add(f"ignored {source.size - offset:,} stray bytes after the gzip stream")

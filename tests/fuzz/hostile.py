@@ -26,7 +26,7 @@ def convert_capped(source, destination, *flags):
 
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))  # a hang becomes a failure
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))  # a hang becomes a failure
 
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, preexec_fn=cap, text=True, **quiet) as process:
@@ -61,6 +61,7 @@ def _both_named(name, item, cause):
 
 _ENTRY = json.dumps(entry([0], 0, 0)).encode()
 _FOUR_GIB = b"\xff" * 4
+_ID, _TERA_VARINT = b"\x0d3ecd49cdicpea", b"\xfd" + struct.pack("<Q", TERA)
 _GROWING = b"N" + b"q\x00h\x00\x86" * 60  # each tuple holds the one before, twice
 
 # Each case is a function that makes the file, and a part of the message that must refuse it.
@@ -81,12 +82,9 @@ CASES = {
     "json, a field twice": (lambda: json_with(b'{"a": 1, "\\u0061": 2}'), "twice"),
     "json, nested a million deep": (lambda: json_with(b"[" * 10**6), "`depth`"),
     "json, a million digits": (lambda: json_with(b"9" * 10**6), "JSON value"),
-    "bin, a string of terabytes": (lambda: b"\x03f32\x03i32\xfd" + struct.pack("<Q", TERA), ""),
-    "bin, a tensor of terabytes": (
-        lambda: bin_with(b"\x0d3ecd49cdicpea\xfd" + struct.pack("<Q", TERA)),
-        "",
-    ),
-    "bin, a megabyte of ids": (lambda: bin_with(b"\x0d3ecd49cdicpea" * 75_000), ""),
+    "bin, a string of terabytes": (lambda: b"\x03f32\x03i32" + _TERA_VARINT, "cut short"),
+    "bin, a tensor of terabytes": (lambda: bin_with(_ID + _TERA_VARINT), "cut short"),
+    "bin, a megabyte of ids": (lambda: bin_with(_ID * 75_000), "Restore"),
     **_both_flat("terabytes of data", {"w": entry([TERA], 0, 4 * TERA)}, b"", "cut short"),
     **_both_flat("a shape of terabytes", {"w": entry([TERA], 0, 4)}, bytes(4), "needs"),
     **_both_flat("a shape that wraps to 0", {"w": entry([2**32] * 2, 0, 0)}, b"", "no array"),
@@ -135,6 +133,7 @@ CASES = {
         lambda: bomb(b"NRUB\x01\x00\x01\x00\xe0\x01\x9f", b"\xa0", 30),
         "limit",
     ),
+    "gzip, 100 MiB of constants in bincode": (lambda: bomb(bin_with(b""), b"\0", 100), "limit"),
     "gzip, 2 million tensors": (
         lambda: bomb(mpk_with(b"\xdd\x00\x20\x00\x00")[:-4], msgpack.packb(_ONE), 70),
         "`tensors`",
