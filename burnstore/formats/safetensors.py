@@ -90,7 +90,9 @@ def read(source: Source, request: Request) -> Checkpoint:
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     metadata = flat.metadata_for(checkpoint, "safetensors", target.release, keeps_layout=True)
-    ids = {name: each.stored_id for name, each in checkpoint.items() if each.stored_id is not None}
+    # Gaps are not allowed, so wider elements go first to keep every tensor aligned.
+    tensors, end = sorted(checkpoint.values(), key=lambda tensor: -tensor.dtype.itemsize), 0
+    ids = {each.name: each.stored_id for each in tensors if each.stored_id is not None}
     scalars = {name: flat.encode_scalar(value) for name, value in checkpoint.scalars.items()}
     for key, embedded in ((IDS_KEY, ids), (SCALARS_KEY, scalars)):
         metadata.pop(key, None)
@@ -99,8 +101,6 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     header = bytearray(b"{")
     if metadata:
         header += f'"{_METADATA}":{flat.compact_json(metadata)},'.encode()
-    # Gaps are not allowed, so wider elements go first to keep every tensor aligned.
-    tensors, end = sorted(checkpoint.values(), key=lambda tensor: -tensor.dtype.itemsize), 0
     for tensor in tensors:
         _check(tensor)
         if tensor.dtype is DType.U16 and target.named:

@@ -4,11 +4,12 @@ import io
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hypothesis import reject
 from hypothesis import strategies as st
 
 from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DType
-from ..core.errors import OptionError
+from ..core.errors import ConversionError, OptionError
 from ..core.notices import Notices
 from ..core.releases import DEFAULT_FOR_RECORDS, OLDEST_WRITTEN, RELEASES, Release
 from ..formats.catalogue import FORMATS, Format, Target
@@ -71,7 +72,15 @@ def _files(draw: st.DrawFn, releases: dict[str, list[str]], schema: Schema | Non
     release = _WRITTEN[draw(st.sampled_from(releases[format.name]))]
     checkpoint = draw(_contents(format, release, schema))
     target, job, output = Target(format, release), Job(Options()), io.BytesIO()
-    write(prepare(replace(checkpoint, notices=Notices()), target, job), output, target, job)
+    try:
+        prepared = prepare(replace(checkpoint, notices=Notices()), target, job)
+    except ConversionError:
+        if schema is None:
+            raise
+        reject()  # the names of a tuple's items can clash in a burnpack for 0.19
+    write(prepared, output, target, job)
+    if schema and format.family != "record":
+        checkpoint = prepared  # stores spell some names in their own way
     model = checkpoint.schema if format.family == "record" else None
     rust = rust_source(model) if model and model.origin == ORIGIN else None
     return File(format.name, str(release), output.getvalue(), checkpoint, model, rust)

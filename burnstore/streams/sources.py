@@ -116,11 +116,11 @@ class FileSource(Source):
             if count == 0:
                 raise self._changed("shrank", offset + done)
             done += count
+        self.require_unchanged()
 
     def view(self, offset: int, count: int) -> memoryview | None:
         with self._lock:
-            if self._state()[0] < self.size:
-                raise self._changed("shrank")
+            self.require_unchanged()
             if self._mapped is None:
                 try:
                     mapping = mmap.mmap(self.fileno(), self.size, access=mmap.ACCESS_READ)
@@ -130,8 +130,8 @@ class FileSource(Source):
             return self._mapped[offset : offset + count]
 
     def require_unchanged(self) -> None:
-        if self._state() != (self.size, self._modified):
-            raise self._changed("changed")
+        if (state := self._state()) != (self.size, self._modified):
+            raise self._changed("shrank" if state[0] < self.size else "changed")
 
     def close(self) -> None:
         self._mapped = None  # the mapping lives on for as long as an array views it

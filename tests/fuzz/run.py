@@ -23,6 +23,7 @@ SANITIZED_TESTS = (
     "test_kernels.py",
     "properties/test_kernel_twins.py",
     "properties/test_damage.py",
+    "test_bincode_runs.py",
     "fuzz/test_findings.py",
 )
 _MOST_CRASHES = 20
@@ -31,9 +32,10 @@ _MOST_CRASHES = 20
 def run_tests(arguments):
     # A sanitizer writes to the descriptor and aborts, so pytest must not capture there.
     command = [sys.executable, "-m", "pytest", "-q", "--capture=sys"]
-    command += arguments or [TESTS / name for name in SANITIZED_TESTS]
+    if not any(os.path.exists(each.partition("::")[0]) for each in arguments):
+        command += [TESTS / name for name in SANITIZED_TESTS]
     with sanitized_environment() as environment:
-        return subprocess.run(command, env=environment, check=False).returncode
+        return subprocess.run(command + arguments, env=environment, check=False).returncode
 
 
 def _prepare(name):

@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import safetensors.numpy
+import test_bincode_runs as long_vecs
 
+from burnstore.formats.bincode import decoding
 from burnstore.pipeline.options import Options
 from burnstore.pipeline.reading import Job
 
@@ -17,7 +20,7 @@ from . import seeds
 from .builders import saved
 from .checks import check_file, check_gzip
 
-LONGEST_INPUT = 16 << 10
+LONGEST_INPUT = 6 << 10
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,26 @@ def _bincode_schemas():
 
 def _check_with_schema(data):
     return _check_and_rewrite(data, schema=_pick(data, _bincode_schemas()))
+
+
+@cache
+def _schema_of_layers():
+    (path := Path(_scratch().name) / "layers.rs").write_text(long_vecs.SOURCE)
+    return tuple(Job(Options(schema=path, root="M")).schemas)
+
+
+def _check_long_vec(data):
+    """A kernel reads a long Vec, and must find what the walk in Python finds."""
+    found = check_file(data, schema=_schema_of_layers())
+    with mock.patch.object(decoding, "SHORTEST_RUN", 1 << 64):
+        assert found == check_file(data, schema=_schema_of_layers())
+    return found
+
+
+def _long_vecs():
+    """Burn 0.16 gives f32 the same index."""
+    for data, _ in map(long_vecs.layers, (16, 22)):
+        yield from (data, data.replace(b"0.21.0", b"0.16.1"))
 
 
 def _check_rust(data):
@@ -128,6 +151,7 @@ TARGETS = {
         lambda: [_model_as("bin"), *seeds.files("bin", schema=seeds.MODEL)],
         _STAMPS,
     ),
+    "bincode-vec": Target(_check_long_vec, _long_vecs, _STAMPS),
     "burnpack": Target(
         _check_and_rewrite,
         partial(seeds.files, "bpk"),

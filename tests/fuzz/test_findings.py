@@ -7,10 +7,14 @@ import pytest
 import support
 from fuzz.builders import saved
 from fuzz.checks import check_file
+from fuzz.hostile import bomb
 from fuzz.targets import TARGETS
 
 import burnstore
+from burnstore.core.notices import Notices
 from burnstore.core.payloads import Span
+from burnstore.streams.gzip import inflate
+from burnstore.streams.sources import MemorySource
 
 ONE = np.ones(1, "f4")
 
@@ -29,6 +33,27 @@ def test_safetensors_with_ids_and_mixed_widths_is_rewritten_unchanged():
     }
     data = saved(tensors, to="safetensors")
     assert saved(burnstore.open(data), to="safetensors") == data
+
+
+def test_cut_bincode_does_not_pass_for_a_later_layout(tmp_path):
+    """From 0.21 a Conv2d's three pairs of constants take three bytes less."""
+    (schema := tmp_path / "model.rs").write_text(
+        "#[derive(Module)] struct M<B: Backend> { conv: Conv2d<B> }"
+    )
+    arrays = {"conv.weight": np.ones((1, 1, 1, 1), "f4")}
+    cut = saved(arrays, to="bin", burn="0.20", schema=schema)[:-3]
+    with pytest.raises(burnstore.FormatError, match="cut short.*--source-burn 0.21"):
+        burnstore.load(cut, schema=schema)
+    support.assert_same(burnstore.load(cut, schema=schema, source_burn="0.21"), arrays)
+
+
+def test_a_gzip_bomb_is_refused_before_it_is_unpacked():
+    source, limits = MemorySource(bomb(b"", b" ", 300)), burnstore.Limits(inflated_bytes=200 << 20)
+    sizes = []
+    with pytest.raises(burnstore.FormatError, match="`inflated_bytes`"):
+        sizes += map(len, inflate(source, limits, Notices()))
+    assert 0 < sum(sizes) < 50 << 20
+    assert sum(map(len, inflate(source, burnstore.Limits(), Notices()))) == 300 << 20
 
 
 def test_the_checks_catch_a_misread(monkeypatch):

@@ -99,6 +99,7 @@ def test_flat_tensors_survive_any_chain(checkpoint, chain):
             current = converted(current, to)
         except burnstore.BurnstoreError as error:
             reasons = ("empty part", "the start of another", "JSON cannot hold", "quantized")
+            reasons += ("this schedule",)  # scalars alone, under digits, are a scheduler's
             assert to != "bpk" and any(reason in error.cause for reason in reasons), error
             continue
         result = opened(current)

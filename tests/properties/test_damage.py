@@ -89,11 +89,12 @@ def test_a_changed_gzip_stream_never_gives_other_weights(file, mask):
         ("torch", list(seeds.torch_files())),
         ("shards", list(seeds.shard_indexes())),
         ("rust", [seeds.MODEL.read_bytes()]),
+        ("bincode-vec", list(TARGETS["bincode-vec"].seeds())),
     ],
-    ids=["torch", "shards", "rust"],
+    ids=["torch", "shards", "rust", "bincode-vec"],
 )
 @given(data=st.data())
-def test_damaged_files_that_we_never_write(target, valid, data):
+def test_damage_to_the_seeds_of_other_fuzzers(target, valid, data):
     seed = data.draw(st.sampled_from(valid))
     at, new = data.draw(st.integers(0, len(seed) - 1)), data.draw(st.binary(max_size=4))
     TARGETS[target].check(seed[:at] + new + seed[at + data.draw(st.integers(0, 4)) :])

@@ -41,7 +41,7 @@ def test_damage_shrinks_to_one_change_to_an_empty_file():
 @pytest.mark.parametrize("format", ["bin", "bpk"])
 def test_files_of_ones_own_model(format):
     for file in generated(strategies.files(format, schema=MODEL), 10):
-        arrays = burnstore.open(file.data, schema=MODEL)
+        arrays = burnstore.open(file.data, schema=file.schema)
         assert "first.weight" in arrays and list(arrays) == list(file.checkpoint)
 
 

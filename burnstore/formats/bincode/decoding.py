@@ -6,7 +6,14 @@ from itertools import product
 
 from ..._codec import ScanError, Slot
 from ...core.checkpoint import Checkpoint
-from ...core.errors import BurnstoreError, ConversionError, SchemaError, counted
+from ...core.errors import (
+    RESTORE,
+    BurnstoreError,
+    ConversionError,
+    FormatError,
+    SchemaError,
+    counted,
+)
 from ...core.record import SOME_CONSTANT, Node, Record, name_contents
 from ...core.releases import Release
 from ...core.snapshot import TensorSnapshot
@@ -60,6 +67,12 @@ class Reading:
         except ConversionError as error:  # the release has no such module
             self.failure = mismatch(self._cursor.offset, error.cause)
         self.end = self._cursor.offset
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether all went well up to the last byte, and more should have followed."""
+        wanted_more = isinstance(self.failure, ScanError) and "cut short" in self.failure.args[1]
+        return wanted_more and self.end == self.wire.source.size
 
     def _child(self, layout: Type, step: str | int) -> Node:
         self.trail.append(step)
@@ -204,17 +217,23 @@ class Reading:
 def attempts(wire: Wire, schemas: Sequence[Schema], request: Request) -> list[Reading]:
     """The readings that fit, or else the failure that says most."""
     nearest: dict[Schema, Reading] = {}
-    for releases, fallback in product(wire.releases(request.release), (False, True)):
+    stamped, others = wire.releases(request.release)
+    ran_out: set[Schema] = set()
+    for releases, fallback in product((stamped, others), (False, True)):
         fitting = []
         for release in releases:
             for schema in (each for each in schemas if each.fallback == fallback):
                 reading = Reading(wire, schema, release)
                 if reading.failure is None:
+                    if releases is others and schema in ran_out:
+                        raise _cut_or_misstamped(wire, stamped[0], release)
                     fitting.append(reading)
                 elif reading.exceeds_limit:
                     raise reading.error()
                 else:
                     nearest[schema] = max(nearest.get(schema, reading), reading, key=_progress)
+                    if releases is stamped and reading.ran_out:
+                        ran_out.add(schema)
             if fitting and request.release:
                 break
         if fitting:
@@ -223,6 +242,15 @@ def attempts(wire: Wire, schemas: Sequence[Schema], request: Request) -> list[Re
     # A struct from within the model can get further than the model, if that has an unknown type.
     unknown = (each for each in nearest.values() if isinstance(each.failure, SchemaError))
     return [min([furthest, *unknown], key=lambda each: schemas.index(each.schema))]
+
+
+def _cut_or_misstamped(wire: Wire, stamped: Release, fitting: Release) -> FormatError:
+    """Where a release spends fewer bytes on the last constants, a cut file has its layout."""
+    return FormatError(
+        f"the file is cut short, unless it has the layout of Burn {fitting} and not of {stamped}",
+        offset=wire.source.size,
+        hint=f"{RESTORE}. If it is whole, pass --source-burn {fitting}",
+    )
 
 
 def _progress(reading: Reading) -> int:
