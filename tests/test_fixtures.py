@@ -183,7 +183,7 @@ def without_metadata(data, release):
     return cbor2.dumps(header), data[start + (release != "0.19") * (-start % 256) :]
 
 
-@pytest.mark.parametrize(("source", "twin"), retargetings())
+@pytest.mark.parametrize(("source", "twin"), list(retargetings()))
 def test_another_release_gets_what_it_would_write(source, twin, tmp_path):
     result = converted(source, twin.extension, tmp_path, burn=twin.release, schema=source.schema)
     if twin.is_record:

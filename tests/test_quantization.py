@@ -60,7 +60,7 @@ def tags_and_bytes(path):
         return [(json.dumps(t.tag), bytes(t.data.read())) for t in checkpoint.values()]
 
 
-@pytest.mark.parametrize(("source", "twin"), respellings())
+@pytest.mark.parametrize(("source", "twin"), list(respellings()))
 def test_the_tag_is_respelled_as_the_target_spells_it(source, twin, tmp_path):
     path = tmp_path / f"out.{twin.format}"
     burnstore.convert(source.path, path, burn=twin.release, dtype="f16", verify=True, sync=False)

@@ -82,9 +82,8 @@ def prepare(checkpoint: Checkpoint, target: Target, job: Job) -> Checkpoint:
         checkpoint, job = for_training(checkpoint, target, job)
     checkpoint, schemas = change_names(checkpoint, job)
     if family == "record":
-        # Ids come before the cast, so that they do not depend on it.
-        checkpoint = change_types(retargeting.with_ids(checkpoint), job)
-        return retargeting.for_record(checkpoint, target, schemas, options.limits)
+        checkpoint = retargeting.with_record_tree(checkpoint, target, schemas, options.limits)
+        return retargeting.with_envelope(change_types(checkpoint, job), target)
     checkpoint = change_types(checkpoint, job)
     if family == "burnpack" and checkpoint.envelope and not (options.dtype or options.half):
         _notice_half_precision(checkpoint, target)

@@ -7,9 +7,7 @@ from ..core.record import Node
 from ..core.releases import Release
 from ..core.snapshot import TensorSnapshot
 from .placing import Fit, Fitter
-from .types import (
-    Schema,
-)
+from .types import Schema
 
 __all__ = ["Fit", "best_fit", "fit", "several_roots"]
 

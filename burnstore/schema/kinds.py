@@ -15,7 +15,8 @@ def with_kinds(checkpoint: Checkpoint, kinds: Mapping[str, str]) -> Checkpoint:
     """Gives each snapshot the kinds of its ancestors. They prevail over those that it had."""
     if not kinds:
         return checkpoint
-    kinds = {**module_kinds(checkpoint.values()), **kinds}
+    if earlier := module_kinds(checkpoint.values()):
+        kinds = {**earlier, **kinds}
     shared: dict[Kinds, Kinds] = {}
     deepest = max(path.count(".") for path in kinds) + 2
 

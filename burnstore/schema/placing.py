@@ -205,10 +205,12 @@ class Fitter:
         tensor = self.tensors[node.name]
         self.result.placed[node.name] = layout
         self.result.reach += 1
-        # Releases differ in where an InstanceNorm keeps its tensors.
-        name = example.name if isinstance(example, Slot) else node.name
-        self.names_in_schema[node.name] = name
-        known = (self.result.schema.tensors or {}).get(name)
+        known = None
+        if self.result.schema.tensors is not None:
+            # Releases differ in where an InstanceNorm keeps its tensors.
+            name = example.name if isinstance(example, Slot) else node.name
+            self.names_in_schema[node.name] = name
+            known = self.result.schema.tensors.get(name)
         shape = tensor.shape or (1,)  # Burn has no rank 0
         if known and (known.shape or (1,)) != shape:
             expected = str(list(known.shape))

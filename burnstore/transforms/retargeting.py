@@ -121,17 +121,22 @@ def for_store(
     return with_store_names(checkpoint, target.release, schemas, limits)
 
 
-def for_record(
+def with_record_tree(
     checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
 ) -> Checkpoint:
-    """Gives the tree, the ids, the element types and the envelope that `target` needs."""
-    checkpoint = with_record_names(without_rank_zero(checkpoint))
+    """Gives the tree and the ids that `target` needs, neither of which depends on a cast."""
+    checkpoint = with_record_names(without_rank_zero(with_ids(checkpoint)))
     if schemas or not (checkpoint.record and target.keeps_layout):
         checkpoint = _laid_out(checkpoint, target, schemas, limits)
     if not target.keeps_layout and target.release.ids_are_numbers:
         checkpoint = _with_numbered_ids(checkpoint)
     if lost := checkpoint.own_metadata.keys() - _STAMPS:
         checkpoint.notices.add(f"a record has no place for the metadata {listing(sorted(lost))}")
+    return checkpoint
+
+
+def with_envelope(checkpoint: Checkpoint, target: Target) -> Checkpoint:
+    """Gives the envelope, and before 0.14 the element types that it declares."""
     envelope = envelope_for(checkpoint, target)
     if not target.release.dtype_names:
         checkpoint = _untyped(checkpoint, envelope, target)
@@ -192,7 +197,8 @@ def _with_numbered_ids(checkpoint: Checkpoint) -> Checkpoint:
         item = {id_text(id_value(owner)): state for owner, state in record.item.items()}
         checkpoint = replace(checkpoint, record=replace(record, item=item))
     return checkpoint.with_values(
-        tensor.replace(stored_id=tensor.param_id) for tensor in checkpoint.values()
+        tensor.replace(stored_id=tensor.param_id) if type(tensor.stored_id) is str else tensor
+        for tensor in checkpoint.values()
     )
 
 

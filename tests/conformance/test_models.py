@@ -115,7 +115,7 @@ def crossings():
             yield pytest.param(source, twin, id=f"{source}-{twin}")
 
 
-@pytest.mark.parametrize(("source", "twin"), crossings())
+@pytest.mark.parametrize(("source", "twin"), list(crossings()))
 def test_each_release_loads_what_is_written_for_it(source, twin, tmp_path):
     is_structured = twin.is_record or twin.release == "0.19"  # whose stores must know the tuples
     needs_schema = is_structured and (not source.is_record or "bin" in twin.format)
