@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import support
-from fuzz.builders import saved
+from fuzz.builders import bin_with, saved
 from fuzz.checks import check_file
 from fuzz.hostile import bomb
 from fuzz.targets import TARGETS
@@ -45,6 +45,15 @@ def test_cut_bincode_does_not_pass_for_a_later_layout(tmp_path):
     with pytest.raises(burnstore.FormatError, match="cut short.*--source-burn 0.21"):
         burnstore.load(cut, schema=schema)
     support.assert_same(burnstore.load(cut, schema=schema, source_burn="0.21"), arrays)
+
+
+def test_cut_bincode_does_not_pass_for_an_optimizer(tmp_path):
+    (schema := tmp_path / "model.rs").write_text(
+        "#[derive(Module)] struct M<B: Backend> { norm: GroupNorm<B> }"
+    )
+    cut = bin_with(b"\x01\x0d3ecd49cdicpea\x00\x01\x00")
+    with pytest.raises(burnstore.FormatError, match="cut short"):
+        burnstore.load(cut, schema=schema)
 
 
 def test_a_gzip_bomb_is_refused_before_it_is_unpacked():

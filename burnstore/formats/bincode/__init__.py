@@ -31,6 +31,9 @@ def read(source: Source, request: Request) -> Checkpoint:
     # A scheduler's few bytes could be the stump of a model, which a schema must not let pass.
     may_be_scheduler = not schemas or "sched" in os.path.basename(source.name).lower()
     state = read_optimizer(wire, request)
+    # An optimizer with no state has the bytes of a model cut after an empty first parameter.
+    if state is not None and readings and readings[0].ran_out and not state.tensors:
+        state = state if "optim" in os.path.basename(source.name).lower() else None
     if state is None and may_be_scheduler:
         state = read_scheduler(wire, request)
     if state is None and not schemas:
