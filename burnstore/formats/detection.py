@@ -27,6 +27,11 @@ def is_safetensors(head: bytes) -> bool:
     return head[4:8] == bytes(4) and head[8:9] == b"{"
 
 
+def is_bincode(head: bytes) -> bool:
+    """It has no magic number, but opens with Rust's names for a float and an integer type."""
+    return bool(_BINCODE.match(head))
+
+
 def text_encoding(head: bytes) -> tuple[str, int]:
     """The encoding of JSON text, and the length of its byte-order mark."""
     for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"):
@@ -45,7 +50,7 @@ def detect(head: bytes) -> Format:
         return FORMATS["bpk"]
     if _MSGPACK.match(head):
         return FORMATS["mpk"]
-    if _BINCODE.match(head):
+    if is_bincode(head):
         return FORMATS["bin"]
     if re.match(rb"PK\x03\x04|\x80[\x02-\x05]", head):
         return TORCH

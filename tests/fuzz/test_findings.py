@@ -2,6 +2,7 @@
 
 import json
 
+import msgpack
 import numpy as np
 import pytest
 import support
@@ -54,6 +55,16 @@ def test_cut_bincode_does_not_pass_for_an_optimizer(tmp_path):
     cut = bin_with(b"\x01\x0d3ecd49cdicpea\x00\x01\x00")
     with pytest.raises(burnstore.FormatError, match="cut short"):
         burnstore.load(cut, schema=schema)
+
+
+@pytest.mark.parametrize("names", [{"float": "my::f32"}, {"int": ""}])
+def test_odd_type_names_still_give_bincode_that_can_be_read(names):
+    weight = np.ones((1, 1), "f4")
+    root = support.record({"weight": support.param(weight), "bias": None})
+    root["metadata"] |= names
+    with burnstore.open(msgpack.packb(root)) as record:
+        data = saved(record, to="bin")
+        support.assert_same(burnstore.load(data, schema=record), {"weight": weight})
 
 
 def test_a_gzip_bomb_is_refused_before_it_is_unpacked():

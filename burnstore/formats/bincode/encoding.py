@@ -26,6 +26,7 @@ from ...schema.types import (
     Verbatim,
 )
 from ..catalogue import Target
+from ..detection import is_bincode
 from ..envelope import FIELDS, RUST_FLOATS, element_types
 from ..numbers import Numbers, Spelled
 from ..pieces import Piece, Pieces
@@ -58,6 +59,9 @@ class _Writer:
         allowed = declarable_floats({tensor.dtype for tensor in self.checkpoint.values()})
         if element_types(envelope)[0] not in allowed:
             envelope["float"] = RUST_FLOATS[allowed[0]]
+        if not is_bincode(string(envelope["float"]) + string(envelope["int"])):
+            floats, integers = element_types(envelope)
+            envelope |= {"float": RUST_FLOATS[floats], "int": str(integers)}
         for field in FIELDS:
             self.literal(string(envelope[field]))
 
