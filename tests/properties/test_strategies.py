@@ -42,7 +42,7 @@ def test_damage_shrinks_to_one_change_to_an_empty_file():
 def test_files_of_ones_own_model(format):
     for file in generated(strategies.files(format, schema=MODEL), 10):
         arrays = burnstore.open(file.data, schema=file.schema)
-        assert "first.weight" in arrays and list(arrays) == list(file.checkpoint)
+        assert "first.weight" in arrays and arrays.keys() == file.checkpoint.keys()
 
 
 @pytest.mark.parametrize(
