@@ -120,8 +120,8 @@ BS_AVX2 static size_t bs_json_bytes(const uint8_t *text, size_t size, uint8_t *o
             uint32_t word = bs_load_u32(text + at + _tzcnt_u64(left) - 4);
             /* Of these characters only digits have bit 4, and a number starts after the last other. */
             uint32_t tens = word >> 20 & 1, hundreds = word >> 12 & tens;
-            word &= 0x0f000000u | tens * 0x0f0000u | hundreds * 0x0f00u;
-            uint32_t value = (uint32_t)((uint64_t)word * 0x640a01u >> 24) & 0x3ffu;
+            uint64_t leading = word & (tens * 0x0f0000u | hundreds * 0x0f00u);
+            uint32_t value = (uint32_t)(leading * 0x640a00u >> 24 & 0x3ffu) + (word >> 24 & 0x0fu);
             seen |= value;
             out[made++] = (uint8_t)value;
         }
