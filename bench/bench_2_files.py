@@ -94,7 +94,7 @@ def test_saving(race, weights, scratch, extension):
 @pytest.mark.parametrize("extension", ["mpk", "bin"])
 def test_writing_gzip(race, part, scratch, extension):
     plain, out = scratch / f"in.{extension}", scratch / f"out.{extension}.gz"
-    burnstore.save(part, plain, schema=SCHEMA)
+    burnstore.save(part, plain, **schema_for(extension))
     data, sizes = plain.read_bytes(), []
 
     def check(_):

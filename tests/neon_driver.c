@@ -18,7 +18,7 @@ int main(int count, char **arguments) {
         bs_narrow(input, output, size / 4, brain, 1, &losses);
         size /= 2;
     } else {
-        bs_tile(input, 4 * BS_TILE, output, BS_TILE, BS_TILE, 4, 1);
+        bs_tile(input, 4 * BS_TILE_LINES, output, BS_TILE, BS_TILE_LINES, 4, 1);
     }
     fwrite(output, 1, size, stdout);
     fwrite(&losses, sizeof losses, 1, stdout);

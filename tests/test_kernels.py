@@ -116,7 +116,7 @@ def test_integer_casts_count_what_does_not_fit(old, new):
 
 
 @both_paths
-@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (64, 64), (72, 132), (130, 67)])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (64, 64), (72, 132), (130, 67), (520, 40)])
 @pytest.mark.parametrize("old,new", [("f32", "f32"), ("f32", "f16"), ("f16", "f64"), ("u8", "u8")])
 def test_transpose(shape, old, new, scalar):
     matrix = (np.random.default_rng(0).random(shape) * 200).astype(TYPES[old])
@@ -124,6 +124,14 @@ def test_transpose(shape, old, new, scalar):
     out = np.empty((shape[1] - first, shape[0]), TYPES[new])
     _codec.transpose(matrix, out, shape[0], first, old, new, scalar=scalar)
     assert np.array_equal(out, matrix.T[first:].astype(TYPES[new]))
+
+
+@pytest.mark.parametrize("rows", [2048, 2051])
+def test_a_transpose_too_large_for_the_cache(rows):
+    matrix = np.arange(rows * 2100, dtype=np.float32).reshape(rows, 2100)
+    out = np.empty((2100, rows), np.float32)
+    _codec.transpose(matrix, out, rows, 0, "f32", "f32")
+    assert np.array_equal(out, matrix.T)
 
 
 def encode(spelling, name, array, **keywords):
@@ -209,3 +217,15 @@ def test_a_bad_byte_in_json_is_found_at_its_place(bad, scalar):
         text = good + bad + b"," + good + b"0]"
         _codec.decode_numbers("json", "u8", text, bytearray(302), scalar)
     assert caught.value.args[0] == len(good)
+
+
+@both_paths
+def test_every_number_of_three_digits_as_a_json_byte(scalar):
+    for number in range(1000):
+        text, out = b"0," * 100 + b"%d," % number + b"0," * 100 + b"0]", bytearray(202)
+        if number < 256:
+            _codec.decode_numbers("json", "u8", text, out, scalar)
+            assert out == bytes(100) + bytes([number]) + bytes(101)
+        else:
+            with pytest.raises(_codec.ScanError):
+                _codec.decode_numbers("json", "u8", text, out, scalar)

@@ -42,5 +42,5 @@ def test_narrowing_rounds_to_even_and_counts(neon, half):
 
 
 def test_a_tile_is_transposed(neon):
-    tile = np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
+    tile = np.arange(256 * 32, dtype=np.float32).reshape(256, 32)
     assert neon(tile, "tile")[0] == tile.T.tobytes()

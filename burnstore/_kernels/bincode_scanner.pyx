@@ -53,7 +53,7 @@ cdef class BincodeScanner(Scanner):
     cdef object param(self, size_t rank, dict tags):
         """`tags` maps a dtype's index to its name, its `DType` and its item size."""
         cdef Found slot = Found.__new__(Found)
-        cdef size_t length = self.advance(1)[0], index
+        cdef size_t length = self.advance(1)[0], index, _axis
         cdef const uint8_t* text = self.advance(length)
         cdef list shape = []
         cdef tuple tag
@@ -69,7 +69,7 @@ cdef class BincodeScanner(Scanner):
         slot.end = self.offset = slot.start + slot.count
         if self.varint() != rank:
             return MISFIT
-        for index in range(rank):
+        for _axis in range(rank):
             shape.append(self.varint())
         slot.shape = self.shared_shape(shape)
         tag = tags.get(self.advance(1)[0])

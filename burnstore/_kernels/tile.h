@@ -1,10 +1,11 @@
-/* Transposes one tile of a matrix into a buffer that stays in the first-level cache. */
+/* Transposes one tile of a matrix into a buffer that stays in cache. */
 #ifndef BURNSTORE_TILE_H
 #define BURNSTORE_TILE_H
 
 #include "cpu.h"
 
-#define BS_TILE 64
+#define BS_TILE 256 /* rows of the source, and so the length of a line of the tile */
+#define BS_TILE_LINES 32
 
 #if defined(BS_X86)
 #define BS_BLOCK 8
@@ -68,6 +69,24 @@ static inline void bs_tile(const uint8_t *source, size_t stride, uint8_t *tile, 
     } else {
         BS_TILE_SCALAR(1);
     }
+}
+
+/* Copies a line past the cache, if it can, to an output that no cache could hold anyway. */
+static inline int bs_stream_line(const uint8_t *line, uint8_t *out, size_t size) {
+#if defined(BS_X86)
+    if (((size_t)out | size) % 16 == 0) {
+        for (size_t at = 0; at < size; at += 16)
+            _mm_stream_si128((__m128i *)(out + at), _mm_loadu_si128((const __m128i *)(line + at)));
+        return 1;
+    }
+#endif
+    return 0;
+}
+
+static inline void bs_finish_streaming(void) {
+#if defined(BS_X86)
+    _mm_sfence();
+#endif
 }
 
 #endif

@@ -3,7 +3,10 @@
 cdef extern from "tile.h" nogil:
     enum:
         BS_TILE
+        BS_TILE_LINES
     void bs_tile(const uint8_t*, size_t stride, uint8_t*, size_t, size_t, size_t width, bint)
+    bint bs_stream_line(const uint8_t* line, uint8_t* out, size_t size)
+    void bs_finish_streaming()
 
 
 def transpose(
@@ -23,7 +26,10 @@ def transpose(
     cdef Cast plan = plan_cast(source_type, target_type, clamp, scalar)
     cdef Borrowed given = borrow(source), result = borrow(out, True)
     cdef size_t width = WIDTH[<int>plan.source], out_width = WIDTH[<int>plan.target]
-    cdef uint8_t[BS_TILE * BS_TILE * 8] tile
+    cdef uint8_t[BS_TILE * BS_TILE_LINES * 8] tile
+    cdef uint8_t* made
+    cdef uint8_t* place
+    cdef bint streams = plan.vector and plan.source == plan.target and result.size >= 16 << 20
     cdef size_t stride, columns, column = 0, row, tile_rows, tile_columns, line
     if result.size == 0:
         return 0, 0
@@ -39,7 +45,7 @@ def transpose(
         raise ValueError("the output is not a range of the source's columns")
     with nogil:
         while column < columns:
-            tile_columns = min(columns - column, <size_t>BS_TILE)
+            tile_columns = min(columns - column, <size_t>BS_TILE_LINES)
             row = 0
             while row < rows:
                 tile_rows = min(rows - row, <size_t>BS_TILE)
@@ -48,12 +54,11 @@ def transpose(
                     stride, tile, tile_rows, tile_columns, width, plan.vector,
                 )
                 for line in range(tile_columns):
-                    run_cast(
-                        &plan,
-                        &tile[line * BS_TILE * width],
-                        result.data + ((column + line) * rows + row) * out_width,
-                        tile_rows,
-                    )
+                    made = &tile[line * BS_TILE * width]
+                    place = result.data + ((column + line) * rows + row) * out_width
+                    if not (streams and bs_stream_line(made, place, tile_rows * width)):
+                        run_cast(&plan, made, place, tile_rows)
                 row += tile_rows
             column += tile_columns
+        bs_finish_streaming()
     return plan.losses.overflow, plan.losses.underflow

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..core.notices import Notices
-from ..core.payloads import Payload, Span
+from ..core.payloads import InMemory, Payload, Span
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from .numbers import Spelled
@@ -46,6 +46,13 @@ def _weight(piece: Piece) -> int:
     if isinstance(piece, Spelled):
         return piece.data.nbytes
     return piece.nbytes if isinstance(piece, Payload) else len(piece)
+
+
+def is_mostly_computed(pieces: list[Piece]) -> bool:
+    """Whether enough has to be cast or spelled, rather than copied, to occupy a second thread."""
+    copied = (bytes, bytearray, Span, InMemory)
+    computed = sum(_weight(piece) for piece in pieces if not isinstance(piece, copied))
+    return computed > max(8 << 20, sum(map(_weight, pieces)) // 2)
 
 
 def _pour_span(span: Span, sink: Sink) -> Iterator[int]:

@@ -34,7 +34,7 @@ class Job:
 
     @property
     def threads(self) -> int:
-        """How many helpers large work may start. A batch already keeps every core busy."""
+        """How many threads large work may start. A batch already keeps every core busy."""
         cores = usable_threads()
         return 0 if self.options.in_batch or cores == 1 else cores
 

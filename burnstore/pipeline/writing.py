@@ -13,10 +13,10 @@ from ..core.errors import OptionError, SchemaError, blame, listing
 from ..core.record import name_contents
 from ..core.releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
 from ..formats.catalogue import Format, Target, format_called, format_for
-from ..formats.pieces import Piece, pour
+from ..formats.pieces import Piece, is_mostly_computed, pour
 from ..streams.atomic import Replacement
 from ..streams.gzip import GzipSink
-from ..streams.sinks import Sink, StreamSink
+from ..streams.sinks import BackgroundSink, FileSink, Sink, StreamSink
 from ..streams.sources import PathLike, is_path, name_of
 from ..streams.workers import Workers
 from ..transforms import retargeting
@@ -115,6 +115,11 @@ def _pour(
             compressing = GzipSink(sink, workers, job.options.gzip_level)
             pour(pieces, compressing, checkpoint.notices, job.progress)
             compressing.finish()
+    elif job.threads and isinstance(sink, FileSink) and is_mostly_computed(pieces):
+        with Workers[None](1, backlog=4) as writer:
+            background = BackgroundSink(sink, writer)
+            pour(pieces, background, checkpoint.notices, job.progress)
+            background.finish()
     else:
         pour(pieces, sink, checkpoint.notices, job.progress)
     sink.flush()

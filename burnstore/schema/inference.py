@@ -30,7 +30,6 @@ from .types import (
     Vec,
 )
 
-
 # Layers repeat, so their types are shared.
 _tensor_type, _builtin_type = cache(Tensor), cache(Builtin)
 

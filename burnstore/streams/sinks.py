@@ -4,11 +4,13 @@ import errno
 import io
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import _codec
 from ..core.errors import access_error
 from .sources import FileSource
+from .workers import Workers
 
 Bytes = bytes | bytearray | memoryview
 _GATHER = 128 << 10
@@ -112,3 +114,21 @@ class FileSink(StreamSink):
             count = (self.size - self._written_back) // _WRITEBACK_STEP * _WRITEBACK_STEP
             _codec.start_writeback(self._descriptor, self._written_back, count)
             self._written_back += count
+
+
+class BackgroundSink(Sink):
+    """Lets one thread write while the caller casts the next chunk, at the price of a copy."""
+
+    def __init__(self, inner: Sink, writer: Workers[None]) -> None:
+        super().__init__()
+        self._inner, self._writer = inner, writer
+
+    def expect(self, size: int) -> None:
+        self._inner.expect(size)
+
+    def _emit(self, data: memoryview) -> None:
+        self._writer.submit(partial(self._inner.write, bytes(data)))
+
+    def finish(self) -> None:
+        self.flush()
+        list(self._writer.drain())
