@@ -127,6 +127,13 @@ def test_old_half_tensors_that_could_be_integers(tmp_path):
     assert burnstore.load(data, schema=tmp_path / "model.rs")["own"].tolist() == [15360]
 
 
+def test_old_json_whose_floats_lost_their_point():
+    item = {"norm": {"gamma": old([1]), "beta": old([0.5]), "epsilon": None}, "own": old([1])}
+    with pytest.warns(burnstore.BurnstoreWarning, match="whole numbers for f32.*: norm.gamma. "):
+        loaded = burnstore.load(json_record(item, version="0.13.2"))
+    assert (loaded["norm.gamma"].dtype, loaded["own"].dtype) == (np.float32, np.int32)
+
+
 def test_null_in_old_json_is_nan_and_infinity_is_refused(tmp_path):
     with pytest.warns(burnstore.BurnstoreWarning, match="read as NaN in w"):
         loaded = burnstore.load(json_record({"w": old([None, 1.0])}, version="0.13.2"))

@@ -166,6 +166,12 @@ def _settle_integers(
         else:
             # Some JSON tools write 1.0 as 1. Any struct of one `weight` looks like an Embedding.
             element = "float" if spelling == "json" and kind not in (None, "Embedding") else "int"
+            if element == "float":
+                request.notices.tally(
+                    f"took whole numbers for {floats}, as they stand where a built-in module has"
+                    " floats: {tensors}. Pass --schema to settle it",
+                    slot.name,
+                )
         if element != "float":
             dtype = DType.BOOL if element == "bool" else _integer_type(slot, integers)
             data = _decoded(slot, spelling, dtype, source)
