@@ -88,3 +88,14 @@ def test_the_checks_catch_a_stray_exception(monkeypatch):
     monkeypatch.setattr(json, "loads", lambda *_, **__: [][0])
     with pytest.raises(IndexError):
         TARGETS["shards"].check(b'{"weight_map": {"a": "one.safetensors"}}')
+
+
+def test_a_string_that_looks_like_an_id_needs_rust_source(tmp_path):
+    source, out = tmp_path / "run.rs", tmp_path / "out.bin"
+    source.write_text("#[derive(Record)] struct Run { id: String, best: Option<f64> }")
+    burnstore.convert(support.mpk({"id": "mopba8rilg", "best": None}), out)
+    assert out.read_bytes().endswith(b"\x0amopba8rilg\x00")
+    with pytest.raises(burnstore.FormatError, match="If it is whole, pass its Rust source"):
+        burnstore.load(out)
+    burnstore.convert(out, tmp_path / "back.mpk", schema=source)
+    assert b"\xa2id\xaamopba8rilg\xa4best\xc0" in (tmp_path / "back.mpk").read_bytes()
