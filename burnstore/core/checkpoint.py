@@ -11,6 +11,7 @@ from .releases import Release
 from .snapshot import TensorSnapshot
 
 KINDS_KEY = "burnstore.kinds"
+ORIGINS_KEY = "burnstore.pytorch"
 Scalar = int | float | bool
 
 
@@ -100,6 +101,10 @@ class Checkpoint(Mapping[str, TensorSnapshot]):
             named[tensor.name] = tensor
         metadata = {key: text for key, text in self.metadata.items() if key != KINDS_KEY}
         return replace(self, tensors=named, metadata=metadata, record=None, schema=None)
+
+    def require_unchanged(self) -> None:
+        for resource in self.resources:
+            resource.require_unchanged()
 
     def close(self) -> None:
         for resource in self.resources:

@@ -7,6 +7,9 @@ from .errors import LimitError, OptionError
 
 _BOUNDLESS = 1 << 56  # more than any file holds, and safe to multiply in a kernel
 
+PLAUSIBLE_RATIO = 100
+"""How many times its stored size a file may expand before `inflated_bytes` starts to count."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:

@@ -33,8 +33,7 @@ def in_memory(checkpoint: Checkpoint) -> Checkpoint:
         name: tensor.replace(data=InMemory(tensor.data.read()))
         for name, tensor in checkpoint.items()
     }
-    for resource in checkpoint.resources:
-        resource.require_unchanged()
+    checkpoint.require_unchanged()
     checkpoint.notices.warn()
     return replace(checkpoint, tensors=tensors, resources=[], notices=Notices())
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..core.checkpoint import Checkpoint
+from ..core.checkpoint import ORIGINS_KEY, Checkpoint
 from ..core.dtypes import DType
 from ..core.releases import DEFAULT_FOR_RECORDS
 from ..schema.fitting import Fit, best_fit
@@ -57,7 +57,7 @@ def _selected(checkpoint: Checkpoint, options: Options) -> Checkpoint:
 
 def _renamed(checkpoint: Checkpoint, options: Options) -> Checkpoint:
     result = naming.rename(checkpoint, options.rename) if options.rename else checkpoint
-    if result is checkpoint or "burnstore.pytorch" not in result.metadata:
+    if result is checkpoint or ORIGINS_KEY not in result.metadata:
         return result
     from ..transforms.pytorch.moves import with_renamed_origins
 

@@ -190,8 +190,8 @@ def compare_files(
             done += tensor.nbytes
             if progress:
                 progress("comparing", done, total)
-        for resource in (*a.resources, *b.resources):
-            resource.require_unchanged()
+        a.require_unchanged()
+        b.require_unchanged()
     result.scalars = [
         _compare_scalars(name, value, b_scalars[name], tolerance)
         for name, value in a_scalars.items()

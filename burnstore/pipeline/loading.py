@@ -44,8 +44,7 @@ def load_arrays(checkpoint: Checkpoint, threads: int = 0) -> dict[str, Array]:
             for read in _reads(tensor, array):
                 workers.submit(read)
         list(workers.drain())
-    for resource in checkpoint.resources:
-        resource.require_unchanged()
+    checkpoint.require_unchanged()
     return arrays
 
 

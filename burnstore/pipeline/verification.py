@@ -96,8 +96,7 @@ def verify_output(checkpoint: Checkpoint, written: Source, target: Target, job: 
         for place, cause in _faults(checkpoint, found, target):
             cause = f"the output does not read back as it was meant: {cause}"
             raise ConversionError(cause, path=written.name, tensor=place or None, hint=hint)
-    for resource in checkpoint.resources:
-        resource.require_unchanged()
+    checkpoint.require_unchanged()
 
 
 @dataclass
@@ -135,8 +134,7 @@ def verify_file(source: Input, options: Options, progress: Progress | None = Non
         for name, value in checkpoint.scalars.items():
             if not math.isfinite(value):
                 (verdict.nan if math.isnan(value) else verdict.inf)[name] = 1
-        for resource in checkpoint.resources:
-            resource.require_unchanged()
+        checkpoint.require_unchanged()
     verdict.notices = list(checkpoint.notices)
     if verdict.nan or verdict.inf:
         verdict.status = "non-finite"

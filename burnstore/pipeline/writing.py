@@ -123,8 +123,7 @@ def _pour(
     else:
         pour(pieces, sink, checkpoint.notices, job.progress)
     sink.flush()
-    for resource in checkpoint.resources:
-        resource.require_unchanged()
+    checkpoint.require_unchanged()
 
 
 def write(

@@ -159,7 +159,6 @@ def as_item(checkpoint: Checkpoint, like: Any = None) -> Any:
 
     assert checkpoint.record
     item = plain(checkpoint.record.item, like)
-    for resource in checkpoint.resources:
-        resource.require_unchanged()
+    checkpoint.require_unchanged()
     checkpoint.notices.warn()
     return item

@@ -247,8 +247,7 @@ def apply(checkpoint: Checkpoint, weights: Weights, loading: Loading) -> ApplyRe
             if loading.validate:
                 raise
             result.errors.append(ApplyError(targets[name].name, "LoadError", error.cause))
-    for resource in checkpoint.resources:
-        resource.require_unchanged()
+    checkpoint.require_unchanged()
     notices.warn()  # first, since a warning may be an exception
     for name, value in staged.items():
         weights.commit(name, value)

@@ -8,7 +8,7 @@ from itertools import dropwhile
 from typing import Any
 
 from ..core.errors import damaged
-from ..core.limits import Limits
+from ..core.limits import PLAUSIBLE_RATIO, Limits
 from ..core.notices import Notices
 from .sinks import Sink
 from .sources import Progress, Source
@@ -20,7 +20,6 @@ _WITH_HEADER, _RAW = 31, -15
 _BLOCK, _WINDOW = 1 << 20, 32 << 10
 _INPUT_STEP = 256 << 10
 _OUTPUT_STEP = 1 << 20
-_PLAUSIBLE_RATIO = 100
 _SUSPECT_EXCESS = 32 << 20
 
 
@@ -77,7 +76,7 @@ def _members(
                 raise damaged("the gzip stream is cut short", path=source.name, offset=offset)
             pending = member.unconsumed_tail
             inflated += len(chunk)
-            excess = inflated - _PLAUSIBLE_RATIO * (offset - len(pending))
+            excess = inflated - PLAUSIBLE_RATIO * (offset - len(pending))
             if excess > limits.inflated_bytes:
                 cause = f"the gzip stream inflates to more than {inflated:,} bytes"
                 raise limits.exceeded("inflated_bytes", cause, offset=offset)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._codec import Slot
-from ..core.checkpoint import KINDS_KEY, Checkpoint
+from ..core.checkpoint import KINDS_KEY, ORIGINS_KEY, Checkpoint
 from ..core.dtypes import FLOATS, DType
 from ..core.errors import ConversionError, SchemaError, listing
 from ..core.ids import hashed_id, id_text, id_value
@@ -22,7 +22,7 @@ from .casting import cast_tensor
 from .paths import with_record_names, with_store_names
 
 _OLD_INSTANCE_NORM = ("InstanceNorm", "GroupNorm")
-_STAMPS = {"format", "producer", "version", KINDS_KEY, "burnstore.pytorch"}
+_STAMPS = {"format", "producer", "version", KINDS_KEY, ORIGINS_KEY}
 _SALT_BYTES = 256
 
 

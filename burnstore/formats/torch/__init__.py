@@ -8,14 +8,14 @@ from typing import Any
 
 from ...core.checkpoint import Checkpoint
 from ...core.errors import FormatError, listing
-from ...core.limits import Limits
+from ...core.limits import PLAUSIBLE_RATIO, Limits
 from ...core.record import BARE_TENSOR
 from ...core.snapshot import TensorSnapshot
 from ...streams.sources import Source
 from ..catalogue import Request
 from ..indexing import by_name, element_count
 from .constructors import SAVE_STATE, Tensor
-from .containers import PLAUSIBLE_RATIO, read_older, read_zip
+from .containers import read_older, read_zip
 from .pickles import Inert, Pairs
 from .views import payload_of
 

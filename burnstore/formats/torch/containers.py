@@ -15,6 +15,7 @@ from typing import Any
 
 from ..._codec import Cursor
 from ...core.errors import BurnstoreError, FormatError, NotACheckpointError, damaged
+from ...core.limits import PLAUSIBLE_RATIO
 from ...core.payloads import CHUNK, Span
 from ...streams.sources import Source, spool
 from ..catalogue import Request
@@ -33,7 +34,6 @@ _ZIP_ERRORS = (
     RuntimeError,
     ValueError,
 )
-PLAUSIBLE_RATIO = 100
 
 
 @dataclass(frozen=True)

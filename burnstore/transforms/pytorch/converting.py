@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...core.checkpoint import Checkpoint
+from ...core.checkpoint import ORIGINS_KEY, Checkpoint
 from ...core.errors import ConversionError, SchemaError, listing
 from ...core.limits import Limits
 from ...core.notices import Notices
@@ -21,7 +21,6 @@ from .importing import COLUMNS, is_unusual, plan_import
 from .kinds import PARAM, Rules
 from .live import TorchSchema
 from .moves import (
-    ORIGINS_KEY,
     Plan,
     by_torch_name,
     decode_origins,

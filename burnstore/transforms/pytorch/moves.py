@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...core.checkpoint import Checkpoint
+from ...core.checkpoint import ORIGINS_KEY, Checkpoint
 from ...core.dtypes import DType
 from ...core.errors import ConversionError, counted, listing
 from ...core.notices import Notices
@@ -15,7 +15,6 @@ from ..naming import glob_matcher
 from .kinds import NORM, PARAM, Verdict, exact_glob, kind_option
 from .tree import Branch
 
-ORIGINS_KEY = "burnstore.pytorch"
 _MOST_OPTIONS = 30
 
 
