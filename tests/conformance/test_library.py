@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from burn_api.demo import ids, values
 from conformance.frozen import array_of, fixtures
 from conformance.live import chosen_releases, run_burn
 from conformance.mirrors import MIRRORS, floats, struct
-from library.demo import ids, values
 from support import assert_same, ignoring_notices, inflated
 
 import burnstore

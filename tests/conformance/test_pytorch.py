@@ -11,8 +11,8 @@ import burnstore
 
 torch = pytest.importorskip("torch")
 
+from pytorch import models  # noqa: E402
 from safetensors.torch import load_file  # noqa: E402
-from torch_tests import models  # noqa: E402
 
 SOURCE = Path(__file__).parent / "v0_22" / "src" / "bin" / "pytorch_0_22.rs"
 TOKENS = torch.tensor([[0, 3, 7, 1, 5], [2, 2, 6, 4, 0]])

@@ -23,7 +23,7 @@ SANITIZED_TESTS = (
     "test_kernels.py",
     "properties/test_kernel_twins.py",
     "properties/test_damage.py",
-    "test_bincode_runs.py",
+    "formats/test_bincode_runs.py",
     "fuzz/test_findings.py",
 )
 _MOST_CRASHES = 20

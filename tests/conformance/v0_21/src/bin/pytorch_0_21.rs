@@ -1,5 +1,5 @@
 //! `pytorch RECORD INPUT.json` loads a .bin or .mpk record and prints the model's outputs.
-//! The struct mirrors `Small` of tests/torch_tests/models.py, field for field.
+//! The struct mirrors `Small` of tests/pytorch/models.py, field for field.
 
 use burn::backend::NdArray;
 use burn::nn::conv::{Conv1d, Conv1dConfig};

@@ -1,5 +1,5 @@
 //! `pytorch MODEL WEIGHTS.bpk INPUT.json` loads a burnpack strictly and prints the model's outputs.
-//! The models are those of tests/torch_tests/models.py. This file is also their schema.
+//! The models are those of tests/pytorch/models.py. This file is also their schema.
 
 use burn::module::Module;
 use burn::nn::attention::{MhaInput, MultiHeadAttention, MultiHeadAttentionConfig};

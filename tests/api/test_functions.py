@@ -10,9 +10,9 @@ import msgpack
 import numpy as np
 import pytest
 import safetensors.numpy
+from formats.test_flat_formats import ARRAYS
+from formats.test_records import LINEAR, WEIGHT
 from support import assert_same, bpk, bpk_header, ignoring_notices, mpk, param
-from test_flat_formats import ARRAYS
-from test_records import LINEAR, WEIGHT
 
 import burnstore
 

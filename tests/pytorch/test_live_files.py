@@ -10,8 +10,8 @@ import burnstore
 
 torch = pytest.importorskip("torch")
 
+from pytorch.models import from_hub  # noqa: E402
 from safetensors.numpy import load_file  # noqa: E402
-from torch_tests.models import from_hub  # noqa: E402
 
 
 @pytest.mark.parametrize("zipped", [True, False])

@@ -11,7 +11,18 @@ import msgpack
 import numpy as np
 import pytest
 import safetensors.numpy
-from bincode_bytes import CONSTANT, NONE, SOME, Burn, id_of, module, string, varint, weights, zigzag
+from formats.bincode_bytes import (
+    CONSTANT,
+    NONE,
+    SOME,
+    Burn,
+    id_of,
+    module,
+    string,
+    varint,
+    weights,
+    zigzag,
+)
 from support import (
     CORPUS,
     assert_same,

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
+from formats.test_records import EVERY_TYPE, LINEAR, WEIGHT, rewritten
 from support import assert_same, bpk, bpk_header, mpk, param, raw_bpk
-from test_records import EVERY_TYPE, LINEAR, WEIGHT, rewritten
 
 import burnstore
 

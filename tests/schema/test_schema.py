@@ -8,7 +8,7 @@ from pathlib import Path
 import msgpack
 import pytest
 import safetensors.numpy
-from bincode_bytes import module, weights
+from formats.bincode_bytes import module, weights
 from support import SHARED, bpk, mpk, needs_shared, param
 
 import burnstore

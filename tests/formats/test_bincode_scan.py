@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 import pytest
 import safetensors.numpy
-from bincode_bytes import CONSTANT, SOME, Burn, id_of, string, varint, weights
+from formats.bincode_bytes import CONSTANT, SOME, Burn, id_of, string, varint, weights
 from support import CORPUS, assert_same, bpk, mpk, needs_shared, param, tensor
 
 import burnstore

@@ -4,7 +4,7 @@ import json
 import msgpack
 import numpy as np
 import pytest
-from library.demo import DemoModel, One, Varied, demo, ids, values, varied
+from burn_api.demo import DemoModel, One, Varied, demo, ids, values, varied
 from support import assert_same, mpk, param
 
 import burnstore

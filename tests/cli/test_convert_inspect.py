@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 import pytest
+from formats.test_records import LINEAR
 from support import bpk, mpk, param, run_cli
-from test_records import LINEAR
 
 ODD = np.float32([np.nan, -np.inf, 2.5, -1, np.inf])
 

@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 import safetensors.numpy
-from library.demo import DEMO_NAMES, One, demo, ids, values, varied
+from burn_api.demo import DEMO_NAMES, One, demo, ids, values, varied
 from support import assert_same, bpk, bpk_header
 
 import burnstore

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import msgpack
 import numpy as np
 import pytest
-from library.demo import DEMO_NAMES, Block, DemoModel, One, demo, ids, values, varied
+from burn_api.demo import DEMO_NAMES, Block, DemoModel, One, demo, ids, values, varied
 from support import assert_same
 
 import burnstore

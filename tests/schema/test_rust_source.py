@@ -3,7 +3,7 @@
 import pickle
 
 import pytest
-from bincode_bytes import CONSTANT, NONE, SOME, Burn, module, varint, weights
+from formats.bincode_bytes import CONSTANT, NONE, SOME, Burn, module, varint, weights
 
 import burnstore
 from burnstore import SchemaError

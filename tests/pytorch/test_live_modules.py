@@ -9,9 +9,9 @@ from burnstore import BurnpackStore, BurnToPyTorchAdapter, PytorchStore, Safeten
 
 torch = pytest.importorskip("torch")
 
+from pytorch.models import Conv1D, Small, Tagger, assert_same_state, randomised  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 from torch import nn  # noqa: E402
-from torch_tests.models import Conv1D, Small, Tagger, assert_same_state, randomised  # noqa: E402
 
 
 def square():
