@@ -5,20 +5,19 @@ from importlib import import_module as _import_module
 # Each name is imported on first use, so that the command line starts at once. Type checkers read
 # __init__.pyi instead, and a test keeps the two alike.
 _NAMES = {
-    "api": "cast convert load open save",
+    "api": "cast convert load load_into open save",
     "batch": "convert_many",
-    "core.checkpoint": "Checkpoint",
+    "checkpoint": "Checkpoint",
+    "checkpoint.snapshot": "TensorSnapshot",
     "core.dtypes": "DType",
     "core.errors": "BurnstoreError BurnstoreWarning FormatError SchemaError",
     "core.limits": "Limits",
-    "core.snapshot": "TensorSnapshot",
-    "module.base": "Module",
+    "module.classes": "Module",
     "nn": "nn",
-    "pipeline.converting": "Report",
-    "pytorch": "BurnToPyTorchAdapter PyTorchToBurnAdapter PytorchStore load_into",
-    "recorders.base": "Recorder",
-    "recorders.errors": "RecorderError",
-    "recorders.formats": """
+    "pipeline.doors": "Report",
+    "recorders.recorder": "Recorder",
+    "recorders.failures": "RecorderError",
+    "recorders.by_format": """
         BytesRecorder BinBytesRecorder NamedMpkBytesRecorder
         FileRecorder BinFileRecorder BinGzFileRecorder JsonGzFileRecorder PrettyJsonFileRecorder
         NamedMpkFileRecorder NamedMpkGzFileRecorder
@@ -27,13 +26,14 @@ _NAMES = {
     "recorders.settings": """
         PrecisionSettings HalfPrecisionSettings FullPrecisionSettings DoublePrecisionSettings
     """,
-    "stores.adapters": """
+    "stores.store": "ModuleStore BurnpackStore PytorchStore SafetensorsStore",
+    "stores.entries": "PackTensor snapshot_to_tensor tensor_to_snapshot",
+    "weights.adapters": """
         ModuleAdapter ChainAdapter FloatCastAdapter HalfPrecisionAdapter IdentityAdapter
     """,
-    "stores.base": "ModuleStore BurnpackStore SafetensorsStore",
-    "stores.bridge": "PackTensor snapshot_to_tensor tensor_to_snapshot",
-    "stores.paths": "KeyRemapper PathFilter",
-    "stores.results": "ApplyError ApplyResult StoreError",
+    "weights.filters": "KeyRemapper PathFilter",
+    "weights.results": "ApplyError ApplyResult StoreError",
+    "weights.torch_adapters": "BurnToPyTorchAdapter PyTorchToBurnAdapter",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -1,17 +1,14 @@
 from . import nn
-from .api import cast, convert, load, open, save
+from .api import cast, convert, load, load_into, open, save
 from .batch import convert_many
-from .core.checkpoint import Checkpoint
+from .checkpoint import Checkpoint
+from .checkpoint.snapshot import TensorSnapshot
 from .core.dtypes import DType
 from .core.errors import BurnstoreError, BurnstoreWarning, FormatError, SchemaError
 from .core.limits import Limits
-from .core.snapshot import TensorSnapshot
-from .module.base import Module
-from .pipeline.converting import Report
-from .pytorch import BurnToPyTorchAdapter, PytorchStore, PyTorchToBurnAdapter, load_into
-from .recorders.base import Recorder
-from .recorders.errors import RecorderError
-from .recorders.formats import (
+from .module.classes import Module
+from .pipeline.doors import Report
+from .recorders.by_format import (
     BinBytesRecorder,
     BinFileRecorder,
     BinGzFileRecorder,
@@ -27,23 +24,26 @@ from .recorders.formats import (
     PrettyJsonFileRecorder,
     SensitiveCompactRecorder,
 )
+from .recorders.failures import RecorderError
+from .recorders.recorder import Recorder
 from .recorders.settings import (
     DoublePrecisionSettings,
     FullPrecisionSettings,
     HalfPrecisionSettings,
     PrecisionSettings,
 )
-from .stores.adapters import (
+from .stores.entries import PackTensor, snapshot_to_tensor, tensor_to_snapshot
+from .stores.store import BurnpackStore, ModuleStore, PytorchStore, SafetensorsStore
+from .weights.adapters import (
     ChainAdapter,
     FloatCastAdapter,
     HalfPrecisionAdapter,
     IdentityAdapter,
     ModuleAdapter,
 )
-from .stores.base import BurnpackStore, ModuleStore, SafetensorsStore
-from .stores.bridge import PackTensor, snapshot_to_tensor, tensor_to_snapshot
-from .stores.paths import KeyRemapper, PathFilter
-from .stores.results import ApplyError, ApplyResult, StoreError
+from .weights.filters import KeyRemapper, PathFilter
+from .weights.results import ApplyError, ApplyResult, StoreError
+from .weights.torch_adapters import BurnToPyTorchAdapter, PyTorchToBurnAdapter
 
 __all__ = [
     "ApplyError",

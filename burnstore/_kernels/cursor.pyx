@@ -67,9 +67,8 @@ cdef class Cursor:
     @cython.final
     cdef int require(self, uint64_t count) except -1:
         if count > self.left():
-            raise self.fail(
-                f"the file is cut short: {count:,} more bytes are needed, {self.left():,} are left"
-            )
+            needs = f"{count:,} more bytes are needed, {self.left():,} are left"
+            raise CutShort(self.offset, f"the file is cut short: {needs}", None)
         return 0
 
     @cython.final

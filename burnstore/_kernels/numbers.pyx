@@ -11,6 +11,10 @@ class ScanError(Exception):
     """Bad input. Its arguments are the byte offset, the cause, and the limit passed, if one was."""
 
 
+class CutShort(ScanError):
+    """The input ends before a value does."""
+
+
 cdef Spelling spelling_of(object name, Element element) except *:
     cdef Spelling spelling = <Spelling><int>SPELLINGS[name]
     if spelling == VARINT and (element <= F32 or WIDTH[<int>element] == 1):

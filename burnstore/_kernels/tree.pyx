@@ -25,6 +25,9 @@ cdef class Slot:
     def __repr__(self):
         return f"Slot({self.name!r}, {self.is_param})"
 
+    def __reduce__(self):
+        return Slot, (self.name, self.is_param)
+
 
 @cython.final
 @cython.no_gc
@@ -69,8 +72,6 @@ cdef class Scanner(Cursor):
         self.descriptor_depth, self.shapes = descriptor_depth, {}
         self.depth_limit, self.tensor_limit = min(limits.depth, DEEPEST), limits.tensors
         self.values_left, self.text_left = limits.values, limits.header_bytes
-        if not records and descriptor_depth < 0:
-            self.values_left += self.tensor_limit
         return self.value()
 
     cdef object value(self):

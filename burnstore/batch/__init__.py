@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ..core.errors import OptionError
-from ..pipeline.converting import Report
-from ..pipeline.options import parse_options
-from ..streams.sources import PathLike, is_path
+from ..keywords import ConvertKeywords, FormatName, listing_keywords, parse_options
+from ..pipeline.doors import Report
+from ..streams.locations import PathLike, is_path
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -15,16 +15,17 @@ if TYPE_CHECKING:
 __all__ = ["convert_many"]
 
 
+@listing_keywords(ConvertKeywords)
 def convert_many(
     sources: PathLike | Iterable[PathLike],
     out_dir: PathLike,
     *,
-    to: str,
+    to: FormatName,
     jobs: int | None = None,
     cluster: str | None = None,
     executor: "Executor | None" = None,
     report: PathLike | None = None,
-    **options: Any,
+    **options: Unpack[ConvertKeywords],
 ) -> list[Report]:
     """Converts files, globs and folders to the format `to`, mirroring the tree under `out_dir`.
 
@@ -33,7 +34,7 @@ def convert_many(
     each core), to the Dask scheduler at the address `cluster`, or to `executor`. `report` is a
     file for a JSON line about each source. The other options are those of `convert`.
     """
-    from .running import choose_runner, run_batch
+    from .run import choose_runner, run_batch
 
     given: list[Any] = [sources] if isinstance(sources, str | bytes | os.PathLike) else [*sources]
     if not all(map(is_path, given)):
@@ -41,8 +42,7 @@ def convert_many(
     return run_batch(
         map(os.fsdecode, given),
         os.fsdecode(out_dir),
-        to,
-        parse_options(options),
+        parse_options(options, to=to),
         choose_runner(jobs, cluster, executor),
         None if report is None else os.fsdecode(report),
     )

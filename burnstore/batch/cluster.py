@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from ..core.errors import BurnstoreError, OptionError
-from ..pipeline.converting import Report
+from ..pipeline.doors import Report
 from .executors import as_given, portable
 from .journal import Journal
 from .tasks import Events, Order, Task, run_task

@@ -6,7 +6,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from dataclasses import replace
 from queue import SimpleQueue
 
-from ..pipeline.converting import Report
+from ..pipeline.doors import Report
 from .tasks import Events, Order, Task, run_task
 from .workers import run_locally
 

@@ -2,16 +2,17 @@
 
 import errno
 import glob
-import json
 import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from ..core.errors import BurnstoreError, access_error
+from ..core.limits import Limits
 from ..streams.atomic import PARTIAL_SUFFIX
+from ..streams.locations import locate
 from .journal import JOURNAL_NAME
 
 # `.bin` and `.json` promise nothing, unless the name is one that Burn's trainer gives.
@@ -21,7 +22,6 @@ _PROMISING = re.compile(
 )
 _MAGIC = re.compile("[*?[]")
 _INDEX = ".index.json"
-_LARGEST_INDEX = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -120,17 +120,19 @@ def _visit(
 
 def _shards_of(index: Found) -> tuple[str, ...]:
     """Nothing, if the index is amiss: reading it as a checkpoint will say how."""
-    try:
-        with open(index.path, "rb") as file:
-            names = sorted(set(json.loads(file.read(_LARGEST_INDEX))["weight_map"].values()))
+    from ..formats.shards import weight_map
+
+    with suppress(BurnstoreError, RecursionError), closing(locate(index.path).open()) as source:
+        names = sorted(set(weight_map(source, Limits()).values()))
         return tuple(os.path.join(os.path.dirname(index.path), name) for name in names)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return ()
+    return ()
 
 
 def _with_shards(found: list[Found]) -> list[Found]:
     """An index stands for its shards, which are then no checkpoints of their own."""
-    indexes = {each.path: _shards_of(each) for each in found if each.path.endswith(_INDEX)}
+    indexes = {
+        each.path: _shards_of(each) for each in found if each.path.endswith(_INDEX) and each.size
+    }
     index_of = {shard: index for index, shards in indexes.items() for shard in shards}
     sizes = {each.path: each.size for each in found}
     for number, each in enumerate(found):

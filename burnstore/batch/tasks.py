@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ..core.errors import BurnstoreError, ExistingFileError, NotACheckpointError
-from ..pipeline.converting import Report, convert_file
+from ..pipeline.doors import Report, write
+from ..pipeline.index import read_index
 from ..pipeline.options import Options
-from ..pipeline.reading import Job, read
+from ..streams.locations import locate
 from ..streams.sources import Progress
 from .finding import promises_checkpoint
 from .journal import Entry, Journal
@@ -20,11 +21,15 @@ class Order:
     """What all the files of a batch share."""
 
     out_dir: str
-    to: str
     options: Options
     options_digest: str
     nonce: bytes = field(default_factory=lambda: os.urandom(8))
     """So that an executor which caches, as Dask's does, takes no run for an earlier one."""
+
+    @property
+    def ending(self) -> str:
+        assert self.options.to
+        return self.options.to.label
 
 
 @dataclass(frozen=True)
@@ -61,10 +66,10 @@ Events = Generator[Event, None, None]
 
 
 def why_not_a_checkpoint(path: str, options: Options) -> str | None:
-    """None for a checkpoint, even a damaged one."""
+    """Why a batch may pass over a file: None for a checkpoint, even a damaged one."""
     if not promises_checkpoint(path):
         try:
-            read(path, Job(options)).close()
+            read_index(locate(path), options).close()
         except NotACheckpointError as error:
             return error.cause
         except BurnstoreError:
@@ -77,7 +82,7 @@ def ignored(source: str, reason: str) -> Report:
 
 
 def run_task(order: Order, task: Task, progress: Progress | None = None) -> Report:
-    """Whatever goes wrong fails this file alone."""
+    """Converts one file. Whatever goes wrong fails this file alone."""
     started = time.perf_counter()
     try:
         report = _convert(order, task, progress)
@@ -103,7 +108,9 @@ def _convert(order: Order, task: Task, progress: Progress | None) -> Report:
     if task.replaces:
         options = replace(options, overwrite=True)
     try:
-        return convert_file(task.source, destination, options, order.to, progress, enter)
+        return write(
+            locate(task.source), locate(destination), replace(options, progress=progress), enter
+        )
     except ExistingFileError as error:
         if reason := why_not_a_checkpoint(task.source, options):
             return ignored(task.source, reason)

@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import IO, NoReturn
 
 from ..core.errors import access_error
-from ..pipeline.converting import Report
+from ..pipeline.doors import Report
 from .tasks import Event, Events, Order, Task, run_task
 
 # Ctrl-C reaches every process of the terminal, and the parent alone is to answer it.

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from ..batch.running import choose_runner, run_batch
+from ..batch.run import choose_runner, run_batch
 from ..core.errors import listing, printable
-from ..pipeline.converting import Report
-from ..pipeline.options import parse_options
+from ..keywords import parse_options
+from ..pipeline.doors import Report
 from .display import progress_bar, show_notices, size_text
 
 _STATUSES = {
@@ -31,7 +31,7 @@ def convert_batch(
     cluster: str | None,
     report: str | None,
 ) -> None:
-    started, options = time.perf_counter(), parse_options(given)
+    started, options = time.perf_counter(), parse_options(given, to=to)
     runner = choose_runner(jobs, cluster, None)
     known: list[Report] = []
 
@@ -43,7 +43,7 @@ def convert_batch(
 
     try:
         with progress_bar() as progress:
-            reports = run_batch(paths, out_dir, to, options, runner, report, progress, on_report)
+            reports = run_batch(paths, out_dir, options, runner, report, progress, on_report)
     except KeyboardInterrupt:
         _summarise(known, time.perf_counter() - started)
         click.echo("Run the same command again to do what is left.", err=True)

@@ -26,7 +26,10 @@ _changing = flags.group(
         help="Rename tensors. Several renames apply in order.",
     ),
     click.option(
-        "--from-pytorch", is_flag=True, help="Change PyTorch's names and layout to Burn's."
+        "--from-pytorch",
+        is_flag=True,
+        default=None,
+        help="Change PyTorch's names and layout to Burn's.",
     ),
     click.option("--to-pytorch", is_flag=True, help="Change Burn's names and layout to PyTorch's."),
     click.option(
@@ -37,6 +40,12 @@ _changing = flags.group(
         help="Declare a module's kind, such as Embedding.",
     ),
     click.option("--fuse", is_flag=True, help="Join gates and attention weights as PyTorch does."),
+    click.option(
+        "--norm-first/--no-norm-first",
+        default=None,
+        help="Whether the transformer layers normalise first, which reorders their norms.",
+    ),
+    click.option("--strict", is_flag=True, help="Stop where a name alone would decide a tensor."),
     click.option("--optimizer-dtype", type=flags.FLOAT_TYPES, help="Cast optimizer state."),
     click.option(
         "--lr-schedule",
@@ -109,12 +118,12 @@ def convert(paths: tuple[str, ...], to: str | None, no_sync: bool, **given: Any)
 
 def _convert_one(source: str, destination: str, to: str | None, given: dict[str, Any]) -> None:
     from ..core.errors import counted, printable
-    from ..pipeline.converting import convert_file
-    from ..pipeline.options import parse_options
-    from .display import progress_bar, show_notices, size_text
+    from ..pipeline.doors import write
+    from ..streams.locations import locate
+    from .display import show_notices, size_text, working
 
-    with progress_bar() as progress:
-        report = convert_file(source, destination, parse_options(given), to, progress)
+    with working(given, to=to) as options:
+        report = write(locate(source), locate(destination), options)
     show_notices(report.notices)
     if report.status == "planned":
         click.echo("\n".join(report.plan))

@@ -7,7 +7,7 @@ import click
 from . import flags
 
 if TYPE_CHECKING:
-    from ..pipeline.comparing import Comparison, Difference
+    from ..reports.diff import Comparison, Difference
 
 
 @click.command(short_help="Compare two checkpoints of any formats.")
@@ -27,12 +27,12 @@ def diff(
     """
     from dataclasses import asdict
 
-    from ..pipeline.comparing import Tolerance, compare_files
-    from ..pipeline.options import parse_options
-    from .display import progress_bar, show_json, show_notices
+    from ..reports.diff import Tolerance, compare_files
+    from ..streams.locations import locate
+    from .display import show_json, show_notices, working
 
-    with progress_bar() as progress:
-        result = compare_files(a, b, parse_options(given), Tolerance(atol, rtol), progress)
+    with working(given) as options:
+        result = compare_files(locate(a), locate(b), options, Tolerance(atol, rtol))
     show_notices(result.notices)
     if as_json:
         show_json(asdict(result))

@@ -7,11 +7,14 @@ import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from ..core.errors import printable
+from ..keywords import parse_options
+from ..pipeline.options import Options
 from ..streams.sources import Progress
 
 _QUIET_SECONDS = 0.25
@@ -114,3 +117,11 @@ def progress_bar() -> Iterator[Progress | None]:
         yield bar if sys.stderr.isatty() else None
     finally:
         bar.close()
+
+
+@contextmanager
+def working(given: dict[str, Any], **own: Any) -> Iterator[Options]:
+    """A command's flags as options, with a progress bar for as long as the work lasts."""
+    options = parse_options(given, **own)
+    with progress_bar() as progress:
+        yield replace(options, progress=progress)

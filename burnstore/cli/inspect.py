@@ -14,12 +14,15 @@ from . import flags
 @flags.reading
 def inspect(file: str, stats: bool, as_json: bool, **given: Any) -> None:
     """List the tensors, the scalars and the metadata of the checkpoint FILE."""
-    from ..pipeline.describing import describe_file
-    from ..pipeline.options import parse_options
-    from .display import progress_bar, show_json, show_notices
+    from dataclasses import replace
 
-    with progress_bar() as progress:
-        description, notices = describe_file(file, parse_options(given), stats, progress)
+    from ..reports.description import describe_file
+    from ..streams.locations import locate
+    from .display import show_json, show_notices, working
+
+    notices: list[str] = []
+    with working(given) as options:
+        description = describe_file(locate(file), replace(options, listener=notices.append), stats)
     show_notices(notices)
     if as_json:
         show_json(description)

@@ -19,13 +19,12 @@ def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
     from collections import Counter
     from dataclasses import asdict
 
-    from ..batch.checking import verify_many
+    from ..batch.verdicts import verify_many
     from ..core.errors import counted, printable
-    from ..pipeline.options import parse_options
-    from .display import progress_bar, show_json, show_notices
+    from .display import show_json, show_notices, working
 
-    with progress_bar() as progress:
-        verdicts = verify_many(paths, parse_options(given), progress)
+    with working(given) as options:
+        verdicts = verify_many(paths, options)
     counts = Counter(verdict.status for verdict in verdicts)
     for verdict in (verdict for verdict in verdicts if verdict.status != "ignored"):
         show_notices(verdict.notices, verdict.path)

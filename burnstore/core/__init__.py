@@ -1,1 +1,1 @@
-"""Types that every layer shares. Nothing here knows a file format."""
+"""What every layer shares: errors, names, element types and unread bytes."""

@@ -1,5 +1,6 @@
 """The bridge to NumPy. Converting a file never needs it, so it is imported late."""
 
+import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -21,7 +22,7 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(NUMPY_NAMES[dtype])
 
 
-def over(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
+def array_over(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
     return np.ndarray(shape, numpy_dtype(dtype), data)
 
 
@@ -35,11 +36,9 @@ def as_array(value: object) -> Array:
     if type(value) is np.ndarray:
         return value
     tensor: Any = value
-    if hasattr(tensor, "detach") and hasattr(tensor, "resolve_conj"):
+    if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-        if str(tensor.dtype) == "torch.bfloat16":
-            import torch
-
+        if tensor.dtype == torch.bfloat16:
             bits: Array = tensor.view(torch.int16).numpy()
             return bits.view(numpy_dtype(DType.BF16))
     if np.ma.is_masked(tensor):

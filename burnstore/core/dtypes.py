@@ -1,8 +1,12 @@
-"""Element types."""
+"""Element types and shapes."""
 
 from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from .errors import OptionError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class DType(StrEnum):
@@ -10,7 +14,7 @@ class DType(StrEnum):
 
     itemsize: int
     element: str
-    """Burn's kind of tensor: "float", "int" or "bool"."""
+    """What Burn's `Tensor` holds: "float", "int" or "bool"."""
 
     def __new__(cls, value: str, itemsize: int = 0, element: str = "") -> "DType":
         member = str.__new__(cls, value)
@@ -35,23 +39,49 @@ class DType(StrEnum):
     QFLOAT = "qfloat", 0, "float"
 
 
+Shape = tuple[int, ...]
 FLOATS = (DType.F16, DType.BF16, DType.F32, DType.F64)
 
+_FAMILIES = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 NUMPY_NAMES = {
-    DType.F64: "float64",
-    DType.F32: "float32",
-    DType.F16: "float16",
-    DType.BF16: "bfloat16",
-    DType.I64: "int64",
-    DType.I32: "int32",
-    DType.I16: "int16",
-    DType.I8: "int8",
-    DType.U64: "uint64",
-    DType.U32: "uint32",
-    DType.U16: "uint16",
-    DType.U8: "uint8",
-    DType.BOOL: "bool",
-}
+    dtype: f"{_FAMILIES[family]}{8 * dtype.itemsize}"
+    for dtype in DType
+    if (family := dtype.rstrip("0123456789")) in _FAMILIES
+} | {DType.BOOL: "bool"}
+
+
+class _TorchType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
+FloatType: TypeAlias = (
+    "Literal['f16', 'bf16', 'f32', 'f64', 'float16', 'bfloat16', 'float32', 'float64']"
+    " | DType | type[np.generic] | np.dtype[Any] | _TorchType"
+)
+
+
+class Precision(NamedTuple):
+    """The element types of a recorder, under the name of Burn's settings."""
+
+    name: str
+    floats: DType
+    integers: DType
+
+
+HALF = Precision("HalfPrecisionSettings", DType.F16, DType.I16)
+FULL = Precision("FullPrecisionSettings", DType.F32, DType.I32)
+DOUBLE = Precision("DoublePrecisionSettings", DType.F64, DType.I64)
+
+
+def burn_shape(shape: Shape) -> Shape:
+    """The shape that Burn gives a tensor, having no rank 0."""
+    return shape or (1,)
+
+
+def holds_elements(element: str | None, dtype: DType) -> bool:
+    """Whether a tensor of `dtype` can fill a field of such elements. GPUs tag bools as integers."""
+    return element in (None, dtype.element) or (element == "bool" and dtype in ("u8", "u32"))
 
 
 def float_type(given: object) -> DType:

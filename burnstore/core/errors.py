@@ -2,10 +2,11 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 RESTORE = "Restore the file from its source, or save it again"
+MOST_LINES = 20
 
 
 def printable(text: str) -> str:
@@ -21,6 +22,12 @@ def listing(names: Iterable[str], most: int = 5) -> str:
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def abridged(lines: Sequence[str], label: str = "and") -> list[str]:
+    """The first lines of an error's details, and a count of the rest."""
+    rest = len(lines) - MOST_LINES
+    return [*lines[:MOST_LINES], *[f"{label} {rest:,} more"] * (rest > 0)]
 
 
 def counted(count: int, noun: str) -> str:
@@ -85,6 +92,10 @@ class SchemaError(BurnstoreError):
     """A schema is needed, cannot be read, or does not fit the tensors."""
 
 
+class MismatchError(SchemaError):
+    """The tensors are not those of the model that they were held against."""
+
+
 class ConversionError(BurnstoreError):
     """The destination cannot hold what the source has."""
 
@@ -130,11 +141,9 @@ _WAYS_OUT = {
 def access_error(code: int | OSError, path: str, doing: str) -> FileAccessError:
     error = OSError(code, os.strerror(code)) if isinstance(code, int) else code
     number = error.errno or 0
-    kind = {errno.ENOENT: MissingFileError, errno.EEXIST: ExistingFileError}.get(
-        number, FileAccessError
-    )
+    classes = {errno.ENOENT: MissingFileError, errno.EEXIST: ExistingFileError}
     reason = error.strerror or str(error)
-    result = kind(
+    result = classes.get(number, FileAccessError)(
         f"cannot {doing}: {reason[:1].lower()}{reason[1:]}", path=path, hint=_WAYS_OUT.get(number)
     )
     result.errno = error.errno

@@ -1,6 +1,10 @@
 """Parameter ids: a u64 in a burnpack, and text in a record."""
 
 import re
+from operator import index
+from typing import SupportsIndex
+
+from .errors import OptionError
 
 ParamId = int | str
 """An id as its file gave it, so that a record gets the same text back."""
@@ -9,8 +13,16 @@ _ALPHABET = "0123456789abcdefghijklmnopqrstuv"
 _BASE32 = re.compile("[0-9a-vA-V]{2,13}")
 
 
+def checked_id(given: object, tensor: str | None = None) -> int:
+    """A caller's id as an int. Refuses what no file could hold."""
+    if not isinstance(given, SupportsIndex) or not 0 <= index(given) < 1 << 64:
+        cause = f"the id {given!r} is not a u64"
+        raise OptionError(cause, tensor=tensor, hint="Give a whole number from 0 to 2**64 - 1")
+    return index(given)
+
+
 def hashed_id(seed: bytes) -> int:
-    """Ids that outputs hold depend on this hash, so it must never change."""
+    """An id made from bytes. Outputs hold such ids, so the hash must never change."""
     from hashlib import blake2b
 
     return int.from_bytes(blake2b(seed, digest_size=8).digest(), "little")

@@ -1,31 +1,46 @@
 """Things that the user should know, which stop nothing."""
 
+import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .errors import BurnstoreWarning, listing, printable
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+Listener = Callable[[str], None]
+_NOT_THE_CALLER = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
+
+
+def warn(text: str) -> None:
+    """Raises a notice as a warning from the caller's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_CALLER):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, BurnstoreWarning, stacklevel=level)
 
 
 class Notices:
-    """Gathers notices, each once. Those that concern many tensors are tallied into one."""
+    """Gathers notices, each once. Those that concern many tensors are tallied into one.
 
-    def __init__(self) -> None:
+    A `listener` hears each tally at once, for a checkpoint that stays open and is cast later.
+    """
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.listener = listener
+        self.reasons: list[str] = []
+        """What was decided about tensors and why, for a dry run to show."""
         self._texts: dict[str, None] = {}
         self._tallies: dict[str, dict[str, int]] = {}
-        self._at_once = False
 
     def add(self, text: str) -> None:
         self._texts[text] = None
 
     def tally(self, template: str, tensor: str, count: int = 1) -> None:
-        """`template` may use {total} and {tensors}. Reading a tensor again counts nothing twice."""
+        """Counts a tensor, once, in a notice whose `template` may use {total} and {tensors}."""
         self._tallies.setdefault(template, {})[tensor] = count
-        if self._at_once:
-            self.warn()
+        if self.listener:
+            self.deliver(self.listener)
 
     def __iter__(self) -> Iterator[str]:
         yield from map(printable, self._texts)
@@ -35,17 +50,10 @@ class Notices:
                 names = [f"{name} ({count:,})" for name, count in counts.items()]
             yield printable(template.format(total=sum(counts.values()), tensors=listing(names, 8)))
 
-    def warn(self, from_now_on: bool = False) -> None:
-        """Raises each notice as a warning from the caller's own line, and forgets it.
-
-        `from_now_on` is for a checkpoint that stays open, whose casts are yet to run.
-        """
-        self._at_once |= from_now_on
+    def deliver(self, listener: Listener) -> None:
+        """Tells the listener each notice so far, and forgets them."""
         texts = list(self)
         self._texts.clear()
         self._tallies.clear()
-        level, frame = 1, sys._getframe()
-        while texts and frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-            level, frame = level + 1, frame.f_back
         for text in texts:
-            warnings.warn(text, BurnstoreWarning, stacklevel=level)
+            listener(text)

@@ -1,12 +1,13 @@
 """A tensor's bytes, not yet read: little-endian and row-major, whole or in chunks."""
 
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, TypeVar
 
 from .. import _codec
 from .dtypes import DType
 
 CHUNK = 1 << 20
+_Run = TypeVar("_Run", bound=Any)
 _spare_buffers: list[memoryview] = []
 
 
@@ -160,3 +161,24 @@ class Cast(Payload):
                 yield result
         if self.on_losses and (overflow or underflow):
             self.on_losses(overflow, underflow)
+
+
+def in_step(first: Iterable[_Run], second: Iterator[_Run]) -> Iterator[tuple[_Run, _Run]]:
+    """Equally long pieces of two equally long streams of chunks, wherever their own chunks end."""
+    other: Any = ()
+    for chunk in first:
+        while len(chunk):
+            while not len(other):
+                other = next(second)
+            count = min(len(chunk), len(other))
+            yield chunk[:count], other[:count]
+            chunk, other = chunk[count:], other[count:]
+    for _ in second:  # a payload makes its last checks after its last chunk
+        pass
+
+
+def same_bytes(first: Payload, second: Payload) -> bool:
+    # Comparing memoryviews goes an element at a time, where `startswith` is a memcmp.
+    return first.nbytes == second.nbytes and all(
+        bytes(one).startswith(other) for one, other in in_step(first.chunks(), second.chunks())
+    )

@@ -6,7 +6,6 @@ From 0.20 the data, and each tensor in it, starts on a multiple of 256. Burn 0.1
 yet writes the same version.
 """
 
-import re
 import struct
 from collections.abc import Callable, Collection
 from typing import Any
@@ -14,23 +13,25 @@ from typing import Any
 import cbor2
 
 from .._codec import CborScanner, Found
-from ..core.checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Format, Origin, Target
+from ..checkpoint.snapshot import TensorSnapshot, by_name
+from ..checkpoint.tags import PLAIN_TAGS, encode_tensor
 from ..core.errors import ConversionError, FormatError, damaged, listing
 from ..core.limits import Limits
 from ..core.payloads import Span
-from ..core.snapshot import TensorSnapshot
-from ..core.tags import PLAIN_TAGS, encode_tensor
+from ..releases import UNPADDED_STAMP, minors_where
 from ..streams.sources import Source
 from . import flat
-from .catalogue import Request, Target
-from .indexing import by_name, release_showing, snapshots_of, tagged_tensor
+from .checks import release_showing, snapshots_of, tagged_tensor
+from .marks import flat_checkpoint, metadata_for, stamp_in, store_stamps
 from .pieces import Piece
+from .request import Request
 
 _PREFIX = struct.Struct("<4sHI")
 _ALIGNMENT = 256
 _PADDING = [bytes(length) for length in range(_ALIGNMENT)]
 _MAP = 0xA0
-_UNPADDED_STAMP = re.compile(r"0\.19\.|0\.20\.0-pre\.[1-4]$")
 # What Burn itself refuses to load.
 _MOST_TENSORS, _LARGEST_HEADER, _LARGEST_TENSOR = 100_000, 100 << 20, 10 << 30
 
@@ -57,10 +58,10 @@ def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
 
 
 def _is_padded(source: Source, header_end: int, found: list[Found], stamp: str | None) -> bool:
-    """A padded file that is cut short can be as long as an unpadded one, so length is not proof."""
+    """Whether the data is aligned. A padded file that is cut short can have an unpadded length."""
     padding = -header_end % _ALIGNMENT
     spare = source.size - header_end - flat.data_length(found)
-    stamped = bool(stamp and _UNPADDED_STAMP.match(stamp))
+    stamped = bool(stamp and UNPADDED_STAMP.match(stamp))
     if padding and spare == padding and not stamped:
         return True
     unaligned = any(slot.start % _ALIGNMENT for slot in found)
@@ -92,17 +93,18 @@ def read(source: Source, request: Request) -> Checkpoint:
         )
 
     tensors = by_name(snapshots_of(found, source, data_start, PLAIN_TAGS, request.limits, snapshot))
-    first, last = (22 if scalars else 20, 22) if padded else (19, 19)
-    version = flat.burn_version_in(metadata)
-    return Checkpoint(
-        tensors,
-        burn_version=version,
-        kind=flat.kind_of(tensors, scalars),
-        metadata=metadata,
-        scalars=scalars,
-        release=release_showing(
-            tensors.values(), stamp if request.release else version, first, last
-        ),
+    allowed = minors_where(
+        lambda r: (
+            r.has_burnpack
+            and r.pads_burnpack == padded
+            and (r.has_scalars or not (scalars and padded))
+        )
+    )
+    release = release_showing(
+        tensors.values(), stamp if request.release else stamp_in(metadata), allowed
+    )
+    return flat_checkpoint(
+        tensors, metadata, scalars, Origin(format=Format.BURNPACK, release=release)
     )
 
 
@@ -119,11 +121,11 @@ def _put_map(
 
 def _metadata(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
     release = target.release
-    metadata = flat.metadata_for(checkpoint, "burnpack", release, target.keeps_layout)
-    if not release.pads_burnpack and not target.keeps_layout:
+    metadata = metadata_for(checkpoint, target, restamp=not target.keeps_release)
+    if not release.pads_burnpack and not target.keeps_release:
         # Nothing else is sure to mark the file as unpadded.
-        metadata = flat.store_metadata("burnpack", release) | metadata
-        if not _UNPADDED_STAMP.match(metadata["version"]):
+        metadata = store_stamps(target) | metadata
+        if not UNPADDED_STAMP.match(metadata["version"]):
             metadata["version"] = release.stamp
     return metadata
 

@@ -1,10 +1,10 @@
 """Telling a file's format from its first bytes, and naming what is no checkpoint at all."""
 
-import codecs
 import re
 
+from ..checkpoint.facts import Format
 from ..core.errors import FormatError, NotACheckpointError
-from .catalogue import FORMATS, SHARDS, TORCH, Format
+from ..streams.text import decode_text
 
 HEAD = 4096
 _BINCODE = re.compile(rb"\x03f(32|64)[\x01-\x20][a-z]|[\x10-\x20]half::")
@@ -23,45 +23,36 @@ _READS = "burnstore reads Burn's records and burnpacks, safetensors and PyTorch 
 
 
 def is_safetensors(head: bytes) -> bool:
-    """Asked first, because a header's length can begin like any other format."""
-    return head[4:8] == bytes(4) and head[8:9] == b"{"
+    """Whether a header's length and its JSON come first. The length can mimic any other format."""
+    return head[4:8] == bytes(4) and head[8:].lstrip()[:1] == b"{"
 
 
 def is_bincode(head: bytes) -> bool:
-    """It has no magic number, but opens with Rust's names for a float and an integer type."""
+    """Whether it opens with Rust's names for a float and an integer type, its only signature."""
     return bool(_BINCODE.match(head))
 
 
-def text_encoding(head: bytes) -> tuple[str, int]:
-    """The encoding of JSON text, and the length of its byte-order mark."""
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"):
-        if head.startswith(mark := "\ufeff".encode(encoding)):
-            return encoding, len(mark)
-        if head.startswith(tuple(first.encode(encoding) for first in "{ \t\r\n")):
-            return encoding, 0
-    return "utf-8", 0
-
-
 def detect(head: bytes) -> Format:
-    """`head` is the first `HEAD` bytes, after gzip."""
+    """The format of a file whose first `HEAD` bytes, after gzip, are `head`."""
     if is_safetensors(head):
-        return FORMATS["safetensors"]
+        return Format.SAFETENSORS
     if head.startswith(b"NRUB"):
-        return FORMATS["bpk"]
+        return Format.BURNPACK
     if _MSGPACK.match(head):
-        return FORMATS["mpk"]
+        return Format.MSGPACK
     if is_bincode(head):
-        return FORMATS["bin"]
+        return Format.BINCODE
     if re.match(rb"PK\x03\x04|\x80[\x02-\x05]", head):
-        return TORCH
-    encoding, mark = text_encoding(head)
-    text = codecs.decode(head[mark:], encoding, "replace")
+        return Format.PT
+    text = decode_text(head)
     if re.match(r"\s*\{", text) and re.search(r'"weight_map"\s*:\s*\{\s*"', text):
-        return SHARDS
-    if _JSON_RECORD.match(text) or (len(head) == HEAD and text.strip() in ("", "{")):
-        return FORMATS["json"]
+        return Format.SHARD_INDEX
+    if _JSON_RECORD.match(text) or (
+        len(head) == HEAD and text.strip("\ufffd").strip() in ("", "{")
+    ):
+        return Format.JSON
     if head[8:10] == b'{"' and b"\0" in head[:8]:  # with a length that no file has
-        return FORMATS["safetensors"]
+        return Format.SAFETENSORS
     raise _unknown(head, text)
 
 

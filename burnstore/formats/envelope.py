@@ -1,14 +1,18 @@
 """The five strings at the head of a record: `float`, `int`, `format`, `version` and `settings`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from ..core.checkpoint import Checkpoint
-from ..core.dtypes import DType
-from ..core.errors import FormatError
-from ..core.releases import minor_of
-from ..core.snapshot import TensorSnapshot
-from .catalogue import Target
+from ..checkpoint import Checkpoint, Scalar
+from ..checkpoint.facts import Orientation, Origin, Target
+from ..checkpoint.kinds import LazyKinds
+from ..checkpoint.record import Contents, Record
+from ..checkpoint.snapshot import TensorSnapshot, by_name
+from ..core.dtypes import DOUBLE, FLOATS, FULL, HALF, DType, Precision
+from ..core.errors import ConversionError, FormatError, damaged
+from ..pytorch.orientation import Voucher, orientation_of
+from ..releases import Release, minor_of
+from ..schema.infer import kinds_in_record
+from ..transforms.casts import Caster
 
 FIELDS = ("float", "int", "format", "version", "settings")
 RUST_FLOATS = {
@@ -19,16 +23,13 @@ RUST_FLOATS = {
 }
 
 
-@dataclass(frozen=True)
-class Precision:
-    name: str
-    floats: DType
-    integers: DType
-
-
-HALF = Precision("HalfPrecisionSettings", DType.F16, DType.I16)
-FULL = Precision("FullPrecisionSettings", DType.F32, DType.I32)
-DOUBLE = Precision("DoublePrecisionSettings", DType.F64, DType.I64)
+# Burn compares the five strings only to explain a failure, so one can say whose layout this is.
+_MARKS: dict[Orientation | None, str] = {
+    Orientation.PYTORCH: " in PyTorch's layout",
+    Orientation.FOREIGN: " in a foreign layout",
+}
+_RECORDERS = {"mpk": "NamedMpk", "mpk.gz": "NamedMpkGz", "bin": "Bin", "bin.gz": "BinGz"}
+_RECORDERS |= {"json": "PrettyJson", "json.gz": "JsonGz"}
 PRECISIONS = {DType.F16: HALF, DType.BF16: FULL, DType.F32: FULL, DType.F64: DOUBLE}
 
 
@@ -63,25 +64,91 @@ def make_envelope(precision: Precision, target: Target, floats: DType) -> dict[s
 
 
 def _recorder_type(target: Target, settings: str) -> str:
-    recorder = target.recorder or f"burn_core::record::file::{target.format.recorder}"
+    recorder = target.recorder or f"burn_core::record::file::{_RECORDERS[target.label]}FileRecorder"
     return f"{recorder}<{settings}>"
 
 
 def envelope_for(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
-    """The source's own strings, as far as they are still true."""
-    old = checkpoint.envelope
-    floats = _float_type(checkpoint.values())
-    if old is None:
-        floats = floats or DType.F32
-        return make_envelope(PRECISIONS[floats], target, floats)
-    new = dict(old)
-    if floats and checkpoint.recast and old["float"] != RUST_FLOATS[floats]:
+    """The strings to write: the source's own, as far as they are still true."""
+    old, floats = checkpoint.origin.envelope, _float_type(checkpoint.values())
+    if target.precision:
+        new = make_envelope(target.precision, target, target.precision.floats)
+    elif old is None:
+        new = make_envelope(PRECISIONS[floats or DType.F32], target, floats or DType.F32)
+    elif floats and checkpoint.recast and old["float"] != RUST_FLOATS[floats]:
         new = make_envelope(PRECISIONS[floats], target, floats) | {"version": old["version"]}
-    elif checkpoint.format != target.format.name or target.recorder:
-        settings = old["format"].partition("<")[2].removesuffix(">").partition(", ")[0]
-        new["format"] = _recorder_type(
-            target, settings or f"burn_core::record::settings::{old['settings']}"
-        )
-    if not target.keeps_layout and minor_of(old["version"]) != target.release.minor:
+    else:
+        new = old | {"settings": old["settings"].removesuffix(_MARKS.get(orientation_in(old), ""))}
+        if not target.has_format_of(checkpoint.origin):
+            settings = old["format"].partition("<")[2].removesuffix(">").partition(", ")[0]
+            new["format"] = _recorder_type(
+                target, settings or f"burn_core::record::settings::{new['settings']}"
+            )
+    if not target.keeps_release and minor_of(new["version"]) != target.release.minor:
         new["version"] = target.release.stamp
-    return new
+    return new | {"settings": new["settings"] + _MARKS.get(checkpoint.orientation, "")}
+
+
+def orientation_in(envelope: dict[str, str]) -> Orientation | None:
+    """Whose layout a record is marked as having, where that is not Burn's."""
+    return next(
+        (each for each, mark in _MARKS.items() if envelope["settings"].endswith(mark)), None
+    )
+
+
+def with_declared_types(checkpoint: Checkpoint, target: Target) -> Checkpoint:
+    """Gives each tensor the envelope's type, for a release whose tensors do not name their own."""
+    floats, integers = element_types(envelope_for(checkpoint, target))
+    tensors = []
+    for name, tensor in checkpoint.items():
+        foreign_bf16 = tensor.dtype is DType.BF16 and (
+            checkpoint.recast or not target.keeps_release
+        )
+        if tensor.dtype is DType.QFLOAT:
+            cause, hint = "has no quantized tensors", "Pass --dequantize"
+        elif foreign_bf16:
+            cause, hint = "has no recorder for bf16", "Pass --dtype f32"
+        elif tensor.dtype in FLOATS and tensor.dtype is not floats:
+            cause, hint = f"cannot mix {tensor.dtype} with {floats}", "Pass --dtype, without --keep"
+        else:
+            unchanged = target.keeps_release and not checkpoint.recast
+            if tensor.dtype.element == "int" and tensor.dtype is not integers and not unchanged:
+                checkpoint.notices.tally(
+                    f"Burn {target.release} stores every integer as {integers}: cast {{tensors}}",
+                    name,
+                )
+                tensor = Caster(checkpoint.notices).tensor(tensor, integers)
+            tensors.append(tensor)
+            continue
+        raise ConversionError(
+            f"Burn {target.release} {cause}", tensor=name, hint=f"{hint}, or choose a later --burn"
+        )
+    return checkpoint.with_values(tensors)
+
+
+def record_checkpoint(
+    envelope: dict[str, str],
+    record: Record,
+    contents: Contents,
+    tensors: list[TensorSnapshot],
+    release: Release,
+) -> Checkpoint:
+    """The checkpoint of a record in any spelling."""
+    scalars: dict[str, Scalar] = {}
+    for name, value in contents.values:
+        if name in scalars:
+            raise damaged("two values have this name", tensor=name)
+        if not isinstance(value, str):
+            scalars[name] = float(value) if isinstance(value, float) else value
+    named, has_kinds = by_name(tensors), contents.kind != "optimizer"
+    return Checkpoint(
+        named,
+        contents.kind,
+        scalars=scalars,
+        origin=Origin(stamp=envelope["version"], release=release, envelope=envelope),
+        orientation=orientation_in(envelope) or orientation_of(named, Voucher.BURN),
+        module_kinds=LazyKinds(
+            lambda: kinds_in_record(record.item, named, release) if has_kinds else {}
+        ),
+        record=record,
+    )

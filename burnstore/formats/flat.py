@@ -1,37 +1,24 @@
 """What burnpack and safetensors share: a header of descriptors, then the tensors' bytes."""
 
-import json
-from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
 from .._codec import Found, Scanner, order_descriptors
-from ..core.checkpoint import KINDS_KEY, Checkpoint, Scalar, Signed
-from ..core.errors import ConversionError, FormatError, counted, damaged
+from ..checkpoint import Scalar, Signed
+from ..core.errors import counted, damaged
 from ..core.limits import Limits
 from ..core.notices import Notices
-from ..core.releases import Release, minor_of
-from ..core.snapshot import TensorSnapshot
-from ..schema.kinds import declared_kinds, module_kinds
-from .indexing import scan
-
-_STORE_FORMATS = ("burnpack", "safetensors")
-_PRODUCERS = ("burn", "burnstore")
+from .checks import scan
 
 
 def scan_header(scanner: Scanner, limits: Limits, descriptor_depth: int) -> Any:
-    """`scanner` ends where the header does."""
+    """Reads the header, at whose end `scanner` must end."""
     limits.check("header_bytes", scanner.size - scanner.offset, "bytes of header")
-    try:
-        return scan(scanner, limits, False, descriptor_depth)
-    except FormatError as error:
-        if error.cause.startswith("the file is cut short"):
-            error.cause = "the header ends in the middle of a value"
-        raise
+    return scan(scanner, limits, descriptor_depth)
 
 
 def descriptors(entries: dict[str, Any], gaps_allowed: bool) -> list[Found]:
-    """In the order of their data, which is checked not to overlap."""
+    """The header's entries in the order of their data, which is checked not to overlap."""
     found, malformed, apart, gaps = order_descriptors(entries)
     if malformed is not None:
         raise damaged("the header's entry for this tensor is malformed", tensor=malformed)
@@ -95,47 +82,3 @@ def encode_scalar(value: Scalar) -> dict[str, Scalar]:
     if isinstance(value, float):
         return {"Float": float(value)}
     return {"Int" if isinstance(value, Signed) or value < 0 else "UInt": int(value)}
-
-
-def kind_of(tensors: Mapping[str, TensorSnapshot], scalars: Mapping[str, Scalar]) -> str:
-    if any(name.endswith(".__rank") for name in scalars):
-        return "optimizer"
-    if not tensors:
-        grouped = scalars and all(name.partition(".")[0].isdigit() for name in scalars)
-        return "scheduler" if grouped else "other"
-    if all(name.startswith(f"{tensor.stored_id}.") for name, tensor in tensors.items()):
-        return "optimizer"
-    return "other" if scalars else "model"
-
-
-def burn_version_in(metadata: Mapping[str, str]) -> str | None:
-    return metadata.get("version") if metadata.get("producer") in _PRODUCERS else None
-
-
-def store_metadata(store_format: str, release: Release) -> dict[str, str]:
-    """What Burn's stores write by default, under our own name."""
-    return {"format": store_format, "producer": "burnstore", "version": release.stamp}
-
-
-def metadata_for(
-    checkpoint: Checkpoint, store_format: str, release: Release, keeps_layout: bool
-) -> dict[str, str]:
-    """A flat source's metadata, with the kinds now known, and restamped if Burn stamped it."""
-    metadata = dict(checkpoint.own_metadata)
-    if metadata.get("format") in _STORE_FORMATS:
-        metadata["format"] = store_format
-    stamp = burn_version_in(metadata)
-    if stamp and not keeps_layout and minor_of(stamp) != release.minor:
-        metadata["version"] = release.stamp
-    declared = declared_kinds(metadata)
-    kinds = declared | module_kinds(checkpoint.values())
-    if kinds != declared:
-        metadata[KINDS_KEY] = compact_json(kinds)
-    for key, text in metadata.items():
-        if not isinstance(key, str) or not isinstance(text, str):
-            raise ConversionError(f"the metadata {key!r} is not text", hint="Convert it with str()")
-    return metadata
-
-
-def compact_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -9,42 +9,33 @@ from functools import lru_cache
 
 from .. import _codec
 from .._codec import Float32, JsonFloat, JsonScanner, Slot
-from ..core.checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Target
+from ..checkpoint.record import Node
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, counted, damaged
 from ..core.payloads import CHUNK
-from ..core.record import Node
 from ..streams.sources import Source, spool
 from . import named
-from .catalogue import Request, Target
-from .detection import text_encoding
 from .numbers import Numbers, Spelled
 from .pieces import Piece, Pieces
+from .request import Request
 
 _LONGEST_TAG = len("Flex32")
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def utf8_scanner(source: Source, request: Request) -> tuple[JsonScanner, Source]:
-    """A scanner past any byte-order mark, and the source that its offsets refer to."""
-    encoding, mark = text_encoding(bytes(source.read(0, 4)))
-    if encoding != "utf-8":
-        source = spool(_transcoded(source, encoding, mark), source.name, request.spool_folder)
-        request.resources.append(source)
-        mark = 0
-    return JsonScanner(source.read_into, source.size, mark), source
-
-
-def _transcoded(source: Source, encoding: str, mark: int) -> Iterator[bytes]:
+def _as_utf8(source: Source, encoding: str) -> Iterator[bytes]:
     try:
-        for text in codecs.iterdecode(map(bytes, source.chunks(CHUNK, mark)), encoding):
-            yield text.encode()
+        yield from map(str.encode, codecs.iterdecode(map(bytes, source.chunks(CHUNK)), encoding))
     except UnicodeError:
         raise damaged(f"the text is not valid {encoding.upper()}") from None
 
 
 def read(source: Source, request: Request) -> Checkpoint:
-    scanner, source = utf8_scanner(source, request)
+    if (encoding := json.detect_encoding(bytes(source.read(0, 4)))) != "utf-8":
+        source = request.keep(spool(_as_utf8(source, encoding), source.name, request.spool_folder))
+    scanner = JsonScanner(source.read_into, source.size)
     pretty = source.read(scanner.offset, 2) != b'{"'
     checkpoint = named.read(scanner, "json", source, request, pretty)
     if any(chunk.strip() for chunk in source.chunks(CHUNK, scanner.offset)):
@@ -76,8 +67,8 @@ def _separator(margin: bytes) -> bytes:
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     assert checkpoint.record
     pretty, plus_exponent = checkpoint.record.pretty, checkpoint.record.plus_exponent
-    if pretty is None or checkpoint.format != target.format.name:
-        pretty = not target.format.gzipped
+    if pretty is None or not target.has_format_of(checkpoint.origin):
+        pretty = not target.gzipped
     indent, colon = (b"  ", b": ") if pretty else (b"", b":")
     pieces = Pieces()
 
@@ -107,5 +98,5 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
         else:
             pieces.literal(b"[]")
 
-    spell(named.root_of(checkpoint, target.release, phantom=None), b"\n" if pretty else b"")
+    spell(named.root_of(checkpoint, target, phantom=None), b"\n" if pretty else b"")
     return pieces.finish()

@@ -4,14 +4,15 @@ import struct
 from functools import lru_cache
 
 from .._codec import Float32, MsgpackScanner, Slot, pack_integer
-from ..core.checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Target
+from ..checkpoint.record import Node
 from ..core.errors import ConversionError, counted
-from ..core.record import Node
 from ..streams.sources import Source
 from . import named
-from .catalogue import Request, Target
 from .numbers import Numbers, Spelled
 from .pieces import Piece, Pieces
+from .request import Request
 
 # The marker that holds a small count itself and how small, then those of 1-, 2- and 4-byte counts.
 _STRING = (0xA0, 32, 0xD9, 0xDA, 0xDB)
@@ -75,7 +76,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
         else:
             pieces.literal(_scalar(node))
 
-    spell(named.root_of(checkpoint, target.release, phantom=[]))
+    spell(named.root_of(checkpoint, target, phantom=[]))
     return pieces.finish()
 
 

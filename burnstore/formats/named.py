@@ -11,23 +11,23 @@ from typing import Any
 
 from .. import _codec
 from .._codec import Found, Scanner, Slot
-from ..core.checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Target
+from ..checkpoint.record import Node, Record, name_contents
+from ..checkpoint.snapshot import TensorSnapshot
+from ..checkpoint.tags import PLAIN_TAGS, encode_tensor
 from ..core.dtypes import DType
 from ..core.errors import NotACheckpointError, damaged
 from ..core.ids import id_text
 from ..core.payloads import Payload, Span
-from ..core.record import Node, Record, name_contents
-from ..core.releases import Release, nearest_release
-from ..core.snapshot import TensorSnapshot
-from ..core.tags import PLAIN_TAGS, encode_tensor
+from ..releases import Release, minors_where
+from ..schema.fit import best_fit
+from ..schema.infer import kinds_in_record
 from ..streams.sources import Source
-from .catalogue import Request
-from .envelope import FIELDS, element_types
-from .indexing import element_count, release_showing, scan, snapshots_of, tagged_tensor
+from .checks import element_count, release_showing, scan, snapshots_of, tagged_tensor
+from .envelope import FIELDS, element_types, envelope_for, record_checkpoint
 from .numbers import Decoded, Numbers
-from .records import record_checkpoint
-
-_LAST_UNTYPED = 13
+from .request import Request
 
 
 def read(
@@ -70,10 +70,10 @@ def read(
             tensor.stored_id = tensor.stored_id or contents.owners[tensor.name]
 
     stamp = request.release.stamp if request.release else envelope["version"]
-    if untyped:
-        release = nearest_release(stamp, 7, _LAST_UNTYPED)
-    else:
-        release = release_showing(tensors, stamp, _LAST_UNTYPED + 1 if slots else 7, 21)
+    allowed = minors_where(
+        lambda r: r.has_records and (not slots or untyped != bool(r.dtype_names))
+    )
+    release = release_showing(() if untyped else tensors, stamp, allowed)
     checkpoint = record_checkpoint(envelope, record, contents, tensors, release)
     return _settle_integers(checkpoint, slots, spelling, source, request) if untyped else checkpoint
 
@@ -132,12 +132,9 @@ def _settle_integers(
     checkpoint: Checkpoint, slots: list[Found], spelling: str, source: Source, request: Request
 ) -> Checkpoint:
     """Decides the tensors that hold only integers and could still be floats."""
-    from ..schema.fitting import best_fit
-    from ..schema.inference import kinds_in_record
-    from ..schema.kinds import parent_of
-
-    assert checkpoint.envelope and checkpoint.record and checkpoint.release
-    floats, integers = element_types(checkpoint.envelope)
+    envelope, release = checkpoint.origin.envelope, checkpoint.origin.release
+    assert envelope and checkpoint.record and release
+    floats, integers = element_types(envelope)
     doubtful = [
         slot
         for slot in slots
@@ -147,12 +144,11 @@ def _settle_integers(
     ]
     if not doubtful or checkpoint.kind == "optimizer":
         return checkpoint
-    kinds, tensors = kinds_in_record(checkpoint), dict(checkpoint.tensors)
-    placed = {}
-    if schemas := request.schemas():
-        placed = best_fit(schemas, checkpoint.record.item, tensors, checkpoint.release).placed
+    tensors, placed = dict(checkpoint.tensors), {}
+    if request.schemas:
+        placed = best_fit(request.schemas, checkpoint.record.item, checkpoint, release).placed
     for slot in doubtful:
-        kind = kinds.get(parent_of(slot.name))
+        kind = checkpoint.kind_holding(slot.name)
         if slot.name in placed and placed[slot.name].element:
             element = placed[slot.name].element
         elif floats.itemsize == 2 or not slot.count:
@@ -176,7 +172,8 @@ def _settle_integers(
             dtype = DType.BOOL if element == "bool" else _integer_type(slot, integers)
             data = _decoded(slot, spelling, dtype, source)
             tensors[slot.name] = tensors[slot.name].replace(dtype=dtype, data=data)
-    return replace(checkpoint, tensors=tensors)
+    kinds = kinds_in_record(checkpoint.record.item, tensors, release)
+    return replace(checkpoint, tensors=tensors, module_kinds=kinds)
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,11 +185,11 @@ class Data:
     dtype: DType | None
 
 
-def root_of(checkpoint: Checkpoint, release: Release, phantom: Node) -> dict[str, Node]:
+def root_of(checkpoint: Checkpoint, target: Target, phantom: Node) -> dict[str, Node]:
     assert checkpoint.record
-    root = {"metadata": checkpoint.envelope, "item": checkpoint.record.item}
+    root = {"metadata": envelope_for(checkpoint, target), "item": checkpoint.record.item}
     kept = checkpoint.record.phantom
-    if release.has_phantom if kept is None else kept:
+    if target.release.has_phantom if kept is None else kept:
         root["_b"] = phantom
     return root
 

@@ -7,18 +7,20 @@ import json
 from typing import Any
 
 from .._codec import Found, JsonScanner
-from ..core.checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Format, Origin, Target
+from ..checkpoint.snapshot import TensorSnapshot, by_name
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, FormatError, damaged
 from ..core.ids import ParamId
 from ..core.limits import Limits
 from ..core.payloads import Span
-from ..core.snapshot import TensorSnapshot
 from ..streams.sources import Source
 from . import flat
-from .catalogue import Request, Target
-from .indexing import by_name, check_size, snapshots_of
+from .checks import check_size, snapshots_of
+from .marks import compact_json, flat_checkpoint, metadata_for
 from .pieces import Piece
+from .request import Request
 
 IDS_KEY, SCALARS_KEY = "burnstore.param_ids", "burnstore.scalars"
 _METADATA = "__metadata__"
@@ -43,7 +45,7 @@ def _embedded(metadata: dict[str, str], key: str) -> Any:
         text = metadata.pop(key, "{}")
         embedded = json.loads(text)
         if "\\u" in text:
-            flat.compact_json(embedded).encode()  # refuses half a surrogate pair
+            compact_json(embedded).encode()  # refuses half a surrogate pair
         return embedded
     except ValueError:
         raise damaged(f"the metadata `{key}` is not JSON") from None
@@ -79,28 +81,26 @@ def read(source: Source, request: Request) -> Checkpoint:
     tensors = by_name(snapshots_of(found, source, data_start, _DTYPES, limits, snapshot))
     for name in ids.keys() & tensors.keys():
         tensors[name].stored_id = ids[name]
-    return Checkpoint(
-        tensors,
-        burn_version=flat.burn_version_in(metadata),
-        kind=flat.kind_of(tensors, scalars),
-        metadata=metadata,
-        scalars=scalars,
-    )
+    return flat_checkpoint(tensors, metadata, scalars, Origin(format=Format.SAFETENSORS))
 
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
-    metadata = flat.metadata_for(checkpoint, "safetensors", target.release, keeps_layout=True)
+    metadata = metadata_for(checkpoint, target, restamp=False)
     # Gaps are not allowed, so wider elements go first to keep every tensor aligned.
     tensors, end = sorted(checkpoint.values(), key=lambda tensor: -tensor.dtype.itemsize), 0
-    ids = {each.name: each.stored_id for each in tensors if each.stored_id is not None}
+    ids = {
+        each.name: each.stored_id
+        for each in tensors
+        if target.marked and each.stored_id is not None
+    }
     scalars = {name: flat.encode_scalar(value) for name, value in checkpoint.scalars.items()}
     for key, embedded in ((IDS_KEY, ids), (SCALARS_KEY, scalars)):
         metadata.pop(key, None)
         if embedded:
-            metadata[key] = flat.compact_json(embedded)
+            metadata[key] = compact_json(embedded)
     header = bytearray(b"{")
     if metadata:
-        header += f'"{_METADATA}":{flat.compact_json(metadata)},'.encode()
+        header += f'"{_METADATA}":{compact_json(metadata)},'.encode()
     for tensor in tensors:
         _check(tensor)
         if tensor.dtype is DType.U16 and target.named:

@@ -4,16 +4,19 @@
 """
 
 import json
-import os
 import re
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
 
-from ..core.checkpoint import KINDS_KEY, Checkpoint
-from ..core.errors import FormatError, NotACheckpointError, access_error, blame, damaged, listing
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import KINDS_KEY, Format, Orientation, Origin
+from ..core.errors import FormatError, NotACheckpointError, blame, damaged, listing
+from ..core.limits import Limits
+from ..streams.locations import LocalPath
 from ..streams.sources import Source
-from .catalogue import SHARDS, Request
-from .detection import HEAD, detect, text_encoding
+from . import pt, safetensors
+from .detection import HEAD, detect
+from .marks import flat_checkpoint
+from .request import Request
 
 # The first pattern that a file matches wins, so safetensors are preferred to pickles.
 _WEIGHTS = (
@@ -30,13 +33,15 @@ _WEIGHTS = (
 _SHARD = re.compile(r"-0*1-of-0*([2-9]|[1-9][0-9]+)\.|-0*([2-9]|[1-9][0-9]+)-of-[0-9]+\.")
 
 
-def read_folder(path: str, request: Request) -> Checkpoint:
-    try:
-        names = sorted(name for name in os.listdir(path) if not name.startswith("."))
-    except OSError as error:
-        raise access_error(error, path, "read") from None
+def weight_files(folder: LocalPath) -> list[str]:
+    """The files that could be the folder's model."""
+    names = [name for name in folder.names() if not name.startswith(".")]
     matches = ([name for name in names if re.fullmatch(pattern, name)] for pattern in _WEIGHTS)
-    found = next(filter(None, matches), [])
+    return next(filter(None, matches), [])
+
+
+def read_folder(folder: LocalPath, request: Request) -> Checkpoint:
+    found = weight_files(folder)
     if not found:
         raise NotACheckpointError(
             "this folder holds no model.safetensors, pytorch_model.bin or index of shards",
@@ -49,25 +54,26 @@ def read_folder(path: str, request: Request) -> Checkpoint:
         )
     if len(found) > 1:
         raise FormatError(f"this folder holds several models: {listing(found)}", hint="Name one")
-    return _read_file(os.path.join(path, found[0]), request, may_be_index=True)
+    return _read_file(folder.child(found[0]), request, may_be_index=True)
 
 
-def _read_file(path: str, request: Request, may_be_index: bool) -> Checkpoint:
-    with blame(path):
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe would never open
+def _read_file(file: LocalPath, request: Request, may_be_index: bool) -> Checkpoint:
+    with blame(file.name):
+        if file.exists() and not file.is_file():  # a pipe would never open
             raise FormatError("this is not a file", hint="Download the model again")
-        source = request.open(path)
-        found = detect(bytes(source.read(0, HEAD)))
-        if found.family != "foreign" or (found is SHARDS and not may_be_index):
+        source = request.keep(file.open())
+        format = detect(bytes(source.read(0, HEAD)))
+        if format is Format.SHARD_INDEX and may_be_index:
+            return read(source, replace(request, location=file))
+        if format not in (Format.SAFETENSORS, Format.PT):
             raise damaged("this is neither a safetensors nor a PyTorch file")
-        checkpoint: Checkpoint = found.codec.read(source, request)
-    size = checkpoint.size or source.size
-    return replace(checkpoint, format=checkpoint.format or found.name, size=size)
+        checkpoint = (pt.read if format is Format.PT else safetensors.read)(source, request)
+    return replace(checkpoint, origin=replace(checkpoint.origin, format=format, size=source.size))
 
 
-def _weight_map(source: Source, request: Request) -> dict[str, str]:
-    request.limits.check("header_bytes", source.size, "bytes of index")
-    encoding, mark = text_encoding(bytes(source.read(0, 8)))
+def weight_map(source: Source, limits: Limits) -> dict[str, str]:
+    """Each tensor's shard, from an index."""
+    limits.check("header_bytes", source.size, "bytes of index")
 
     def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
         if len(named := dict(pairs)) < len(pairs):
@@ -75,49 +81,29 @@ def _weight_map(source: Source, request: Request) -> dict[str, str]:
         return named
 
     try:
-        index = json.loads(
-            source.read(mark, source.size).decode(encoding), object_pairs_hook=unique
-        )
+        index = json.loads(source.read(0, source.size), object_pairs_hook=unique)
     except ValueError as error:
         raise damaged(f"the index is not JSON ({error})") from None
     places = index.get("weight_map") if type(index) is dict else None
     if type(places) is not dict or not places or any(type(v) is not str for v in places.values()):
         raise damaged("the index has no `weight_map` from tensors to files")
-    request.limits.check("tensors", len(places), "tensors")
+    limits.check("tensors", len(places), "tensors")
     return places
 
 
-def _stays_inside(folder: Path, shard: str) -> bool:
-    """The hub's cache links <model>/snapshots/<revision>/<file> to <model>/blobs/<hash>."""
-    spelled = PureWindowsPath(shard)  # which knows both separators, and drives
-    if spelled.anchor or ".." in spelled.parts or not shard.isprintable():
-        return False
-    home = Path(os.path.realpath(folder))
-    path = Path(os.path.realpath((home / shard).parent)) / spelled.name
-    if Path(os.path.realpath(home / shard)).is_relative_to(home):
-        return True
-    if not (path.is_relative_to(home) and os.path.islink(path)):
-        return False
-    target = os.path.realpath((path.parent / os.readlink(path)).parent)
-    blobs = (up.with_name("blobs") for up in home.parents if up.name == "snapshots")
-    return any(target == str(each) for each in blobs)
-
-
 def read(source: Source, request: Request) -> Checkpoint:
-    places = _weight_map(source, request)
-    if not os.path.isfile(source.name):
+    places, folder, shards = weight_map(source, request.limits), request.location.folder(), {}
+    if folder is None:
         raise FormatError(
             "this is an index of shards, which lie in other files", hint="Give its path"
         )
-    folder, shards = os.path.dirname(source.name), {}
     for shard in sorted(set(places.values())):
-        if not _stays_inside(Path(folder), shard):
+        if not folder.encloses(shard):
             raise FormatError(
                 f"the index points outside its folder, to {shard}",
                 hint="Put the shards beside the index",
             )
-        path = os.path.normpath(os.path.join(folder, shard))
-        shards[shard] = _read_file(path, request, may_be_index=False)
+        shards[shard] = _read_file(folder.child(shard), request, may_be_index=False)
     for name, shard in places.items():
         if name not in shards[shard]:
             raise damaged(f"the index puts it in {shard}, which does not have it", tensor=name)
@@ -130,5 +116,9 @@ def read(source: Source, request: Request) -> Checkpoint:
                 tensors[name] = tensor
             elif name not in places:
                 request.notices.tally("left out what the index does not list: {tensors}", name)
-    size = source.size + sum(checkpoint.size for checkpoint in shards.values())
-    return Checkpoint(tensors, next(iter(shards.values())).format, metadata=metadata, size=size)
+    origins = [checkpoint.origin for checkpoint in shards.values()]
+    origin = Origin(format=origins[0].format, size=source.size + sum(each.size for each in origins))
+    result = flat_checkpoint(tensors, metadata, {}, origin)
+    return (
+        replace(result, orientation=Orientation.PYTORCH) if origin.format is Format.PT else result
+    )

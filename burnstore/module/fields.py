@@ -13,8 +13,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from ..core.errors import SchemaError
-from ..schema.types import (
+from ..checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
@@ -26,6 +25,7 @@ from ..schema.types import (
     Type,
     Vec,
 )
+from ..core.errors import SchemaError
 from .param import Param
 
 Spec = Any
@@ -99,7 +99,8 @@ def _spec(hint: Any, place: str) -> Spec:
     if origin in (list, Sequence, MutableSequence) or (origin is tuple and ... in arguments):
         return Vec(_spec(arguments[0], place) if arguments else OPEN)
     if origin is tuple:
-        return Items(tuple(_spec(each, place) for each in arguments), "tuple")
+        items = tuple(_spec(each, place) for each in arguments)
+        return Items(items, "uniform" if all(each == items[0] for each in items) else "tuple")
     if isinstance(origin, type) and issubclass(origin, Param):
         if arguments and arguments[0] not in (float, int, bool):
             raise TypeError(f"{place}: a Param holds float, int or bool, not {arguments[0]!r}")
@@ -134,7 +135,7 @@ def has_backend(spec: Spec, seen: tuple[type, ...] = ()) -> bool:
     if isinstance(spec, Tensor | Open | Unsaved):
         return True
     if isinstance(spec, type):
-        if getattr(spec, "_builtin", None):
+        if issubclass(spec, Declared) and spec._builtin:
             return bool(specs_of(spec))
         if spec in seen:
             return False

@@ -8,12 +8,11 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array, as_array, bytes_of, describe
 from ..core.dtypes import DType
-from ..core.errors import OptionError
-from ..core.ids import ParamId, id_value
+from ..core.ids import ParamId, checked_id, id_value
 from ..core.payloads import InMemory, Payload
-from ..core.snapshot import TensorSnapshot
 
 Element = TypeVar("Element", float, int, bool)
 
@@ -73,7 +72,7 @@ class Param(Generic[Element]):
         self.id = new_id() if id is None else id
 
     @classmethod
-    def _holding(cls, held: Held, stored_id: ParamId | None = None) -> Self:
+    def holding(cls, held: Held, stored_id: ParamId | None = None) -> Self:
         param = object.__new__(cls)
         param._held, param._id = held, new_id() if stored_id is None else stored_id
         return param
@@ -100,9 +99,7 @@ class Param(Generic[Element]):
 
     @id.setter
     def id(self, id: int) -> None:
-        if not isinstance(id, int | np.integer) or not 0 <= int(id) < 1 << 64:
-            raise OptionError(f"the id {id!r} is not a u64", hint="Give 0 to 2**64 - 1")
-        self._id = int(id)
+        self._id = checked_id(id)
 
     @property
     def shape(self) -> tuple[int, ...]:

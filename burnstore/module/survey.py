@@ -1,22 +1,20 @@
 """One walk over an instance, which finds its parameters, its schema and its record's tree."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._codec import Slot
-from ..core.checkpoint import Checkpoint
-from ..core.errors import ConversionError
-from ..core.identifiers import with_raw_prefixes
-from ..core.ids import ParamId
-from ..core.record import SOME_CONSTANT, Node
-from ..core.snapshot import Kinds, TensorSnapshot
-from ..schema.types import (
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Orientation, Origin
+from ..checkpoint.record import SOME_CONSTANT, Node, Record
+from ..checkpoint.snapshot import Kinds, TensorSnapshot
+from ..checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
     Enum,
     Items,
-    KnownTensor,
     Option,
     Schema,
     Struct,
@@ -24,8 +22,15 @@ from ..schema.types import (
     Type,
     Vec,
 )
-from ..stores.adapters import Adapter
-from ..stores.applying import Weights
+from ..core.errors import ConversionError
+from ..core.ids import ParamId
+from ..core.names import with_raw_prefixes
+from ..schema.infer import known_tensors
+from ..schema.settings import COLUMNS, NORM_FIRST
+from ..transforms.plan import apply_plan, plan_names
+from ..transforms.store_names import store_names
+from ..weights.adapters import Adapter, may_transpose
+from ..weights.apply import Transfer, Weights
 from .fields import OPEN, Declared, Open, Spec, as_field, declared_type, has_backend, specs_of
 from .param import Held, Param, held_from
 
@@ -53,30 +58,28 @@ def _spec_shown_by(value: object) -> Spec:
         return type(value)
     if isinstance(value, list):
         return Vec(OPEN)
-    return Items((OPEN,) * len(value), "tuple") if isinstance(value, tuple) else CONST
+    return Items((OPEN,) * len(value), "uniform") if isinstance(value, tuple) else CONST
 
 
 class Place(NamedTuple):
-    """A path into a module, with the kind of each level on it and what sort of step leaves it."""
+    """A path into a module, with the kind of each level on it."""
 
     name: str = ""
     kinds: Kinds = ()
-    steps: tuple[str, ...] = ()
 
-    def down(self, key: str | int, kind: str | None = None, step: str = "field") -> "Place":
-        name = f"{self.name}.{key}" if self.name else str(key)
-        return Place(name, (*self.kinds, kind), (*self.steps, step))
+    def down(self, key: str | int, kind: str | None = None) -> "Place":
+        return Place(f"{self.name}.{key}" if self.name else str(key), (*self.kinds, kind))
 
 
 class Survey(Weights):
-    """Raises TypeError where a value is not what its field declares."""
+    """A module's parameters, schema and tree. Raises TypeError for a value of the wrong type."""
 
     def __init__(self, root: object) -> None:
         self.tensors: dict[str, TensorSnapshot] = {}
         self.params: dict[str, Param[Any]] = {}
         self.variants: dict[str, str] = {}
         self._kinds: dict[str, str] = {}
-        self._places: dict[str, Place] = {}
+        self._settings: dict[tuple[str, str], bool | None] = {}
         self._staged: dict[int, tuple[str, Held]] = {}
         self._origin = type(root).__name__
         self._root, self.tree = self.visit(OPEN, root, Place())
@@ -114,7 +117,6 @@ class Survey(Weights):
     def add(self, tensor: TensorSnapshot, place: Place) -> TensorSnapshot:
         tensor.kinds = place.kinds
         self.tensors[tensor.name] = tensor
-        self._places[tensor.name] = place
         return tensor
 
     def _wrong(self, place: Place, expected: str, value: object) -> TypeError:
@@ -127,11 +129,7 @@ class Survey(Weights):
         specs = spec.items if isinstance(spec, Items) else (spec.item,) * len(value)
         if len(specs) != len(value):
             raise self._wrong(place, f"{len(specs)} items, not {len(value)}", value)
-        # Items of one type may stand for an array.
-        step = "item" if all(each == specs[0] for each in specs) else "tuple"
-        visited = [
-            self.visit(each, value[n], place.down(n, step=step)) for n, each in enumerate(specs)
-        ]
+        visited = [self.visit(each, value[n], place.down(n)) for n, each in enumerate(specs)]
         form = spec.form if isinstance(spec, Items) else "vec"
         return Items(tuple(layout for layout, _ in visited), form), [node for _, node in visited]
 
@@ -143,14 +141,19 @@ class Survey(Weights):
         for name in values if cls._is_enum else specs:
             if name not in values:
                 raise TypeError(f"{cls.__name__} has no value for its field {name!r}")
-            inner = place.down(name, kind, "variant" if cls._is_enum else "field")
-            layouts[name], node[name] = self.visit(specs[name], values[name], inner)
+            layouts[name], node[name] = self.visit(
+                specs[name], values[name], place.down(name, kind)
+            )
         if not has_backend(cls):
             return Builtin(kind) if cls._builtin else CONST, None
         if cls._is_enum:
             self.variants[place.name] = module.variant
         elif cls._builtin:
             self._kinds[place.name] = kind
+            if values.get("layout") == "col":
+                self._settings[COLUMNS, place.name] = True
+            if values.get("norm_first") is not None:
+                self._settings[NORM_FIRST, place.name] = bool(values["norm_first"])
         if cls._builtin:
             return Builtin(kind), node
         if cls._is_enum:
@@ -160,20 +163,33 @@ class Survey(Weights):
         return Struct(kind, tuple(fields)), node
 
     def schema(self) -> Schema:
-        known = {
-            name: KnownTensor(tensor.shape, tensor.dtype, tensor.param_id)
-            for name, tensor in self.tensors.items()
-        }
-        return Schema(self._root, self._origin, known, example=self.tree, kinds=dict(self._kinds))
+        known, kinds = known_tensors(self.tensors), dict(self._kinds)
+        return Schema(
+            self._root, self._origin, known, example=self.tree, kinds=kinds, settings=self._settings
+        )
 
-    def stored_name(self, name: str, omitted: Collection[str]) -> str:
-        if omitted:
-            keys = zip(name.split("."), self._places[name].steps, strict=True)
-            name = ".".join(key for key, step in keys if step not in omitted)
-        return with_raw_prefixes(name)
+    def _checkpoint(self) -> Checkpoint:
+        origin = Origin("<record>")
+        return Checkpoint(
+            self.tensors, origin=origin, orientation=Orientation.BURN, module_kinds=self._kinds
+        )
+
+    def as_record(self) -> Checkpoint:
+        """A checkpoint with the module's tree and schema, whose tensors are the module's memory."""
+        return replace(
+            self._checkpoint(), record=Record(self.tree, tells_options=True), schema=self.schema()
+        )
+
+    def for_store(self, transfer: Transfer) -> Checkpoint:
+        checkpoint = self._checkpoint()
+        if transfer.skip_variants or not transfer.release.counts_in_tuples:
+            names = store_names(self._root, self.tree, transfer.release, transfer.skip_variants)
+        else:
+            names = {name: with_raw_prefixes(name) for name in checkpoint}
+        return apply_plan(plan_names(checkpoint, names), checkpoint)
 
     def for_module(self, checkpoint: Checkpoint, adapter: Adapter | None) -> Checkpoint:
-        if checkpoint.metadata.get("format") == "pt" and adapter is None:
+        if checkpoint.orientation is Orientation.PYTORCH and not may_transpose(adapter):
             for name, tensor in self.tensors.items():
                 square = len(tensor.shape) == 2 and tensor.shape[0] == tensor.shape[1] > 1
                 if square and tensor.kind == "Linear" and name in checkpoint:
@@ -199,5 +215,5 @@ class Survey(Weights):
 
 
 def _contents(held: Held) -> object:
-    tensor = Param._holding(held)._snapshot("")
+    tensor = Param.holding(held)._snapshot("")
     return tensor.dtype, tensor.data.read()

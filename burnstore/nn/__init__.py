@@ -6,8 +6,8 @@ Those without parameters, such as `Dropout`, `Relu` and `MaxPool2d`, are here to
 
 from typing import Any
 
-from ..module.base import Enum as Enum
-from ..module.base import Module as Module
+from ..module.classes import Enum as Enum
+from ..module.classes import Module as Module
 from ..module.param import Param as Param
 from ..module.param import RunningState as RunningState
 from .attention import CrossAttention as CrossAttention

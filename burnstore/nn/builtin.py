@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ..checkpoint import types
 from ..core.errors import OptionError
-from ..module.base import Enum, Module
+from ..module.classes import Enum, Module
 from ..module.fields import Declared, Spec
-from ..schema import builtins, types
+from ..releases.modules import CONSTANTS, LAST, MODULES, NAMES
+from ..schema.builtins import builtin_type
 
 CLASSES: dict[str, type[Module]] = {}
 
@@ -26,8 +28,8 @@ def _spec(layout: types.Type) -> Spec:
 def register(cls: type[Declared]) -> None:
     """A class that bears a built-in's name is that built-in. Its parts must come before it."""
     name = cls.__name__
-    if name in builtins.NAMES and name not in CLASSES and issubclass(cls, Module):
-        layout = builtins.builtin_layout(name, builtins.LAST)
+    if name in NAMES and name not in CLASSES and issubclass(cls, Module):
+        layout = builtin_type(name, LAST)
         parts = getattr(layout, "fields", None) or getattr(layout, "variants", ())
         cls._builtin, cls._specs = name, {field: _spec(part) for field, part in parts}
         CLASSES[name] = cls
@@ -72,7 +74,7 @@ class Weightless(Builtin):
 
 def add_weightless_classes() -> None:
     """Registers a class for each built-in module that has none yet."""
-    names = {row[0] for row in builtins.MODULES}.union(*map(str.split, builtins.CONSTANTS.values()))
+    names = {row[0] for row in MODULES}.union(*map(str.split, CONSTANTS.values()))
     namespace = {"__module__": __package__, "__doc__": Weightless.__doc__}
     for name in names - CLASSES.keys():
         type(name, (Weightless,), dict(namespace))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, ClassVar
 
+from ..checkpoint.types import Items
 from ..core.errors import OptionError
-from ..schema.types import Items
 from .builtin import Builtin, require_multiple
 from .initializers import KAIMING, Initializer
 

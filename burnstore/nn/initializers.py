@@ -86,7 +86,7 @@ class Initializer:
             spread /= sqrt(fan or 1)
         seed = 0 if self._draw == "constant" else int(np.random.randint(1 << 63, dtype=np.uint64))
         draw = partial(_values, self._draw, shape, self._centre, spread, seed)
-        return Param._holding(Uninitialised(shape, draw))
+        return Param.holding(Uninitialised(shape, draw))
 
 
 def _values(draw: str, shape: tuple[int, ...], centre: float, spread: float, seed: int) -> Array:

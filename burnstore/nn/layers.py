@@ -1,7 +1,7 @@
 """Dense layers, norms and activations. Arguments have the names and defaults of Burn's configs."""
 
 from ..core.errors import OptionError
-from ..module.base import renewed
+from ..module.classes import copy_with_new_ids
 from ..module.param import RunningState
 from .builtin import Builtin, BuiltinEnum, require_multiple
 from .initializers import KAIMING, ONES, STANDARD_NORMAL, ZEROS, Initializer
@@ -24,6 +24,8 @@ class Linear(Builtin):
         shape = (d_input, d_output) if layout == "row" else (d_output, d_input)
         self.weight = initializer.init(shape, *shape)
         self.bias = initializer.init([d_output], d_input, d_output) if bias else None
+        if layout == "col":
+            self.layout = layout
 
 
 class Embedding(Builtin):
@@ -107,5 +109,5 @@ def activation_from(given: object) -> Activation:
     """A new `Activation` from one, from its variant's name, or from the module that it holds."""
     if isinstance(given, str):
         return Activation(given, PRelu() if given == "PRelu" else None)
-    given = renewed(given)
+    given = copy_with_new_ids(given)
     return given if isinstance(given, Activation) else Activation(type(given).__name__, given)

@@ -1,1 +1,1 @@
-"""The one way through: source, reader, transforms, writer, sink. Every front calls this."""
+"""The one way through: location, reader, plans, casts, writer. Fronts enter only by `doors`."""

@@ -1,48 +1,72 @@
-"""Every option, checked once. Each flag of the command line is a field of the same name."""
+"""All that one passage through the pipeline is told: the user's options, checked, and a policy."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..core.dtypes import DType, float_type
+from ..checkpoint import Checkpoint, Scalar
+from ..checkpoint.facts import Target
+from ..checkpoint.types import Schema
+from ..core.dtypes import DType, Precision
 from ..core.errors import OptionError
 from ..core.limits import Limits
-from ..core.releases import OLDEST_WRITTEN, Release, parse_release
-from ..transforms.casting import OVERFLOW_POLICIES
-from ..transforms.naming import Rename, compile_rename
-from ..transforms.schedulers import parse_kind
+from ..core.notices import Listener
+from ..releases import Release
+from ..streams.locations import Location
+from ..streams.sources import Progress
+from ..streams.workers import usable_threads
+from ..transforms.renames import Rename
 
-READING = frozenset({"schema", "root", "source_burn", "key", "limits"})
-CHANGING = frozenset(
-    {"dtype", "half", "keep", "on_overflow", "dequantize", "optimizer_dtype"}
-    | {"include", "exclude", "rename", "from_pytorch", "to_pytorch", "kind", "fuse"}
-)
-WRITING = frozenset({"burn", "lr_schedule", "gzip_level", "overwrite", "dry_run", "verify", "sync"})
+
+@dataclass(frozen=True)
+class Policy:
+    """What a front decides on its user's behalf."""
+
+    threaded: bool = True
+    """Whether large work may use every core."""
+    options_fit_each_file: bool = True
+    """False where one set of options serves many files, so that some must go unused."""
+    model_options_reach_state: bool = True
+    """Whether selecting, renaming and narrowing also apply to optimizer state."""
+    schema_reaches_state: bool = False
+    """Whether the schema describes whatever the record holds, rather than a model."""
+    schema_must_fit: bool = True
+    """False where the schema only helps to read, and the front then fits the tensors itself."""
+    precision: Precision | None = None
+    """A recorder's element types, which come before every other change."""
 
 
 @dataclass(frozen=True)
 class Options:
-    schema: Any = None
+    """Each keyword of the library, and so each flag, is a field of the same name."""
+
+    schema: Location | Checkpoint | tuple[Schema, ...] | None = None
     root: str | None = None
     source_burn: Release | None = None
     key: str | None = None
     limits: Limits = field(default_factory=Limits)
 
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    rename: tuple[Rename, ...] = ()
+    from_pytorch: bool | None = None
+    to_pytorch: bool = False
+    kind: tuple[tuple[str, object], ...] = ()
+    fuse: bool = False
+    norm_first: bool | None = None
+    strict: bool = False
     dtype: DType | None = None
     half: bool = False
     keep: tuple[str, ...] = ()
     on_overflow: str = "error"
     dequantize: bool = False
     optimizer_dtype: DType | None = None
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    rename: tuple[Rename, ...] = ()
-    from_pytorch: bool = False
-    to_pytorch: bool = False
-    kind: tuple[tuple[str, str], ...] = ()
-    fuse: bool = False
 
+    to: Target | None = None
     burn: Release | None = None
+    like: Location | Checkpoint | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    scalars: Mapping[str, Scalar] = field(default_factory=dict)
     lr_schedule: str | None = None
     gzip_level: int | None = None
     overwrite: bool = False
@@ -50,21 +74,13 @@ class Options:
     verify: bool = False
     sync: bool = True
 
-    in_batch: bool = False
-    """Not the user's to set. In a batch, `dtype` never narrows optimizer state."""
+    policy: Policy = field(default_factory=Policy)
+    progress: Progress | None = None
+    listener: Listener | None = None
+    """Hears the notices when a door closes. Without one, they stay for a report."""
 
     def __post_init__(self) -> None:
         for wrong, cause, hint in (
-            (
-                self.on_overflow not in OVERFLOW_POLICIES,
-                f"{self.on_overflow!r} is no value of --on-overflow",
-                "Use error, inf or clamp",
-            ),
-            (
-                self.gzip_level not in (None, *range(10)),
-                f"{self.gzip_level!r} is no value of --gzip-level",
-                "Use 0 to 9",
-            ),
             (self.half and self.dtype, "--half and --dtype contradict each other", "Pass one"),
             (
                 self.from_pytorch and self.to_pytorch,
@@ -73,52 +89,46 @@ class Options:
             ),
             (self.fuse and not self.to_pytorch, "--fuse does nothing alone", "Add --to-pytorch"),
             (self.root and self.schema is None, "--root does nothing alone", "Add --schema"),
-            (not isinstance(self.limits, Limits), "limits is not a Limits", "Pass Limits(...)"),
         ):
             if wrong:
                 raise OptionError(cause, hint=hint)
 
+    @property
+    def schemas(self) -> tuple[Schema, ...]:
+        """The candidate roots of the schema, once a door has read it."""
+        return self.schema if isinstance(self.schema, tuple) else ()
 
-def _globs(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+    @property
+    def threads(self) -> int:
+        """How many threads large work may start."""
+        cores = usable_threads() if self.policy.threaded else 1
+        return cores if cores > 1 else 0
+
+    def without(self, *names: str) -> "Options":
+        """These options with some back at their defaults."""
+        return replace(self, **{name: getattr(Options, name) for name in names})
 
 
-def _pairs(given: Any) -> tuple[tuple[Any, Any], ...]:
+NAME_OPTIONS = ("include", "exclude", "rename", "from_pytorch", "to_pytorch", "kind", "fuse")
+TYPE_OPTIONS = ("dtype", "half", "keep", "on_overflow", "dequantize", "optimizer_dtype")
+
+
+KindRules = Mapping[str, str | type] | Iterable[tuple[str, str | type]] | tuple[str, str | type]
+
+
+def parse_flag(name: str, given: object) -> bool:
+    if given not in (True, False, None):
+        raise OptionError(f"{given!r} is no value of {name}", hint="Use True or False")
+    return bool(given)
+
+
+def parse_pairs(given: Any) -> tuple[tuple[Any, Any], ...]:
     """Takes a mapping, a list of pairs, or one pair."""
     pairs = list(given.items() if isinstance(given, Mapping) else given)
     if pairs and not isinstance(pairs[0], tuple | list):
         pairs = [pairs]
-    if any(len(pair) != 2 for pair in pairs):
+    if isinstance(given, str) or any(len(pair) != 2 for pair in pairs):
         raise OptionError(
             f"{given!r} is not a list of pairs", hint="Pass a dict or a list of pairs"
         )
     return tuple((first, second) for first, second in pairs)
-
-
-_PARSERS: dict[str, Any] = {
-    "dtype": float_type,
-    "optimizer_dtype": float_type,
-    "keep": _globs,
-    "include": _globs,
-    "exclude": _globs,
-    "kind": _pairs,
-    "rename": lambda given: tuple(compile_rename(*pair) for pair in _pairs(given)),
-    "lr_schedule": parse_kind,
-    "source_burn": parse_release,
-    "burn": lambda given: parse_release(given, OLDEST_WRITTEN.minor),
-}
-
-
-def parse_options(
-    given: Mapping[str, Any], allowed: frozenset[str] = READING | CHANGING | WRITING
-) -> Options:
-    """`None` stands for the default."""
-    if unknown := sorted(given.keys() - allowed):
-        raise TypeError(f"unexpected keyword {unknown[0]!r}; expected {', '.join(sorted(allowed))}")
-    return Options(
-        **{
-            name: _PARSERS[name](value) if name in _PARSERS else value
-            for name, value in given.items()
-            if value is not None
-        }
-    )

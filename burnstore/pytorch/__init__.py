@@ -1,14 +1,5 @@
-"""PyTorch in the library: the adapters, `PytorchStore`, and live modules. torch stays optional."""
+"""All that burnstore knows of PyTorch's names and layout. It makes plans, and never needs torch.
 
-from .adapters import BurnToPyTorchAdapter, PyTorchToBurnAdapter
-from .modules import TorchWeights, load_into, saving_module
-from .store import PytorchStore
-
-__all__ = [
-    "BurnToPyTorchAdapter",
-    "PyTorchToBurnAdapter",
-    "PytorchStore",
-    "TorchWeights",
-    "load_into",
-    "saving_module",
-]
+Both directions go by the same evidence, in one order of trust: the user's rules, a schema or a live
+module, shapes, siblings and config.json, and last of all names.
+"""

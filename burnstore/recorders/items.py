@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from .._codec import Float32, Slot
-from ..core.checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..checkpoint.record import BARE_TENSOR, Node, SomeConstant, name_contents
+from ..checkpoint.snapshot import TensorSnapshot
+from ..checkpoint.types import CONST, Items, Schema, Struct, Tensor, Type, Value, Vec
 from ..core.errors import ConversionError
-from ..core.record import BARE_TENSOR, Node, SomeConstant, name_contents
-from ..core.snapshot import TensorSnapshot
 from ..module.fields import OPEN, Declared, Spec, declared_type
 from ..module.param import Param, held_from
-from ..module.records import record_of
 from ..module.survey import Place, Survey
-from ..schema.types import CONST, Items, Schema, Struct, Tensor, Type, Value, Vec
-from ..transforms.casting import cast_tensor
+from ..transforms.casts import Caster
 
 _VALUES: dict[type, str] = {bool: "bool", int: "usize", float: "f64", str: "String"}
 _LEAVES: dict[type, Type] = {
@@ -64,7 +63,10 @@ class _ItemSurvey(Survey):
             self.is_typed &= not place.name
             return super().visit(spec, value, place if place.name else Place(BARE_TENSOR))
         if isinstance(value, list | tuple):
-            return super().visit(spec, value, place)
+            sequence = (
+                Vec(OPEN) if isinstance(value, list) else Items((OPEN,) * len(value), "tuple")
+            )
+            return super().visit(sequence, value, place)
         if isinstance(value, Mapping):
             return self._mapping(value, place)
         if value is None:
@@ -95,7 +97,7 @@ class _ItemSurvey(Survey):
 def as_record(item: Any) -> Checkpoint:
     """A module or plain data, uncopied."""
     survey = _ItemSurvey(item)
-    checkpoint = record_of(survey)
+    checkpoint = survey.as_record()
     if isinstance(item, Declared):
         return checkpoint
     kind = "model" if survey.params else "other"
@@ -152,13 +154,12 @@ def as_item(checkpoint: Checkpoint, like: Any = None) -> Any:
         tensor = checkpoint[node.name]
         if isinstance(like, np.ndarray | Param) and tensor.dtype.itemsize:
             dtype = TensorSnapshot.from_array(node.name, like).dtype
-            tensor = cast_tensor(tensor, dtype, checkpoint.notices, "inf")
+            tensor = Caster(checkpoint.notices, "inf").tensor(tensor, dtype)
         if node.is_param:
-            return Param._holding(held_from(tensor), tensor.stored_id)
+            return Param.holding(held_from(tensor), tensor.stored_id)
         return tensor.numpy()
 
     assert checkpoint.record
     item = plain(checkpoint.record.item, like)
     checkpoint.require_unchanged()
-    checkpoint.notices.warn()
     return item

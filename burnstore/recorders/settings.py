@@ -2,11 +2,7 @@
 
 from typing import ClassVar
 
-from ..core.checkpoint import Checkpoint
-from ..core.dtypes import FLOATS, DType
-from ..core.snapshot import TensorSnapshot
-from ..formats.envelope import DOUBLE, FULL, HALF
-from ..transforms.casting import cast_tensor
+from ..core.dtypes import DOUBLE, FULL, HALF, DType
 
 
 class PrecisionSettings:
@@ -32,16 +28,3 @@ class DoublePrecisionSettings(PrecisionSettings):
     """f64 and i64."""
 
     float_elem, int_elem = DOUBLE.floats, DOUBLE.integers
-
-
-def converted(checkpoint: Checkpoint, settings: type[PrecisionSettings]) -> Checkpoint:
-    """Bool and quantized tensors pass. As in Burn, a float that overflows becomes infinite."""
-
-    def convert(tensor: TensorSnapshot) -> TensorSnapshot:
-        if tensor.dtype in FLOATS:
-            return cast_tensor(tensor, DType(settings.float_elem), checkpoint.notices, "inf")
-        if tensor.dtype.element == "int":
-            return cast_tensor(tensor, DType(settings.int_elem), checkpoint.notices)
-        return tensor
-
-    return checkpoint.with_values(map(convert, checkpoint.values()))

@@ -1,1 +1,1 @@
-"""A model's structure: the type, Burn's built-in layouts, and where a schema comes from."""
+"""A model's structure: built-in types, where a schema comes from, and fitting tensors to one."""

@@ -1,19 +1,10 @@
-"""Burn's built-in modules and optimizer states, field by field and release by release.
-
-A row is a name, the first and last minor release, and the fields in order. A bare field is a
-constant. After a colon: `P2` is a float parameter of rank 2, `T` a bare float tensor, `c3` an
-array of three constants, `K?` an option, `[K]` a vec and `E=V` an enum that defaults to V.
-A leading `~` marks a field that 0.21 collapses to one constant. Releases before 0.13 are read
-with its rows, but for `EARLY_MODULES`, and 0.22 with nearly those of 0.21.
-"""
+"""The types of Burn's built-in modules and optimizer states, from the rows in `releases`."""
 
 import re
 from dataclasses import replace
 from functools import cache
 
-from ..core.errors import ConversionError, SchemaError
-from ..core.releases import Release
-from .types import (
+from ..checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
@@ -28,184 +19,19 @@ from .types import (
     Value,
     Vec,
 )
-
-FIRST, LAST = 13, 21
-Row = tuple[str, int, int, str]
-
-
-def _convolution(rank: int, rest: str) -> str:
-    """`#` stands for the type of a setting that has one entry for each spatial dimension."""
-    fields = f"weight:P{rank + 2} bias:P1? stride# kernel_size# dilation# {rest}"
-    return fields.replace("#", f":~c{rank}" if rank > 1 else "")
-
-
-def _each(kind: str, names: str) -> str:
-    return " ".join(f"{name}:{kind}" for name in names.split())
-
-
-_LSTM = _each("GateController", "input_gate forget_gate output_gate cell_gate") + " d_hidden"
-_GRU = _each("GateController", "update_gate reset_gate new_gate") + " d_hidden"
-_ATTENTION = _each("Linear", "query key value output") + " dropout"
-_TWO_LINEARS = "linear_inner:Linear linear_outer:Linear"
-_LAYER = "pwff:PositionWiseFeedForward norm_1:LayerNorm norm_2:LayerNorm"
-_STACK = "d_model d_ff n_heads n_layers dropout norm_first quiet_softmax"
-_GATE, _HIDDEN = "gate_activation:Activation=Sigmoid", "hidden_activation:Activation=Tanh"
-
-MODULES: list[Row] = [
-    ("Linear", 13, 21, "weight:P2 bias:P1?"),
-    ("Embedding", 13, 21, "weight:P2"),
-    ("PRelu", 13, 13, "alpha:P1"),
-    ("PRelu", 14, 21, "alpha:P1 alpha_value"),
-    ("SwiGlu", 13, 21, _TWO_LINEARS),
-    ("Conv1d", 13, 21, _convolution(1, "groups padding")),
-    ("Conv2d", 13, 21, _convolution(2, "groups padding")),
-    ("Conv3d", 14, 21, _convolution(3, "groups padding")),
-    ("ConvTranspose1d", 13, 13, _convolution(1, "groups padding# padding_out#")),
-    ("ConvTranspose2d", 13, 13, _convolution(2, "groups padding# padding_out#")),
-    ("ConvTranspose1d", 14, 21, _convolution(1, "groups padding# padding_out# channels:~c2")),
-    ("ConvTranspose2d", 14, 21, _convolution(2, "groups padding# padding_out# channels:~c2")),
-    ("ConvTranspose3d", 14, 21, _convolution(3, "groups padding# padding_out# channels:~c2")),
-    ("DeformConv2d", 15, 21, _convolution(2, "weight_groups offset_groups padding")),
-    ("BatchNorm", 13, 21, "gamma:P1 beta:P1 running_mean:P1 running_var:P1 momentum epsilon"),
-    ("LayerNorm", 13, 19, "gamma:P1 beta:P1 epsilon"),
-    ("LayerNorm", 20, 21, "gamma:P1 beta:P1? epsilon"),
-    ("GroupNorm", 13, 13, "num_groups num_channels gamma:P1? beta:P1? epsilon affine"),
-    ("GroupNorm", 14, 21, "gamma:P1? beta:P1? num_groups num_channels epsilon affine"),
-    ("InstanceNorm", 13, 13, "group_norm:GroupNorm"),
-    ("InstanceNorm", 14, 21, "gamma:P1? beta:P1? num_channels epsilon affine"),
-    ("RmsNorm", 13, 21, "gamma:P1 epsilon"),
-    ("GateController", 13, 21, "input_transform:Linear hidden_transform:Linear"),
-    ("Lstm", 13, 19, _LSTM),
-    (
-        "Lstm",
-        20,
-        21,
-        f"{_LSTM} batch_first reverse clip:~c? input_forget {_GATE}"
-        f" cell_activation:Activation=Tanh {_HIDDEN}",
-    ),
-    ("BiLstm", 14, 19, "forward:Lstm reverse:Lstm d_hidden"),
-    ("BiLstm", 20, 21, "forward:Lstm reverse:Lstm d_hidden batch_first"),
-    ("Gru", 13, 16, _GRU),
-    ("Gru", 17, 20, f"{_GRU} reset_after"),
-    ("Gru", 21, 21, f"{_GRU} reset_after {_GATE} {_HIDDEN} clip:~c?"),
-    ("BiGru", 21, 21, "forward:Gru reverse:Gru d_hidden batch_first"),
-    ("Rnn", 21, 21, f"gate:GateController d_hidden batch_first reverse clip:~c? {_HIDDEN}"),
-    ("BiRnn", 21, 21, "forward:Rnn reverse:Rnn d_hidden batch_first"),
-    ("MultiHeadAttention", 13, 13, f"{_ATTENTION} activation n_heads d_k min_float quiet_softmax"),
-    (
-        "MultiHeadAttention",
-        14,
-        21,
-        f"{_ATTENTION} activation d_model n_heads d_k min_float quiet_softmax",
-    ),
-    (
-        "CrossAttention",
-        20,
-        21,
-        f"{_ATTENTION} n_heads n_heads_kv d_head scale min_float quiet_softmax",
-    ),
-    ("PositionWiseFeedForward", 13, 20, f"{_TWO_LINEARS} dropout gelu"),
-    ("PositionWiseFeedForward", 21, 21, f"{_TWO_LINEARS} dropout activation"),
-    ("TransformerEncoderLayer", 13, 21, f"mha:MultiHeadAttention {_LAYER} dropout norm_first"),
-    ("TransformerEncoder", 13, 13, "layers:[TransformerEncoderLayer]"),
-    ("TransformerEncoder", 14, 21, f"layers:[TransformerEncoderLayer] {_STACK}"),
-    (
-        "TransformerDecoderLayer",
-        13,
-        21,
-        f"cross_attn:MultiHeadAttention self_attn:MultiHeadAttention {_LAYER} norm_3:LayerNorm"
-        " dropout norm_first",
-    ),
-    ("TransformerDecoder", 13, 13, "layers:[TransformerDecoderLayer]"),
-    ("TransformerDecoder", 14, 21, f"layers:[TransformerDecoderLayer] {_STACK}"),
-    ("PositionalEncoding", 13, 13, "sinusoids"),
-    ("PositionalEncoding", 14, 21, "sinusoids max_sequence_size max_timescale"),
-    ("RotaryEncoding", 13, 13, "freq_complex"),
-    ("RotaryEncoding", 14, 17, "freq_complex max_sequence_length theta"),
-    ("RotaryEncoding", 18, 21, "freq_complex theta start_offset"),
-    ("BinaryCrossEntropyLoss", 13, 21, "weights:c? smoothing:~c? logits"),
-    ("CrossEntropyLoss", 13, 21, "pad_tokens:~[c]? weights:c? smoothing:~c? logits"),
-    ("HuberLoss", 13, 13, "delta lin_bias _backend"),
-    ("LeakyRelu", 13, 13, "negative_slope phantom"),
-]
-
-# Where a release before 0.13 differs from it.
-EARLY_MODULES: list[Row] = [
-    ("MultiHeadAttention", 7, 10, f"{_ATTENTION} activation n_heads d_k min_float"),
-    ("Lstm", 8, 9, _LSTM.replace("d_hidden", "batch_size d_hidden")),
-    ("Gru", 8, 9, _GRU.replace("d_hidden", "batch_size d_hidden")),
-]
-
-_ACTIVATIONS = "Gelu PRelu:PRelu Relu LeakyRelu SwiGlu:SwiGlu"
-ENUMS: list[Row] = [
-    ("Activation", 19, 19, f"{_ACTIVATIONS} Sigmoid Tanh HardSigmoid"),
-    ("Activation", 20, 20, f"{_ACTIVATIONS} Sigmoid Tanh HardSigmoid HardSwish Softplus"),
-    (
-        "Activation",
-        21,
-        21,
-        f"{_ACTIVATIONS} Selu Sigmoid Tanh HardSigmoid HardSwish Softplus Softsign Elu Celu"
-        " ThresholdedRelu HardShrink SoftShrink Shrink",
-    ),
-    (
-        "Normalization",
-        19,
-        21,
-        "Batch:BatchNorm Group:GroupNorm Instance:InstanceNorm Layer:LayerNorm Rms:RmsNorm",
-    ),
-]
-
-# Modules that are a single constant, by the first release in which they are.
-CONSTANTS = {
-    13: "AdaptiveAvgPool1d AdaptiveAvgPool2d AvgPool1d AvgPool2d Dropout GELU Gelu MaxPool1d"
-    " MaxPool2d PaddingConfig1d PaddingConfig2d ReLU Relu Unfold4d",
-    14: "HardSigmoid HuberLoss Interpolate1d Interpolate2d LeakyRelu MseLoss Sigmoid Tanh",
-    17: "PoissonNllLoss",
-    18: "CosineEmbeddingLoss",
-    19: "GLU",
-    20: "GaussianNoise HardSwish Softplus",
-    21: "CTCLoss Celu Elu HardShrink KLDivLoss LocalResponseNorm LpLoss RNNTLoss Selu Shrink"
-    " SmoothL1Loss SoftShrink Softsign ThresholdedRelu",
-}
-
-STATES: list[Row] = [
-    ("AdamState", 13, 21, "momentum:AdaptiveMomentumState"),
-    ("AdamWState", 13, 21, "momentum:AdaptiveMomentumState"),
-    ("AdaptiveMomentumState", 13, 20, "time:usize moment_1:T moment_2:T"),
-    ("AdaptiveMomentumState", 21, 21, "time:usize moment_1:T moment_2:T max_moment_2:T?"),
-    ("SgdState", 13, 21, "momentum:MomentumState?"),
-    ("MuonState", 20, 21, "momentum:MomentumState"),
-    ("MomentumState", 13, 21, "velocity:T"),
-    ("AdaGradState", 13, 21, "lr_decay:LrDecayState"),
-    ("LrDecayState", 13, 21, "time:usize sum:T"),
-    (
-        "RmsPropState",
-        13,
-        21,
-        "square_avg:SquareAvgState centered:CenteredState momentum:RmsPropMomentumState?",
-    ),
-    ("SquareAvgState", 13, 21, "square_avg:T"),
-    ("CenteredState", 13, 21, "grad_avg:T? avg:T"),
-    ("RmsPropMomentumState", 13, 21, "buf:T"),
-    ("AdanState", 21, 21, "momentum:AdaptiveNesterovMomentumState"),
-    (
-        "AdaptiveNesterovMomentumState",
-        21,
-        21,
-        "time:usize exp_avg:T exp_avg_sq:T exp_avg_diff:T neg_pre_grad:T",
-    ),
-    (
-        "LBFGSState",
-        21,
-        21,
-        "history_s:[T1] history_y:[T1] d:T1? t:f64? prev_flat_grad:T1? prev_loss:f64? g_iter:usize",
-    ),
-]
-# The states that an optimizer keeps for each parameter. AdamW's bytes are those of Adam.
-OPTIMIZERS = ("AdamState", "SgdState", "MuonState", "AdaGradState", "RmsPropState", "AdanState")
-
-NAMES = frozenset(row[0] for row in MODULES + ENUMS + STATES).union(
-    *map(str.split, CONSTANTS.values())
+from ..core.errors import ConversionError, SchemaError
+from ..releases import EARLY_21, Release
+from ..releases.modules import (
+    CONSTANTS,
+    EARLY_MODULES,
+    ENUMS,
+    FIRST,
+    LAST,
+    LATER,
+    MODULES,
+    NAMES,
+    STATES,
+    UNSKIPPED,
 )
 
 
@@ -222,7 +48,7 @@ def _parse_type(text: str, minor: int) -> Type:
             return Items((CONST,) * size, "array") if size else CONST
         return Tensor("float", size, is_param=match[1] == "P")
     name, _, default = text.partition("=")
-    if default and isinstance(enum := builtin_layout(name, minor), Enum):
+    if default and isinstance(enum := builtin_type(name, minor), Enum):
         return replace(enum, default=default)
     return Builtin(name) if name in NAMES else Value(name)
 
@@ -233,36 +59,18 @@ def _parse_fields(text: str, minor: int) -> tuple[tuple[str, Type], ...]:
 
 
 @cache
-def builtin_layout(name: str, minor: int) -> Type | None:
+def builtin_type(name: str, minor: int) -> Type | None:
     """A built-in's own fields, or None if that release does not have it."""
-    if minor > LAST and (layout := builtin_layout(name, LAST)):
-        return _after_records(layout)
-    early = [row for row in EARLY_MODULES if row[1] <= minor <= row[2]]
-    minor = max(FIRST, min(minor, LAST))
-    for row in early + MODULES + ENUMS + STATES:
-        if row[0] == name and (row in early or row[1] <= minor <= row[2]):
-            fields = _parse_fields(row[3], minor)
-            return Enum(name, fields) if row in ENUMS else Struct(name, fields, builtin=True)
-    if any(first <= minor and name in names.split() for first, names in CONSTANTS.items()):
+    nearest = max(FIRST, min(minor, LAST))
+    rows = [row for row in EARLY_MODULES + LATER if row[1] <= minor <= row[2]]
+    for row in rows + [row for row in MODULES + ENUMS + STATES if row[1] <= nearest <= row[2]]:
+        if row[0] == name:
+            fields = _parse_fields(row[3], nearest)
+            is_enum = any(name == each[0] for each in ENUMS)
+            return Enum(name, fields) if is_enum else Struct(name, fields, builtin=True)
+    if any(first <= nearest and name in names.split() for first, names in CONSTANTS.items()):
         return CONST
     return None
-
-
-def _after_records(layout: Type) -> Type:
-    """What 0.22 changed, as far as a flat file can show it."""
-    if isinstance(layout, Enum) and layout.name == "Activation":
-        return replace(layout, variants=(("Identity", CONST), *layout.variants))
-    if isinstance(layout, Struct) and layout.name == "Lstm":
-        fields = dict(layout.fields) | {"forget_gate": Option(Builtin("GateController"))}
-        return replace(layout, fields=tuple(fields.items()))
-    return layout
-
-
-def _before_skipping(name: str) -> Struct | None:
-    """The first two pre-releases of 0.21 had no `#[module(skip)]`, and so stored this field."""
-    if name != "PositionWiseFeedForward":
-        return None
-    return Struct(name, _parse_fields(f"{_TWO_LINEARS} dropout activation:Activation", LAST), True)
 
 
 def unknown_type(node: Unknown) -> SchemaError:
@@ -277,9 +85,9 @@ def resolve(node: Type, release: Release, path: str = "") -> Type:
         raise unknown_type(node)
     if not isinstance(node, Builtin):
         return node
-    layout = builtin_layout(node.name, release.minor)
-    if release.minor == LAST and not release.collapses_constants:
-        layout = _before_skipping(node.name) or layout
+    layout = builtin_type(node.name, release.minor)
+    if node.name in UNSKIPPED and release == EARLY_21:
+        layout = Struct(node.name, _parse_fields(UNSKIPPED[node.name], LAST), builtin=True)
     if layout is None:
         raise ConversionError(
             f"Burn {release} has no {node.name}", tensor=path, hint="Choose a later release"
@@ -287,6 +95,24 @@ def resolve(node: Type, release: Release, path: str = "") -> Type:
     return layout
 
 
-def optimizer_layout(state: str) -> IdMap:
+def without_options(layout: Type | None) -> Type | None:
+    while isinstance(layout, Option | Collapsing):
+        layout = layout.inner
+    return layout
+
+
+def child_type(layout: Type | None, step: str) -> Type | None:
+    """The type of a field, a variant or an item. Built-in modules are not entered."""
+    match layout := without_options(layout):
+        case Struct(fields=parts) | Enum(variants=parts):
+            return next((part for name, part in parts if name == step.removeprefix("r#")), None)
+        case Items() if step.isdecimal() and int(step) < len(layout.items):
+            return layout.items[int(step)]
+        case Vec():
+            return layout.item
+    return None
+
+
+def optimizer_type(state: str) -> IdMap:
     ranks = Enum("Rank", tuple((f"Rank{rank}", Builtin(state)) for rank in range(9)))
     return IdMap(Enum("AdaptorRecord", (("V1", ranks),)))

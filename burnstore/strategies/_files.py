@@ -1,22 +1,22 @@
 """Valid files of each format and release."""
 
 import io
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from ..core.checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import TARGETS, Format
+from ..checkpoint.types import Schema
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, OptionError
-from ..core.notices import Notices
-from ..core.releases import DEFAULT_FOR_RECORDS, OLDEST_WRITTEN, RELEASES, Release
-from ..formats.catalogue import FORMATS, Format, Target
+from ..pipeline.doors import write
 from ..pipeline.options import Options
-from ..pipeline.reading import Job
-from ..pipeline.writing import prepare, write
-from ..schema.types import Schema
+from ..releases import DEFAULT_FOR_RECORDS, OLDEST_WRITTEN, RELEASES, Release
+from ..streams.locations import locate
+from ..transforms.trees import for_store
 from ._records import records, resolved_schema
 from ._schemas import ORIGIN, rust_source
 from ._tensors import Choice, checkpoints, chosen, dtypes_of, shapes
@@ -44,22 +44,22 @@ class File:
 
 
 def _holds(format: Format, release: Release) -> bool:
-    if format.family == "foreign":
+    if not format.is_burns:
         return bool(release.dtype_names)
-    return release.has_records if format.family == "record" else release.has_burnpack
+    return release.has_records if format.is_record else release.has_burnpack
 
 
 def _contents(
     format: Format, release: Release, schema: Schema | None
 ) -> st.SearchStrategy[Checkpoint]:
     burn = str(release)
-    if format.family == "record":
+    if format.is_record:
         # Before 0.14, JSON spells each float as a number.
-        finite = format.module == "json" and not release.dtype_names
+        finite = format is Format.JSON and not release.dtype_names
         return records(schema, burn=burn, finite=finite, quantized=True)
     if schema:
         return records(schema, burn=burn if release.has_records else str(DEFAULT_FOR_RECORDS))
-    if format.family == "foreign":
+    if not format.is_burns:
         # Burn's own reader of safetensors refuses u16.
         dtypes = [each for each in dtypes_of(release) if each not in (DType.U16, DType.QFLOAT)]
         return checkpoints(dtypes, shapes(0), burn=burn)
@@ -68,22 +68,21 @@ def _contents(
 
 @st.composite
 def _files(draw: st.DrawFn, releases: dict[str, list[str]], schema: Schema | None) -> File:
-    format = FORMATS[draw(st.sampled_from(list(releases)))]
-    release = _WRITTEN[draw(st.sampled_from(releases[format.name]))]
-    checkpoint = draw(_contents(format, release, schema))
-    target, job, output = Target(format, release), Job(Options()), io.BytesIO()
+    target = TARGETS[draw(st.sampled_from(list(releases)))]
+    format, release = target.format, _WRITTEN[draw(st.sampled_from(releases[target.label]))]
+    checkpoint, output = draw(_contents(format, release, schema)), io.BytesIO()
+    options = Options(to=target, burn=release if format.is_burns else None)
     try:
-        prepared = prepare(replace(checkpoint, notices=Notices()), target, job)
+        write(checkpoint, locate(output), options)
     except ConversionError:
         if schema is None:
             raise
         reject()  # the names of a tuple's items can clash in a burnpack for 0.19
-    write(prepared, output, target, job)
-    if schema and format.family != "record":
-        checkpoint = prepared  # stores spell some names in their own way
-    model = checkpoint.schema if format.family == "record" else None
+    if schema and format is Format.BURNPACK:  # stores spell some names in their own way
+        checkpoint = for_store(checkpoint, release, (), options.limits)
+    model = checkpoint.schema if format.is_record else None
     rust = rust_source(model) if model and model.origin == ORIGIN else None
-    return File(format.name, str(release), output.getvalue(), checkpoint, model, rust)
+    return File(target.label, str(release), output.getvalue(), checkpoint, model, rust)
 
 
 def files(
@@ -93,8 +92,8 @@ def files(
     wanted = chosen(burn, _WRITTEN, "release")
     releases = {
         name: holding
-        for name in chosen(formats, FORMATS, "format")
-        if (holding := [each for each in wanted if _holds(FORMATS[name], _WRITTEN[each])])
+        for name in chosen(formats, TARGETS, "format")
+        if (holding := [each for each in wanted if _holds(TARGETS[name].format, _WRITTEN[each])])
     }
     if not releases:
         raise OptionError(f"Burn {burn} has no {formats} files", hint="Choose another release")

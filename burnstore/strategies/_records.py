@@ -7,20 +7,19 @@ from typing import Any
 from hypothesis import strategies as st
 
 from .._codec import Float32, Slot
-from ..core.checkpoint import Checkpoint
-from ..core.dtypes import DType
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Format, Target
+from ..checkpoint.record import SOME_CONSTANT, Node, Record, name_contents
+from ..checkpoint.snapshot import TensorSnapshot
+from ..checkpoint.types import Enum, IdMap, Items, Option, Schema, Struct, Tensor, Type, Value, Vec
+from ..core.dtypes import DOUBLE, FULL, HALF, DType
 from ..core.errors import OptionError
 from ..core.ids import ParamId, id_text
-from ..core.record import SOME_CONSTANT, Node, Record, name_contents
-from ..core.releases import DEFAULT_FOR_RECORDS, Release
-from ..core.snapshot import TensorSnapshot
-from ..formats.catalogue import FORMATS, Target
-from ..formats.envelope import DOUBLE, FULL, HALF, make_envelope
-from ..formats.records import record_checkpoint
-from ..pipeline.options import Options
-from ..pipeline.reading import Job
+from ..formats.envelope import make_envelope, record_checkpoint
+from ..keywords import parse_options
+from ..pipeline.index import with_schemas
+from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..schema.builtins import resolve
-from ..schema.types import Enum, IdMap, Items, Option, Schema, Struct, Tensor, Type, Value, Vec
 from ._schemas import schemas
 from ._tensors import PARAM_IDS, TEXT, arrays, dtypes_of, shapes, tensors, written_release
 
@@ -98,7 +97,7 @@ class _Filling:
 
 def resolved_schema(given: Any, root: str | None) -> Schema | None:
     """The likeliest root of what the option `schema` takes. Only its types count, not its sizes."""
-    candidates = Job(Options(schema=given, root=root)).schemas
+    candidates = with_schemas(parse_options({"schema": given, "root": root})).schemas
     return replace(candidates[0], tensors=None, example=None) if candidates else None
 
 
@@ -111,10 +110,10 @@ def _records(
     record = Record(filling.node(schema.root))
     contents = name_contents(record.item)
     named = [tensor.replace(name=slot.name) for slot, tensor in filling.tensors]
-    target = Target(FORMATS["mpk"], release)
+    target = Target(Format.MSGPACK, release)
     envelope = make_envelope(filling.precision, target, filling.precision.floats)
     checkpoint = record_checkpoint(envelope, record, contents, named, release)
-    return replace(checkpoint, schema=replace(schema, example=record.item))
+    return replace(checkpoint, metadata=dict(envelope), schema=replace(schema, example=record.item))
 
 
 def records(

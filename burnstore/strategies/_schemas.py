@@ -5,9 +5,7 @@ from itertools import count
 
 from hypothesis import strategies as st
 
-from ..core.releases import DEFAULT_FOR_RECORDS, Release
-from ..schema.builtins import builtin_layout
-from ..schema.types import (
+from ..checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
@@ -20,6 +18,8 @@ from ..schema.types import (
     Type,
     Vec,
 )
+from ..releases import DEFAULT_FOR_RECORDS, Release
+from ..schema.builtins import builtin_type
 from ._tensors import FIELD_NAMES, written_release
 
 ORIGIN = "a generated model"
@@ -47,7 +47,7 @@ _PARAMS = st.builds(Tensor, st.sampled_from(list(_ELEMENTS)), st.integers(1, 4))
 class _Drawing:
     def __init__(self, draw: st.DrawFn, release: Release) -> None:
         self.draw, self.numbers = draw, count(1)
-        self.builtins = [Builtin(name) for name in _BUILTINS if builtin_layout(name, release.minor)]
+        self.builtins = [Builtin(name) for name in _BUILTINS if builtin_type(name, release.minor)]
 
     def struct(self, name: str, depth: int) -> Struct:
         """Rust wants the backend parameter used, so one field at least is a module."""

@@ -7,14 +7,14 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
+from ..checkpoint import Checkpoint
+from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array, numpy_dtype
-from ..core.checkpoint import Checkpoint
 from ..core.dtypes import DType
 from ..core.errors import OptionError
 from ..core.payloads import InMemory
-from ..core.quantization.schemes import FIRST_WITH_AXES, VALUE_BITS, Scheme, spell
-from ..core.releases import DEFAULT_FOR_FLAT, OLDEST_WRITTEN, Release, parse_release
-from ..core.snapshot import TensorSnapshot
+from ..quantization.schemes import FIRST_WITH_AXES, VALUE_BITS, Scheme, spell
+from ..releases import DEFAULT_FOR_FLAT, OLDEST_WRITTEN, Release, parse_release
 
 Shape = tuple[int, ...]
 Shapes = Shape | st.SearchStrategy[Shape] | None

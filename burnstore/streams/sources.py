@@ -1,26 +1,21 @@
 """Where readers get bytes. Every source is read at an offset, so threads can share one."""
 
-import errno
 import io
 import mmap
 import os
-import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import IO, BinaryIO
+from typing import IO
 
-from ..core.errors import BurnstoreError, FormatError, OptionError, access_error
+from ..core.errors import BurnstoreError, FormatError, access_error
 from .workers import Workers
 
-PathLike = str | os.PathLike[str]
-Input = PathLike | bytes | bytearray | memoryview | BinaryIO
 Progress = Callable[[str, int, int], None]
 """Called with what is being done, the bytes done and the bytes in all."""
 
 _LONGEST_READ = 16 << 20  # so that Ctrl-C is heard inside a large tensor
 _SPOOL_IN_MEMORY = 4 << 20
-_SPOOL_STEP = 1 << 20
 
 
 class Source:
@@ -139,56 +134,6 @@ class FileSource(Source):
 
     def __del__(self) -> None:
         self._file.close()  # a store's snapshots outlive it, and nobody is left to close them
-
-
-def is_path(given: object) -> bool:
-    return isinstance(given, str | os.PathLike)
-
-
-def name_of(given: object) -> str:
-    if isinstance(given, str | os.PathLike):
-        return os.fsdecode(given)
-    if isinstance(given, bytes | bytearray | memoryview):
-        return "<bytes>"
-    name = getattr(given, "name", None)
-    return name if isinstance(name, str) else "<stream>"
-
-
-def open_source(given: Input | Source, spool_folder: str | None = None) -> Source:
-    """A pipe or a file object is read to its end first, since an index needs to look ahead."""
-    if isinstance(given, Source):
-        return given
-    name = name_of(given)
-    if isinstance(given, bytes | bytearray | memoryview):
-        return MemorySource(given)
-    if not isinstance(given, str | os.PathLike):
-        if not hasattr(given, "read") or isinstance(given, io.TextIOBase):
-            raise OptionError(
-                f"a {type(given).__name__} cannot be read as a checkpoint",
-                hint='Give a path, bytes, or a file opened with "rb"',
-            )
-        return spool(_drain(given, name), name, spool_folder)
-    try:
-        file = io.FileIO(name)
-    except OSError as error:
-        raise access_error(error, name, "read") from None
-    except ValueError:  # a null character
-        raise access_error(errno.ENOENT, name, "read") from None
-    mode = os.fstat(file.fileno()).st_mode
-    if stat.S_ISREG(mode):
-        return FileSource(file, name)
-    with file:
-        if stat.S_ISCHR(mode):  # /dev/zero never ends
-            raise FormatError("this is a device", path=name, hint="Name a file")
-        return spool(_drain(file, name), name, spool_folder)
-
-
-def _drain(file: BinaryIO | io.FileIO, name: str) -> Iterator[bytes]:
-    try:
-        while chunk := file.read(_SPOOL_STEP):
-            yield chunk
-    except OSError as error:
-        raise access_error(error, name, "read") from None
 
 
 def _append(file: IO[bytes], chunk: bytes) -> None:

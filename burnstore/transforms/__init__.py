@@ -1,1 +1,1 @@
-"""From a checkpoint to another. A transform wraps snapshots, reads nothing and parses no format."""
+"""From a checkpoint to another. A transform wraps snapshots, and parses no format."""

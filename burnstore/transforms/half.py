@@ -3,11 +3,10 @@
 import re
 from collections.abc import Mapping
 
-from ..core.checkpoint import Checkpoint
+from ..checkpoint import Checkpoint
+from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType
 from ..core.errors import listing
-from ..core.snapshot import TensorSnapshot
-from ..schema.kinds import with_kinds
 
 # BatchNorm is left out because a small running variance becomes zero in f16.
 HALF_PRECISION_KINDS = frozenset(
@@ -32,14 +31,11 @@ def _modules(checkpoint: Checkpoint) -> dict[str, dict[str, TensorSnapshot]]:
     return modules
 
 
-def with_batch_norms_marked(checkpoint: Checkpoint) -> Checkpoint:
-    """For use before selecting, since a BatchNorm without its statistics is like any norm."""
-    kinds = {
-        path: "BatchNorm"
-        for path, fields in _modules(checkpoint).items()
-        if fields.keys() & _STATISTICS and not any(tensor.kind for tensor in fields.values())
-    }
-    return with_kinds(checkpoint, kinds)
+def mark_batch_norms(checkpoint: Checkpoint) -> Checkpoint:
+    """Notes each BatchNorm before selecting, since one without its statistics is like any norm."""
+    paths = (path for path, fields in _modules(checkpoint).items() if fields.keys() & _STATISTICS)
+    known = checkpoint.module_kinds
+    return checkpoint.with_kinds({path: "BatchNorm" for path in paths if path not in known})
 
 
 def _looks_covered(path: str, fields: Fields) -> bool | None:
@@ -67,15 +63,14 @@ def narrowed_by_default(checkpoint: Checkpoint, kinds_complete: bool = False) ->
     With `kinds_complete`, as with a record's own tree, a tensor that has no kind is known to lie
     in a module of the user's, which is not covered. Otherwise its kind is inferred.
     """
-    if checkpoint.kind == "optimizer":
-        checkpoint.notices.add("--half leaves optimizer state as it is; see --optimizer-dtype")
-        return set()
-    kinds_complete |= checkpoint.record is not None and not checkpoint.positional
+    kinds_complete |= checkpoint.record is not None and not checkpoint.origin.positional
     narrowed, undecided = set(), []
     for path, fields in _modules(checkpoint).items():
-        inferred = False if kinds_complete else _looks_covered(path, fields)
+        if kind := checkpoint.module_kinds.get(path):
+            covered: bool | None = kind in HALF_PRECISION_KINDS or kind == "Conv1D"
+        else:
+            covered = False if kinds_complete else _looks_covered(path, fields)
         for tensor in fields.values():
-            covered = tensor.kind in HALF_PRECISION_KINDS if tensor.kind else inferred
             if tensor.dtype in _WIDER and covered:
                 narrowed.add(tensor.name)
             elif tensor.dtype in _WIDER and covered is None:

@@ -13,7 +13,7 @@ from support import assert_same
 
 import burnstore
 from burnstore import Module, NamedMpkBytesRecorder, TensorSnapshot, nn
-from burnstore.schema import builtins
+from burnstore.releases import modules
 
 
 def test_names_follow_burn():
@@ -179,7 +179,7 @@ def test_numpy_seeds_the_values_but_not_the_ids():
 
 
 def test_every_builtin_module_has_a_class():
-    assert all(issubclass(getattr(nn, row[0]), Module) for row in builtins.MODULES + builtins.ENUMS)
+    assert all(issubclass(getattr(nn, row[0]), Module) for row in modules.MODULES + modules.ENUMS)
     assert repr(nn.Dropout(0.5)) == "Dropout(0.5)"
 
 

@@ -15,7 +15,7 @@ from support import assert_same, run_cli
 
 import burnstore
 from burnstore import BurnstoreWarning
-from burnstore.formats.catalogue import FORMATS
+from burnstore.checkpoint.facts import TARGETS
 
 ARRAYS = {
     "größe.weight": np.arange(6, dtype="f4").reshape(2, 3) / 7,
@@ -39,7 +39,7 @@ def schema(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", TARGETS)
 @pytest.mark.parametrize("name", ["MODEL.MPK", "model.safetensors", "model.json.gz", "model"])
 def test_the_content_tells_the_format(tmp_path, schema, format, name):
     (path := tmp_path / name).write_bytes(saved(ARRAYS, to=format, schema=schema))
@@ -48,7 +48,7 @@ def test_the_content_tells_the_format(tmp_path, schema, format, name):
     assert_same(burnstore.load(path, schema=schema), ARRAYS)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", TARGETS)
 def test_a_destination_in_upper_case(tmp_path, schema, format):
     burnstore.convert(support.mpk(ITEM), path := tmp_path / f"M.{format.upper()}", schema=schema)
     with burnstore.open(path, schema=schema) as checkpoint:
@@ -171,9 +171,9 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"4d" * 32 + 
         (b"\r\n\r\n\n<html lang='en'>", "HTML"),
         (b"<!-- a proxy -->\n<HTML><BODY>Forbidden", "HTML"),
         ("<!doctype html><html>".encode("utf-16"), "HTML"),
-        (gzip.compress(b"<!doctype html><html>"), "HTML"),
+        (gzip.compress(b"<!doctype html><html>", mtime=0), "HTML"),
         (b"", "empty"),
-        (gzip.compress(b""), "empty"),
+        (gzip.compress(b"", mtime=0), "empty"),
     ],
 )
 @pytest.mark.parametrize("name", ["model.mpk.gz", "model.safetensors"])

@@ -8,9 +8,9 @@ from support import ignoring_notices
 
 import burnstore
 from burnstore import BurnstoreError, Limits
+from burnstore.checkpoint.facts import TARGETS
+from burnstore.checkpoint.record import name_contents
 from burnstore.core.notices import Notices
-from burnstore.core.record import name_contents
-from burnstore.formats.catalogue import FORMATS
 from burnstore.streams import gzip
 from burnstore.streams.sources import MemorySource
 
@@ -46,7 +46,7 @@ def contents(checkpoint):
 def _assert_judge_agrees(data, checkpoint, found):
     if checkpoint.format not in ("mpk", "json", "bpk", "safetensors"):
         return
-    padded = checkpoint.format != "bpk" or checkpoint.release.pads_burnpack
+    padded = checkpoint.format != "bpk" or checkpoint.origin.release.pads_burnpack
     try:
         judged = raw_tensors(data, checkpoint.format, padded)
     except Exception:  # we are the more tolerant, as with stray bytes or UTF-16
@@ -68,7 +68,7 @@ def _assert_rewrites(source, checkpoint, found, to, options):
     except BurnstoreError as error:
         assert_clear(error)
         return
-    if to.startswith("bin") and not checkpoint.positional and not options.get("schema"):
+    if to.startswith("bin") and not checkpoint.origin.positional and not options.get("schema"):
         options = {"schema": checkpoint}
     elif checkpoint.kind != "model":
         options = {}
@@ -83,7 +83,8 @@ def _assert_rewrites(source, checkpoint, found, to, options):
         raise AssertionError(f"wrote a .{to} that cannot be read: {error}") from None
     assert len(again) == len(found)
     # Before 0.14 a tensor does not name its type, so another spelling can suggest another.
-    typed = not checkpoint.release or checkpoint.release.dtype_names or to == checkpoint.format
+    release = checkpoint.origin.release
+    typed = not release or release.dtype_names or to == checkpoint.format
     if typed and not report.notices:
         assert sorted(again.values()) == sorted(found.values()), to
 
@@ -103,7 +104,7 @@ def check_file(source, rewrite_as=(), **options):
             _assert_judge_agrees(source, checkpoint, found)
         for to in rewrite_as:
             to = checkpoint.format if to == "itself" else to
-            if to in FORMATS:
+            if to in TARGETS:
                 _assert_rewrites(source, checkpoint, found, to, options)
     return found
 

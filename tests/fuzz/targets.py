@@ -10,11 +10,11 @@ from unittest import mock
 
 import numpy as np
 import safetensors.numpy
-import test_bincode_runs as long_vecs
+from formats import test_bincode_runs as long_vecs
 
-from burnstore.formats.bincode import decoding
-from burnstore.pipeline.options import Options
-from burnstore.pipeline.reading import Job
+from burnstore.formats.bincode import decoder
+from burnstore.keywords import parse_options
+from burnstore.pipeline.index import with_schemas
 
 from . import seeds
 from .builders import saved
@@ -61,7 +61,7 @@ def _model_as(format):
 @cache
 def _bincode_schemas():
     given = (seeds.MODEL, seeds.MODEL, _model_as("mpk"), _model_as("bpk"))
-    return [tuple(Job(Options(schema=each)).schemas) for each in given]
+    return [with_schemas(parse_options({"schema": each})).schemas for each in given]
 
 
 def _check_with_schema(data):
@@ -71,13 +71,13 @@ def _check_with_schema(data):
 @cache
 def _schema_of_layers():
     (path := Path(_scratch().name) / "layers.rs").write_text(long_vecs.SOURCE)
-    return tuple(Job(Options(schema=path, root="M")).schemas)
+    return with_schemas(parse_options({"schema": path, "root": "M"})).schemas
 
 
 def _check_long_vec(data):
     """A kernel reads a long Vec, and must find what the walk in Python finds."""
     found = check_file(data, schema=_schema_of_layers())
-    with mock.patch.object(decoding, "SHORTEST_RUN", 1 << 64):
+    with mock.patch.object(decoder, "SHORTEST_RUN", 1 << 64):
         assert found == check_file(data, schema=_schema_of_layers())
     return found
 

@@ -11,11 +11,11 @@ from support import ignoring_notices
 
 import burnstore
 from burnstore import strategies
-from burnstore.formats.catalogue import FORMATS
+from burnstore.checkpoint.facts import TARGETS
 
 MORE = settings(max_examples=settings().max_examples * 3)
-RECORDS = [name for name, format in FORMATS.items() if format.family == "record"]
-NAMED = [name for name in FORMATS if not name.startswith("bin")]
+RECORDS = [name for name, format in TARGETS.items() if format.family == "record"]
+NAMED = [name for name in TARGETS if not name.startswith("bin")]
 # Every dtype has a tag from 0.16 on.
 STEPS = [
     *((to, burn) for to in RECORDS for burn in (None, "0.16", "0.17", "0.20", "0.21")),
@@ -48,7 +48,7 @@ def comparable(scalars):
     }
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", TARGETS)
 @given(data=st.data())
 def test_a_file_reads_as_it_was_written_and_is_rewritten_unchanged(format, data):
     file = data.draw(strategies.files(format))

@@ -14,9 +14,9 @@ from support import assert_same, ignoring_notices
 
 import burnstore
 from burnstore import strategies
+from burnstore.checkpoint.facts import TARGETS
 from burnstore.core.payloads import CHUNK, Payload
 from burnstore.formats import numbers
-from burnstore.formats.catalogue import FORMATS
 
 STEPS = st.lists(st.integers(1, 40), min_size=1, max_size=5)
 
@@ -49,7 +49,7 @@ class Trickle:
 @pytest.mark.parametrize("to", ["mpk", "json", "bin", "bpk", "safetensors"])
 @given(data=st.data(), steps=STEPS, dtype=st.sampled_from([None, "f16", "f32", "f64"]))
 def test_writers_and_casts(to, data, steps, dtype):
-    burn = data.draw(st.sampled_from(["0.21", "0.13"] if FORMATS[to].recorder else ["0.21"]))
+    burn = data.draw(st.sampled_from(["0.21", "0.13"] if TARGETS[to].recorder else ["0.21"]))
     record = data.draw(strategies.records(burn=burn, finite=True))
     chopped = record.with_values(t.replace(data=Chopped(t, steps)) for t in record.values())
 

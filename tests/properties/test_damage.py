@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import burnstore
 from burnstore import strategies
-from burnstore.formats.catalogue import FORMATS
+from burnstore.checkpoint.facts import TARGETS as FORMATS
 
 FEWER = settings(max_examples=max(settings().max_examples // 8, 3))
 

@@ -6,7 +6,7 @@ from hypothesis import find, settings
 
 import burnstore
 from burnstore import DType, strategies
-from burnstore.formats.catalogue import FORMATS
+from burnstore.checkpoint.facts import TARGETS
 
 SEARCH = settings(max_examples=2000, derandomize=True, database=None)
 
@@ -17,7 +17,7 @@ def test_every_dtype_is_reached():
 
 def test_every_format_and_release_is_reached():
     files = generated(strategies.files(), 150)
-    assert {file.format for file in files} == set(FORMATS)
+    assert {file.format for file in files} == set(TARGETS)
     assert {file.burn for file in files} == {f"0.{minor}" for minor in range(13, 23)}
 
 

@@ -6,6 +6,7 @@ from support import ignoring_notices
 
 import burnstore
 from burnstore import BurnpackStore, BurnToPyTorchAdapter, PytorchStore, SafetensorsStore
+from burnstore.weights.torch_modules import TorchWeights
 
 torch = pytest.importorskip("torch")
 
@@ -120,7 +121,7 @@ def test_bf16_crosses_and_values_take_the_modules_type(tmp_path):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_modules_tensors_are_not_copied(dtype):
     table = nn.Embedding(3, 3, dtype=dtype)
-    [snapshot] = burnstore.pytorch.TorchWeights(table).tensors.values()
+    [snapshot] = TorchWeights(table).tensors.values()
     assert snapshot.view().ctypes.data == table.weight.data_ptr()
 
 

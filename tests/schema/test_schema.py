@@ -13,10 +13,10 @@ from support import SHARED, bpk, mpk, needs_shared, param
 
 import burnstore
 from burnstore import SchemaError
+from burnstore.checkpoint import types
 from burnstore.core.errors import ConversionError
-from burnstore.core.releases import RELEASES, minor_of
-from burnstore.schema import types
-from burnstore.schema.builtins import builtin_layout, resolve
+from burnstore.releases import RELEASES, minor_of
+from burnstore.schema.builtins import builtin_type, resolve
 from burnstore.schema.rust import read_rust
 
 W, KERNEL, VECTOR = weights(3, 2), weights(2, 1, 3, 3), weights(2)
@@ -56,7 +56,7 @@ def test_built_ins_are_those_of_the_notes(file, minor):
     notes = json.loads((SHARED / "formats" / file).read_text())
     # AdamW's own momentum has Adam's bytes, and the padding settings stay constants.
     for name in notes.keys() - {"AdaptiveMomentumWState", "PaddingConfig1d", "PaddingConfig2d"}:
-        ours = builtin_layout(name, minor) and spelled(types.Builtin(name), RELEASES[minor])
+        ours = builtin_type(name, minor) and spelled(types.Builtin(name), RELEASES[minor])
         assert ours == noted(name, notes, minor), name
 
 

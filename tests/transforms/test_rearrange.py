@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 import burnstore
 from burnstore.core.dtypes import DType
 from burnstore.core.payloads import CHUNK, InMemory
-from burnstore.core.transposing import Joined, Transposed, sliced, transposed
+from burnstore.core.rearrange import Joined, Transposed, sliced, transposed
 
 
 def both_ways(payload):

@@ -4,23 +4,20 @@ Rust source gives the types to decode one. Failing that, its tensors are found b
 after another checkpoint's or by position.
 """
 
-import os
-
-from ...core.checkpoint import Checkpoint
+from ...checkpoint import Checkpoint
 from ...streams.sources import Source
-from ..catalogue import Request
-from .decoding import attempts, depends_on_features, misfit, settle
-from .encoding import write
-from .matching import matched, positional
-from .scanning import scan
+from ...training.recognition import kind_named
+from ..request import Request
+from .decoder import attempts, depends_on_features, misfit, settle
+from .scanner import scan
 from .states import read_lbfgs, read_optimizer, read_scheduler
+from .unnamed import name_after, name_by_position
 from .wire import Wire
-
-__all__ = ["read", "write"]
 
 
 def read(source: Source, request: Request) -> Checkpoint:
-    wire, schemas = Wire(source, request.limits), request.schemas()
+    wire, schemas = Wire(source, request.limits), request.schemas
+    named = kind_named(request.location.basename)
     typed = [schema for schema in schemas if schema.has_types]
     readings = attempts(wire, typed, request) if typed else []
     if readings and not readings[0].failure:
@@ -29,11 +26,11 @@ def read(source: Source, request: Request) -> Checkpoint:
             request.notices.add(chosen.schema.assumption)
         return chosen.checkpoint(request)
     # A scheduler's few bytes could be the stump of a model, which a schema must not let pass.
-    may_be_scheduler = not schemas or "sched" in os.path.basename(source.name).lower()
+    may_be_scheduler = not schemas or named == "scheduler"
     state = read_optimizer(wire, request)
     # An optimizer with no state has the bytes of a model cut after an empty first parameter.
     if state is not None and readings and readings[0].ran_out and not state.tensors:
-        state = state if "optim" in os.path.basename(source.name).lower() else None
+        state = state if named == "optimizer" else None
     if state is None and may_be_scheduler:
         state = read_scheduler(wire, request)
     if state is None and not schemas:
@@ -43,4 +40,4 @@ def read(source: Source, request: Request) -> Checkpoint:
     if readings:
         raise misfit(readings[0])
     found = scan(wire, request)
-    return matched(found, schemas[0], request) if schemas else positional(found, request)
+    return name_after(found, schemas[0], request) if schemas else name_by_position(found, request)

@@ -3,15 +3,15 @@
 from typing import Any
 
 from ... import _codec
+from ...checkpoint.types import Const, Option, Struct, Tensor, Type
 from ...core.dtypes import DType
 from ...core.errors import BurnstoreError
 from ...core.limits import Limits
-from ...core.releases import Release
+from ...releases import Release
 from ...schema.builtins import resolve
-from ...schema.types import Const, Option, Struct, Tensor, Type
 from .wire import VALUES_FOR_A_TENSOR
 
-Plan = tuple[int, Any]
+Steps = tuple[int, Any]
 SHORTEST_RUN = 16
 MOST_LEVELS = 8
 
@@ -20,22 +20,22 @@ class _TooIntricate(Exception):
     pass
 
 
-def plan_for(
+def steps_for(
     item: Type, release: Release, tags: dict[int, tuple[str, DType]], limits: Limits
-) -> Plan | None:
-    """None unless each item surely holds a parameter, and too little else to pass a limit."""
+) -> Steps | None:
+    """The kernel's steps, if each item surely holds a parameter, and too little to pass a limit."""
     values = sure_params = 0
 
-    def plan(layout: Type, level: int, optional: bool) -> Plan:
+    def step_for(layout: Type, level: int, optional: bool) -> Steps:
         nonlocal values, sure_params
         values += 1
         match resolve(layout, release) if level < MOST_LEVELS else None:
             case Const():
                 return _codec.STEP_CONSTANT, None
             case Option(inner) if isinstance(resolve(inner, release), Tensor | Struct):
-                return _codec.STEP_OPTION, plan(inner, level + 1, True)
+                return _codec.STEP_OPTION, step_for(inner, level + 1, True)
             case Struct(fields=fields):
-                steps = ((name, plan(kind, level + 1, optional)) for name, kind in fields)
+                steps = ((name, step_for(kind, level + 1, optional)) for name, kind in fields)
                 return _codec.STEP_STRUCT, tuple(steps)
             case Tensor(element, int(rank), True) if (
                 0 < rank <= min(limits.rank, _codec.PLAIN_RANK)
@@ -50,7 +50,7 @@ def plan_for(
         raise _TooIntricate
 
     try:
-        whole = plan(item, 0, False) if tags else None
+        whole = step_for(item, 0, False) if tags else None
     except (_TooIntricate, BurnstoreError):
         return None
     return whole if values <= VALUES_FOR_A_TENSOR * sure_params else None

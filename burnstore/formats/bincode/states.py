@@ -3,36 +3,24 @@
 import re
 from itertools import islice
 
-from ...core.checkpoint import Checkpoint
+from ...checkpoint import Checkpoint
+from ...checkpoint.record import Node, optimizer_state
+from ...checkpoint.types import Builtin, Schema
 from ...core.errors import SchemaError, counted
-from ...core.record import Node, optimizer_state
-from ...schema.builtins import OPTIMIZERS, builtin_layout, optimizer_layout
-from ...schema.types import Builtin, Enum, Items, Schema, Struct, Type, Unit, Value, Vec
-from ..catalogue import Request
-from .decoding import Reading, attempts, settle
-from .scanning import CUT_ID
+from ...releases import SCHEDULED_SINCE
+from ...releases.modules import OPTIMIZERS
+from ...schema.builtins import builtin_type, optimizer_type
+from ...training.schedulers import scheduler_types
+from ..request import Request
+from .decoder import Reading, attempts, settle
+from .scanner import CUT_ID
 from .wire import ID, Wire
 
 # A count, then the first entry: an id, the variant V1 and a rank.
 _OPTIMIZER = re.compile(rb"(?s)(?:[\x01-\xfa]|\xfb..|\xfc....)(?:%b)\x00[\x00-\x08]" % ID)
-_STATES = [Schema(optimizer_layout(name), name) for name in OPTIMIZERS]
+_STATES = [Schema(optimizer_type(name), name) for name in OPTIMIZERS]
 _LBFGS = Schema(Builtin("LBFGSState"), "LBFGSState")
-
-# A step scheduler's signed count looks the same; `transforms.schedulers` tells them apart.
-_COUNT, _RATE = Value("usize"), Value("f64")
-_PARTS = (("Linear", _COUNT), ("Cosine", _COUNT), ("Exponential", _RATE), ("Noam", _COUNT))
-_FIRST_WITH_STEP = 16
 _LONGEST_SCHEDULER = 4096
-# Each layout, with the first and the last release that has it.
-_SCHEDULERS: list[tuple[Type, int, int]] = [
-    (Unit(), 7, 21),
-    (_COUNT, 7, 21),
-    (_RATE, 7, 21),
-    (Items((_RATE, _RATE), "tuple"), 7, 14),
-    (Items((_RATE, _RATE, _COUNT), "tuple"), 7, 14),
-    (Items((_RATE, _RATE, _RATE, _COUNT, _COUNT), "tuple"), 7, 14),
-    (Struct("ComposedLrScheduler", (("schedulers", Vec(Enum("LrScheduler", _PARTS))),)), 19, 21),
-]
 
 
 def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
@@ -44,13 +32,10 @@ def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
             return None
         raise readings[0].error()
     states = dict.fromkeys(each.schema for each in readings)
-    first, *others = (
-        settle([each for each in readings if each.schema is state]).checkpoint(request)
-        for state in states
-    )
+    first, *others = (settle([each for each in readings if each.schema is s]) for s in states)
     # SGD's `Some(velocity)` has the bytes of AdaGrad's first step, but squares are not negative.
-    if not others or max(signs := _sample(first), default=0) >= 0x80:
-        return first
+    if not others or max(signs := _sample(first.checkpoint(request)), default=0) >= 0x80:
+        return first.checkpoint(request)
     chosen, other = (
         (others[0], first) if len(signs.replace(b"\0", b"")) >= 16 else (first, others[0])
     )
@@ -58,7 +43,7 @@ def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
         f"took this for {chosen.schema.origin}, though {other.schema.origin} would look the same;"
         f" if it is that, {_naming(other.schema.origin)}"
     )
-    return chosen
+    return chosen.checkpoint(request)
 
 
 def _sample(checkpoint: Checkpoint) -> bytes:
@@ -78,11 +63,11 @@ def _naming(state: str) -> str:
 
 
 def require_known_optimizer(item: Node, inferred: Schema) -> None:
-    """By name, Muon's state is that of SGD with momentum, which takes one more byte."""
+    """Refuses a state that may be Muon's or SGD's. They differ by one byte, and by no name."""
     states = [optimizer_state(entry) or (0, {}) for entry in item.values()]
     if (
-        inferred.root == optimizer_layout("SgdState")
-        and (inferred.release is None or builtin_layout("MuonState", inferred.release.minor))
+        inferred.root == optimizer_type("SgdState")
+        and (inferred.release is None or builtin_type("MuonState", inferred.release.minor))
         and states
         and all(rank == 2 and state.get("momentum") for rank, state in states)
     ):
@@ -112,10 +97,7 @@ def read_scheduler(wire: Wire, request: Request) -> Checkpoint | None:
         return None
     release = next(each for tier in wire.releases(request.release) for each in tier)
     readings = [
-        Reading(wire, Schema(layout, "a scheduler"), release)
-        for layout, first, last in _SCHEDULERS
-        # A development build carries the stamp of the release to come.
-        if first <= release.minor <= last + 1
+        Reading(wire, Schema(each, "a scheduler"), release) for each in scheduler_types(release)
     ]
     fitting = [each for each in readings if not each.failure and _is_plausible(each.tree)]
     if not fitting:
@@ -125,18 +107,10 @@ def read_scheduler(wire: Wire, request: Request) -> Checkpoint | None:
         f"took the {counted(chosen.end - wire.start, 'byte')} after the metadata for a scheduler's"
         " state; a model that was cut short there would look the same"
     )
-    if type(count := chosen.tree) is int and count >> 32 == 0 and release.minor >= _FIRST_WITH_STEP:
+    if (
+        type(count := chosen.tree) is int
+        and count >> 32 == 0
+        and release.minor >= SCHEDULED_SINCE["step"]
+    ):
         request.notices.add(f"for a step scheduler, {count} spells {(count >> 1) ^ -(count & 1)}")
     return chosen.checkpoint(request)
-
-
-def scheduler_layout(item: Node) -> Type:
-    """The types of a scheduler that was read from a named record."""
-    if isinstance(item, dict):
-        return _SCHEDULERS[-1][0]
-    if isinstance(item, list):
-        rates = 3 if len(item) == 5 else 2
-        return Items((_RATE,) * rates + (_COUNT,) * (len(item) - rates), "tuple")
-    if not isinstance(item, int):
-        return Unit() if item is None else _RATE
-    return _COUNT if item >= 0 else Value("i32")

@@ -4,7 +4,7 @@ import struct
 from typing import Any
 
 from ..._codec import Cursor, Float32, ScanError, pack_integer
-from ...core.releases import Release
+from ...releases import Release
 
 # A half float is stored as the integer of its bits.
 _UNSIGNED = {"u8": 8, "u16": 16, "u32": 32, "u64": 64, "usize": 64, "f16": 16, "bf16": 16}
@@ -81,28 +81,28 @@ def _scheme(store: _Choice) -> dict[str, Any]:
 
 
 _SCHEMES = {
-    14: _Choice(
+    "inline": _Choice(
         PerTensorAffineInt8={"scale": "f32", "offset": "i8", "_a": []},
         PerTensorSymmetricInt8={"scale": "f32", "_q": []},
     ),
-    16: _Choice(PerTensorAffine=_INT8, PerTensorSymmetric=_INT8),
-    17: _Choice(PerTensor=[_SYMMETRIC, _INT8]),
-    18: {
+    "enum": _Choice(PerTensorAffine=_INT8, PerTensorSymmetric=_INT8),
+    "pair": _Choice(PerTensor=[_SYMMETRIC, _INT8]),
+    "struct": {
         "level": _Choice("Tensor"),
         "mode": _SYMMETRIC,
         "q_type": _INT8,
         "acc_precision": _Choice("Full Half"),
         "propagation": _Choice("Propagate Inhibit"),
     },
-    19: _scheme(_Choice("Native U32")),
-    20: _scheme(_Choice("Native", PackedNative="usize", PackedU32="usize")),
+    "blocks": _scheme(_Choice("Native U32")),
+    "axes": _scheme(_Choice("Native", PackedNative="usize", PackedU32="usize")),
 }
 
 
 def tag_layout(release: Release) -> _Choice:
     payloads = {
         "Bool": _Choice("Native U8 U32") if release.bool_names_its_store else None,
-        "QFloat": _SCHEMES[max(first for first in _SCHEMES if first <= max(release.minor, 14))],
+        "QFloat": _SCHEMES[release.quantization],
     }
     return _Choice("", **{name: payloads.get(name) for name in release.dtype_names})
 

@@ -6,21 +6,20 @@ element count, the elements and the shape; integers and half floats are then var
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
 from ..._codec import BincodeScanner, ScanError
+from ...checkpoint.snapshot import TensorSnapshot
+from ...checkpoint.tags import PLAIN_TAGS, decode_tag, stored_type
 from ...core.dtypes import FLOATS, DType
 from ...core.errors import OptionError
 from ...core.limits import Limits
 from ...core.payloads import CHUNK, Payload, Span
-from ...core.releases import RELEASES, Release, minor_of
-from ...core.snapshot import TensorSnapshot
-from ...core.tags import PLAIN_TAGS, decode_tag, stored_type
+from ...releases import EARLY_21, EARLY_21_STAMP, RELEASES, Release, minor_of
 from ...streams.sources import Source
+from ..checks import element_count, scan_error, tagged_tensor
 from ..envelope import FIELDS, element_types
-from ..indexing import element_count, scan_error, tagged_tensor
 from ..numbers import Decoded, Numbers
 from .values import mismatch, read_tag, tag_layout
 
@@ -31,8 +30,6 @@ _LONGEST_ID = 1024
 _FORECAST_AT = 20_000
 _MOST_WHITESPACE = 4096
 _RELEASES = [release for release in RELEASES.values() if release.has_records]
-# 0.21.0-pre.1 and pre.2: the modules of 0.21, with the constants of 0.20.
-_EARLY_21 = replace(RELEASES[21], collapses_constants=False, bool_names_its_store=False)
 
 
 class Stored(NamedTuple):
@@ -75,7 +72,7 @@ class Wire:
         # Early releases did store integer tensors as f32.
         old_integers = DType.F32 if self.envelope["int"] == "f32" else self.integers
         self._untyped = {"float": self.floats, "int": old_integers, "bool": DType.BOOL}
-        self._walked: dict[tuple[int, DType], int | tuple[Any, ...]] = {}
+        self._walked: dict[tuple[int, DType], int | ScanError] = {}
         self.bytes_walked = 0
 
     def releases(self, named: Release | None) -> tuple[list[Release], list[Release]]:
@@ -85,8 +82,8 @@ class Wire:
         stamp = self.envelope["version"].strip()
         minor = named.minor if named else minor_of(stamp)
         ordered = sorted(_RELEASES, key=lambda each: (abs(each.minor - (minor or 99)), each.minor))
-        if minor == _EARLY_21.minor:
-            ordered.insert(0 if stamp.endswith(("-pre.1", "-pre.2")) else 1, _EARLY_21)
+        if minor == EARLY_21.minor:
+            ordered.insert(0 if EARLY_21_STAMP.search(stamp) else 1, EARLY_21)
         if named:
             return [each for each in ordered if each.minor == minor], []
         settled = ordered[0].minor == minor
@@ -205,10 +202,10 @@ class Wire:
                 cursor.skip_varints(count, dtype)
                 self._walked[start, dtype] = cursor.offset
             except ScanError as error:
-                self._walked[start, dtype] = error.args
+                self._walked[start, dtype] = error
             self.bytes_walked += cursor.offset - start
-        if isinstance(outcome := self._walked[start, dtype], tuple):
-            raise ScanError(*outcome)
+        if isinstance(outcome := self._walked[start, dtype], ScanError):
+            raise outcome.with_traceback(None)
         cursor.offset = outcome
 
     def retyped(self, stored: Stored, element: str) -> Stored | None:

@@ -7,10 +7,11 @@ from itertools import combinations, islice
 
 from tree_sitter import Node
 
+from ...checkpoint.types import Collapsing, Const, Enum, Schema, Struct, Type, Unknown
 from ...core.errors import SchemaError, listing
-from ..types import Collapsing, Const, Enum, Schema, Struct, Type, Unknown
+from .configs import read_settings
 from .crates import Manifest, load, manifest_for, rust_files
-from .items import Item, Module, Workspace, children, parse, part, path_of, text
+from .items import Item, Module, Workspace, children, descendants, parse, part, path_of, text
 from .scopes import Names, Scope, Term, parameters_of
 from .translation import Translator
 
@@ -30,6 +31,7 @@ def read_rust(path: str, root: str | None = None) -> Sequence[Schema]:
     source = _Source(path)
     try:
         schemas = source.named(root) if root else source.candidates()
+        settings = read_settings(source.workspace.files.values())
     except RecursionError:
         raise SchemaError("the source is nested too deeply", path=path) from None
     if not schemas:
@@ -40,21 +42,12 @@ def read_rust(path: str, root: str | None = None) -> Sequence[Schema]:
             hint="Pass the source that declares the model as --schema; for a model that a"
             " build script generates, that is a file under target/",
         )
-    return schemas
+    return [replace(schema, settings=settings) for schema in schemas]
 
 
 def _syntax_error(file: Item) -> str | None:
     node = next((child for child in file.node.children if child.has_error), None)
     return node and f"; {file.file}:{node.start_point[0] + 1} is not valid Rust"
-
-
-def _descendants(root: Node, kinds: tuple[str, ...]) -> Iterator[Node]:
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        stack += node.named_children
-        if node.type in kinds:
-            yield node
 
 
 class _Source:
@@ -135,7 +128,7 @@ class _Source:
         for file in self.workspace.files.values():
             if item.name not in text(file.node):
                 continue
-            for node in _descendants(file.node, ("generic_type", "generic_type_with_turbofish")):
+            for node in descendants(file.node, ("generic_type", "generic_type_with_turbofish")):
                 label = " ".join(text(node).replace("::<", "<").split())
                 if path_of(node)[-1] == item.name and label not in found:
                     arguments = Term(node, _scope_at(node, file)).arguments

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.releases import RELEASES, Release
+from ...releases import RELEASES, Release
 from .items import Module, Workspace, read_text
 
 _ROOTS = ("lib.rs", "main.rs", "mod.rs")

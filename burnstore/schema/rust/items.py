@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ import tree_sitter_rust
 from tree_sitter import Language, Node, Parser
 
 from ...core.errors import access_error
+from ...streams.text import decode_text
 
 Path = tuple[str, ...]
 _KINDS = {"struct_item", "enum_item", "type_item", "const_item"}
@@ -29,19 +29,13 @@ def parse(code: str) -> Node:
 
 
 def read_text(path: str) -> str:
-    """Takes what editors on Windows write too."""
+    """The text of a file, as editors on any system write it."""
     try:
         with open(path, "rb") as file:
             data = file.read()
     except OSError as error:
         raise access_error(error, path, "read") from None
-    encoding = "utf-8"
-    if data.startswith(codecs.BOM_UTF16_LE) or data[1:2] == b"\0":
-        encoding = "utf-16-le"
-    elif data.startswith((codecs.BOM_UTF16_BE, b"\0")):
-        encoding = "utf-16-be"
-    code = data.decode(encoding, "replace").removeprefix("\ufeff")
-    return re.sub(r"\r\n?", "\n", code).replace("\xa0", " ")
+    return re.sub(r"\r\n?", "\n", decode_text(data)).replace("\xa0", " ")
 
 
 def text(node: Node | None) -> str:
@@ -284,3 +278,12 @@ class Resolver:
         if not is_local and use in use.module.globs:
             return target
         return self.resolve(target, use.module)
+
+
+def descendants(root: Node, types: tuple[str, ...]) -> Iterator[Node]:
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        stack += node.named_children
+        if node.type in types:
+            yield node

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from .. import builtins
+from ...releases.modules import NAMES
 from .crates import holds, is_burn
 from .items import Item, Module, Resolver, Workspace, children, name_of, part, path_of, text
 
@@ -146,7 +146,7 @@ class Names:
             return name
         # The source may be an excerpt, whose `mod` and `use` lines lead nowhere.
         namesakes = [item for item in self.workspace.declared if item.name == name]
-        is_builtin = name in builtins.NAMES
+        is_builtin = name in NAMES
         if crate is None and is_builtin and term.scope.module.globs:
             return name
         hinted = [each for each in namesakes if each.module.name in found[:-1]]

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from tree_sitter import Node
 
-from .. import builtins
-from ..types import (
+from ...checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
@@ -22,6 +21,8 @@ from ..types import (
     Value,
     Vec,
 )
+from ...releases.modules import ENUMS, LAST, MODULES, NAMES
+from ..builtins import optimizer_type
 from .items import Item, children, name_of, part, path_of, text, with_attributes
 from .scopes import PATHS, Names, Scope, Term, mentions, scope_of, type_parameters
 
@@ -30,7 +31,7 @@ _PRIMITIVES = {"String", "bool", "f16", "bf16", "f32", "f64", "usize", "isize"} 
 }
 _CONSTANTS = {"PhantomData", "Ignored", "ConstantRecord", "EmptyRecord", "Flag"}
 _ELEMENTS = {"Float": "float", "Int": "int", "Bool": "bool"}
-_WITH_FIELDS = {row[0] for row in builtins.MODULES + builtins.ENUMS if row[2] == builtins.LAST}
+_WITH_FIELDS = {row[0] for row in MODULES + ENUMS if row[2] == LAST}
 _LARGEST = 200_000
 _DEEPEST = 100
 _DECLARE = "Pass a folder that has its declaration as --schema, or add that to the source"
@@ -166,7 +167,7 @@ class Translator:
             return Value(name) if by_value else CONST
         if name in _CONSTANTS or (name == "Tensor" and not by_value):
             return CONST
-        if name in builtins.NAMES:
+        if name in NAMES:
             self._backendless += name in _WITH_FIELDS and not arguments
             return Builtin(name)
         if not arguments:
@@ -183,7 +184,7 @@ class Translator:
             return IdMap(self.translate(arguments[1], True))
         if name == "AdaptorRecord":
             state = f"{self.names.final_name(arguments[0])}State"
-            return builtins.optimizer_layout(state).value if state in builtins.NAMES else None
+            return optimizer_type(state).value if state in NAMES else None
         return None
 
     def _tensor(self, arguments: list[Term]) -> Tensor:

@@ -1,0 +1,115 @@
+"""A checkpoint of any format: named snapshots, with what else its file held."""
+
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from ..core.names import parent_of
+from ..core.notices import Notices
+from .facts import Orientation, Origin, TorchName
+from .kinds import kinds_shown, label_kinds
+from .record import Record
+from .snapshot import TensorSnapshot, by_name
+from .types import Schema
+
+Scalar = int | float | bool
+
+
+class Signed(int):
+    """A scalar that Burn tags `Int` although it is not negative."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checkpoint(Mapping[str, TensorSnapshot]):
+    """An ordered, read-only mapping of name to `TensorSnapshot`.
+
+    `format`, `burn_version`, `kind`, `metadata`, `scalars` and `close` are public. The other
+    fields are the facts that the pipeline goes by.
+    """
+
+    tensors: dict[str, TensorSnapshot]
+    kind: str = "model"
+    metadata: dict[str, str] = field(default_factory=dict)
+    scalars: dict[str, Scalar] = field(default_factory=dict)
+
+    origin: Origin = field(default_factory=Origin)
+    orientation: Orientation = Orientation.UNKNOWN
+    module_kinds: Mapping[str, str] = field(default_factory=dict)
+    """Module path to kind. Snapshots show these only once `label_snapshots` has copied them."""
+    history: Mapping[str, TorchName] | None = None
+    """For tensors that came from PyTorch, each name there that its module's kind does not tell."""
+    record: Record | None = None
+    schema: Schema | None = None
+    """What the names and the tree are known to follow."""
+    recast: bool = False
+    """Whether some tensor's type is no longer the one that the source was written with."""
+    notices: Notices = field(default_factory=Notices)
+
+    @property
+    def format(self) -> str | None:
+        return self.origin.format.label(self.origin.gzipped) if self.origin.format else None
+
+    @property
+    def burn_version(self) -> str | None:
+        return self.origin.stamp
+
+    def __getitem__(self, name: str) -> TensorSnapshot:
+        return self.tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def keys(self) -> KeysView[str]:
+        return self.tensors.keys()
+
+    def values(self) -> ValuesView[TensorSnapshot]:
+        return self.tensors.values()
+
+    def items(self) -> ItemsView[str, TensorSnapshot]:
+        return self.tensors.items()
+
+    def kind_holding(self, name: str) -> str | None:
+        """The kind of the module whose field the tensor is, where that is known."""
+        return self.module_kinds.get(parent_of(name))
+
+    def with_kinds(self, kinds: Mapping[str, str]) -> Self:
+        """Adds module kinds, which prevail over those that it had."""
+        return replace(self, module_kinds={**self.module_kinds, **kinds}) if kinds else self
+
+    def label_snapshots(self) -> Self:
+        """Gives each snapshot the kinds of the modules that hold it, for a user to see."""
+        return replace(self, tensors=label_kinds(self.tensors, self.module_kinds))
+
+    def with_values(self, tensors: Iterable[TensorSnapshot]) -> Self:
+        """The same names with other snapshots, so that the tree still holds."""
+        named = {tensor.name: tensor for tensor in tensors}
+        recast = any(named[name].dtype is not old.dtype for name, old in self.tensors.items())
+        return replace(self, tensors=named, recast=self.recast or recast)
+
+    def with_names(self, tensors: Iterable[TensorSnapshot]) -> "Checkpoint":
+        """Other snapshots in this layout, as an adapter's result. It knows only what they show."""
+        named = by_name(list(tensors))
+        return Checkpoint(
+            named, orientation=self.orientation, module_kinds=kinds_shown(named.values())
+        )
+
+    def require_unchanged(self) -> None:
+        for source in self.origin.sources:
+            source.require_unchanged()
+
+    def close(self) -> None:
+        self.origin.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.origin.name!r}: {self.format}, {len(self)} tensors>"

@@ -1,0 +1,132 @@
+"""What a reader decides about a checkpoint, once, and what a writer is asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from ..core.dtypes import Precision
+from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
+from ..streams.locations import Location
+from ..streams.sources import Source
+
+# Where a flat file's metadata keeps the facts that its format has no place for.
+KINDS_KEY, HISTORY_KEY = "burnstore.kinds", "burnstore.pytorch"
+
+
+class Format(Enum):
+    """A format and its traits. Gzip may wrap any of them, and is a fact apart."""
+
+    BURNPACK = "bpk"
+    MSGPACK = "mpk"
+    BINCODE = "bin"
+    JSON = "json"
+    SAFETENSORS = "safetensors"
+    PT = "pt"
+    SHARD_INDEX = "index.json"
+
+    @property
+    def is_record(self) -> bool:
+        return self in (Format.MSGPACK, Format.BINCODE, Format.JSON)
+
+    @property
+    def is_burns(self) -> bool:
+        return self.is_record or self is Format.BURNPACK
+
+    @property
+    def has_names(self) -> bool:
+        return self is not Format.BINCODE
+
+    @property
+    def keeps_order(self) -> bool:
+        return self is not Format.SAFETENSORS
+
+    def label(self, gzipped: bool) -> str:
+        """The name that users see, which is also a file's ending."""
+        return f"{self.value}.gz" if gzipped else self.value
+
+
+class Orientation(Enum):
+    """Whose names and layout the tensors have."""
+
+    BURN = "Burn's"
+    PYTORCH = "PyTorch's"
+    FOREIGN = "a third framework's"
+    UNKNOWN = "an unknown"
+
+
+class TorchName(NamedTuple):
+    """Where a tensor came from: one of `parts` equal runs of the rows of PyTorch's `name`."""
+
+    name: str
+    transposed: bool = False
+    part: int = 0
+    parts: int = 1
+    fused: bool = False
+    """Whether PyTorch has this name only in one of its fused modules."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a checkpoint was read from, and what the file said of itself."""
+
+    name: str = "<arrays>"
+    location: Location | None = None
+    format: Format | None = None
+    gzipped: bool = False
+    size: int = 0
+    stamp: str | None = None
+    """The version of Burn that the file claims."""
+    release: Release | None = None
+    """The release whose bytes it has, where it is in one of Burn's own formats."""
+    envelope: dict[str, str] | None = None
+    """A record's five strings."""
+    positional: bool = False
+    """Whether the names are placeholders, because the file has none."""
+    sources: Sequence[Source] = ()
+    """The open files that the tensors lie in."""
+
+    def close(self) -> None:
+        for source in self.sources:
+            source.close()
+
+
+@dataclass(frozen=True)
+class Target:
+    """The file to write."""
+
+    format: Format
+    release: Release
+    gzipped: bool = False
+    keeps_release: bool = False
+    """Whether `release` is the source's own, because the user named none."""
+    named: bool = False
+    """Whether the user named `release`, so that Burn is known to be the reader."""
+    recorder: str | None = None
+    """The Rust path of the recorder to name in a record, if not the format's usual one."""
+    precision: Precision | None = None
+    """The settings to name in a record, if not those that its tensors show."""
+    marked: bool = True
+    """Whether a flat file's metadata holds kinds, history, ids and orientation."""
+
+    @property
+    def label(self) -> str:
+        return self.format.label(self.gzipped)
+
+    def has_format_of(self, origin: Origin) -> bool:
+        return (self.format, self.gzipped) == (origin.format, origin.gzipped)
+
+
+TARGETS = {
+    target.label: target
+    for target in (
+        Target(Format.BURNPACK, DEFAULT_FOR_FLAT),
+        *(
+            Target(format, DEFAULT_FOR_RECORDS, gzipped)
+            for format in (Format.MSGPACK, Format.BINCODE, Format.JSON)
+            for gzipped in (False, True)
+        ),
+        Target(Format.SAFETENSORS, DEFAULT_FOR_FLAT),
+    )
+}
+"""What can be written, by its ending, each for its default release."""

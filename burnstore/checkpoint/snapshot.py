@@ -1,0 +1,113 @@
+"""One tensor of a checkpoint, described but not read."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..core.dtypes import DType
+from ..core.errors import damaged
+from ..core.ids import ParamId, checked_id, id_value
+from ..core.payloads import Payload
+from ..quantization import floats_of
+
+if TYPE_CHECKING:
+    from ..core.arrays import Array
+
+Kinds = tuple[str | None, ...]
+
+
+class TensorSnapshot:
+    """A tensor's name, type, shape and id, and a way to get its values.
+
+    `kinds` names the built-in modules that hold it, outermost first and ending with its parent;
+    `None` stands for a level that is no built-in. Treat a snapshot as read-only.
+    """
+
+    __slots__ = ("data", "dtype", "kinds", "name", "shape", "stored_id", "tag")
+
+    def __init__(
+        self,
+        name: str,
+        dtype: DType,
+        shape: tuple[int, ...],
+        data: Payload,
+        stored_id: ParamId | None = None,
+        tag: Any = None,
+        kinds: Kinds = (),
+    ) -> None:
+        self.name = name
+        self.dtype = dtype
+        self.shape = shape
+        self.data = data
+        self.stored_id = stored_id
+        # Burn's dtype tag, only where it says more than `dtype`: see `tags`.
+        self.tag = tag
+        self.kinds = kinds
+
+    @classmethod
+    def from_array(cls, name: str, array: object, param_id: int | None = None) -> "TensorSnapshot":
+        """Wraps an array of any strides or byte order, without copying it."""
+        from ..core.arrays import describe
+
+        if not isinstance(param_id, str | None):
+            param_id = checked_id(param_id, name)
+        return cls(name, *describe(array, name), param_id)
+
+    def replace(self, **changes: Any) -> "TensorSnapshot":
+        copy = TensorSnapshot(
+            self.name, self.dtype, self.shape, self.data, self.stored_id, self.tag, self.kinds
+        )
+        for field, value in changes.items():
+            setattr(copy, field, value)
+        return copy
+
+    @property
+    def param_id(self) -> int | None:
+        return None if self.stored_id is None else id_value(self.stored_id)
+
+    @property
+    def kind(self) -> str | None:
+        """The built-in module whose field this is, such as "Linear", where that is known."""
+        return self.kinds[-1] if self.kinds else None
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        """The little-endian, row-major bytes. Each chunk is valid until the next is asked for."""
+        return self.data.chunks()
+
+    def dequantize(self) -> "TensorSnapshot":
+        """A quantized tensor as its f32 values, unread. Any other tensor as it is."""
+        if self.dtype is not DType.QFLOAT:
+            return self
+        return self.replace(dtype=DType.F32, data=floats_of(self), tag=None)
+
+    def numpy(self) -> "Array":
+        """A new, writable array. A quantized tensor gives its values as f32."""
+        from ..core.arrays import array_over
+
+        plain = self.dequantize()
+        return array_over(plain.data.read(), plain.dtype, plain.shape)
+
+    def view(self) -> "Array":
+        """A read-only array that outlives `close`: the mapped file where possible, else a copy."""
+        from ..core.arrays import array_over
+
+        mapped = None if self.dtype is DType.QFLOAT else self.data.view()
+        if mapped is not None:
+            return array_over(mapped.toreadonly(), self.dtype, self.shape)
+        array = self.numpy()
+        array.flags.writeable = False
+        return array
+
+    def __repr__(self) -> str:
+        return f"TensorSnapshot({self.name!r}, {self.dtype}, {list(self.shape)})"
+
+
+def by_name(tensors: list[TensorSnapshot]) -> dict[str, TensorSnapshot]:
+    named = {tensor.name: tensor for tensor in tensors}
+    if len(named) < len(tensors):
+        twice = next(tensor for tensor in tensors if named[tensor.name] is not tensor)
+        raise damaged("two tensors have this name", tensor=twice.name)
+    return named

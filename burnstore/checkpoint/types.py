@@ -1,0 +1,174 @@
+"""The one `Schema` type. Rust source knows types but no sizes, and a checkpoint the reverse."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..core.dtypes import DType
+from ..releases import Release
+from .record import Node
+
+
+@dataclass(frozen=True)
+class Const:
+    """A field whose value is not stored."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Rust's `()`: like a constant, but no byte in bincode."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A number, bool or string stored by value. `rust` is its type, such as "usize", if known."""
+
+    rust: str | None
+
+
+@dataclass(frozen=True)
+class Tensor:
+    element: str | None
+    """"float", "int" or "bool"."""
+    rank: int | None
+    is_param: bool = True
+
+
+@dataclass(frozen=True)
+class Struct:
+    """`name` is None for a map seen in a file, which with one field might be an enum instead."""
+
+    name: str | None
+    fields: tuple[tuple[str, Type], ...]
+    builtin: bool = False
+
+
+@dataclass(frozen=True)
+class Enum:
+    """`variants` are in index order. `default` stands where no tensor shows the variant."""
+
+    name: str
+    variants: tuple[tuple[str, Type], ...]
+    default: str | None = None
+
+
+@dataclass(frozen=True)
+class Option:
+    inner: Type
+
+
+@dataclass(frozen=True)
+class Vec:
+    """A `Vec` of unknown length."""
+
+    item: Type
+    array: Unknown | None = None
+    """Set for an array whose length the source does not tell, which bincode does not either."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """A known run of items. `form` is "array", "tuple" or "vec"; a file does not tell which.
+
+    A Python tuple of one type is "uniform": it may stand for an array or for a tuple.
+    """
+
+    items: tuple[Type, ...]
+    form: str | None
+
+    def is_counted(self, release: Release) -> bool:
+        """Whether bincode puts the length first."""
+        return self.form == "vec" or (self.form == "array" and release.arrays_are_counted)
+
+
+@dataclass(frozen=True)
+class IdMap:
+    """A map keyed by parameter id, as an optimizer keeps."""
+
+    value: Type
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """One of Burn's own types, whose fields depend on the release."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Collapsing:
+    """A field whose type mentions no type parameter: `inner` to 0.20, and a constant in 0.21."""
+
+    inner: Type
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """What Rust source does not tell. It is an error only once a model turns out to need it."""
+
+    cause: str
+    place: str
+    """The file and the line."""
+    hint: str
+
+
+Type = (Const | Unit | Value | Tensor | Struct | Enum | Option | Vec | Items | IdMap) | (
+    Builtin | Collapsing | Unknown
+)
+CONST = Const()
+
+
+@dataclass(frozen=True)
+class KnownTensor:
+    shape: tuple[int, ...]
+    dtype: DType
+    param_id: int | None = None
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """The bytes around the tensors of a bincode record, kept where their types are not known."""
+
+    release: Release
+    tensors: list[tuple[bytes, str, bool]]
+    """What lies before each tensor, its name, and whether it has an id."""
+    tail: bytes
+    doubt: str | None
+    """Why a cast would not be safe."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    root: Type
+    origin: str
+    """Where it came from, for messages: "Model (src/model.rs)", or a checkpoint's path."""
+    tensors: dict[str, KnownTensor] | None = None
+    """Every tensor, where the source has sizes."""
+    in_field_order: bool = True
+    """Whether `tensors` is in the model's field order, which safetensors does not keep."""
+    example: Node = None
+    """A record of this model, for the variants and lengths that no tensor shows."""
+    has_constants: bool = True
+    """False for a flat file, which shows tensors only."""
+    kinds: dict[str, str] = field(default_factory=dict)
+    """Kinds by module path that `root` cannot show."""
+    release: Release | None = None
+    """The release of the record that this was read from, which showed values and no types."""
+    written_for: Release | None = None
+    """The Burn that the source's Cargo.toml asks for."""
+    fallback: bool = False
+    """Whether to try this root only where no other fits, as with a feature that is off."""
+    features: str | None = None
+    """The `cfg` options taken for it, where others would give `origin` another layout."""
+    verbatim: Verbatim | None = None
+    settings: dict[tuple[str, str], bool | None] = field(default_factory=dict)
+    """How the model's code configures its built-ins: see `schema.settings`."""
+
+    @property
+    def assumption(self) -> str:
+        return f"took {self.origin} to be built with {self.features}"
+
+    @property
+    def has_types(self) -> bool:
+        """Whether `root` tells every byte of a bincode record."""
+        return self.has_constants and self.release is None and self.verbatim is None

@@ -1,0 +1,245 @@
+"""Writing bincode. Burn checks next to nothing on loading, so no byte here is a silent guess."""
+
+from ..._codec import Slot
+from ...checkpoint import Checkpoint
+from ...checkpoint.facts import Format, Target
+from ...checkpoint.record import Node, SomeConstant
+from ...checkpoint.tags import encode_tensor
+from ...checkpoint.types import (
+    Const,
+    Enum,
+    IdMap,
+    Items,
+    Option,
+    Schema,
+    Struct,
+    Tensor,
+    Type,
+    Unit,
+    Value,
+    Vec,
+    Verbatim,
+)
+from ...core.errors import ConversionError, SchemaError, abridged, listing
+from ...core.ids import id_text
+from ...core.limits import Limits
+from ...core.names import names_variant
+from ...core.payloads import Payload
+from ...schema.builtins import resolve
+from ...schema.infer import schema_of
+from ...training.schedulers import scheduler_type
+from ..detection import is_bincode
+from ..envelope import FIELDS, RUST_FLOATS, element_types, envelope_for
+from ..numbers import Numbers, Spelled
+from ..pieces import Piece, Pieces
+from .states import require_known_optimizer
+from .values import spell_tag, spell_value, string, tag_layout, varint
+from .wire import declarable_floats, is_spelled
+
+_PASS_SOURCE = "Pass the model's Rust source as --schema"
+
+
+class _Writer:
+    def __init__(self, checkpoint: Checkpoint, target: Target, schema: Schema) -> None:
+        self.checkpoint, self.release, self.schema = checkpoint, target.release, schema
+        self.pieces = Pieces()
+        self.literal = self.pieces.literal
+        self.lacking: list[str] = []
+        self.builtins: dict[str, None] = {}
+        self.unset_options: list[str] = []
+        self._envelope, origin = envelope_for(checkpoint, target), checkpoint.origin
+        self._keeps_release = (origin.format, origin.release) == (Format.BINCODE, self.release)
+        tells_options = checkpoint.record and checkpoint.record.tells_options
+        self._resets_options = not (self.release.dtype_names or tells_options)
+        self._tags = tag_layout(self.release)
+        self._plain_tags: dict[str, bytes] = {}
+
+    def envelope(self) -> None:
+        envelope = self._envelope
+        # The reader holds the tensors to this.
+        allowed = declarable_floats({tensor.dtype for tensor in self.checkpoint.values()})
+        if element_types(envelope)[0] not in allowed:
+            envelope["float"] = RUST_FLOATS[allowed[0]]
+        if not is_bincode(string(envelope["float"]) + string(envelope["int"])):
+            floats, integers = element_types(envelope)
+            envelope |= {"float": RUST_FLOATS[floats], "int": str(integers)}
+        for field in FIELDS:
+            self.literal(string(envelope[field]))
+
+    def tensor(self, name: str, is_param: bool) -> None:
+        tensor, tag = self.checkpoint[name], b""
+        if is_param:
+            assert tensor.stored_id is not None
+            self.literal(string(id_text(tensor.stored_id)))
+        data: Payload | Spelled = tensor.data
+        if self.release.dtype_names:
+            named_tag, data = encode_tensor(tensor, self.release)
+            count, tag = data.nbytes, self._tag(named_tag, name)
+        else:
+            count = tensor.nbytes // tensor.dtype.itemsize
+            if is_spelled(tensor.dtype):
+                data = Spelled(Numbers("varint", tensor.dtype, name), tensor.data)
+        self.literal(varint(count))
+        self.pieces.data(data)
+        self.literal(b"".join([varint(len(tensor.shape)), *map(varint, tensor.shape), tag]))
+
+    def _tag(self, tag: object, name: str) -> bytes:
+        if isinstance(tag, str) and tag in self._plain_tags:
+            return self._plain_tags[tag]
+        try:
+            spelled = spell_tag(tag, self._tags)
+        except (ValueError, TypeError, KeyError):
+            raise ConversionError(
+                f"Burn {self.release} has no dtype {tag}",
+                tensor=name,
+                hint="Choose another release with --burn",
+            ) from None
+        return self._plain_tags.setdefault(tag, spelled) if isinstance(tag, str) else spelled
+
+    def verbatim(self, kept: Verbatim) -> None:
+        if kept.doubt and self.checkpoint.recast:
+            raise SchemaError(f"cannot cast this record: {kept.doubt}", hint=_PASS_SOURCE)
+        for gap, name, is_param in kept.tensors:
+            self.literal(gap)
+            self.tensor(name, is_param)
+        self.literal(kept.tail)
+
+    def lacks(self, path: str, what: str) -> None:
+        self.lacking.append(f"{path or 'the top level'}: {what}")
+
+    def spell(self, layout: Type, node: Node, path: str) -> None:
+        dot = f"{path}." if path else ""
+        match layout := resolve(layout, self.release, path):
+            case Const() if node is None or isinstance(node, SomeConstant):
+                self.literal(b"\0" * self.release.constants_take_a_byte)
+            case Unit():
+                pass
+            case Tensor() if isinstance(node, Slot):
+                self.tensor(node.name, layout.is_param)
+            case Option() if node is None:
+                # To 0.13, loading None empties an Option, and Some leaves it as it is.
+                if self._resets_options and isinstance(resolve(layout.inner, self.release), Const):
+                    self.literal(b"\1" + b"\0" * self.release.constants_take_a_byte)
+                else:
+                    self.literal(b"\0")
+                    if isinstance(layout.inner, Vec) and isinstance(layout.inner.item, Const):
+                        self.unset_options.append(path)
+            case Option():
+                self.literal(b"\1")
+                self.spell(layout.inner, None if isinstance(node, SomeConstant) else node, path)
+            case Struct() if type(node) is dict and len(node) == len(layout.fields):
+                self._vouch_for(layout, path)
+                for name, kind in layout.fields:
+                    self.spell(kind, node.get(name), dot + name)
+            case Items() if type(node) is list and len(node) == len(layout.items):
+                if layout.form is None:
+                    self.lacks(path, "whether this is a Vec, an array or a tuple")
+                self.literal(varint(len(node)) * layout.is_counted(self.release))
+                for index, kind in enumerate(layout.items):
+                    self.spell(kind, node[index], f"{dot}{index}")
+            case Vec() if type(node) is list:
+                is_counted = layout.array is None or self.release.arrays_are_counted
+                self.literal(varint(len(node)) * is_counted)
+                for index, item in enumerate(node):
+                    self.spell(layout.item, item, f"{dot}{index}")
+            case Enum() if type(node) is dict and node.keys() & dict(layout.variants):
+                for index, (name, kind) in enumerate(layout.variants):
+                    if name in node:
+                        self.literal(varint(index))
+                        self.spell(kind, node[name], dot + name)
+            case IdMap() if type(node) is dict:
+                self.literal(varint(len(node)))
+                for key, entry in node.items():
+                    self.literal(string(key))
+                    self.spell(layout.value, entry, dot + key)
+            case Value(rust=None):
+                if isinstance(node, bool | str):
+                    self.spell(Value("bool" if isinstance(node, bool) else "String"), node, path)
+                else:
+                    self.lacks(path, "the type of this number")
+            case Value(rust=str(rust)):
+                if (spelled := spell_value(node, rust)) is None:
+                    raise ConversionError(
+                        f"{node!r} is no {rust}", tensor=path, hint="Check --schema and --root"
+                    )
+                self.literal(spelled)
+            case _:
+                self.lacks(path, f"its type, which is not as in Burn {self.release}; try --burn")
+
+    def _vouch_for(self, layout: Struct, path: str) -> None:
+        """Notes what a struct that was only seen in a file leaves open."""
+        if layout.builtin and layout.name:
+            self.builtins[layout.name] = None
+        elif not self.schema.has_constants:
+            self.lacks(path, "the order of its fields, and those that hold no tensor")
+        elif layout.name is None:
+            names = [name for name, _ in layout.fields]
+            if len(names) == 1 and names_variant(names[0]):
+                self.lacks(path, f"the index of the variant {names[0]}")
+            if len(names) > 1 and not self.schema.in_field_order:
+                self.lacks(path, "the order of its fields, since some tool has sorted the keys")
+            empty = [name for name, kind in layout.fields if isinstance(kind, Const)]
+            seen_in = self.schema.release or self.release
+            if empty and seen_in.collapses_constants and not self.release.collapses_constants:
+                self.lacks(path, f"whether {listing(empty)} are arrays, tuples or Vecs")
+            elif empty and not self.release.constants_take_a_byte:
+                self.lacks(path, f"whether {listing(empty)} are constants or Options")
+            else:
+                self.unset_options += (f"{path}.{name}".lstrip(".") for name in empty)
+
+    def notice_assumptions(self) -> None:
+        notices, schema, release = self.checkpoint.notices, self.schema, self.release
+        if self.builtins and not schema.has_types and self.checkpoint.kind != "optimizer":
+            notices.add(
+                f"took {listing(self.builtins)} for Burn's own modules, by their fields; if one is"
+                " a struct of your own, pass its Rust source as --schema"
+            )
+        if self.unset_options and self._resets_options:
+            notices.add(
+                f"Burn {release} will load None into any Option among"
+                f" {listing(self.unset_options)}: only bincode tells whether one is set"
+            )
+        asked = schema.written_for
+        if asked and asked.has_records and asked.minor != release.minor and not self._keeps_release:
+            notices.add(
+                f"wrote bincode for Burn {release}, but the schema's Cargo.toml asks for"
+                f" {asked}; pass --burn to choose"
+            )
+
+
+def schema_to_write(checkpoint: Checkpoint) -> Schema:
+    """The types that the record is spelled by."""
+    schema = checkpoint.schema
+    if checkpoint.kind == "scheduler" and checkpoint.record and not (schema and schema.has_types):
+        return Schema(scheduler_type(checkpoint.record.item), "a scheduler")
+    schema = schema or schema_of(checkpoint, Limits())
+    if checkpoint.record and not schema.has_types and isinstance(schema.root, IdMap):
+        require_known_optimizer(checkpoint.record.item, schema)
+    return schema
+
+
+def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
+    assert checkpoint.record
+    schema = schema_to_write(checkpoint)
+    writer, kept = _Writer(checkpoint, target, schema), schema.verbatim
+    writer.envelope()
+    same_names = kept and {name for _, name, _ in kept.tensors} == checkpoint.keys()
+    if kept and same_names and kept.release == target.release:
+        writer.verbatim(kept)
+        return writer.pieces.finish()
+    if checkpoint.origin.positional:
+        raise SchemaError(
+            "without a schema, bincode can be rewritten only whole, and for its own release",
+            hint=_PASS_SOURCE,
+        )
+    writer.spell(schema.root, checkpoint.record.item, "")
+    if writer.lacking:
+        raise SchemaError(
+            "bincode needs types that are not known",
+            details=abridged(writer.lacking),
+            hint=f"{_PASS_SOURCE}, or write .mpk",
+        )
+    writer.notice_assumptions()
+    if target.keeps_release:
+        writer.literal(checkpoint.record.trailer)
+    return writer.pieces.finish()

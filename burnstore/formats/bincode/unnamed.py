@@ -1,0 +1,176 @@
+"""Naming the tensors that a scan found: after another checkpoint's, or by their positions."""
+
+from collections import Counter, defaultdict, deque
+from dataclasses import replace
+
+from ..._codec import Slot
+from ...checkpoint import Checkpoint
+from ...checkpoint.facts import Orientation, Origin
+from ...checkpoint.record import Record
+from ...checkpoint.snapshot import by_name
+from ...checkpoint.types import KnownTensor, Schema, Struct, Tensor, Verbatim
+from ...core.dtypes import burn_shape
+from ...core.errors import SchemaError, counted, listing
+from ...core.ids import id_value
+from ...schema.fit import best_fit
+from ...schema.infer import tree_of
+from ...schema.mismatch import compare_names
+from ..envelope import orientation_in
+from ..request import Request
+from .scanner import Scan
+from .wire import Stored, Wire, is_spelled
+
+_MOST_PAIRS = 40
+
+
+def _position(index: int, stored: Stored) -> str:
+    return f"{'param' if stored.param_id else 'tensor'}_{index}"
+
+
+def _verbatim(scan: Scan, names: list[str], doubt: str | None) -> Verbatim:
+    gaps = scan.gaps
+    if scan.unaccounted:
+        doubt = "some of its bytes are not accounted for, and may be tensors"
+    has_ids = (find.stored.param_id is not None for find in scan.finds)
+    return Verbatim(scan.release, list(zip(gaps, names, has_ids, strict=False)), gaps[-1], doubt)
+
+
+def _checkpoint(
+    scan: Scan, tensors: list[Stored], names: list[str], request: Request
+) -> Checkpoint:
+    wire = scan.wire
+    if scan.unaccounted:
+        places = (f"{length:,} at byte {start:,}" for start, length in scan.unaccounted)
+        request.notices.add(
+            f"could not account for {counted(scan.unaccounted_bytes, 'byte')} ({listing(places)}):"
+            " numbers or strings that only the Rust source tells apart, or else damage"
+        )
+    is_model = bool(tensors) and all(stored.param_id for stored in tensors)
+    return Checkpoint(
+        by_name(list(map(wire.snapshot, names, tensors))),
+        "model" if is_model else "other",
+        origin=Origin(stamp=wire.envelope["version"], release=scan.release, envelope=wire.envelope),
+        orientation=orientation_in(wire.envelope) or Orientation.BURN,
+    )
+
+
+def _guess(wire: Wire, stored: Stored) -> tuple[Stored, bool]:
+    """Before 0.14, the likeliest type of a tensor, and whether another would have these bytes."""
+    if stored.tag is not None or stored.dtype.element == "float":
+        return stored, stored.tag is None and is_spelled(stored.dtype)
+    mask = wire.retyped(stored, "bool")
+    return mask or stored, mask is not None
+
+
+def name_by_position(scan: Scan, request: Request) -> Checkpoint:
+    guesses = [_guess(scan.wire, find.stored) for find in scan.finds]
+    tensors = [stored for stored, _ in guesses]
+    names = [_position(index, stored) for index, stored in enumerate(tensors)]
+    request.notices.add(
+        "a bincode record holds no names, so these are positions; for the real ones, pass --schema"
+        " (schema=) with the model's Rust source, or with another checkpoint of it"
+    )
+    doubt = None
+    if guessed := [name for name, (_, unsure) in zip(names, guesses, strict=True) if unsure]:
+        doubt = "before Burn 0.14, half floats, integers and bools look alike"
+        request.notices.add(f"{doubt}, so the types of {listing(guessed)} are guesses")
+    verbatim = _verbatim(scan, names, doubt)
+    layouts = {is_param: Tensor(None, None, is_param) for is_param in (False, True)}
+    root = Struct(None, tuple((name, layouts[is_param]) for _, name, is_param in verbatim.tensors))
+    checkpoint = _checkpoint(scan, tensors, names, request)
+    return replace(
+        checkpoint,
+        origin=replace(checkpoint.origin, positional=True),
+        record=Record({name: Slot(name, is_param) for _, name, is_param in verbatim.tensors}),
+        schema=Schema(root, "its positions", verbatim=verbatim),
+    )
+
+
+def _by_id(tensors: list[Stored], known: dict[str, KnownTensor]) -> list[str | None]:
+    """Cloned parameters share an id, and are taken in order."""
+    names: dict[int | None, deque[str]] = defaultdict(deque)
+    for name, tensor in known.items():
+        names[tensor.param_id].append(name)
+    queues = (names.get(id_value(each.param_id)) if each.param_id else None for each in tensors)
+    return [queue.popleft() if queue else None for queue in queues]
+
+
+def _pair(tensors: list[Stored], schema: Schema) -> tuple[list[str | None], list[object]]:
+    """Each tensor's name, and a key that it shares with those that it might be swapped with."""
+    known = schema.tensors or {}
+    by_id = _by_id(tensors, known)
+    in_order: list[str | None] = [*known, *[None] * len(tensors)][: len(tensors)]
+    ids_agree = all(name in (None, other) for name, other in zip(by_id, in_order, strict=True))
+    if all(by_id) or (any(by_id) and not (schema.in_field_order and ids_agree)):
+        return by_id, [stored.param_id for stored in tensors]
+    if not schema.in_field_order:
+        raise SchemaError(
+            f"{schema.origin} shares no parameter id with this file, and keeps no field order",
+            hint="Pass the model's Rust source, a named record or a burnpack as --schema",
+        )
+    return in_order, [name or stored.shape for name, stored in zip(by_id, tensors, strict=True)]
+
+
+def _check(tensors: list[Stored], names: list[str | None], schema: Schema) -> list[str]:
+    known = schema.tensors or {}
+    mismatch = compare_names({name for name in names if name}, known)
+    for index, (stored, name) in enumerate(zip(tensors, names, strict=True)):
+        if name is None:
+            found = f"{stored.dtype} {list(stored.shape)}, at byte {stored.start:,}"
+            mismatch.unused.append(f"{_position(index, stored)}, {found}")
+            continue
+        other = known[name]
+        is_float = [each.dtype.element == "float" for each in (stored, other)]
+        if stored.shape != burn_shape(other.shape) or is_float[0] != is_float[1]:
+            mismatch.add_misshapen(
+                name, stored.dtype, stored.shape, f"{other.dtype} {list(other.shape)}"
+            )
+    hint = "Pass a checkpoint of this very model as --schema, or its Rust source"
+    mismatch.require_none(f"the {len(known):,} of {schema.origin}", hint)
+    return [name for name in names if name is not None]
+
+
+def _require_alike(checkpoint: Checkpoint, names: list[str], keys: list[object]) -> None:
+    """Without an order, tensors that share an id can be named only if it makes no difference."""
+    from hashlib import blake2b
+
+    digests: dict[object, bytes] = {}
+    for name, key in zip(names, keys, strict=True):
+        digest = blake2b()
+        for chunk in checkpoint[name].chunks():
+            digest.update(chunk)
+        if digests.setdefault(key, digest.digest()) != digest.digest():
+            raise SchemaError(
+                "different tensors share this one's id, and the schema keeps no field order",
+                tensor=name,
+                hint="Pass the model's Rust source, a named record or a burnpack as --schema",
+            )
+
+
+def name_after(scan: Scan, schema: Schema, request: Request) -> Checkpoint:
+    known, tensors = schema.tensors or {}, [find.stored for find in scan.finds]
+    paired, keys = _pair(tensors, schema)
+    for index, (stored, name) in enumerate(zip(tensors, paired, strict=True)):
+        if name and stored.tag is None and stored.dtype.element != known[name].dtype.element:
+            tensors[index] = scan.wire.retyped(stored, known[name].dtype.element) or stored
+    names = _check(tensors, paired, schema)
+    checkpoint = _checkpoint(scan, tensors, names, request)
+    shared = Counter(keys)
+    unsure = [index for index, key in enumerate(keys) if shared[key] > 1]
+    pairs = [
+        f"{_position(index, tensors[index])} {list(tensors[index].shape)} = {names[index]}"
+        for index in unsure
+    ]
+    if not schema.in_field_order:
+        _require_alike(checkpoint, [names[i] for i in unsure], [keys[i] for i in unsure])
+    elif pairs:
+        request.notices.add(
+            f"took the names of {schema.origin} in order, which cannot tell two swapped fields of"
+            f" one shape. Check this pairing: {listing(pairs, _MOST_PAIRS)}"
+            + (" (--dry-run lists all)" if len(pairs) > _MOST_PAIRS else "")
+        )
+    schema = replace(schema, verbatim=_verbatim(scan, names, None))
+    request.notices.reasons += pairs
+    tree = schema.example or tree_of(checkpoint, request.limits)
+    kinds = best_fit([schema], tree, checkpoint, schema.release or scan.release).kinds
+    return replace(checkpoint, schema=schema, module_kinds=kinds)

@@ -1,0 +1,98 @@
+"""A tensor as a view of a storage: an offset, strides and a byte order."""
+
+from array import array
+from collections.abc import Iterator
+from math import prod
+
+from ...core.errors import damaged
+from ...core.payloads import CHUNK, InMemory, Payload, Span
+from ...core.rearrange import sliced, transposed
+from .constructors import Tensor
+
+Axes = list[tuple[int, int]]
+"""The size and the stride of each dimension that is longer than one."""
+
+_TYPECODES = {2: "H", 4: "I", 8: "Q"}
+
+
+def _extent(axes: Axes) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in axes)
+
+
+def _merged(tensor: Tensor) -> Axes:
+    """Neighbouring dimensions that follow each other in memory count as one."""
+    axes: Axes = []
+    for size, stride in zip(tensor.shape, tensor.strides, strict=True):
+        if size == 1:
+            continue
+        if axes and axes[-1][1] == size * stride:
+            size *= axes.pop()[0]
+        axes.append((size, stride))
+    return axes
+
+
+def payload_of(name: str, tensor: Tensor, storage: Span, big_endian: bool) -> Payload:
+    if 0 in tensor.shape:
+        return InMemory(b"")
+    width, axes = tensor.dtype.itemsize, _merged(tensor)
+    start, nbytes = tensor.storage.start + tensor.offset * width, _extent(axes) * width
+    if start + nbytes > storage.nbytes:
+        raise damaged(
+            f"it reaches byte {start + nbytes:,} of a storage of {storage.nbytes:,} bytes",
+            tensor=name,
+            offset=storage.offset,
+        )
+    data = sliced(storage, start, nbytes)
+    match axes:
+        case [] | [(_, 1)]:
+            pass
+        case [(columns, 1), (rows, stride)] if stride == columns:
+            data = transposed(data, (rows, columns), tensor.dtype)
+        case _:
+            data = _Gathered(data, axes, width)
+    return _Swapped(data, width) if big_endian and width > 1 else data
+
+
+class _Gathered(Payload):
+    """Any strides. Where rows do not interleave, only a few are held at a time."""
+
+    __slots__ = ("_axes", "_inner", "_width")
+
+    def __init__(self, inner: Payload, axes: Axes, width: int) -> None:
+        self._inner, self._axes, self._width = inner, axes, width
+        self.nbytes = prod(size for size, _ in axes) * width
+
+    def chunks(self) -> Iterator[memoryview]:
+        return self._bands(0, self._axes)
+
+    def _bands(self, offset: int, axes: Axes) -> Iterator[memoryview]:
+        import numpy as np
+
+        from ...core.arrays import Strided
+
+        width = self._width
+        if _extent(axes) * width > CHUNK and axes[0][1] >= _extent(axes[1:]):
+            (size, stride), *inner = axes
+            rows = CHUNK // (stride * width)
+            for row in range(0, size, rows or 1):
+                band = [(min(rows, size - row), stride), *inner] if rows else inner
+                yield from self._bands(offset + row * stride, band)
+            return
+        data = sliced(self._inner, offset * width, _extent(axes) * width).read()
+        shape, strides = [size for size, _ in axes], [stride * width for _, stride in axes]
+        yield from Strided(np.ndarray(shape, f"u{width}", data, 0, strides)).chunks()
+
+
+class _Swapped(Payload):
+    __slots__ = ("_inner", "_width")
+
+    def __init__(self, inner: Payload, width: int) -> None:
+        self._inner, self._width = inner, width
+        self.nbytes = inner.nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        for chunk in self._inner.chunks():
+            elements = array(_TYPECODES[self._width])
+            elements.frombytes(chunk)
+            elements.byteswap()
+            yield memoryview(elements).cast("B")

@@ -1,0 +1,81 @@
+"""Each format's reader and writer, imported on first use, and the formats by their endings."""
+
+import os
+from dataclasses import replace
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import TARGETS, Format, Target
+from ..core.errors import OptionError
+from ..releases import Release
+from ..streams.sources import Source
+from .pieces import Piece
+from .request import Request
+
+_CHOICES = ", ".join(f".{label}" for label in TARGETS)
+_REFUSALS = {
+    ".onnx": "an ONNX model is a graph, and a checkpoint holds no graph, only weights",
+    ".pt": "PyTorch's pickles are read but never written; PyTorch loads .safetensors",
+    ".pth": "PyTorch's pickles are read but never written; PyTorch loads .safetensors",
+}
+
+
+def read_format(format: Format, source: Source, request: Request) -> Checkpoint:
+    match format:
+        case Format.BURNPACK:
+            from .burnpack import read
+        case Format.MSGPACK:
+            from .msgpack import read
+        case Format.BINCODE:
+            from .bincode import read
+        case Format.JSON:
+            from .json import read
+        case Format.SAFETENSORS:
+            from .safetensors import read
+        case Format.PT:
+            from .pt import read
+        case Format.SHARD_INDEX:
+            from .shards import read
+    return read(source, request)
+
+
+def write_format(checkpoint: Checkpoint, target: Target) -> list[Piece]:
+    match target.format:
+        case Format.BURNPACK:
+            from .burnpack import write
+        case Format.MSGPACK:
+            from .msgpack import write
+        case Format.BINCODE:
+            from .bincode.encoder import write
+        case Format.JSON:
+            from .json import write
+        case _:
+            from .safetensors import write
+    return write(checkpoint, target)
+
+
+def target_called(label: object) -> Target:
+    if target := TARGETS.get(str(label).lower().lstrip(".")):
+        return target
+    raise OptionError(f"{label!r} is not a format", hint=f"Use one of {_CHOICES}")
+
+
+def target_for(path: str) -> Target:
+    """The format that a destination's name asks for."""
+    if path == "<stream>":
+        cause = "a stream has no name to tell the format"
+        raise OptionError(cause, hint='Pass to="bpk" or another')
+    for label, target in TARGETS.items():
+        if path.lower().endswith(f".{label}"):
+            return target
+    ending = os.path.splitext(path.lower())[1]
+    cause = _REFUSALS.get(ending, "the name does not tell the format to write")
+    raise OptionError(cause, path=path, hint=f"End the name with one of {_CHOICES}")
+
+
+def for_release(target: Target, burn: Release | None) -> Target:
+    """The target for the release that the user named. Refuses one that has no such format."""
+    if burn and target.format.is_record and not burn.has_records:
+        raise OptionError(f"Burn {burn} reads no .{target.label} records", hint="Write a .bpk")
+    if burn and target.format is Format.BURNPACK and not burn.has_burnpack:
+        raise OptionError(f"Burn {burn} has no burnpack, which came in 0.19", hint="Write an .mpk")
+    return replace(target, release=burn, named=True) if burn else target

@@ -1,0 +1,30 @@
+"""What a reader is told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..checkpoint.types import Schema
+from ..core.limits import Limits
+from ..core.notices import Notices
+from ..releases import Release
+from ..streams.locations import Location
+from ..streams.sources import Source
+
+
+@dataclass
+class Request:
+    location: Location
+    limits: Limits = field(default_factory=Limits)
+    schemas: Sequence[Schema] = ()
+    """The candidate roots of the user's schema, if there is one."""
+    release: Release | None = None
+    """The release that wrote the source, if the user named it."""
+    key: str | None = None
+    spool_folder: str | None = None
+    notices: Notices = field(default_factory=Notices)
+    sources: list[Source] = field(default_factory=list)
+
+    def keep(self, source: Source) -> Source:
+        """Has the source closed with the checkpoint."""
+        self.sources.append(source)
+        return source

@@ -1,0 +1,173 @@
+"""The keywords of the library: their types, for checkers and for `help`, and their checking.
+
+Each flag of the command line is the keyword of the same name. None stands for the default.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
+
+from .checkpoint import Checkpoint, Scalar
+from .checkpoint.types import Schema
+from .core.dtypes import FloatType, float_type
+from .core.errors import OptionError
+from .core.limits import Limits
+from .formats.registry import target_called
+from .pipeline.options import KindRules, Options, parse_flag, parse_pairs
+from .releases import OLDEST_WRITTEN, parse_release
+from .streams.locations import Location, is_path, locate
+from .training.schedulers import Schedule, parse_schedule
+from .transforms.casts import OnOverflow, parse_on_overflow
+from .transforms.renames import compile_rename
+
+Globs: TypeAlias = str | Iterable[str]
+Regex: TypeAlias = str | re.Pattern[str]
+Renames: TypeAlias = Mapping[Any, str] | Iterable[tuple[Regex, str]] | tuple[Regex, str]
+FormatName = Literal["bpk", "mpk", "mpk.gz", "bin", "bin.gz", "json", "json.gz", "safetensors"]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class ReadKeywords(TypedDict, total=False):
+    schema: object
+    root: str | None
+    source_burn: str | None
+    key: str | int | None
+    limits: Limits | None
+
+
+class NameKeywords(ReadKeywords, total=False):
+    include: Globs | None
+    exclude: Globs | None
+    rename: Renames | None
+    from_pytorch: bool | None
+    to_pytorch: bool | None
+    kind: KindRules | None
+    norm_first: bool | None
+    strict: bool | None
+
+
+class LoadKeywords(NameKeywords, total=False):
+    fuse: bool | None
+    dtype: FloatType | None
+    half: bool | None
+    keep: Globs | None
+    on_overflow: OnOverflow | None
+    dequantize: bool | None
+    optimizer_dtype: FloatType | None
+
+
+class ConvertKeywords(LoadKeywords, total=False):
+    burn: str | None
+    lr_schedule: Schedule | None
+    gzip_level: Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9] | None
+    overwrite: bool | None
+    dry_run: bool | None
+    verify: bool | None
+    sync: bool | None
+
+
+def listing_keywords(keywords: type) -> Callable[[_Function], _Function]:
+    """Shows a function's `**options` to `help` and to editors as the keywords that they are."""
+
+    def decorate(function: _Function) -> _Function:
+        signature, defaults = inspect.signature(function), vars(Options())
+        *own, rest = signature.parameters.values()
+        for name, hint in keywords.__annotations__.items():
+            default = defaults.get(name) if isinstance(defaults.get(name), int | str) else None
+            text = getattr(hint, "__forward_arg__", hint)
+            own.append(
+                rest.replace(name=name, kind=rest.KEYWORD_ONLY, annotation=text, default=default)
+            )
+        vars(function)["__signature__"] = signature.replace(parameters=own)
+        return function
+
+    return decorate
+
+
+def _require(given: Any, is_right: bool, name: str, hint: str) -> Any:
+    if not is_right:
+        raise OptionError(f"{given!r} is no value of {name}", hint=hint)
+    return given
+
+
+def _globs(given: Any) -> tuple[str, ...]:
+    globs = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    _require(given, all(isinstance(glob, str) for glob in globs), "a glob", "Give strings")
+    return globs
+
+
+def _scalars(given: Mapping[str, Any]) -> dict[str, Scalar]:
+    scalars = {
+        name: getattr(value, "item", lambda value=value: value)() for name, value in given.items()
+    }
+    for name, number in scalars.items():
+        fits = isinstance(number, float) or (
+            isinstance(number, int) and -(1 << 63) <= number < 1 << 64
+        )
+        _require(
+            number,
+            fits and isinstance(name, str),
+            f"the scalar {name!r}",
+            "Give a float, bool or 64-bit int",
+        )
+    return scalars
+
+
+def _schema(given: Any) -> Location | Checkpoint | tuple[Schema, ...]:
+    if isinstance(given, Schema | tuple):
+        return given if isinstance(given, tuple) else (given,)
+    if not (is_path(given) or isinstance(given, Checkpoint | bytes)):
+        from .models import schema_of_model
+
+        if schema := schema_of_model(given):
+            return (schema,)
+    return _checkpoint(given)
+
+
+def _checkpoint(given: object) -> Location | Checkpoint:
+    return given if isinstance(given, Checkpoint) else locate(given)
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "schema": _schema,
+    "like": _checkpoint,
+    "root": lambda given: _require(given, isinstance(given, str), "--root", "Name a Rust type"),
+    "key": str,
+    "limits": lambda given: _require(
+        given, isinstance(given, Limits), "limits", "Pass Limits(...)"
+    ),
+    "source_burn": parse_release,
+    "burn": lambda given: parse_release(given, OLDEST_WRITTEN.minor),
+    "to": target_called,
+    "rename": lambda given: tuple(compile_rename(*pair) for pair in parse_pairs(given)),
+    "kind": parse_pairs,
+    "on_overflow": parse_on_overflow,
+    "lr_schedule": parse_schedule,
+    "gzip_level": lambda given: _require(given, given in range(10), "--gzip-level", "Use 0 to 9"),
+    "metadata": dict,
+    "scalars": _scalars,
+    **dict.fromkeys(("dtype", "optimizer_dtype"), float_type),
+    **dict.fromkeys(("keep", "include", "exclude"), _globs),
+}
+
+
+def check_keywords(given: Mapping[str, Any], keywords: type) -> None:
+    if unknown := sorted(given.keys() - keywords.__annotations__.keys()):
+        expected = ", ".join(sorted(keywords.__annotations__))
+        raise TypeError(f"unexpected keyword {unknown[0]!r}; expected {expected}")
+
+
+def parse_options(
+    given: Mapping[str, Any], keywords: type = ConvertKeywords, **own: Any
+) -> Options:
+    """Checks a caller's `**options` against `keywords`. `own` are the front's named parameters."""
+    check_keywords(given, keywords)
+    parsed: dict[str, Any] = {
+        name: _PARSERS[name](value) if name in _PARSERS else parse_flag(name, value)
+        for name, value in {**given, **own}.items()
+        if value is not None
+    }
+    return Options(**parsed)

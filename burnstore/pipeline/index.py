@@ -1,0 +1,141 @@
+"""From a location to a checkpoint as its file has it, and from `--schema` to schemas."""
+
+import gc
+import threading
+from dataclasses import replace
+from itertools import chain
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Format, Orientation, Origin
+from ..core.errors import SchemaError, blame
+from ..core.notices import Notices
+from ..core.payloads import Payload
+from ..formats.detection import HEAD, detect, is_safetensors
+from ..formats.registry import read_format
+from ..formats.request import Request
+from ..schema.infer import schema_of
+from ..streams import gzip
+from ..streams.locations import Location
+from ..streams.sources import spool
+from .options import Options
+
+
+class _CollectorPause:
+    """Stops the garbage collector while any thread builds an index, and then puts it back.
+
+    An index is many objects and no cycle, so looking for cycles only doubles its cost.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._was_enabled = threading.RLock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._holders += 1
+            if self._holders == 1:
+                self._was_enabled = gc.isenabled()
+                gc.disable()
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders and self._was_enabled:
+                gc.enable()
+
+
+collector_paused = _CollectorPause()
+
+
+def read_index(location: Location, options: Options, spool_folder: str | None = None) -> Checkpoint:
+    """Lists what is at the location, and reads no tensor. The caller closes the checkpoint."""
+    request = Request(
+        location, options.limits, options.schemas, options.source_burn, options.key, spool_folder
+    )
+    try:
+        with blame(location.name), collector_paused:
+            checkpoint = _read_any(request, options)
+    except BaseException:
+        Origin(sources=request.sources).close()
+        raise
+    is_pt = checkpoint.origin.format is Format.PT
+    if options.key is not None and options.policy.options_fit_each_file and not is_pt:
+        request.notices.add("--key was not used: only a .pt file has entries; use --include")
+    origin = replace(
+        checkpoint.origin, name=location.name, location=location, sources=request.sources
+    )
+    return replace(checkpoint, origin=origin, notices=request.notices)
+
+
+def _read_any(request: Request, options: Options) -> Checkpoint:
+    if request.location.is_folder() and (folder := request.location.folder()):
+        from ..formats.shards import read_folder
+
+        return read_folder(folder, request)
+    source = stored = request.keep(request.location.open(request.spool_folder))
+    head = bytes(source.read(0, HEAD))
+    if gzipped := head.startswith(gzip.MAGIC) and not is_safetensors(head):
+        chunks = gzip.inflate(source, request.limits, request.notices, options.progress)
+        head = b""
+        while len(head) < HEAD and (chunk := next(chunks, None)) is not None:
+            head += chunk
+    # Told before inflating the rest, so that an archive or a log is not inflated to its end.
+    format = detect(head[:HEAD])
+    if gzipped:
+        inflated = spool(
+            chain([head], chunks), source.name, request.spool_folder, options.threads > 0
+        )
+        source = request.keep(inflated)
+    checkpoint = read_format(format, source, request)
+    own = checkpoint.origin
+    origin = replace(
+        own, format=own.format or format, gzipped=gzipped, size=own.size or stored.size
+    )
+    return replace(checkpoint, origin=origin)
+
+
+def borrow(checkpoint: Checkpoint) -> Checkpoint:
+    """A caller's checkpoint for one passage, without what was only there to be shown."""
+    shown = checkpoint.metadata == checkpoint.origin.envelope
+    return replace(checkpoint, metadata={} if shown else checkpoint.metadata, notices=Notices())
+
+
+def with_schemas(options: Options) -> Options:
+    """The options with `schema` read into its candidate roots: one, or several from Rust source."""
+    given = options.schema
+    if isinstance(given, Location) and _is_rust(given):
+        from ..schema.rust import read_rust
+
+        return replace(options, schema=tuple(read_rust(given.name, options.root)))
+    if isinstance(given, Location):
+        with read_index(given, Options(limits=options.limits)) as given:
+            pass
+    if not isinstance(given, Checkpoint):
+        return options
+    with blame(given.origin.name):
+        if given.origin.positional:
+            raise SchemaError(
+                "a bincode record has no names, so it cannot serve as a schema",
+                hint="Pass the model's Rust source, or a checkpoint in another format",
+            )
+        schema = schema_of(given, options.limits)
+    if given.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
+        from ..pytorch.live import TorchSchema
+
+        schema = TorchSchema(**vars(schema), state=_without_data(given), is_mirror=False)
+    return replace(options, schema=(schema,))
+
+
+def _without_data(checkpoint: Checkpoint) -> Checkpoint:
+    """Names, shapes and kinds alone, which can travel to a worker."""
+    tensors = {name: each.replace(data=Payload()) for name, each in checkpoint.items()}
+    return Checkpoint(tensors, module_kinds=dict(checkpoint.module_kinds))
+
+
+def _is_rust(location: Location) -> bool:
+    """A folder is a crate unless it holds a Hugging Face model and no Rust."""
+    if not (location.is_folder() and (folder := location.folder())):
+        return location.name.lower().endswith((".rs", "cargo.toml"))
+    from ..formats.shards import weight_files
+    from ..schema.rust.crates import rust_files
+
+    return not weight_files(folder) or bool(rust_files(folder.name))

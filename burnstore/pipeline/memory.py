@@ -1,0 +1,91 @@
+"""From a checkpoint to arrays, and from arrays to a checkpoint."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _codec
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Orientation
+from ..checkpoint.kinds import kinds_shown
+from ..checkpoint.snapshot import TensorSnapshot
+from ..core.arrays import Array, array_over, bytes_of, numpy_dtype
+from ..core.dtypes import NUMPY_NAMES, DType
+from ..core.errors import ConversionError
+from ..core.notices import Notices
+from ..core.payloads import InMemory, Span
+from ..formats.marks import marked_orientation
+from ..pytorch.orientation import Voucher, orientation_of
+from ..streams.workers import Workers
+from .index import borrow
+
+_SMALL = 16 << 10
+_SLICE = 8 << 20
+
+
+def _reads(tensor: TensorSnapshot, array: Array) -> Iterator[Callable[[], None]]:
+    data, out = tensor.data, bytes_of(array)
+    assert isinstance(data, Span)
+    for start in range(0, data.nbytes, _SLICE):
+        yield partial(data.source.read_into, data.offset + start, out[start : start + _SLICE])
+
+
+def load_arrays(checkpoint: Checkpoint, threads: int = 0) -> dict[str, Array]:
+    """An array for each tensor, so that keeping one does not pin the memory of the others."""
+    dtypes = {dtype: numpy_dtype(dtype) for dtype in NUMPY_NAMES if dtype is not DType.BF16}
+    arrays, others = _codec.read_small(checkpoint.tensors, Span, _SMALL, np.empty, dtypes)
+    if sum(tensor.nbytes for tensor in others) <= _SLICE:
+        threads = 0
+    with Workers[None](threads, backlog=4 * threads) as workers:
+        for tensor in others:
+            if not isinstance(tensor.data, Span) or tensor.dtype is DType.QFLOAT:
+                arrays[tensor.name] = tensor.numpy()
+                continue
+            array = array_over(_codec.allocate(tensor.nbytes), tensor.dtype, tensor.shape)
+            arrays[tensor.name] = array
+            for read in _reads(tensor, array):
+                workers.submit(read)
+        list(workers.drain())
+    checkpoint.require_unchanged()
+    return arrays
+
+
+def _snapshot(name: object, value: object) -> TensorSnapshot:
+    if not isinstance(name, str) or not (
+        name.isascii() or name.encode(errors="ignore").decode() == name
+    ):
+        raise ConversionError(f"the name {name!r} is not text", hint="Key the arrays by strings")
+    if isinstance(value, TensorSnapshot):
+        return value if value.name == name else value.replace(name=name, kinds=())
+    return TensorSnapshot.from_array(name, value)
+
+
+def from_arrays(arrays: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> Checkpoint:
+    """A caller's arrays or snapshots as a checkpoint, with all that they show of their layout."""
+    if isinstance(arrays, Checkpoint):
+        return borrow(arrays)
+    if not isinstance(arrays, Mapping):
+        raise TypeError(f"expected a mapping of names to arrays, not a {type(arrays).__name__}")
+    tensors = {name: _snapshot(name, value) for name, value in arrays.items()}
+    marked = marked_orientation(metadata or {})
+    orientation = marked or orientation_of(tensors, Voucher.NOBODY)
+    if not marked and "torch" in sys.modules:
+        from ..pytorch.live import is_state_dict
+
+        if orientation is Orientation.UNKNOWN and is_state_dict(arrays):
+            orientation = Orientation.PYTORCH
+    return Checkpoint(tensors, orientation=orientation, module_kinds=kinds_shown(tensors.values()))
+
+
+def in_memory(checkpoint: Checkpoint) -> Checkpoint:
+    """A copy for a user, which depends on no file and no module."""
+    tensors = {
+        name: each.replace(data=InMemory(each.data.read())) for name, each in checkpoint.items()
+    }
+    checkpoint.require_unchanged()
+    origin = replace(checkpoint.origin, sources=(), location=None)
+    return replace(checkpoint, tensors=tensors, origin=origin, notices=Notices()).label_snapshots()

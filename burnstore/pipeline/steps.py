@@ -1,0 +1,138 @@
+"""Every change that the options and the target ask for, in its one order."""
+
+from dataclasses import replace
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Format, Orientation, Target
+from ..checkpoint.record import name_contents
+from ..core.dtypes import DType
+from ..core.errors import OptionError, SchemaError, listing
+from ..core.names import glob_matcher
+from ..formats.envelope import with_declared_types
+from ..training import optimizers
+from ..transforms.casts import cast_floats, cast_to_precision, dequantize
+from ..transforms.half import narrowed_by_default
+from ..transforms.like import take_place_of
+from ..transforms.renames import notice_idle_globs, rename_all
+from ..transforms.trees import for_record, for_store
+from .names import change_names
+from .options import Options
+from .state import is_state, options_for_state, retarget_state, with_constant_schedule
+
+
+def run_steps(
+    checkpoint: Checkpoint,
+    options: Options,
+    target: Target | None = None,
+    like: Checkpoint | None = None,
+) -> Checkpoint:
+    """Changes names, then the tree, then types. Without a `target`, the result goes to no file."""
+    to_record = target is not None and target.format.is_record
+    if options.policy.precision:
+        checkpoint = cast_to_precision(checkpoint, options.policy.precision)
+    if like is not None and _describes_source(like, checkpoint, options):
+        checkpoint, like = take_place_of(like, checkpoint), None
+    if like is not None and options.from_pytorch is None and not options.to_pytorch:
+        sides = checkpoint.orientation, like.orientation
+        options = replace(options, from_pytorch=sides == (Orientation.PYTORCH, Orientation.BURN))
+    if to_record:
+        checkpoint = with_constant_schedule(checkpoint, options)
+    if holds_state := is_state(checkpoint):
+        checkpoint = retarget_state(checkpoint, target, options) if target else checkpoint
+        options = options_for_state(checkpoint, options)
+    if target:
+        _check_source(checkpoint, target, options)
+    checkpoint, schemas = change_names(checkpoint, options, like)
+    if like is not None:
+        checkpoint = take_place_of(like, checkpoint)
+    if target is None:
+        return _change_types(checkpoint, options, holds_state)
+    checkpoint = _with_extras(checkpoint, options, to_record)
+    if to_record:
+        if holds_state and not checkpoint.record:
+            checkpoint = optimizers.rebuild(checkpoint, target.release, options.limits)
+        checkpoint = for_record(checkpoint, target, schemas, options.limits)
+        checkpoint = _change_types(checkpoint, options, holds_state)
+        return checkpoint if target.release.dtype_names else with_declared_types(checkpoint, target)
+    checkpoint = _change_types(checkpoint, options, holds_state)
+    _notice_half_precision(checkpoint, target, options)
+    if target.format is Format.BURNPACK or (target.named and not options.to_pytorch):
+        checkpoint = for_store(checkpoint, target.release, schemas, options.limits)
+    return replace(checkpoint, record=None)
+
+
+def _describes_source(like: Checkpoint, source: Checkpoint, options: Options) -> bool:
+    """Whether `like` has the layout and the names of the source, rather than of the result."""
+    if is_state(like):
+        return True
+    if options.from_pytorch or options.to_pytorch:
+        return (like.orientation is Orientation.PYTORCH) != options.to_pytorch
+    if source.orientation is Orientation.PYTORCH:
+        return False
+    included, excluded = glob_matcher(options.include or ["*"]), glob_matcher(options.exclude)
+    result = rename_all((n for n in source if included(n) and not excluded(n)), options.rename)
+    return len(like.keys() ^ source.keys()) < len(like.keys() ^ set(result.values()))
+
+
+def _check_source(checkpoint: Checkpoint, target: Target, options: Options) -> None:
+    """Refuses, or tells, what the target will make of the source as it stands."""
+    if checkpoint.origin.positional and target.format.has_names:
+        raise SchemaError(
+            f"a bincode record holds no names, and Burn loads a .{target.label} by name",
+            hint="Pass --schema with the model's Rust source, or with another checkpoint of it",
+        )
+    if checkpoint.record and checkpoint.kind == "other" and not target.format.is_record:
+        values = name_contents(checkpoint.record.item).values
+        if strings := [name for name, value in values if isinstance(value, str)]:
+            checkpoint.notices.add(f"only a record can hold the strings {listing(strings)}")
+    unasked = target.format.is_burns and options.from_pytorch is None and not options.to_pytorch
+    if unasked and checkpoint.orientation is Orientation.PYTORCH:
+        checkpoint.notices.add(
+            "these weights keep PyTorch's names and layout; pass --from-pytorch to get Burn's"
+        )
+
+
+def _with_extras(checkpoint: Checkpoint, options: Options, to_record: bool) -> Checkpoint:
+    if not (options.metadata or options.scalars):
+        return checkpoint
+    if checkpoint.origin.envelope and to_record:
+        raise OptionError(
+            "a record's own tree has no place for further metadata or scalars",
+            hint="Write .bpk or .safetensors",
+        )
+    metadata, scalars = (
+        {**checkpoint.metadata, **options.metadata},
+        {**checkpoint.scalars, **options.scalars},
+    )
+    return replace(checkpoint, metadata=metadata, scalars=scalars)
+
+
+def _change_types(checkpoint: Checkpoint, options: Options, holds_state: bool) -> Checkpoint:
+    if options.dequantize:
+        checkpoint = dequantize(checkpoint)
+    if not (options.dtype or options.half):
+        return checkpoint
+    notice_idle_globs(checkpoint, "--keep", options.keep)
+    dtype, kept = options.dtype or DType.F16, glob_matcher(options.keep)
+    if options.half:
+        # A schema says nothing of PyTorch's fused modules.
+        complete = not options.to_pytorch and any(each.has_constants for each in options.schemas)
+        chosen = narrowed_by_default(checkpoint, kinds_complete=complete)
+    elif holds_state and not (options.policy.model_options_reach_state or options.optimizer_dtype):
+        # Only widened: f16 and bf16 each lose values of the other.
+        chosen = {name for name, each in checkpoint.items() if each.dtype.itemsize < dtype.itemsize}
+    else:
+        return cast_floats(checkpoint, dtype, options.on_overflow, lambda name: not kept(name))
+    return cast_floats(
+        checkpoint, dtype, options.on_overflow, lambda n: n in chosen and not kept(n)
+    )
+
+
+def _notice_half_precision(checkpoint: Checkpoint, target: Target, options: Options) -> None:
+    is_kept = target.format is Format.BURNPACK and target.release.keeps_stored_dtypes
+    unasked = checkpoint.origin.envelope and not (options.dtype or options.half)
+    if is_kept and unasked and any(each.dtype is DType.F16 for each in checkpoint.values()):
+        checkpoint.notices.add(
+            f"this record is half precision, and Burn {target.release} will load the burnpack as"
+            " f16 where a recorder would have widened it; pass --dtype f32 to widen it now"
+        )

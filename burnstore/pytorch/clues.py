@@ -1,0 +1,174 @@
+"""Telling a module's kind without a schema: by shapes, siblings and config.json, then by name."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from . import words
+from .rules import CONV1D, NORM, PARAM, Finding
+from .tree import Branch, Leaf
+
+_BARE = Finding(PARAM, "it is no built-in module's parameter")
+
+
+def _by_name(kind: str, branch: Branch) -> Finding:
+    return Finding(kind, f"it is named {words.own_name(branch)}", guessed=True)
+
+
+def bias_axis(branch: Branch) -> int | None:
+    """The one dimension of a matrix that its bias is as long as."""
+    weight, bias = branch.shape("weight"), branch.shape("bias")
+    if not (weight and bias and len(weight) == 2 and len(bias) == 1):
+        return None
+    return weight.index(bias[0]) if weight.count(bias[0]) == 1 else None
+
+
+def _has_square_bias(branch: Branch) -> bool:
+    return branch.shape("weight") == (branch.shape("bias") or ()) * 2
+
+
+def why_dropped(branch: Branch, field: str, leaf: Leaf) -> str | None:
+    """Why a tensor is left out, if it is a buffer that is not learned and that Burn lacks."""
+    shape = leaf.shape
+    if field == "num_batches_tracked":
+        return "Burn's BatchNorm counts no batches"
+    if field in ("position_ids", "token_type_ids") and leaf.tensor.dtype.element == "int":
+        return "it is a buffer of indices"
+    if "weight" in branch.leaves or not branch.children:
+        return None
+    is_mask = field == "bias" and len(shape) == 4 and shape == (1, 1, shape[2], shape[2])
+    if (is_mask and "att" in branch.name) or (field == "masked_bias" and shape in ((), (1,))):
+        return "it is an attention mask"
+    return None
+
+
+class Clues:
+    """`root` holds all that the file does, in PyTorch's layout if `from_torch`."""
+
+    def __init__(self, root: Branch, from_torch: bool, config: Mapping[str, Any]) -> None:
+        self._from_torch, self._config = from_torch, config
+        self._branches = {branch.prefix: branch for branch in root.walk()}
+
+    def whole(self, branch: Branch) -> Branch:
+        """The module with what --include and --exclude left out, which is evidence still."""
+        return self._branches.get(branch.prefix, branch)
+
+    def of(self, branch: Branch) -> Finding:
+        branch = self.whole(branch)
+        rank, leaves = branch.rank("weight"), branch.leaves
+        if "running_mean" in leaves and "running_var" in leaves:
+            return Finding("BatchNorm", "it has running statistics")
+        scale, shift = ("weight", "bias") if self._from_torch and rank else ("gamma", "beta")
+        if branch.shape(scale) and branch.shape(scale) == branch.shape(shift):
+            return self._affine(branch, scale, shift)
+        if rank == 2 and leaves["weight"].tensor.dtype.element == "float":
+            return self._matrix(branch)
+        if rank == 2:
+            return Finding(None, "its matrix holds no floats", (PARAM, "Linear"))
+        if rank in (3, 4, 5):
+            return self._convolution(branch, rank)
+        if len(leaves) == 1 and not branch.children:
+            if branch.rank(scale) == 1 and (scale == "weight" or not self._from_torch):
+                return self._lone_scale(branch)
+            if branch.rank("alpha") == 1 and not self._from_torch:
+                return Finding("PRelu", "it has only a 1-D alpha")
+        return _BARE
+
+    def _affine(self, branch: Branch, scale: str, shift: str) -> Finding:
+        if branch.rank(scale) != 1 and not words.names_norm(branch):
+            reason = f"its {scale} and {shift} have one shape"
+            return Finding(None, reason, ("LayerNorm", PARAM)) if scale == "weight" else _BARE
+        if scale == "gamma" and branch.children:
+            return _BARE
+        kind = words.norm_named(branch)
+        reason = f"its {scale} and {shift} have one shape, as in every norm"
+        kind = kind if kind in ("GroupNorm", "InstanceNorm") else "LayerNorm"
+        return Finding(kind, reason, guessed=branch.rank(scale) != 1)
+
+    def _convolution(self, branch: Branch, rank: int) -> Finding:
+        weight, bias = branch.shape("weight") or (), branch.shape("bias")
+        stem = "ConvTranspose" if bias and bias != weight[:1] else "Conv"
+        return Finding(f"{stem}{rank - 2}d", f"its weight has rank {rank}")
+
+    def _lone_scale(self, branch: Branch) -> Finding:
+        name = words.own_name(branch)
+        if words.names_norm(branch):
+            if "rms_norm_eps" in self._config:
+                return Finding("RmsNorm", f"config.json has rms_norm_eps, and it is named {name}")
+            is_rms = words.norm_named(branch) == "RmsNorm"
+            return _by_name("RmsNorm" if is_rms else NORM, branch)
+        if words.norm_named(branch) == "RmsNorm":
+            return _by_name("RmsNorm", branch)
+        if self._from_torch and words.names_prelu(branch):
+            return _by_name("PRelu", branch)
+        choices = ("RmsNorm", "PRelu", PARAM) if self._from_torch else ("RmsNorm", PARAM)
+        return Finding(None, "one 1-D tensor shows no kind", choices)
+
+    def _matrix(self, branch: Branch) -> Finding:
+        if bias_axis(branch) is not None or _has_square_bias(branch):
+            return self.linear(branch, "it is square, with a bias")
+        shape, parent = branch.shape("weight") or (), branch.parent
+        undecided = Finding(None, "a matrix without a bias shows no kind", ("Linear", "Embedding"))
+        if "bias" in branch.leaves:
+            return Finding(None, "its bias suits neither dimension", ("Linear", PARAM))
+        named = words.matrix_named(branch)
+        if self._from_torch and named != "Embedding":
+            if parent and list(parent.leaves) == ["bias"] and parent.shape("bias") == shape[:1]:
+                return Finding("Linear", f"{parent.prefix}bias is as long as dimension 0")
+            if self._vocabulary == [branch]:
+                return Finding("Embedding", "no other table has the vocab_size of config.json")
+        if named == "Linear":
+            return replace(self.linear(branch, _by_name(named, branch).reason), guessed=True)
+        return _by_name(named, branch) if named else undecided
+
+    @cached_property
+    def _vocabulary(self) -> list[Branch]:
+        """The matrices that could be the table of tokens, if its size is no other's."""
+        size = self._config.get("vocab_size")
+        if type(size) is not int or sum(size == value for value in self._config.values()) > 1:
+            return []
+        return [
+            branch
+            for branch in self._branches.values()
+            if list(branch.leaves) == ["weight"]
+            and branch.rank("weight") == 2
+            and branch.leaves["weight"].shape[0] == size
+            and words.matrix_named(branch) != "Linear"
+        ]
+
+    def linear(self, branch: Branch, reason: str) -> Finding:
+        """Which way round a Linear's matrix is stored. `reason` says why it is a Linear."""
+        branch, usual = self.whole(branch), 0 if self._from_torch else 1
+        if (axis := bias_axis(branch)) is not None:
+            kind = "Linear" if axis == usual else CONV1D
+            return Finding(kind, f"its bias is as long as dimension {axis}")
+        named = self._from_torch and words.names_conv1d(branch)
+        if not named and not (_has_square_bias(branch) and 1 - usual in self._axes.get("", ())):
+            return Finding("Linear", reason)
+        scope = branch.parent
+        while scope and not self._axes.get(scope.prefix):
+            scope = scope.parent
+        seen = self._axes[scope.prefix] if scope else {}
+        if list(seen) == [usual]:
+            return Finding("Linear", f"{reason}, and {seen[usual].path} near it is a Linear")
+        if self._from_torch and list(seen) == [1] and (named or seen[1].parent is branch.parent):
+            return Finding(CONV1D, f"{seen[1].path} near it is [in, out]")
+        if "bias" not in branch.leaves and 1 not in seen:
+            return Finding("Linear", reason)
+        if not seen and "gpt2" in str(self._config.get("model_type")):
+            return Finding(CONV1D, "config.json says that this is GPT-2")
+        return Finding(None, "it could be [out, in] or [in, out]", ("Linear", CONV1D))
+
+    @cached_property
+    def _axes(self) -> dict[str, dict[int, Branch]]:
+        """For each prefix, a matrix under it of each orientation that a bias proves."""
+        found: dict[str, dict[int, Branch]] = {}
+        for branch in self._branches.values():
+            axis, scope = bias_axis(branch), branch.parent
+            while scope and axis is not None:
+                seen = found.setdefault(scope.prefix, {})
+                if axis not in seen or scope is branch.parent:
+                    seen[axis] = branch
+                scope = scope.parent
+        return found

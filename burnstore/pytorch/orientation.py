@@ -1,0 +1,64 @@
+"""Whose layout a checkpoint has, from what its names and shapes show and from who wrote it."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Orientation
+from ..checkpoint.snapshot import TensorSnapshot
+from ..core.errors import ConversionError
+
+_TORCH_ONLY = ("num_batches_tracked\n", "in_proj_weight\n", "weight_ih_l0\n")
+
+
+class Voucher(Enum):
+    """Who stands behind a file that has no mark of its layout."""
+
+    NOBODY = auto()
+    BURN_STORE = auto()
+    """Burn's store of safetensors, which people also use to export to PyTorch."""
+    BURN = auto()
+
+
+def orientation_of(tensors: Mapping[str, TensorSnapshot], voucher: Voucher) -> Orientation:
+    """The layout that the signs agree on.
+
+    No one sign is proof: GPT-2 has Burn's shapes, old BERT its names, and burn-onnx torch's shapes.
+    """
+    names = "\n".join([*tensors, ""])
+    burn_signs = {"names"} if _shows_burn_norm(names, tensors) else set()
+    torch_signs = {"names", "fields"} if any(field in names for field in _TORCH_ONLY) else set()
+    for name in tensors if "bias\n" in names else ():
+        if name.endswith("bias") and (weight := tensors.get(f"{name[:-4]}weight")):
+            shape, bias = weight.shape, tensors[name].shape
+            if len(shape) == 1 and shape == bias:
+                torch_signs.add("names")
+            elif len(shape) == 2 and shape[0] != shape[1] and bias in (shape[:1], shape[1:]):
+                (torch_signs if bias == shape[:1] else burn_signs).add("shapes")
+                if burn_signs and voucher is Voucher.BURN:
+                    break
+    shows_torch = len(torch_signs) > 1 and not burn_signs
+    if voucher is Voucher.BURN:
+        return Orientation.UNKNOWN if shows_torch else Orientation.BURN
+    if len(burn_signs) + (voucher is Voucher.BURN_STORE) > 1 and not torch_signs:
+        return Orientation.BURN
+    return Orientation.PYTORCH if shows_torch else Orientation.UNKNOWN
+
+
+def _shows_burn_norm(names: str, tensors: Mapping[str, TensorSnapshot]) -> bool:
+    """Whether some norm has Burn's fields. A lone `gamma` is a bare parameter in many models."""
+    return "gamma\n" in names and any(
+        name.endswith("gamma") and f"{name[:-5]}beta" in tensors for name in tensors
+    )
+
+
+def require_orientation(checkpoint: Checkpoint, expected: Orientation, option: str) -> None:
+    """Refuses to change the layout of tensors that are known not to have the `expected` one."""
+    if (found := checkpoint.orientation) is Orientation.FOREIGN:
+        raise ConversionError(
+            f"this is marked as {checkpoint.metadata.get('format', 'foreign')}: its layout is"
+            " neither Burn's nor PyTorch's",
+            hint="Have that framework's own tools convert it to PyTorch first",
+        )
+    if found not in (expected, Orientation.UNKNOWN):
+        raise ConversionError(f"this is in {found.value} layout already", hint=f"Drop {option}")

@@ -1,0 +1,70 @@
+"""Tensors grouped into the modules that their names show."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from ..checkpoint.snapshot import TensorSnapshot
+from ..core.limits import Limits
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A tensor, or one of `parts` equal runs of its rows."""
+
+    tensor: TensorSnapshot
+    part: int = 0
+    parts: int = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape = self.tensor.shape
+        return shape if self.parts == 1 else (shape[0] // self.parts, *shape[1:])
+
+
+@dataclass(eq=False)
+class Branch:
+    """A module. `prefix` is its path with the final dot, and empty for the root."""
+
+    prefix: str
+    leaves: dict[str, Leaf] = field(default_factory=dict)
+    children: dict[str, "Branch"] = field(default_factory=dict)
+    kind: str | None = None
+    """What the file, a schema or a live module says that it is."""
+    parent: "Branch | None" = None
+    derived: bool = False
+    """Whether it is Burn's form of a module that PyTorch arranges otherwise."""
+
+    @property
+    def path(self) -> str:
+        return self.prefix[:-1]
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    def shape(self, field: str) -> tuple[int, ...] | None:
+        return self.leaves[field].shape if field in self.leaves else None
+
+    def rank(self, field: str) -> int | None:
+        return len(self.leaves[field].shape) if field in self.leaves else None
+
+    def walk(self) -> Iterator["Branch"]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+
+def grow(tensors: Iterable[TensorSnapshot], kinds: Mapping[str, str], limits: Limits) -> Branch:
+    """The tree of modules that hold the tensors, each with its kind where that is known."""
+    root = Branch("", kind=kinds.get(""))
+    for tensor in tensors:
+        *steps, field = tensor.name.split(".")
+        limits.check("depth", len(steps), "levels of nesting", tensor.name)
+        branch = root
+        for step in steps:
+            if step not in branch.children:
+                path = branch.prefix + step
+                branch.children[step] = Branch(f"{path}.", kind=kinds.get(path), parent=branch)
+            branch = branch.children[step]
+        branch.leaves[field] = Leaf(tensor)
+    return root

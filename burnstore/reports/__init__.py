@@ -1,0 +1,1 @@
+"""What `inspect`, `diff` and `verify` find out, as data."""

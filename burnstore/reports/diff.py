@@ -1,0 +1,251 @@
+"""Two checkpoints of any formats, side by side, a chunk at a time."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..checkpoint import Checkpoint, Scalar
+from ..checkpoint.record import Node, children_of, name_contents
+from ..checkpoint.snapshot import TensorSnapshot
+from ..core.arrays import Array
+from ..core.dtypes import DType, burn_shape
+from ..core.errors import OptionError, SchemaError, blame, counted
+from ..core.names import names_variant
+from ..core.payloads import in_step, same_bytes
+from ..pipeline.index import read_index, with_schemas
+from ..pipeline.options import Options
+from ..schema.mismatch import compare_names
+from ..streams.locations import Location
+from ..training import optimizers, schedulers
+from ..transforms.plan import apply_plan
+from ..transforms.store_names import plan_record_names
+from ..transforms.trees import with_current_fields, without_rank_zero
+from .statistics import tracked, value_chunks
+
+_STEP = 1 << 15  # elements, so that the f64 temporaries stay in the cache
+_BEYOND_F64 = 1 << 11  # an integer of 64 bits has this much more precision than an f64
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). None means not given."""
+
+    atol: float | None = None
+    rtol: float | None = None
+
+    def __post_init__(self) -> None:
+        if not all(0 <= bound < math.inf for bound in (self.atol or 0, self.rtol or 0)):
+            raise OptionError("a tolerance is negative or not finite", hint="Give 0 or more")
+
+
+@dataclass
+class Difference:
+    """One name that both sides have. The errors are None where the shapes forbid comparing.
+
+    They are NaN if a NaN faces a number, and infinite if an infinity faces anything else.
+    `mismatched` counts the elements beyond the tolerance.
+    """
+
+    name: str
+    dtype: list[str]
+    shape: list[list[int]]
+    max_abs_error: float | None = 0.0
+    max_rel_error: float | None = 0.0
+    mismatched: int = 0
+    same: bool = True
+
+
+@dataclass
+class Comparison:
+    same: bool = True
+    only_in_a: list[str] = field(default_factory=list)
+    only_in_b: list[str] = field(default_factory=list)
+    tensors: list[Difference] = field(default_factory=list)
+    scalars: list[Difference] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+def _value_pairs(a: TensorSnapshot, b: TensorSnapshot) -> Iterator[tuple[Array, Array]]:
+    for one, other in in_step(value_chunks(a), value_chunks(b)):
+        for start in range(0, len(one), _STEP):
+            yield one[start : start + _STEP], other[start : start + _STEP]
+
+
+def _split(values: Array) -> tuple[Array, Any]:
+    """Two f64 parts whose sum is exact, so that integers past 2**53 stay apart."""
+    if values.dtype.kind == "f" or values.itemsize < 8:
+        return values.astype(np.float64), 0.0
+    low = np.fmod(values, _BEYOND_F64)
+    return (values - low).astype(np.float64), low.astype(np.float64)
+
+
+def _measure(result: Difference, a: Array, b: Array, tolerance: Tolerance) -> None:
+    with np.errstate(all="ignore"):
+        (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
+        error = np.abs((a_high - b_high) + (a_low - b_low))
+        scale = np.maximum(np.abs(a_high + a_low), np.abs(b_high + b_low))
+        relative = error / np.where(scale == 0, 1, scale)
+        allowed = (tolerance.atol or 0) + (tolerance.rtol or 0) * scale
+        if (odd := ~np.isfinite(scale)).any():
+            alike = odd & ((a_high == b_high) | (np.isnan(a_high) & np.isnan(b_high)))
+            error[alike] = 0
+            relative[odd], allowed[odd] = error[odd], 0
+        result.mismatched += error.size - int(np.count_nonzero(error <= allowed))
+        # Unlike Python's `max`, this one keeps a NaN.
+        result.max_abs_error = float(error.max(initial=result.max_abs_error or 0))
+        result.max_rel_error = float(relative.max(initial=result.max_rel_error or 0))
+
+
+def _compare(a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance) -> Difference:
+    result = Difference(a.name, [str(a.dtype), str(b.dtype)], [list(a.shape), list(b.shape)])
+    if burn_shape(a.shape) != burn_shape(b.shape):
+        return replace(result, max_abs_error=None, max_rel_error=None, same=False)
+    alike = a.dtype is b.dtype and (a.dtype is not DType.QFLOAT or a.tag == b.tag)
+    if not (alike and same_bytes(a.data, b.data)):
+        for one, other in _value_pairs(a, b):
+            _measure(result, one, other, tolerance)
+    # A tolerance is how one compares a checkpoint with its cast.
+    excused = tolerance != Tolerance() and a.dtype.element == b.dtype.element
+    result.same = not result.mismatched and a.shape == b.shape and (a.dtype is b.dtype or excused)
+    return result
+
+
+def _compare_scalars(name: str, a: Scalar, b: Scalar, tolerance: Tolerance) -> Difference:
+    types = [next(k.__name__ for k in (bool, int, float) if isinstance(v, k)) for v in (a, b)]
+    result = Difference(name, types, [[], []])
+    _measure(result, np.array([a]), np.array([b]), tolerance)
+    result.same = not result.mismatched and (types[0] == types[1] or tolerance != Tolerance())
+    return result
+
+
+def _scalars(checkpoint: Checkpoint, other: Checkpoint) -> Mapping[str, Scalar]:
+    """A record's scalars, under the names that a flat file would give them."""
+    are_counters = all(s.record and type(s.record.item) is int for s in (checkpoint, other))
+    if not checkpoint.record or are_counters:
+        return checkpoint.scalars
+    if checkpoint.kind == "scheduler":
+        state = schedulers.state_of(checkpoint)
+        scalars = schedulers.as_scalars(state)
+        # Of the schedules that a bare counter could be, those count that the other side has.
+        is_told = other.record and other.kind == "scheduler"
+        theirs = schedulers.as_scalars(schedulers.state_of(other)) if is_told else other.scalars
+        shared = {name: value for name, value in scalars.items() if name in theirs}
+        return shared if shared and len(state.readings) > 1 else scalars
+    if checkpoint.kind == "optimizer" or optimizers.is_lbfgs(checkpoint):
+        return optimizers.flatten(checkpoint).scalars
+    return checkpoint.scalars
+
+
+def _texts(checkpoint: Checkpoint) -> dict[str, str]:
+    """The text that Burn loads: a record's strings, and the paths of a flat optimizer's state."""
+    if checkpoint.record:
+        values = name_contents(checkpoint.record.item).values
+        return {name: value for name, value in values if isinstance(value, str)}
+    is_state = checkpoint.kind == "optimizer"
+    return {key: text for key, text in checkpoint.metadata.items() if is_state and key.isdigit()}
+
+
+def _unlike(name: str, *sides: str) -> Difference:
+    return Difference(name, list(sides), [[], []], None, None, same=False)
+
+
+def _compare_trees(a: Node, b: Node, path: str = "") -> Iterator[Difference]:
+    """The variants and the lengths that differ. Fields come and go with releases."""
+    ours, theirs = dict(children_of(a)), dict(children_of(b))
+    if type(a) is type(b) is list and len(a) != len(b):
+        yield _unlike(path, *(counted(len(side), "item") for side in (a, b)))
+    if type(a) is type(b) is dict and len(a) == len(b) == 1 and a.keys() != b.keys():
+        names = [*a, *b]
+        if all(map(names_variant, names)):
+            yield _unlike(path, *(f"variant {name}" for name in names))
+    for step in filter(theirs.__contains__, ours):
+        yield from _compare_trees(ours[step], theirs[step], f"{path}.{step}".lstrip("."))
+
+
+def _compare_structure(a: Checkpoint, b: Checkpoint, result: Comparison) -> None:
+    """Adds what is neither tensor nor number."""
+    kept = [side.schema and side.schema.verbatim for side in (a, b)]
+    if kept[0] and kept[1] and kept[0].release == kept[1].release:
+        gaps = [[*(gap for gap, _, _ in each.tensors), each.tail.rstrip()] for each in kept if each]
+        if gaps[0] != gaps[1]:
+            result.scalars.append(_unlike("the bytes between the tensors", "bytes", "bytes"))
+    elif any(kept):
+        other = b if kept[0] else a
+        if other.record and any(_is_more_than_tensors(other.record.item)):
+            result.notices.append(
+                "variants and strings were not compared, since bincode shows them only by its"
+                " types; pass --schema with the model's Rust source"
+            )
+        return
+    if a.record and b.record:
+        result.scalars += _compare_trees(a.record.item, b.record.item)
+    # Only a flat optimizer has paths, and one that lacks them loads all the same.
+    if a.kind != "optimizer" or not (a.record or b.record):
+        ours, theirs = _texts(a), _texts(b)
+        names = compare_names(ours, theirs)
+        result.only_in_a += names.unused
+        result.only_in_b += names.missing
+        unequal = (name for name in ours if ours[name] != theirs.get(name, ours[name]))
+        result.scalars += (_unlike(n, repr(ours[n]), repr(theirs[n])) for n in unequal)
+
+
+def _is_more_than_tensors(node: Node) -> Iterator[bool]:
+    for step, child in children_of(node):
+        yield isinstance(child, str) or (child is None and names_variant(str(step)))
+        yield from _is_more_than_tensors(child)
+
+
+def _open_both(
+    first: Location, second: Location, options: Options, stack: ExitStack
+) -> list[Checkpoint]:
+    """Both sides, under common names. Bincode without a schema takes the other side's."""
+    options = with_schemas(options)
+    places = [stack.enter_context(each.held()) for each in (first, second)]
+    sides = [stack.enter_context(read_index(place, options)) for place in places]
+    for own, other in ((0, 1), (1, 0)):
+        if sides[own].origin.positional and not sides[other].origin.positional:
+            try:
+                named = with_schemas(replace(options, schema=sides[other]))
+                sides[own] = stack.enter_context(read_index(places[own], named))
+            except SchemaError as error:
+                error.hint = "Pass --schema with the Rust source of this bincode record's model"
+                raise
+    if len({side.origin.release is None for side in sides}) > 1:  # one is in no format of Burn's
+        sides = list(map(without_rank_zero, sides))
+    if len({side.record is None for side in sides}) > 1:
+        # A record and the flat file made from it name a few tensors differently.
+        sides = [with_current_fields(side, options.limits) for side in sides]
+        sides = [apply_plan(plan_record_names(side), side) for side in sides]
+    return sides
+
+
+def compare_files(
+    first: Location, second: Location, options: Options, tolerance: Tolerance
+) -> Comparison:
+    """Compares all that Burn loads, by name. Ids, other metadata and order do not count."""
+    result = Comparison()
+    with ExitStack() as stack, blame(f"{first.name} or {second.name}"):
+        a, b = _open_both(first, second, options, stack)
+        ours, theirs = _scalars(a, b), _scalars(b, a)
+        names = compare_names({**a, **ours}, {**b, **theirs})
+        result.only_in_a, result.only_in_b = names.unused, names.missing
+        shared = [tensor for name, tensor in a.items() if name in b]
+        for tensor in tracked(shared, "comparing", options.progress):
+            result.tensors.append(_compare(tensor, b[tensor.name], tolerance))
+        a.require_unchanged()
+        b.require_unchanged()
+        result.scalars = [
+            _compare_scalars(n, ours[n], theirs[n], tolerance) for n in ours if n in theirs
+        ]
+        _compare_structure(a, b, result)
+    result.notices += [
+        f"{side.origin.name}: {notice}" for side in (a, b) for notice in side.notices
+    ]
+    result.same = not (result.only_in_a or result.only_in_b) and all(
+        each.same for each in (*result.tensors, *result.scalars)
+    )
+    return result

@@ -1,0 +1,47 @@
+"""Reading a file to its last byte, for damage, NaN and infinity."""
+
+import math
+from dataclasses import dataclass, field
+
+from ..core.dtypes import DType
+from ..core.errors import damaged
+from ..pipeline.doors import read
+from ..pipeline.options import Options
+from ..streams.locations import Location
+from .statistics import measure, tracked
+
+
+@dataclass
+class Verdict:
+    """`status` is "ok", "non-finite", "failed" or "ignored". `nan` and `inf` count by name."""
+
+    path: str
+    status: str
+    tensors: int = 0
+    bytes_read: int = 0
+    nan: dict[str, int] = field(default_factory=dict)
+    inf: dict[str, int] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+def verify_file(source: Location, options: Options) -> Verdict:
+    """Counts what is not finite, and raises for damage, a gzip's wrong checksum included."""
+    with read(source, options) as checkpoint:
+        verdict = Verdict(source.name, "ok", len(checkpoint), checkpoint.origin.size)
+        for tensor in tracked(checkpoint.values(), "reading", options.progress):
+            name, found = tensor.name, measure(tensor)
+            if tensor.dtype is DType.BOOL and (found.max or 0) > 1:
+                raise damaged("it holds a bool that is neither 0 nor 1", tensor=name)
+            if found.nan:
+                verdict.nan[name] = found.nan
+            if found.inf:
+                verdict.inf[name] = found.inf
+        for name, value in checkpoint.scalars.items():
+            if not math.isfinite(value):
+                (verdict.nan if math.isnan(value) else verdict.inf)[name] = 1
+        checkpoint.require_unchanged()
+    verdict.notices = list(checkpoint.notices)
+    if verdict.nan or verdict.inf:
+        verdict.status = "non-finite"
+    return verdict

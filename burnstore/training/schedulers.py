@@ -1,0 +1,267 @@
+"""A learning-rate scheduler's state, between a record's bare value and the scalars of Burn 0.22.
+
+Burn 0.22 looks up the key that its scheduler knows, ignores every other, and starts the schedule
+afresh without a word if that key is missing. Every counter carries over as it is: one that Burn
+0.14 wrote is a step ahead of a later release's, and so was the rate that its run had reached.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ..checkpoint import Checkpoint, Scalar, Signed
+from ..checkpoint.facts import Format, Target
+from ..checkpoint.record import Node, Record, name_contents
+from ..checkpoint.types import Enum, Items, Struct, Type, Unit, Value, Vec
+from ..core.errors import ConversionError, OptionError, listing
+from ..releases import DEFAULT_FOR_RECORDS, RELEASES, SCHEDULED_SINCE, Release
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    key: str
+    counts: range | None = None
+    """What its counter can hold, where the value is not a rate."""
+
+
+Schedule = Literal["constant", "linear", "cosine", "exponential", "noam", "step", "composed"]
+_USIZE = range(1 << 64)
+_SCHEDULERS = {
+    "linear": Scheduler("remaining_iters", _USIZE),
+    "cosine": Scheduler("current_iter", _USIZE),
+    "exponential": Scheduler("previous_lr"),
+    "noam": Scheduler("step", range(1 << 53)),
+    "step": Scheduler("iter_idx", range(-1, 1 << 31)),
+}
+_NAMES = ("constant", *_SCHEDULERS, "composed")
+_COMPOSABLE = {"Linear": "linear", "Cosine": "cosine", "Exponential": "exponential", "Noam": "noam"}
+# Burn 0.13 and 0.14 stored the settings beside the state: the schedule, and the state's place.
+_TUPLES = {2: ("exponential", 0), 3: ("linear", 2), 5: ("cosine", 4)}
+_TAGS: dict[str, type[Scalar]] = {"noam": float, "step": Signed}
+_BY_KEY = {scheduler.key: schedule for schedule, scheduler in _SCHEDULERS.items()}
+
+# Bincode's types for each state. A step scheduler's signed count looks like any other.
+_COUNT, _RATE = Value("usize"), Value("f64")
+_PARTS = (("Linear", _COUNT), ("Cosine", _COUNT), ("Exponential", _RATE), ("Noam", _COUNT))
+_COMPOSED = Struct("ComposedLrScheduler", (("schedulers", Vec(Enum("LrScheduler", _PARTS))),))
+_WITH_SETTINGS = {
+    len(items): Items(items, "tuple")
+    for items in ((_RATE, _RATE), (_RATE, _RATE, _COUNT), (_RATE, _RATE, _RATE, _COUNT, _COUNT))
+}
+
+Readings = dict[str, Scalar]
+"""Each sort of scheduler that could have written a value, with what it meant by it."""
+
+
+@dataclass(frozen=True)
+class State:
+    readings: Readings
+    parts: list[Readings] | None = None
+    """The schedulers inside a composed one."""
+
+    @property
+    def schedules(self) -> list[str]:
+        return ["composed"] if self.parts is not None else list(self.readings) or ["constant"]
+
+
+def scheduler_types(release: Release) -> list[Type]:
+    """What a release's bincode may hold. A development build has the next release's stamp."""
+    types: list[Type] = [Unit(), _COUNT, _RATE]
+    if RELEASES.get(release.minor - 1, release).stores_schedule_settings:
+        types += _WITH_SETTINGS.values()
+    return types + [_COMPOSED] * (release.minor >= SCHEDULED_SINCE["composed"])
+
+
+def scheduler_type(item: Node) -> Type:
+    """The types of a scheduler that was read from a named record."""
+    if isinstance(item, dict | list):
+        return _COMPOSED if isinstance(item, dict) else _WITH_SETTINGS[len(item)]
+    if not isinstance(item, int):
+        return Unit() if item is None else _RATE
+    return _COUNT if item >= 0 else Value("i32")
+
+
+def state_of(checkpoint: Checkpoint) -> State:
+    if not checkpoint.record:
+        return _in_scalars(checkpoint.scalars)
+    release = checkpoint.origin.release or DEFAULT_FOR_RECORDS
+    return _in_record(checkpoint.record.item, release, checkpoint.origin.format is Format.BINCODE)
+
+
+def retarget(checkpoint: Checkpoint, target: Target, named: str | None, insist: bool) -> Checkpoint:
+    """The state as `target` holds it. With `insist`, a schedule that is named must be the one."""
+    record, to_record = checkpoint.record, target.format.is_record
+    if not (record or to_record):
+        return checkpoint
+    if record and to_record and not isinstance(record.item, int):
+        is_tuple = isinstance(record.item, list)
+        if target.keeps_release or (is_tuple and target.release.stores_schedule_settings):
+            return checkpoint
+    state = state_of(checkpoint)
+    if insist or len(state.schedules) > 1 or named in state.schedules:
+        state = _narrow(state, named)
+    elif named:
+        told = state.schedules[0]
+        checkpoint.notices.add(f"--lr-schedule was not used: this record tells that it is {told}")
+    if not to_record:
+        _notice_changes(state, checkpoint)
+        origin, scalars = replace(checkpoint.origin, envelope=None), as_scalars(state)
+        return replace(checkpoint, scalars=scalars, origin=origin, record=None, schema=None)
+    _notice_lost_settings(checkpoint)
+    item = _as_item(state, target.release, target.format is Format.BINCODE)
+    record = replace(record, item=item) if record else Record(item)
+    return replace(checkpoint, record=record, scalars=dict(name_contents(item).values), schema=None)
+
+
+def parse_schedule(given: object) -> str:
+    if (schedule := str(given).lower()) not in _NAMES:
+        raise OptionError(
+            f"{given!r} is no value of --lr-schedule", hint=f"Use {', '.join(_NAMES)}"
+        )
+    return schedule
+
+
+def _possible(readings: Mapping[str, Node]) -> Readings:
+    found = {}
+    for schedule, value in readings.items():
+        counts = _SCHEDULERS[schedule].counts
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            continue
+        if counts is None:
+            found[schedule] = float(value)
+        elif value % 1 == 0 and int(value) in counts:
+            found[schedule] = int(value)
+    if not found:
+        raise _foreign()
+    return found
+
+
+def _foreign() -> ConversionError:
+    return ConversionError(
+        "this is not the state of a scheduler that Burn's records can hold",
+        hint="Keep it in the format that it has",
+    )
+
+
+def _in_record(item: Node, release: Release, is_bincode: bool) -> State:
+    if item is None:
+        return State({})
+    if isinstance(item, list):
+        schedule, place = _TUPLES[len(item)]
+        return State(_possible({schedule: item[place]}))
+    if isinstance(item, dict):
+        try:
+            parts = [{_COMPOSABLE[k]: v for k, v in part.items()} for part in item["schedulers"]]
+        except (KeyError, TypeError, AttributeError):
+            raise _foreign() from None
+        return State({}, list(map(_possible, parts)))
+    if isinstance(item, float):
+        return State(_possible({"exponential": item}))
+    readings = {
+        k: item for k, s in _SCHEDULERS.items() if s.counts and SCHEDULED_SINCE[k] <= release.minor
+    }
+    if is_bincode and "step" in readings:  # the only signed counter, so the only zigzag one
+        readings["step"] = item >> 1 ^ -(item & 1)
+    return State(_possible(readings or {"noam": item}))
+
+
+def _in_scalars(scalars: Mapping[str, Scalar]) -> State:
+    own: dict[str, Scalar] = {}
+    parts: dict[str, dict[str, Scalar]] = {}
+    unknown = False
+    for name, value in scalars.items():
+        match name.split("."):
+            case ["0", key] if key in _BY_KEY:
+                own[_BY_KEY[key]] = value
+            case ["0", index, key] if _BY_KEY.get(key) in _COMPOSABLE.values():
+                parts.setdefault(index, {})[_BY_KEY[key]] = value
+            case _:
+                unknown = True
+    indices = list(map(str, range(len(parts))))
+    if unknown or (parts and (own or parts.keys() != set(indices))):
+        raise ConversionError(
+            "no record can hold this schedule, which has parameter groups, or is sequential, or is"
+            f" composed in a way that came with Burn 0.22: {listing(scalars)}",
+            hint="Keep it as a burnpack",
+        )
+    if parts:
+        return State({}, [_possible(parts[index]) for index in indices])
+    return State(_possible(own) if own else {})
+
+
+def _narrow(state: State, named: str | None) -> State:
+    """Takes the state for the named schedule's. Refuses a name that it contradicts."""
+    if named is None:
+        return state
+    if named not in state.schedules:
+        raise ConversionError(
+            f"--lr-schedule is {named}, but this is the state of the"
+            f" {' or '.join(state.schedules)} scheduler",
+            hint="Name that scheduler, or drop --lr-schedule",
+        )
+    return State({named: state.readings[named]}) if state.readings else state
+
+
+def as_scalars(state: State) -> dict[str, Scalar]:
+    """The scalars of Burn 0.22: for a schedule that is not known, each key that it could need."""
+    scalars: dict[str, Scalar] = {}
+    nested = {f"0.{index}": part for index, part in enumerate(state.parts or ())}
+    for prefix, readings in {"0": state.readings, **nested}.items():
+        for schedule, value in readings.items():
+            scalars[f"{prefix}.{_SCHEDULERS[schedule].key}"] = _TAGS.get(schedule, type(value))(
+                value
+            )
+    return scalars
+
+
+def _as_item(state: State, release: Release, is_bincode: bool) -> Node:
+    if state.parts is not None:
+        if release.minor < SCHEDULED_SINCE["composed"]:
+            raise _too_old(state, release, SCHEDULED_SINCE["composed"])
+        return {"schedulers": [{k.title(): v for k, v in part.items()} for part in state.parts]}
+    if not state.readings:
+        return None
+    values = set()
+    for schedule, value in state.readings.items():
+        if release.minor < SCHEDULED_SINCE[schedule] and len(state.readings) == 1:
+            raise _too_old(state, release, SCHEDULED_SINCE[schedule])
+        zigzag = is_bincode and schedule == "step"
+        values.add(int(value) << 1 ^ int(value) >> 63 if zigzag else value)
+    # A step scheduler's record is beyond an older release whichever way it is spelled.
+    unreadable = any(release.minor < SCHEDULED_SINCE[k] for k in state.readings if k != "step")
+    if len(values) > 1 or unreadable:
+        raise ConversionError(
+            "the record does not tell which scheduler wrote it, and here that matters",
+            hint=f"Pass --lr-schedule with one of {', '.join(state.schedules)}",
+        )
+    return values.pop()
+
+
+def _too_old(state: State, release: Release, since: int) -> ConversionError:
+    return ConversionError(
+        f"the state of the {state.schedules[0]} scheduler cannot be written for Burn {release}",
+        hint=f"Choose --burn 0.{since} or later",
+    )
+
+
+def _notice_changes(state: State, source: Checkpoint) -> None:
+    """What could make the schedule go on otherwise in Burn 0.22."""
+    if len(state.readings) > 1:
+        source.notices.add(
+            "the record does not tell which scheduler wrote it, so its counter was written for each"
+            f" of {', '.join(state.schedules)}, and Burn takes its own; --lr-schedule names one"
+        )
+    if any("cosine" in readings for readings in state.parts or [state.readings]):
+        source.notices.add(
+            "after `num_iters` steps a cosine schedule used to jump back to its first rate; in Burn"
+            " 0.22 it follows the cosine back up"
+        )
+    _notice_lost_settings(source)
+
+
+def _notice_lost_settings(source: Checkpoint) -> None:
+    if source.record and isinstance(source.record.item, list):
+        source.notices.add(
+            "Burn now takes a scheduler's rates and length from its config and not from the record:"
+            " resume with the config that this run had"
+        )

@@ -1,0 +1,97 @@
+"""Changing element types, and what to do about values that do not survive it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.snapshot import TensorSnapshot
+from ..core.dtypes import FLOATS, DType, Precision
+from ..core.errors import ConversionError, OptionError, counted
+from ..core.notices import Notices
+from ..core.payloads import Payload
+
+OnOverflow = Literal["error", "inf", "clamp"]
+_WAYS_OUT = "Choose a wider type, exempt the tensor with --keep, or pass --on-overflow clamp or inf"
+
+
+class Caster(NamedTuple):
+    """Casts tensors. It holds what to do, and whom to tell, when a value does not survive."""
+
+    notices: Notices
+    on_overflow: str = "error"
+    ways_out: str = _WAYS_OUT
+
+    def payload(self, data: Payload, old: DType, new: DType, name: str | None) -> Payload:
+        return data.cast(old, new, _Losses(name, new, self), self.on_overflow == "clamp")
+
+    def tensor(self, tensor: TensorSnapshot, dtype: DType) -> TensorSnapshot:
+        """Floats to a float type, or integers to an integer type."""
+        if tensor.dtype is dtype:
+            return tensor
+        data = self.payload(tensor.data, tensor.dtype, dtype, tensor.name)
+        return tensor.replace(dtype=dtype, data=data, tag=None)
+
+
+def parse_on_overflow(given: object) -> str:
+    if given not in ("error", "inf", "clamp"):
+        raise OptionError(f"{given!r} is no value of --on-overflow", hint="Use error, inf or clamp")
+    return str(given)
+
+
+@dataclass(slots=True)
+class _Losses:
+    """What to do when a cast has lost values. Smaller than a closure, and each tensor has one."""
+
+    name: str | None
+    dtype: DType
+    caster: Caster
+
+    def __call__(self, overflow: int, underflow: int) -> None:
+        dtype, label = self.dtype, self.name or "the array"
+        notices, on_overflow, ways_out = self.caster
+        if overflow and dtype.element != "float":
+            raise ConversionError(
+                f"{counted(overflow, 'integer')} will not fit in {dtype}",
+                tensor=self.name,
+                hint="Choose a wider precision",
+            )
+        if overflow and on_overflow == "error":
+            raise ConversionError(
+                f"{counted(overflow, 'finite value')} would overflow {dtype} and become infinite",
+                tensor=self.name,
+                hint=ways_out,
+            )
+        if overflow:
+            fate = "were clamped to its largest" if on_overflow == "clamp" else "became infinite"
+            template = f"{{total:,}} value(s) overflowed {dtype} and {fate}: {{tensors}}"
+            notices.tally(template, label, overflow)
+        if underflow:
+            template = f"{{total:,}} value(s) too small for {dtype} became zero: {{tensors}}"
+            notices.tally(template, label, underflow)
+
+
+def cast_floats(
+    checkpoint: Checkpoint, dtype: DType, on_overflow: str, chosen: Callable[[str], bool]
+) -> Checkpoint:
+    caster = Caster(checkpoint.notices, on_overflow)
+    return checkpoint.with_values(
+        caster.tensor(tensor, dtype) if tensor.dtype in FLOATS and chosen(tensor.name) else tensor
+        for tensor in checkpoint.values()
+    )
+
+
+def cast_to_precision(checkpoint: Checkpoint, precision: Precision) -> Checkpoint:
+    """Casts as a recorder does: bool and quantized tensors pass, and a float may overflow."""
+    caster = Caster(checkpoint.notices, "inf")
+    types = {"float": precision.floats, "int": precision.integers}
+    return checkpoint.with_values(
+        caster.tensor(each, types.get(each.dtype.element, each.dtype))
+        if each.dtype.itemsize
+        else each
+        for each in checkpoint.values()
+    )
+
+
+def dequantize(checkpoint: Checkpoint) -> Checkpoint:
+    return checkpoint.with_values(tensor.dequantize() for tensor in checkpoint.values())

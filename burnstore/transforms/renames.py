@@ -1,0 +1,95 @@
+"""Plans that select and rename, by globs, by regular expressions and by closing gaps."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from ..checkpoint import Checkpoint
+from ..core.errors import ConversionError, OptionError, listing
+from ..core.names import glob_matcher
+from ..core.notices import Notices
+from .plan import Plan, plan_names
+
+Rename = tuple[re.Pattern[str], str]
+_RUST_GROUP = re.compile(r"\$(?:\{(\w+)\}|([0-9]+|[A-Za-z_]\w*)|\$)")
+
+
+def notice_idle_globs(checkpoint: Checkpoint, option: str, globs: Sequence[str]) -> None:
+    for glob in globs:
+        if not any(map(glob_matcher([glob]), [*checkpoint, *checkpoint.scalars])):
+            checkpoint.notices.add(f"{option} '{glob}' matches no tensor")
+
+
+def select_names(
+    checkpoint: Checkpoint, include: Sequence[str], exclude: Sequence[str]
+) -> set[str]:
+    """The tensors and scalars that the globs keep. Refuses to keep no tensor."""
+    included, excluded = glob_matcher(include or ["*"]), glob_matcher(exclude)
+    kept = {n for n in [*checkpoint, *checkpoint.scalars] if included(n) and not excluded(n)}
+    if checkpoint and kept.isdisjoint(checkpoint):
+        raise ConversionError(
+            "--include and --exclude leave no tensor",
+            hint=f"A glob must cover a whole name, such as {listing(checkpoint, 3)}",
+        )
+    notice_idle_globs(checkpoint, "--include", include)
+    notice_idle_globs(checkpoint, "--exclude", exclude)
+    return kept
+
+
+def plan_selection(checkpoint: Checkpoint, kept: Collection[str]) -> Plan:
+    names, scalars = (
+        {n: n for n in part if n in kept} for part in (checkpoint, checkpoint.scalars)
+    )
+    return plan_names(checkpoint, names, scalars)
+
+
+def compile_rename(pattern: str | re.Pattern[str], text: str) -> Rename:
+    r"""A rule whose text names a group as Python does (`\1`) or as Rust does (`$1`, `${name}`)."""
+    try:
+        compiled = re.compile(pattern)
+        python = _RUST_GROUP.sub(lambda m: rf"\g<{m[1] or m[2]}>" if m[1] or m[2] else "$", text)
+        compiled.sub(python, "")
+    except (re.error, IndexError, TypeError) as error:
+        raise OptionError(
+            f"cannot rename {pattern!r} to {text!r}: {error}",
+            hint=r"Give a Python regular expression, \1 or $1 for its first group, and $$ for $",
+        ) from None
+    return compiled, python
+
+
+def rename_all(
+    names: Iterable[str], rules: Sequence[Rename], notices: Notices | None = None
+) -> dict[str, str]:
+    """Old name to new, each rule acting on the result of the last. `notices` hears of idle ones."""
+    result = {name: name for name in names}
+    for pattern, text in rules:
+        if notices is not None and not any(map(pattern.search, result.values())):
+            notices.add(f"--rename '{pattern.pattern}' matches no tensor")
+        result = {old: pattern.sub(text, name) for old, name in result.items()}
+    return result
+
+
+def plan_renames(
+    checkpoint: Checkpoint, rules: Sequence[Rename], notices: Notices | None = None
+) -> Plan:
+    if not rules:
+        return Plan()
+    new = rename_all([*checkpoint, *checkpoint.scalars], rules, notices)
+    names, scalars = ({n: new[n] for n in part} for part in (checkpoint, checkpoint.scalars))
+    return plan_names(checkpoint, names, scalars)
+
+
+def plan_contiguous_indices(checkpoint: Checkpoint) -> Plan:
+    """Numbers the items of each list from 0, closing the gaps that tensorless layers leave."""
+    paths = [tuple(name.split(".")) for name in checkpoint]
+    seen: dict[tuple[str, ...], set[str]] = {}
+    for path in paths:
+        for depth, step in enumerate(path):
+            if step.isascii() and step.isdigit():
+                seen.setdefault(path[:depth], set()).add(step)
+    closed = {
+        (*parent, step): str(index)
+        for parent, steps in seen.items()
+        for index, step in enumerate(sorted(steps, key=lambda step: (len(step), step)))
+    }
+    new = (".".join(closed.get(p[: n + 1], step) for n, step in enumerate(p)) for p in paths)
+    return plan_names(checkpoint, dict(zip(checkpoint, new, strict=True)))

@@ -1,0 +1,177 @@
+"""Giving a checkpoint the tree, the ids and the fields that one of Burn's releases expects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .._codec import Slot
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Target
+from ..checkpoint.record import Node, Record, leaves_of, name_contents
+from ..checkpoint.types import Schema
+from ..core.errors import ConversionError, SchemaError, abridged, listing
+from ..core.ids import hashed_id, id_text, id_value
+from ..core.limits import Limits
+from ..core.names import parent_of
+from ..releases import DEFAULT_FOR_RECORDS, Release
+from ..releases.modules import INSTANCE_NORM_LEVEL
+from ..schema.fit import Fit, best_fit
+from ..schema.infer import schema_of, tree_of
+from .plan import apply_plan, plan_names
+from .store_names import plan_record_names, plan_store_names
+
+_STAMPS = {"format", "producer", "version", KINDS_KEY, HISTORY_KEY}
+_SALT_BYTES = 256
+
+
+def with_ids(checkpoint: Checkpoint) -> Checkpoint:
+    """Gives an id to each tensor that lacks one, as a record needs.
+
+    Some weights go into the hash: the result repeats, yet two models of one architecture can
+    live in one program without sharing ids.
+    """
+    if all(tensor.stored_id is not None for tensor in checkpoint.values()):
+        return checkpoint
+    matrices = (each for each in checkpoint.values() if len(each.shape) > 1 and each.nbytes)
+    sample = next(matrices, None) or next(iter(checkpoint.values()))
+    salt = b""
+    for chunk in sample.chunks():
+        salt += chunk[: _SALT_BYTES - len(salt)]
+        if len(salt) == _SALT_BYTES:
+            break
+    return checkpoint.with_values(
+        tensor.replace(stored_id=hashed_id(salt + name.encode()))
+        if tensor.stored_id is None
+        else tensor
+        for name, tensor in checkpoint.items()
+    )
+
+
+def without_rank_zero(checkpoint: Checkpoint) -> Checkpoint:
+    scalars = [name for name, tensor in checkpoint.items() if not tensor.shape]
+    if not scalars:
+        return checkpoint
+    checkpoint.notices.add(f"Burn has no rank 0, so shape [] became [1]: {listing(scalars)}")
+    return checkpoint.with_values(
+        tensor if tensor.shape else tensor.replace(shape=(1,)) for tensor in checkpoint.values()
+    )
+
+
+def _with_tree(checkpoint: Checkpoint, tree: Node, schema: Schema | None) -> Checkpoint:
+    """Takes a tree whose slots name their tensors, which get the names of their new places."""
+    old_names = [leaf.name for leaf in leaves_of(tree) if isinstance(leaf, Slot)]
+    new_names = (slot.name for slot in name_contents(tree).slots)
+    plan = plan_names(checkpoint, dict(zip(old_names, new_names, strict=True)))
+    record = replace(checkpoint.record or Record(tree), item=tree, phantom=None, complete=True)
+    return replace(apply_plan(plan, checkpoint), record=record, schema=schema)
+
+
+def with_current_fields(
+    checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = ()
+) -> Checkpoint:
+    """Gives today's names and shapes. Only InstanceNorm has moved its tensors since 0.13."""
+    kinds = checkpoint.module_kinds
+    moving = {
+        name: "".join(name.rsplit(f"{INSTANCE_NORM_LEVEL}.", 1))
+        for name in checkpoint
+        if checkpoint.origin.envelope and f"{INSTANCE_NORM_LEVEL}." in name
+        if kinds.get(parent_of(parent_of(name))) == "InstanceNorm"
+    }
+    if not moving:
+        return without_rank_zero(checkpoint)
+    if not (schemas or checkpoint.schema):
+        checkpoint.notices.add(
+            f"took {listing(moving)} for an InstanceNorm's, and dropped the level"
+            f" `{INSTANCE_NORM_LEVEL}` as Burn did after 0.13; if it is your own, pass --schema"
+        )
+    if schemas or checkpoint.schema or checkpoint.record:
+        candidates = schemas or [checkpoint.schema or schema_of(checkpoint, limits)]
+        fit = best_fit(candidates, tree_of(checkpoint, limits), checkpoint, DEFAULT_FOR_RECORDS)
+        result = _with_tree(checkpoint, fit.require().tree, checkpoint.schema)
+        return without_rank_zero(replace(result, module_kinds=fit.kinds))
+    plan = plan_names(checkpoint, {name: moving.get(name, name) for name in checkpoint})
+    norms = dict.fromkeys(map(parent_of, moving.values()), "InstanceNorm")
+    return without_rank_zero(apply_plan(plan, checkpoint).with_kinds(norms))
+
+
+def for_store(
+    checkpoint: Checkpoint, release: Release, schemas: Sequence[Schema], limits: Limits
+) -> Checkpoint:
+    """Gives the names and the shapes that the stores of `release` look for."""
+    checkpoint = with_current_fields(checkpoint, limits, schemas)
+    if checkpoint.kind != "model" or not release.has_burnpack:
+        return checkpoint
+    return apply_plan(plan_store_names(checkpoint, release, schemas, limits), checkpoint)
+
+
+def for_record(
+    checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
+) -> Checkpoint:
+    """Gives the tree and the ids that `target` needs, neither of which depends on a cast."""
+    checkpoint = without_rank_zero(with_ids(checkpoint))
+    checkpoint = apply_plan(plan_record_names(checkpoint), checkpoint)
+    if schemas or not (checkpoint.record and checkpoint.record.complete and target.keeps_release):
+        checkpoint = _lay_out(checkpoint, target, schemas, limits)
+    if not target.keeps_release and target.release.ids_are_numbers:
+        checkpoint = _with_numbered_ids(checkpoint)
+    if lost := checkpoint.metadata.keys() - _STAMPS:
+        checkpoint.notices.add(f"a record has no place for the metadata {listing(sorted(lost))}")
+    return checkpoint
+
+
+def _lay_out(
+    checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
+) -> Checkpoint:
+    if candidates := schemas or [*filter(None, [checkpoint.schema])]:
+        tree = tree_of(checkpoint, limits)
+    else:
+        candidates = [schema_of(checkpoint, limits, with_sizes=False, release=target.release)]
+        tree = candidates[0].example
+    result = best_fit(candidates, tree, checkpoint, target.release)
+    if result.mismatch and not schemas:
+        raise ConversionError(
+            f"Burn {target.release} cannot hold this model",
+            details=result.mismatch.lines(),
+            hint="Choose another release with --burn",
+        )
+    if result.require().undecided:
+        raise SchemaError(
+            "a record needs what neither the tensors nor the schema tell",
+            details=abridged(result.undecided),
+            hint="Pass a record of the same model as --schema",
+        )
+    _notice_gaps(checkpoint, result, target)
+    # Only bincode is written by types; an inferred schema would pin a second tree.
+    schema = None if target.format.has_names else result.schema
+    tree = result.tree
+    del result, candidates
+    return _with_tree(checkpoint, tree, schema)
+
+
+def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target) -> None:
+    for text in result.assumed:
+        checkpoint.notices.add(text)
+    seen = result.schema.release
+    if not result.schema.has_constants and target.format.has_names:
+        checkpoint.notices.add(
+            "the record was made by nesting names on their dots, so it may lack constants that"
+            " Burn needs; pass the model's Rust source as --schema to fill them in"
+        )
+    elif seen and seen.collapses_constants and not target.release.collapses_constants:
+        checkpoint.notices.add(
+            "if a module of your own has an array, tuple or Vec of constants, Burn"
+            f" {target.release} needs their number, which 0.21 does not store; pass its Rust"
+            " source as --schema"
+        )
+
+
+def _with_numbered_ids(checkpoint: Checkpoint) -> Checkpoint:
+    """Turns UUIDs into numbers, so that a model agrees with its optimizer. Burn's hash may not."""
+    assert checkpoint.record
+    record = checkpoint.record
+    if checkpoint.kind == "optimizer" and checkpoint.origin.envelope and type(record.item) is dict:
+        item = {id_text(id_value(owner)): state for owner, state in record.item.items()}
+        checkpoint = replace(checkpoint, record=replace(record, item=item))
+    return checkpoint.with_values(
+        tensor.replace(stored_id=tensor.param_id) if type(tensor.stored_id) is str else tensor
+        for tensor in checkpoint.values()
+    )
