@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from ..core.errors import BurnstoreError, access_error
 from ..streams.atomic import PARTIAL_SUFFIX
+from ..streams.system import FileIdentity, file_identity
 from .journal import JOURNAL_NAME
 
 # `.bin` and `.json` promise nothing, unless the name is one that Burn's trainer gives.
@@ -48,7 +49,8 @@ def find(given: Iterable[str], skipped_folder: str | None = None) -> list[Found]
     """In the order given, and by name within a folder. `skipped_folder` is not entered unasked."""
     skipped = set()
     with suppress(OSError):
-        skipped = {_identity(os.stat(skipped_folder))} if skipped_folder else set()
+        if skipped_folder:
+            skipped = {file_identity(skipped_folder, os.stat(skipped_folder))}
     found: list[Found] = []
     for path in given:
         if os.path.lexists(path) or not _MAGIC.search(path):
@@ -59,11 +61,7 @@ def find(given: Iterable[str], skipped_folder: str | None = None) -> list[Found]
     return _with_shards(list({(each.path, each.relative): each for each in found}.values()))
 
 
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
-
-
-def _expand(pattern: str, skipped_folder: str | None, skipped: set[tuple[int, int]]) -> list[Found]:
+def _expand(pattern: str, skipped_folder: str | None, skipped: set[FileIdentity]) -> list[Found]:
     base = os.path.dirname(_MAGIC.split(pattern)[0]) or os.curdir
     matches = sorted(glob.glob(pattern, recursive=True))
     if skipped_folder and not is_within(base, skipped_folder):
@@ -86,7 +84,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def _visit(
-    path: str, relative: str, skipped: set[tuple[int, int]], named: bool = False
+    path: str, relative: str, skipped: set[FileIdentity], named: bool = False
 ) -> Iterator[Found]:
     """Links are followed, except back into a folder that is being walked."""
     name = os.path.basename(path)
@@ -95,7 +93,7 @@ def _visit(
     try:
         status = os.stat(path)
         is_folder = stat.S_ISDIR(status.st_mode)
-        if is_folder and relative and _identity(status) in skipped:
+        if is_folder and relative and file_identity(path, status) in skipped:
             return
         # Git keeps a copy of each LFS file under a name of its own.
         is_hidden = is_folder and bool(relative) and name.startswith(".")
@@ -109,7 +107,7 @@ def _visit(
     if is_hidden:
         yield Found(path, relative, passed_over="a hidden folder is entered only if it is named")
     elif is_folder:
-        skipped = skipped | {_identity(status)}
+        skipped = skipped | {file_identity(path, status)}
         for child in children:
             yield from _visit(os.path.join(path, child), os.path.join(relative, child), skipped)
     elif stat.S_ISREG(status.st_mode):

@@ -12,13 +12,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from typing import BinaryIO
 
-from ..core.errors import FormatError, access_error
+from ..core.errors import FileAccessError, FormatError, access_error
+from ..streams import system
 from ..streams.atomic import Replacement
 
 JOURNAL_NAME = ".burnstore-journal.jsonl"
 VERSION = 1
 _VERSION_KEY = "burnstore_journal"
 _HEADER = json.dumps({_VERSION_KEY: VERSION}).encode() + b"\n"
+_OPENING_ATTEMPTS = 8  # some FUSE file systems never give an open file the number that its path has
+_NOT_LOCKED = (
+    "the file system has no locks, so the journal may miss an output that is finished at the same"
+    " moment as another; --jobs 1 avoids that"
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Journal:
 
     def read(self) -> Entries:
         try:
-            with open(self.path, "rb") as file:
+            with open(self.path, "rb") as file, system.exclusive_lock(file):
                 return self._entries(file)
         except (FileNotFoundError, NotADirectoryError):
             return {}
@@ -92,23 +98,25 @@ class Journal:
         raise FormatError(cause, path=self.path, hint=f"{way_out} and pass --overwrite")
 
     @contextmanager
-    def _locked(self) -> Iterator[BinaryIO]:
-        """Appending is not atomic on NFS, and another batch may be tidying the journal."""
-        try:
-            while True:
-                with open(self.path, "a+b") as file:
-                    with suppress(ImportError, OSError):  # not every system has locks
-                        import fcntl
+    def _locked(self) -> Iterator[tuple[BinaryIO, bool]]:
+        """The journal open for appending, and whether its lock is held.
 
-                        fcntl.flock(file, fcntl.LOCK_EX)
-                    if os.path.samestat(os.fstat(file.fileno()), os.stat(self.path)):
-                        yield file
+        Appending is not atomic on NFS or Windows, and another batch may be tidying the journal.
+        """
+        try:
+            for attempts_left in reversed(range(_OPENING_ATTEMPTS)):
+                with open(self.path, "a+b") as file, system.exclusive_lock(file) as is_locked:
+                    is_current = os.path.samestat(os.fstat(file.fileno()), os.stat(self.path))
+                    if is_current or not attempts_left:
+                        yield file, is_locked
+                        file.flush()
                         return
         except OSError as error:
             raise access_error(error, self.path, "write") from None
 
     def append(self, entry: Entry) -> None:
-        with self._locked() as file:
+        """Records an output. If syncing is refused, that output's own commit gives the notice."""
+        with self._locked() as (file, _):
             start = _HEADER
             if file.seek(0, os.SEEK_END):
                 file.seek(-1, os.SEEK_END)
@@ -116,21 +124,27 @@ class Journal:
             file.write(start + entry.line())
             file.flush()
             if self._sync:
-                os.fsync(file.fileno())
+                system.sync_file(file.fileno())
 
-    def start(self, entries: Entries) -> None:
-        """Makes the folder, proves that it can be written, and drops entries that are outdated."""
+    def start(self, entries: Entries) -> list[str]:
+        """Makes the folder, proves that it can be written, and drops entries that are outdated.
+
+        Returns a notice if the journal cannot be locked.
+        """
         try:
             os.makedirs(self.folder, exist_ok=True)
         except OSError as error:
             raise access_error(error, self.folder, "make this folder") from None
-        with self._locked() as file:
+        with self._locked() as (file, is_locked):
+            # Without the lock, a rewrite could drop what another batch is appending.
+            can_rewrite = is_locked and system.CAN_REPLACE_OPEN_FILES
             if not file.seek(0, os.SEEK_END):
                 file.write(_HEADER)
-            # Windows cannot replace a file that is open.
-            elif os.name == "posix" and sum(map(len, entries.values())) > 2 * len(entries):
+            elif can_rewrite and sum(map(len, entries.values())) > 2 * len(entries):
                 file.seek(0)
-                self._rewrite(self._entries(file))
+                with suppress(FileAccessError):  # an SMB share replaces no open file either
+                    self._rewrite(self._entries(file))
+        return [] if is_locked else [_NOT_LOCKED]
 
     def _rewrite(self, entries: Entries) -> None:
         with Replacement(self.path, overwrite=True, sync=self._sync) as replacement:

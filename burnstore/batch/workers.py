@@ -15,11 +15,12 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import IO, NoReturn
 
 from ..core.errors import access_error
 from ..pipeline.converting import Report
+from ..streams.system import ask_to_stop, usable_cores
 from .tasks import Event, Events, Order, Task, run_task
 
 # Ctrl-C reaches every process of the terminal, and the parent alone is to answer it.
@@ -29,10 +30,6 @@ _START = (
 )
 _PROGRESS_SECONDS = 0.1
 _PATIENCE_SECONDS = 2
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _send(pipe: IO[bytes], message: object) -> None:
@@ -121,6 +118,8 @@ class _Pool:
                 _send(process.stdin, self._order)
             _send(process.stdin, task)
             while not isinstance(answer := pickle.load(process.stdout), Report):
+                if self._stopped:  # a worker that no signal reaches leaves once its pipe is closed
+                    raise InterruptedError
                 self.events.put((task, answer))
             return answer
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -130,12 +129,17 @@ class _Pool:
         hint = "Run the batch again, with fewer --jobs if memory ran out"
         return task.failure(self._order, f"its worker {how}", hint)
 
+    def next_event(self) -> Event | BaseException:
+        while True:
+            with suppress(Empty):  # on Windows, Ctrl-C does not end a wait that has no timeout
+                return self.events.get(timeout=_PROGRESS_SECONDS)
+
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
             self._waiting.clear()
         for process in self._processes:
-            process.terminate()
+            ask_to_stop(process)
         for process in self._processes:
             _reap(process)
 
@@ -165,7 +169,7 @@ def run_locally(order: Order, tasks: Sequence[Task], jobs: int | None = None) ->
         for thread in threads:
             thread.start()
         while left:
-            event = pool.events.get()
+            event = pool.next_event()
             if isinstance(event, OSError):
                 raise access_error(event, sys.executable, "start a worker")
             if isinstance(event, BaseException):

@@ -8,10 +8,14 @@ from contextlib import suppress
 from typing import Self
 
 from ..core.errors import access_error
+from . import system
 from .sinks import FileSink
 from .sources import FileSource
 
 PARTIAL_SUFFIX = ".burnstore-partial"
+_COPY_STEP = 1 << 20
+_FILE_NOT_SYNCED = "the file system cannot sync, so the output may not survive a power cut"
+_FOLDER_NOT_SYNCED = "the folder could not be synced, so a power cut may undo the write"
 
 
 def check_destination(path: str, overwrite: bool) -> None:
@@ -26,10 +30,15 @@ def check_destination(path: str, overwrite: bool) -> None:
 
 def existing_folder(path: str) -> str:
     """The folder that will hold `path`, or its nearest ancestor that is already there."""
-    folder = os.path.dirname(os.path.realpath(path))
-    while not os.path.exists(folder):
-        folder = os.path.dirname(folder)
-    return folder
+    return _folders_gaining_a_name(os.path.realpath(path))[-1]
+
+
+def _folders_gaining_a_name(target: str) -> list[str]:
+    """From the target's folder up to the first that exists, or to a drive that does not."""
+    folders = [os.path.dirname(target)]
+    while not os.path.exists(folders[-1]) and os.path.dirname(folders[-1]) != folders[-1]:
+        folders.append(os.path.dirname(folders[-1]))
+    return folders
 
 
 class Replacement:
@@ -43,99 +52,110 @@ class Replacement:
         check_destination(path, overwrite)
         self._path, self._overwrite, self._sync = path, overwrite, sync
         self._target = os.path.realpath(path)
-        self._folder = os.path.dirname(self._target)
-        self._partial = os.path.join(self._folder, f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
-        self._named = False
+        self._folders = _folders_gaining_a_name(self._target)
+        folder = self._folders[0]
+        self._partial = os.path.join(folder, f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+        self._readers: list[FileSource] = []
+        self._promised: os.stat_result | None = None
         try:
             with suppress(FileExistsError):  # a file in the folder's place fails just below
-                os.makedirs(self._folder, exist_ok=True)
-            self._file = io.FileIO(self._create(), "r+")
+                os.makedirs(folder, exist_ok=True)
+            old = self._old_status()
+            self._mode = stat.S_IMODE(old.st_mode) if old else 0o666
+            descriptor = system.create_nameless(folder, self._mode)
+            self._nameless = descriptor is not None
+            self._file = self._create_named() if descriptor is None else io.FileIO(descriptor, "r+")
         except OSError as error:
             raise access_error(error, path, "write") from None
         self.sink = FileSink(self._file, path, durable=sync)
 
-    def _create(self) -> int:
+    def _old_status(self) -> os.stat_result | None:
         try:
-            mode = stat.S_IMODE(os.stat(self._target).st_mode)
+            return os.stat(self._target)
         except FileNotFoundError:
-            mode = 0o666
-        if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
-            with suppress(OSError):  # not every file system has nameless files
-                return os.open(self._folder, os.O_TMPFILE | os.O_RDWR, mode)
-        flags = os.O_CREAT | os.O_EXCL | os.O_RDWR | getattr(os, "O_BINARY", 0)
-        descriptor = os.open(self._partial, flags, mode)
-        self._named = True
-        return descriptor
+            return None
+
+    def _create_named(self) -> io.FileIO:
+        return io.FileIO(system.create_named(self._partial, self._mode), "r+")
 
     def read_back(self) -> FileSource:
+        """What has been written so far. It is closed on `commit`, or on leaving the block."""
         self.sink.flush()
-        return FileSource(io.FileIO(os.dup(self._file.fileno())), self._path)
+        self._readers.append(FileSource(io.FileIO(os.dup(self._file.fileno())), self._path))
+        return self._readers[-1]
 
     def status(self) -> os.stat_result:
-        return os.fstat(self._file.fileno())
+        """The finished file's size and modification time, which it keeps under its name."""
+        self.sink.flush()
+        self._promised = os.fstat(self._file.fileno())
+        return self._promised
 
-    def commit(self) -> None:
+    def commit(self) -> list[str]:
+        """Closes the file and gives it its name. Returns a notice if that is not durable.
+
+        On Windows, nobody may hold the old file open.
+        """
         self.sink.flush()
         try:
-            replacing = self._overwrite and self._inherit_permissions()
-            if self._sync:
-                os.fsync(self._file.fileno())
-            if replacing or not self._claim():
-                self._rename()
-            if self._sync:
-                self._sync_folder()
+            self._close_readers()
+            old = self._old_status() if self._overwrite else None
+            is_synced = self._finish_file(old)
+            if self._nameless and not old and system.link_nameless(self._descriptor, self._target):
+                self._file.close()
+            else:
+                if self._nameless and not system.link_nameless(self._descriptor, self._partial):
+                    self._copy_to_partial()
+                    is_synced = self._finish_file(old)
+                self._rename_partial()
         except OSError as error:
             raise access_error(error, self._path, "write") from None
+        if not self._sync:
+            return []
+        unsynced_folders = [folder for folder in self._folders if not system.sync_folder(folder)]
+        if not is_synced:
+            return [_FILE_NOT_SYNCED]
+        return [_FOLDER_NOT_SYNCED] if unsynced_folders else []
 
-    def _inherit_permissions(self) -> bool:
-        try:
-            old = os.stat(self._target)
-        except FileNotFoundError:
-            return False
-        if os.name == "posix":
-            with suppress(OSError):  # only root may give a file away
-                os.fchown(self._file.fileno(), old.st_uid, old.st_gid)
-            with suppress(PermissionError):  # FAT has no permissions
-                os.fchmod(self._file.fileno(), stat.S_IMODE(old.st_mode))
-        return True
+    @property
+    def _descriptor(self) -> int:
+        return self._file.fileno()
 
-    def _link(self, path: str) -> None:
-        if self._named:
-            os.link(self._partial, path)
-        else:
-            # Giving a folder's descriptor makes Python follow the link; the path ignores it.
-            descriptor = self._file.fileno()
-            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+    def _close_readers(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
 
-    def _claim(self) -> bool:
-        """A link fails if the name is taken, so of two writers only one can win."""
-        try:
-            self._link(self._target)
-        except OSError:
-            if not self._overwrite and os.path.lexists(self._target):
-                raise OSError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
-            return False  # the name is ours to replace, or the file system has no links
-        return True
+    def _finish_file(self, old: os.stat_result | None) -> bool:
+        """Sets the permissions and syncs. Returns whether the data is durable."""
+        if old:
+            system.copy_permissions(old, self._descriptor)
+        if self._nameless:  # it is linked while open, but FUSE reports a failed write on closing
+            os.close(os.dup(self._descriptor))
+        return self._sync and system.sync_file(self._descriptor)
 
-    def _rename(self) -> None:
-        if not self._named:
-            self._link(self._partial)
+    def _copy_to_partial(self) -> None:
+        """Saves a nameless file that may not be linked, as in some sandboxes."""
+        with self._file as nameless:
+            self._file = self._create_named()
+            copy = FileSink(self._file, self._path, self._sync)
+            nameless.seek(0)
+            while chunk := nameless.read(_COPY_STEP):
+                copy.write(chunk)
+            copy.flush()
+
+    def _rename_partial(self) -> None:
+        # Windows renames no open file, and a network file system reports a failed write on closing.
         self._file.close()
-        os.replace(self._partial, self._target)
-
-    def _sync_folder(self) -> None:
-        with suppress(OSError):  # not every system can open or sync a folder
-            descriptor = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        promised = self._promised
+        if promised and os.stat(self._partial).st_mtime_ns != promised.st_mtime_ns:
+            with suppress(OSError):  # some file systems stamp a file as it is closed
+                os.utime(self._partial, ns=(promised.st_atime_ns, promised.st_mtime_ns))
+        rename = system.rename_over if self._overwrite else system.rename_if_free
+        rename(self._partial, self._target)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with suppress(OSError):
-            self._file.close()
-        with suppress(OSError):
-            os.unlink(self._partial)
+        for tidy in (self._close_readers, self._file.close, lambda: os.unlink(self._partial)):
+            with suppress(OSError):
+                tidy()

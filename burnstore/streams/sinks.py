@@ -10,6 +10,7 @@ from typing import Any
 from .. import _codec
 from ..core.errors import access_error
 from .sources import FileSource
+from .system import copy_range
 from .workers import Workers
 
 Bytes = bytes | bytearray | memoryview
@@ -83,7 +84,7 @@ class FileSink(StreamSink):
         super().__init__(file, name)
         self._descriptor, self._durable = file.fileno(), durable
         self._written_back = 0
-        self._can_copy = hasattr(os, "copy_file_range")
+        self._can_copy = True
 
     def expect(self, size: int) -> None:
         if size >= _WRITEBACK_STEP:
@@ -93,11 +94,8 @@ class FileSink(StreamSink):
         if not (self._can_copy and count >= _GATHER and isinstance(source, FileSource)):
             return 0
         self.flush()
-        try:
-            taken = os.copy_file_range(
-                source.fileno(), self._descriptor, min(count, _WRITEBACK_STEP), offset
-            )
-        except OSError:  # another file system, or a fault that reading and writing will name
+        taken = copy_range(source.fileno(), offset, min(count, _WRITEBACK_STEP), self._descriptor)
+        if taken is None:
             self._can_copy = False
             return 0
         self.size += taken

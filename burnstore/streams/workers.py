@@ -1,9 +1,10 @@
 """A few threads for work that releases the GIL. Small jobs never start one."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Generic, TypeVar
+
+from .system import usable_cores
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,8 +14,8 @@ _MOST_THREADS = 4  # beyond this, memory and the disk are the limit
 
 
 def usable_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    """How many threads one conversion can put to use."""
+    return min(usable_cores(), _MOST_THREADS)
 
 
 class Workers(Generic[Result]):
