@@ -119,7 +119,8 @@ BS_AVX2 static size_t bs_put_varints(const uint8_t *source, size_t count, size_t
         _mm256_storeu_si256((__m256i *)words + 1, _mm256_unpackhi_epi32(low, high));
         _mm256_storeu_si256((__m256i *)lengths, _mm256_sub_epi32(_mm256_set1_epi32(1),
                                                                  _mm256_slli_epi32(_mm256_add_epi32(marked, wide), 1)));
-        __asm__("" : "+m"(words), "+m"(lengths)); /* loads are cheaper than extracting lanes */
+        BS_KEEP_IN_MEMORY(words); /* loads are cheaper than extracting lanes */
+        BS_KEEP_IN_MEMORY(lengths);
         for (int k = 0; k < 8; k++) {
             bs_store_u64(to, words[(k & 1) | (k & 2) << 1 | (k & 4) >> 1]);
             to += lengths[k];

@@ -11,6 +11,10 @@ from .verify import verify
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        # On Windows click would expand every argument as a glob, patterns of tensor names too.
+        return super().main(*arguments, **{"windows_expand_args": False, **keywords})
+
     def invoke(self, ctx: click.Context) -> Any:
         from ..core.errors import BurnstoreError, OptionError
 
@@ -24,8 +28,26 @@ class _Commands(click.Group):
             ctx.exit(130)
 
 
+def _show_version(context: click.Context, _option: click.Parameter, is_asked: bool) -> None:
+    if is_asked and not context.resilient_parsing:
+        from importlib.metadata import version
+
+        from .._codec import VECTOR_PATH
+
+        click.echo(f"burnstore, version {version('burnstore')}")
+        click.echo(f"kernels: {VECTOR_PATH or 'scalar'}")
+        context.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="burnstore", prog_name="burnstore")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and the kernels in use, and exit.",
+)
 def main() -> None:
     """Read, write and convert the checkpoints of the Burn deep-learning framework.
 
