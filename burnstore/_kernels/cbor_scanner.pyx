@@ -12,14 +12,14 @@ cdef class CborScanner(Scanner):
     cdef object value(self):
         cdef uint8_t first = self.advance(1)[0]
         cdef uint8_t major = first >> 5, detail = first & 31
-        cdef bint open_ended = detail == UNTIL_BREAK and major in (CBOR_ARRAY, CBOR_MAP)
+        cdef bint open_ended = detail == UNTIL_BREAK and CBOR_TEXT <= major <= CBOR_MAP
         cdef uint64_t argument = 0 if open_ended else self.argument(detail)
         cdef uint64_t opening
         self.count_value()
         if major == CBOR_UNSIGNED:
             return argument
         if major == CBOR_TEXT:
-            return self.counted_text(argument)
+            return self.chunked_text() if open_ended else self.counted_text(argument)
         if major == CBOR_ARRAY:
             return self.items(argument, open_ended)
         if major == CBOR_MAP:
@@ -82,6 +82,17 @@ cdef class CborScanner(Scanner):
             return False
         self.offset -= 1
         return True
+
+    cdef str chunked_text(self):
+        """Joins a string that comes in chunks, each of known length and UTF-8 by itself."""
+        cdef list chunks = []
+        cdef uint64_t length
+        while self.goes_on(0, 0, True):
+            self.count_value()  # an empty chunk counts towards no other limit
+            if not self.next_is(CBOR_TEXT, &length):
+                raise self.fail("a chunk of a string is not a string of known length")
+            chunks.append(self.counted_text(length))
+        return "".join(chunks)
 
     cdef list items(self, uint64_t count, bint open_ended):
         cdef list items = []
