@@ -22,10 +22,12 @@ LARGE = np.random.default_rng(0).standard_normal((1500, 2001), np.float32)
 def test_sources_of_every_sort(tmp_path):
     data, path = bpk(ARRAYS), tmp_path / "model.bpk"
     path.write_bytes(data)
-    os.mkfifo(tmp_path / "pipe")
-    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[data]).start()
+    pipes = [tmp_path / "pipe"] if hasattr(os, "mkfifo") else []  # Windows has none in folders
+    for pipe in pipes:
+        os.mkfifo(pipe)
+        threading.Thread(target=pipe.write_bytes, args=[data]).start()
     with path.open("rb") as file:
-        for source in (path, str(path), bytearray(data), io.BytesIO(data), file, tmp_path / "pipe"):
+        for source in (path, str(path), bytearray(data), io.BytesIO(data), file, *pipes):
             arrays = burnstore.load(source)
             assert_same(arrays, ARRAYS)
             assert all(array.flags.writeable for array in arrays.values())

@@ -148,8 +148,10 @@ def test_rust_source_that_another_editor_saved(schema, source):
 NAMES = ["mes modèles/époque 1 [final]", "-模型 *", "e\u0301 %s {0}"]
 
 
-@pytest.mark.parametrize("stem", NAMES + [os.fsdecode(b"caf\xe9")] * (sys.platform == "linux"))
+@pytest.mark.parametrize("stem", NAMES + ["caf\udce9"] * (sys.platform == "linux"))
 def test_paths_with_spaces_and_accents(tmp_path, stem):
+    if sys.platform == "win32":  # which allows no star in a name
+        stem = stem.replace("*", "+")
     source, schema, out = (tmp_path / f"{stem}.{suffix}" for suffix in ("bin", "rs", "bpk"))
     source.parent.mkdir(exist_ok=True)
     schema.write_text(RUST, encoding="utf-8")
@@ -251,8 +253,11 @@ def test_names_reach_the_terminal_as_text(tmp_path, monkeypatch, command):
 def test_a_shard_index_cannot_point_outside_its_folder(tmp_path, shard):
     safetensors.numpy.save_file(ARRAYS, outside := tmp_path / "secret.safetensors")
     (folder := tmp_path / "model").joinpath("sub").mkdir(parents=True)
-    (folder / "link").symlink_to(outside)
-    (folder / "up").symlink_to(tmp_path)
+    if sys.platform != "win32":
+        (folder / "link").symlink_to(outside)
+        (folder / "up").symlink_to(tmp_path)
+    elif shard.startswith(("link", "up/")):
+        pytest.skip("making a link takes a privilege on Windows")
     index = {"weight_map": dict.fromkeys(ARRAYS, shard.format(outside=outside))}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(burnstore.FormatError, match="outside its folder"):

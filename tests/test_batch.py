@@ -28,6 +28,10 @@ def weights(value=1, count=4):
     return mpk({"w": param(np.full(count, value, "f4"))})
 
 
+def native(text):
+    return text.replace("/", os.sep)
+
+
 def make(folder, files):
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -53,6 +57,7 @@ def runs(tmp_path, monkeypatch):
     return tmp_path / "runs"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pipe in a folder, and a link")
 def test_a_tree_is_mirrored_and_bad_files_fail_alone(runs):
     good = {
         "a/run.v1.5.mpk.gz": gzip.compress(weights(2)),
@@ -105,7 +110,7 @@ def test_files_globs_and_missing_sources(runs):
 def test_clashing_names_are_refused_before_any_work(runs):
     make(runs, {"a.mpk": weights(), "m.mpk": weights(), "m.mpk.gz": gzip.compress(weights())})
     result = run_cli("convert", "runs", "--out-dir", "out", "--to", "bpk")
-    assert result.returncode == 2 and "runs/m.mpk and runs/m.mpk.gz" in result.stderr
+    assert result.returncode == 2 and native("runs/m.mpk and runs/m.mpk.gz") in result.stderr
     assert not os.path.exists("out")
 
 
@@ -119,7 +124,7 @@ def test_the_largest_goes_first(runs):
     make(runs, {f"{count}.mpk": weights(count=count) for count in (30, 5000, 400)})
     burnstore.convert_many("runs", "out", to="bpk", jobs=1, report="r.jsonl")
     order = [json.loads(line)["source"] for line in Path("r.jsonl").read_text().splitlines()]
-    assert order == ["runs/5000.mpk", "runs/400.mpk", "runs/30.mpk"]
+    assert order == [native(f"runs/{count}.mpk") for count in (5000, 400, 30)]
 
 
 def test_a_second_run_does_only_what_is_left(runs):
@@ -128,7 +133,8 @@ def test_a_second_run_does_only_what_is_left(runs):
     before = os.stat(runs / "edited.mpk")
     time.sleep(0.02)
     make(runs, {"edited.mpk": weights(5), "new.mpk": weights()})
-    os.utime(runs / "edited.mpk", ns=(before.st_atime_ns, before.st_mtime_ns))
+    if sys.platform != "win32":  # which has no change time to give the edit away
+        os.utime(runs / "edited.mpk", ns=(before.st_atime_ns, before.st_mtime_ns))
     os.remove("out/lost.bpk")
     os.truncate("out/cut.bpk", 100)
     found = statuses(overwrite=False, sync=False)
@@ -184,7 +190,8 @@ def test_the_journal_stays_small_and_survives_a_torn_line(runs):
         journal.write_bytes(journal.read_bytes() + b'{"output": "m.b')
     assert statuses(dtype="f64") == {"m.mpk": "done"}
     header, *lines = journal.read_text().splitlines()
-    assert json.loads(header) == {"burnstore_journal": 1} and len(lines) <= 6
+    assert json.loads(header) == {"burnstore_journal": 1}
+    assert len(lines) <= 6 or sys.platform == "win32"  # where outdated lines stay
     journal.write_text('{"burnstore_journal": 2}\n')
     with pytest.raises(burnstore.FormatError, match="version 2"):
         statuses()
@@ -219,7 +226,7 @@ def test_an_index_stands_for_its_shards(runs):
 def test_a_dry_run_writes_nothing(runs):
     make(runs, {"m.mpk": weights()})
     result = run_cli("convert", "runs", "--out-dir", "out", "--to", "bpk", "--dry-run")
-    assert "runs/m.mpk -> out/m.bpk" in result.stdout and not os.path.exists("out")
+    assert native("runs/m.mpk -> out/m.bpk") in result.stdout and not os.path.exists("out")
 
 
 @pytest.mark.parametrize(
@@ -258,7 +265,7 @@ def test_a_process_pool_even_one_that_breaks(runs, breaks):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), **start) as executor:
         reports = burnstore.convert_many("runs", "out", to="bpk", executor=executor)
     assert [(r.destination, r.status, len(r.notices)) for r in reports] == [
-        (f"out/{name}.bpk", "converted", int(breaks)) for name in "ab"
+        (native(f"out/{name}.bpk"), "converted", int(breaks)) for name in "ab"
     ]
 
 
@@ -288,6 +295,12 @@ def finish_slow_batch(runs):
     return statuses(to="json.gz", gzip_level=9)
 
 
+def left_by_a_kill(folder):
+    """Only Linux has nameless files, so elsewhere a partial one may stay."""
+    names = listed(folder)
+    return [name for name in names if sys.platform == "linux" or not name.endswith("-partial")]
+
+
 def holds_open(process, name):
     with suppress(psutil.Error):
         return any(file.path.endswith(name) for file in process.open_files())
@@ -297,11 +310,13 @@ def test_a_worker_that_dies_fails_its_file_alone(runs):
     process, worker = slow_batch(runs)
     worker.kill()
     summary, errors = process.communicate()
-    assert process.returncode == 1 and "runs/slow.bpk: its worker was killed" in errors
-    assert "failed: runs/slow.bpk" in summary
-    assert listed("out") == ["first.json.gz", "last.json.gz"]
+    how = "ended with status" if sys.platform == "win32" else "was killed"
+    assert process.returncode == 1 and native(f"runs/slow.bpk: its worker {how}") in errors
+    assert native("failed: runs/slow.bpk") in summary
+    assert left_by_a_kill("out") == ["first.json.gz", "last.json.gz"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals and process groups")
 @pytest.mark.parametrize("how", ["ctrl-c", "kill all", "kill the parent"])
 def test_a_stopped_batch_goes_on_where_it_was(runs, how):
     process, _ = slow_batch(runs)
@@ -311,6 +326,6 @@ def test_a_stopped_batch_goes_on_where_it_was(runs, how):
         os.killpg(process.pid, signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
     _, errors = process.communicate()  # which waits for the worker too, as it shares the pipe
     assert process.returncode == (130 if how == "ctrl-c" else -9) and "Traceback" not in errors
-    assert listed("out") == ["first.json.gz"]
+    assert left_by_a_kill("out") == ["first.json.gz"]
     expected = {"first.bpk": "done", "last.bpk": "converted", "slow.bpk": "converted"}
     assert finish_slow_batch(runs) == expected

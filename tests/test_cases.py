@@ -249,6 +249,7 @@ def test_a_source_that_fails_at_its_second_tensor(tmp_path, format):
     assert out.read_bytes() == b"old" and list(tmp_path.iterdir()) == [out]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows replaces no file that is open")
 @pytest.mark.parametrize("format", NAMED)
 def test_saving_over_an_open_file(tmp_path, format):
     arrays = {"a": np.arange(5000, dtype="f4"), "b": ONES}
@@ -293,7 +294,9 @@ def test_a_new_file_follows_the_umask(tmp_path, umask, mode):
     assert stat.S_IMODE(path.stat().st_mode) == mode
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs the system's count of reads")
+@pytest.mark.skipif(
+    os.name == "nt" or not os.path.exists("/proc/self/io"), reason="needs Linux's count of reads"
+)
 def test_listing_5_gib_reads_only_the_header_and_what_is_asked(tmp_path):
     def bytes_read():
         with open("/proc/self/io") as counters:

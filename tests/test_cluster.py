@@ -89,13 +89,14 @@ def test_a_bad_file_fails_alone(cluster, tmp_path, monkeypatch):
     make_runs(tmp_path / "runs", 2)
     os.truncate("runs/0.bpk", 1000)
     reports = burnstore.convert_many("runs", "out", to="mpk", cluster=cluster[0])
-    assert [(each.source, each.status) for each in reports] == [
+    assert [(each.source.replace(os.sep, "/"), each.status) for each in reports] == [
         ("runs/0.bpk", "failed"),
         ("runs/1.bpk", "converted"),
         ("runs/config.json", "ignored"),
     ]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
 def test_a_worker_killed_midway_costs_no_file(cluster, tmp_path):
     """Last of those that use the cluster, which it leaves a worker short."""
     address, (victim, _) = cluster

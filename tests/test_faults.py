@@ -138,7 +138,7 @@ def test_a_disk_that_is_full_at_another_step(source, tmp_path, monkeypatch, call
     assert_untouched(out)
 
 
-@pytest.mark.parametrize(("suffix", "stop"), [("bpk", signal.SIGKILL), ("mpk.gz", signal.SIGINT)])
+@pytest.mark.parametrize(("suffix", "stop"), [("bpk", "SIGKILL"), ("mpk.gz", "SIGINT")])
 def test_a_signal_before_any_call_to_the_system(source, tmp_path, suffix, stop, temporary_file):
     out = tmp_path / f"out.{suffix}"
     source.write_bytes(support.bpk({"a": ARRAYS["a"][:40_000], "b": ARRAYS["b"]}))
@@ -153,7 +153,7 @@ def test_a_signal_before_any_call_to_the_system(source, tmp_path, suffix, stop, 
                 calls += function.__name__ not in ("fspath", "lstat", "stat", "fileno")
                 if calls > len(outcomes):
                     sys.setprofile(None)
-                    os.kill(os.getpid(), stop)
+                    os.kill(os.getpid(), signal.Signals[stop])
 
         calls = 0
         signal.signal(signal.SIGINT, signal.default_int_handler)
