@@ -10,12 +10,13 @@ from cpython.buffer cimport (
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
-from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.object cimport PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.math cimport NAN, isfinite, isinf
 from libc.stdint cimport (
     INT64_MAX,
+    SIZE_MAX,
     UINT32_MAX,
     UINT64_MAX,
     int8_t,
@@ -27,6 +28,7 @@ from libc.stdint cimport (
     uint32_t,
     uint64_t,
 )
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcmp, memcpy, strlen
 
 include "_kernels/buffers.pyx"
@@ -34,6 +36,8 @@ include "_kernels/files.pyx"
 include "_kernels/elements.pyx"
 include "_kernels/casts.pyx"
 include "_kernels/transpose.pyx"
+include "_kernels/inflate.pyx"
+include "_kernels/deflate.pyx"
 include "_kernels/msgpack_numbers.pyx"
 include "_kernels/json_numbers.pyx"
 include "_kernels/varints.pyx"

@@ -1,13 +1,19 @@
-"""Gzip around any format. ISA-L does the work, and zlib where ISA-L has no wheel."""
+"""Gzip around any format.
+
+Trained weights deflate to little but literals, and our own kernels read and write those. Data with
+many matches goes to ISA-L, or to zlib where ISA-L has no wheel.
+"""
 
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from functools import partial
-from itertools import dropwhile
+from itertools import dropwhile, groupby
 from typing import Any
 
-from ..core.errors import damaged
+from .. import _codec
+from ..core.errors import FormatError, damaged
 from ..core.limits import PLAUSIBLE_RATIO, Limits
 from ..core.notices import Notices
 from .sinks import Sink
@@ -16,14 +22,23 @@ from .workers import Workers
 
 MAGIC = b"\x1f\x8b"
 _HEADER = MAGIC + b"\x08" + bytes(6) + b"\xff"  # no name and no time, as Burn writes it
+_HAS_CHECKSUM, _HAS_EXTRA, _HAS_NAME, _HAS_COMMENT, _RESERVED_FLAGS = 2, 4, 8, 16, 0xE0
+_TRAILER = struct.Struct("<II")  # the checksum, and the size's low bits
 _WITH_HEADER, _RAW = 31, -15
 _BLOCK, _WINDOW = 1 << 20, 32 << 10
 _INPUT_STEP = 256 << 10
 _OUTPUT_STEP = 1 << 20
 _SUSPECT_EXCESS = 32 << 20
 
+_LONGEST_BLOCK_HEADER = 1 << 10
+_LONGEST_LIKELY_BLOCK = 128 << 10
+_SHARED_INPUT = 2 << 20  # among all threads, which bounds their memory
+_MOST_THREADS = 4  # one thread makes all the bytes, and cannot keep up with more
+_MOST_SAMPLES, _SAMPLE_SPACING, _SAMPLE = 7, 4 << 20, 8 << 10
+_NEVER = 1 << 63
 
-def _fastest() -> tuple[Any, int]:
+
+def _library() -> tuple[Any, int]:
     """A module shaped like zlib, and its level that packs weights as tightly as Burn does."""
     try:
         from isal import isal_zlib
@@ -38,54 +53,264 @@ def inflate(
     notices: Notices,
     progress: Progress | None = None,
     step: int = _OUTPUT_STEP,
+    threads: int = 1,
 ) -> Iterator[bytes]:
-    """Every member in turn, checksums checked, at most `step` bytes at a time."""
+    """Every member in turn, checksums checked, at most `step` bytes at a time.
+
+    Each chunk is new, and the caller's to keep. With two or more `threads`, that many decode a
+    large source ahead of the caller, until the iterator ends or is closed.
+    """
     vetted = False
-    for chunk, excess in _members(source, limits, notices, progress, step):
-        if excess > _SUSPECT_EXCESS and not vetted:
-            # Looking ahead keeps nothing, so a bomb is refused before it fills a disk.
-            ahead = (excess for _, excess in _members(source, limits, Notices(), progress, step))
-            suspect = dropwhile(lambda excess: excess <= _SUSPECT_EXCESS, ahead)
-            for still in suspect:
-                if still < 0:
-                    break
-            vetted = True
-        yield chunk
+    with closing(_members(source, limits, notices, progress, step, threads)) as chunks:
+        for chunk, excess in chunks:
+            if excess > _SUSPECT_EXCESS and not vetted:
+                _vet(source, limits, progress, step)
+                vetted = True
+            yield chunk
+
+
+def _vet(source: Source, limits: Limits, progress: Progress | None, step: int) -> None:
+    """Looks ahead and keeps nothing, so that a bomb is refused before it fills a disk."""
+    ahead = (excess for _, excess in _members(source, limits, Notices(), progress, step, 1))
+    for excess in dropwhile(lambda excess: excess <= _SUSPECT_EXCESS, ahead):
+        if excess < 0:
+            break
 
 
 def _members(
-    source: Source, limits: Limits, notices: Notices, progress: Progress | None, step: int
-) -> Iterator[tuple[bytes, int]]:
+    source: Source,
+    limits: Limits,
+    notices: Notices,
+    progress: Progress | None,
+    step: int,
+    threads: int,
+) -> Generator[tuple[bytes, int], None, None]:
     """Each chunk, with how far the total so far exceeds what weights would inflate to."""
-    library, _ = _fastest()
     offset = inflated = 0
-    while source.read(offset, 2) == MAGIC:
-        member, pending = library.decompressobj(_WITH_HEADER), b""
-        input_step = 4096  # grows, so that many tiny members cost little each
-        while not member.eof:
-            if not pending:
-                pending = bytes(source.read(offset, input_step))
-                offset += len(pending)
-                input_step = min(input_step * 4, _INPUT_STEP)
-            try:
-                chunk = member.decompress(pending, step)
-            except library.error as error:
-                cause = f"the gzip stream is damaged ({error})"
-                raise damaged(cause, path=source.name, offset=offset - len(pending)) from None
-            if not (chunk or pending or member.eof):
-                raise damaged("the gzip stream is cut short", path=source.name, offset=offset)
-            pending = member.unconsumed_tail
-            inflated += len(chunk)
-            excess = inflated - PLAUSIBLE_RATIO * (offset - len(pending))
-            if excess > limits.inflated_bytes:
-                cause = f"the gzip stream inflates to more than {inflated:,} bytes"
-                raise limits.exceeded("inflated_bytes", cause, offset=offset)
-            if progress:
-                progress("inflating", offset, source.size)
-            yield chunk, excess
-        offset -= len(member.unused_data)
+    with closing(_Batches(source, threads)) as batches:
+        by_kernel = _kernel_is_faster(source, batches.threads)
+        while source.read(offset, 2) == MAGIC:
+            body = _skip_header(source, offset)
+            if by_kernel:
+                member = _inflate_by_kernel(source, body, step, batches)
+            else:
+                member = _inflate_by_library(source, body, step)
+            for chunk, offset in member:
+                inflated += len(chunk)
+                excess = inflated - PLAUSIBLE_RATIO * offset
+                if excess > limits.inflated_bytes:
+                    cause = f"the gzip stream inflates to more than {inflated:,} bytes"
+                    raise limits.exceeded("inflated_bytes", cause, offset=offset)
+                if progress:
+                    progress("inflating", offset, source.size)
+                yield chunk, excess
     if offset < source.size:
         notices.add(f"ignored {source.size - offset:,} stray bytes after the gzip stream")
+
+
+def _damaged(source: Source, cause: object, offset: int) -> FormatError:
+    return damaged(f"the gzip stream is damaged ({cause})", path=source.name, offset=offset)
+
+
+def _cut_short(source: Source) -> FormatError:
+    return damaged("the gzip stream is cut short", path=source.name, offset=source.size)
+
+
+def _read_exactly(source: Source, offset: int, count: int) -> bytearray:
+    if count > source.size - offset:
+        raise _cut_short(source)
+    return source.read(offset, count)
+
+
+def _skip_header(source: Source, start: int) -> int:
+    """Checks a member's header, and returns the offset of its first block."""
+    fixed = _read_exactly(source, start, len(_HEADER))
+    flags, offset, checksum = fixed[3], start + len(fixed), zlib.crc32(fixed)
+    if fixed[2] != zlib.DEFLATED or flags & _RESERVED_FLAGS:
+        raise _damaged(source, "its header has an unknown method or flag", start)
+    if flags & _HAS_EXTRA:
+        length = int.from_bytes(_read_exactly(source, offset, 2), "little")
+        checksum = zlib.crc32(_read_exactly(source, offset, 2 + length), checksum)
+        offset += 2 + length
+    for text in (_HAS_NAME, _HAS_COMMENT):
+        while flags & text:
+            part, zero, _ = source.read(offset, 4096).partition(b"\0")
+            if not (part or zero):
+                raise _cut_short(source)
+            checksum = zlib.crc32(part + zero, checksum)
+            offset += len(part) + len(zero)
+            if zero:
+                break
+    if flags & _HAS_CHECKSUM:
+        if int.from_bytes(_read_exactly(source, offset, 2), "little") != checksum & 0xFFFF:
+            raise _damaged(source, "its header's checksum is wrong", offset)
+        offset += 2
+    return offset
+
+
+def _kernel_is_faster(source: Source, threads: int) -> bool:
+    """Judged from samples all over the source, since its start is often unlike the rest."""
+    if source.size <= _INPUT_STEP or _library()[0] is zlib:
+        return True
+    count = min(_MOST_SAMPLES, source.size // _SAMPLE_SPACING) | 1
+    sample, votes = _codec.Tokenizer(), 0
+    for number in range(count):
+        offset = source.size * (2 * number + 1) // (2 * count)
+        piece = memoryview(source.read(offset, _LONGEST_LIKELY_BLOCK + _SAMPLE))
+        if sample.find_block(piece, offset, _LONGEST_LIKELY_BLOCK):
+            sample.read(piece[: sample.position // 8 - offset + _SAMPLE], offset)
+            # Matches are copied in order, so threads make up for only so many.
+            votes += sample.literals > sample.matches * (2 if threads < 2 else 1)
+    return 2 * votes > count
+
+
+def _inflate_by_library(source: Source, offset: int, step: int) -> Iterator[tuple[bytes, int]]:
+    """Each chunk of a member with the offset reached, which at last is the member's end."""
+    library, _ = _library()
+    member, pending = library.decompressobj(_WITH_HEADER), b""
+    member.decompress(_HEADER)  # not the real one: ISA-L refuses some that come in two pieces
+    input_step = 4096  # grows, so that many tiny members cost little each
+    while not member.eof:
+        if not pending:
+            pending = bytes(source.read(offset, input_step))
+            offset += len(pending)
+            input_step = min(input_step * 4, _INPUT_STEP)
+        try:
+            chunk = member.decompress(pending, step)
+        except library.error as error:
+            raise _damaged(source, error, offset - len(pending)) from None
+        if not (chunk or pending or member.eof):
+            raise _cut_short(source)
+        pending = member.unconsumed_tail
+        yield chunk, offset - len(member.unused_data if member.eof else pending)
+
+
+def _inflate_by_kernel(
+    source: Source, offset: int, step: int, batches: "_Batches"
+) -> Iterator[tuple[bytes, int]]:
+    """Each chunk of a member with the offset reached, which at last is the member's end."""
+    crc32, expander = _library()[0].crc32, _codec.Expander()
+    checksum = size = 0
+    for batch in batches.of_member(offset):
+        whole, bits = batch.size, batch.position - batch.batch_start
+        while batch.size:
+            chunk = expander.take(batch, step)
+            if chunk is None:
+                raise _damaged(source, "a match reaches back to before its start", offset)
+            checksum, size = crc32(chunk, checksum), size + len(chunk)
+            # Tokens do not keep their places, so within a batch this is in proportion.
+            offset = (batch.position - bits * batch.size // whole) // 8
+            yield chunk, offset
+        if batch.damage:
+            raise _damaged(source, batch.damage, batch.position // 8)
+        offset = -(-batch.position // 8)
+        if not whole:
+            yield b"", offset  # so that progress is told even of empty blocks
+    stated_checksum, stated_size = _TRAILER.unpack(_read_exactly(source, offset, _TRAILER.size))
+    if stated_checksum != checksum:
+        raise _damaged(source, "its checksum is wrong", offset)
+    if stated_size != size & 0xFFFFFFFF:
+        raise _damaged(source, "its stated size is wrong", offset + 4)
+    yield b"", offset + _TRAILER.size
+
+
+class _Reader:
+    """A tokenizer, with the piece of the source that it is in."""
+
+    def __init__(self, source: Source, room: int) -> None:
+        self.batch = _codec.Tokenizer()
+        self._source, self._room = source, _codec.allocate(min(room, source.size))
+        self._offset, self._piece = 0, self._room[:0]
+
+    def _load(self, offset: int, count: int) -> None:
+        self._offset, self._piece = offset, self._room[: min(count, self._source.size - offset)]
+        self._source.read_into(offset, self._piece)
+
+    @property
+    def has_the_end(self) -> bool:
+        return self._offset + len(self._piece) == self._source.size
+
+    def read_batch(self, stop: int) -> None:
+        """Reads on, but begins no block at or after the bit `stop`."""
+        offset = self.batch.position // 8
+        left = self._offset + len(self._piece) - offset
+        if offset < self._offset or (left < _LONGEST_BLOCK_HEADER and not self.has_the_end):
+            self._load(offset, _INPUT_STEP)
+        self.batch.read(self._piece, self._offset, stop)
+
+    def guess(self, offset: int, count: int) -> "_Reader":
+        """Reads the blocks that seem to begin in a stretch. If none does, the batch is at bit 0."""
+        self._load(offset, count + _LONGEST_LIKELY_BLOCK)
+        if self.batch.find_block(self._piece, offset, _LONGEST_LIKELY_BLOCK):
+            self.read_batch(8 * (offset + count))
+        else:
+            self.batch.restart(0)
+        return self
+
+
+class _Batches:
+    """The tokens of a source in order, which threads may have read ahead of time.
+
+    A thread can only guess where in its stretch a block begins. Its batch is used if the blocks
+    before it end on that very bit, and otherwise the stretch is read again.
+    """
+
+    def __init__(self, source: Source, threads: int) -> None:
+        self._source = source
+        self.threads = min(threads, _MOST_THREADS) if source.size >= 2 * _SHARED_INPUT else 1
+        self._stretch = _SHARED_INPUT // max(self.threads, 2)
+        self._spare: list[_Reader] = []
+        self._reader = self._free_reader()
+        self._guesses = self._guess_ahead()
+        self._guess: _Reader | None = None
+        # The first stretch needs no guess, so a caller that wants only the head starts no thread.
+        self._next_stretch = 8 * self._stretch if self.threads > 1 else _NEVER
+
+    def _free_reader(self) -> _Reader:
+        room = self._stretch + _LONGEST_LIKELY_BLOCK if self.threads > 1 else _INPUT_STEP
+        return self._spare.pop() if self._spare else _Reader(self._source, room)
+
+    def _guess_ahead(self) -> Generator[_Reader, None, None]:
+        starts = range(self._stretch, self._source.size, self._stretch)
+        with Workers[_Reader](self.threads, backlog=self.threads) as workers:
+            yield from workers.run(
+                partial(self._free_reader().guess, start, self._stretch) for start in starts
+            )
+
+    def _guess_from(self, position: int) -> _Reader | None:
+        """The first guess at or after a bit, once that bit is in the guess's stretch."""
+        while not (self._guess and self._guess.batch.batch_start >= position):
+            if self._guess:
+                self._spare.append(self._guess)
+                self._guess = None
+            if position < self._next_stretch:
+                break
+            self._guess = next(self._guesses, None)
+            self._next_stretch = self._next_stretch + 8 * self._stretch if self._guess else _NEVER
+        return self._guess
+
+    def _advance(self) -> None:
+        batch = self._reader.batch
+        guess = self._guess_from(batch.position)
+        if guess is None:
+            self._reader.read_batch(self._next_stretch)
+        elif guess.batch.batch_start == batch.position and batch.between_blocks:
+            self._spare.append(self._reader)
+            self._reader, self._guess = guess, None
+        else:
+            self._reader.read_batch(guess.batch.batch_start)
+
+    def of_member(self, offset: int) -> Iterator[_codec.Tokenizer]:
+        """Each batch from the block at `offset` to the last block. It lasts until the next."""
+        self._reader.batch.restart(8 * offset)
+        while not self._reader.batch.ended:
+            self._advance()
+            yield self._reader.batch
+            if self._reader.batch.needs_input and self._reader.has_the_end:
+                raise _cut_short(self._source)
+
+    def close(self) -> None:
+        self._guesses.close()
 
 
 class GzipSink(Sink):
@@ -96,33 +321,49 @@ class GzipSink(Sink):
 
     def __init__(self, inner: Sink, workers: Workers[bytes], level: int | None = None) -> None:
         super().__init__()
-        self._library, self._level = _fastest()
+        self._library, self._level = _library()
         self._crc32 = self._library.crc32
+        self._uses_kernel = level is None
         if level is not None:
             self._library, self._level = zlib, level
         self._inner, self._workers = inner, workers
-        self._block, self._before = bytearray(), b""
+        self._block, self._filled, self._before = _codec.allocate(_BLOCK), 0, b""
         self._checksum = 0
         inner.write(_HEADER)
 
-    def _deflate(self, block: bytearray, before: bytes, flush: int) -> bytes:
+    def _deflate_by_library(self, data: memoryview, before: bytes, flush: int) -> bytes:
         primed = {"zdict": before} if before else {}
         compressor = self._library.compressobj(self._level, zlib.DEFLATED, _RAW, **primed)
-        compressed: bytes = compressor.compress(block) + compressor.flush(flush)
+        compressed: bytes = compressor.compress(data) + compressor.flush(flush)
         return compressed
 
+    def _deflate(self, block: memoryview, before: bytes, flush: int) -> bytes:
+        """The kernel takes the runs without repeats. The library takes the rest, and the end."""
+        parts, start = [], 0
+        for repeats, run in groupby(_codec.find_repeats(block) if self._uses_kernel else b""):
+            stop = start + len(list(run)) * _codec.DEFLATE_BLOCK
+            if repeats:
+                parts.append(self._deflate_by_library(block[start:stop], before, zlib.Z_SYNC_FLUSH))
+            else:
+                parts.append(_codec.deflate_literals(block[start:stop]))
+            start, before = stop, bytes(block[stop - _WINDOW : stop])
+        if start < len(block) or flush == zlib.Z_FINISH:
+            parts.append(self._deflate_by_library(block[start:], before, flush))
+        return b"".join(parts)
+
     def _take_block(self, flush: int) -> Callable[[], bytes]:
-        block, before = self._block, self._before
-        self._block, self._before = bytearray(), bytes(block[-_WINDOW:])
+        block, before = self._block[: self._filled], self._before
+        self._block, self._filled = _codec.allocate(_BLOCK), 0
+        self._before = bytes(block[-_WINDOW:])
         self._checksum = self._crc32(block, self._checksum)
         return partial(self._deflate, block, before, flush)
 
     def _emit(self, data: memoryview) -> None:
         while data:
-            room = _BLOCK - len(self._block)
-            self._block += data[:room]
-            data = data[room:]
-            if len(self._block) == _BLOCK:
+            part, data = data[: _BLOCK - self._filled], data[_BLOCK - self._filled :]
+            self._block[self._filled : self._filled + len(part)] = part
+            self._filled += len(part)
+            if self._filled == _BLOCK:
                 for compressed in self._workers.submit(self._take_block(zlib.Z_SYNC_FLUSH)):
                     self._inner.write(compressed)
 
@@ -131,4 +372,4 @@ class GzipSink(Sink):
         last = self._take_block(zlib.Z_FINISH)()
         for compressed in (*self._workers.drain(), last):
             self._inner.write(compressed)
-        self._inner.write(struct.pack("<II", self._checksum, self.size & 0xFFFFFFFF))
+        self._inner.write(_TRAILER.pack(self._checksum, self.size & 0xFFFFFFFF))

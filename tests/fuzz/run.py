@@ -21,6 +21,7 @@ from fuzz.targets import LONGEST_INPUT, TARGETS  # noqa: E402
 
 SANITIZED_TESTS = (
     "test_kernels.py",
+    "kernels",
     "properties/test_kernel_twins.py",
     "properties/test_damage.py",
     "test_bincode_runs.py",
