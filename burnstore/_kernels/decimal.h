@@ -1,16 +1,16 @@
 /* Floats to and from decimal text, and JSON arrays of bytes.
  *
- * The C library does the hard cases. It is only ever given digits and an exponent, and only
- * digits are taken from it, so the locale's decimal point cannot matter. */
+ * The C library reads the hard cases. It is only ever given digits and an exponent, so the
+ * locale's decimal point cannot matter. */
 #ifndef BURNSTORE_DECIMAL_H
 #define BURNSTORE_DECIMAL_H
 
-#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cpu.h"
+#include "shortest.h"
 
 #define BS_LONGEST_NUMBER 400
 
@@ -33,41 +33,52 @@ static double bs_from_digits(const char *digits, size_t length, int exponent, in
     return single ? strtof(text, NULL) : strtod(text, NULL);
 }
 
-/* The fewest digits that read back as `value` > 0. The first one counts 10^(*exponent). */
-static int bs_shortest(double value, int single, char *digits, int *exponent) {
-    int subnormal = value < (single ? FLT_MIN : DBL_MIN), length;
-    for (length = subnormal ? 1 : single ? 6 : 15;; length++) {
-        char text[48], *at = text;
-        snprintf(text, sizeof text, "%.*e", length - 1, value);
-        for (int taken = 0; *at != 'e'; at++)
-            if (*at >= '0' && *at <= '9') digits[taken++] = *at;
-        *exponent = atoi(at + 1);
-        double back = bs_from_digits(digits, length, *exponent - length + 1, single);
-        if (back == value || length == 17) break;
-        /* Above a power of two the floats lie twice as far apart, so the next decimal may do. */
-        if (back < value && digits[length - 1] != '9') {
-            digits[length - 1]++;
-            if (bs_from_digits(digits, length, *exponent - length + 1, single) == value) break;
-        }
+/* Writes the digits of `value` so that they end at `end`, and returns where they begin. */
+static inline char *bs_spell_digits(char *end, uint64_t value) {
+    for (; value >= 100; value /= 100) {
+        unsigned pair = (unsigned)(value % 100);
+        *--end = (char)('0' + pair % 10);
+        *--end = (char)('0' + pair / 10);
     }
-    while (length > 1 && digits[length - 1] == '0') length--;
-    return length;
+    *--end = (char)('0' + value % 10);
+    if (value >= 10) *--end = (char)('0' + value / 10);
+    return end;
 }
 
-/* Spells a finite float as serde_json does, in at most 24 bytes and a spare one. */
+static inline char *bs_append(char *at, const char *text, int length) {
+    memcpy(at, text, (size_t)length);
+    return at + length;
+}
+
+/* Spells a finite float as serde_json does, in at most 24 bytes. */
 static size_t bs_spell_float(char *out, double value, int single, int plus_exponent) {
-    char digits[20] = "0", *at = out;
-    int exponent = 0, length = 1;
-    if (signbit(value)) *at++ = '-';
-    if (value != 0) length = bs_shortest(fabs(value), single, digits, &exponent);
-    int plain = exponent >= (single ? -6 : -5) && exponent <= (single ? 12 : 15);
-    int first = plain ? exponent : 0, last = first - length + 1;
-    if (plain && last > -1) last = -1;
-    for (int place = first > 0 ? first : 0; place >= last; place--) {
-        if (place == -1) *at++ = '.';
-        *at++ = place <= first && first - place < length ? digits[first - place] : '0';
+    static const char zeros[] = "0.000000000000000";
+    char room[20], *end = room + sizeof room, *at = out;
+    *at = '-';
+    at += signbit(value) != 0;
+    if (value == 0) return (size_t)(bs_append(at, zeros, 3) - out);
+    double size = fabs(value);
+    float narrow = single ? (float)size : 0;
+    bs_decimal decimal = bs_shortest(
+        single ? bs_load_u32((const uint8_t *)&narrow) : bs_load_u64((const uint8_t *)&size), single);
+    for (; decimal.digits % 10 == 0; decimal.digits /= 10) decimal.exponent++;
+    const char *digits = bs_spell_digits(end, decimal.digits);
+    int length = (int)(end - digits), exponent = decimal.exponent + length - 1; /* the first digit's */
+    if (exponent < (single ? -6 : -5) || exponent > (single ? 12 : 15)) { /* 1.5e-7 */
+        *at++ = digits[0];
+        if (length > 1) at = bs_append(bs_append(at, ".", 1), digits + 1, length - 1);
+        at = bs_append(at, exponent < 0 ? "e-" : "e+", exponent < 0 || plus_exponent ? 2 : 1);
+        digits = bs_spell_digits(end, (uint64_t)abs(exponent));
+        at = bs_append(at, digits, (int)(end - digits));
+    } else if (exponent < 0) { /* 0.0015 */
+        at = bs_append(bs_append(at, zeros, 1 - exponent), digits, length);
+    } else if (decimal.exponent < 0) { /* 1.5 */
+        at = bs_append(bs_append(at, digits, exponent + 1), ".", 1);
+        at = bs_append(at, digits + exponent + 1, -decimal.exponent);
+    } else { /* 1500.0 */
+        at = bs_append(bs_append(at, digits, length), zeros + 2, decimal.exponent);
+        at = bs_append(at, ".0", 2);
     }
-    if (!plain) at += snprintf(at, 6, plus_exponent ? "e%+d" : "e%d", exponent);
     return (size_t)(at - out);
 }
 

@@ -4,9 +4,12 @@ cdef extern from "decimal.h" nogil:
     enum:
         BS_LONGEST_NUMBER
     double bs_from_digits(const char* digits, size_t length, int exponent, bint single)
+    void bs_prepare_powers()
     size_t bs_spell_float(char* out, double value, bint single, bint plus_exponent)
     size_t bs_json_bytes(const uint8_t*, size_t size, uint8_t*, size_t count, size_t* consumed)
     size_t bs_count_commas(const uint8_t* text, size_t size, size_t* commas, bint vector)
+
+bs_prepare_powers()
 
 # How a number's text is to be turned into `Number.real`.
 cdef enum Precision:
