@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
@@ -47,6 +47,27 @@ def transpose(
     clamp: bool = False,
     scalar: bool = False,
 ) -> tuple[int, int]: ...
+def compare_floats(
+    a: ReadableBuffer,
+    b: ReadableBuffer,
+    a_type: str,
+    b_type: str,
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    scalar: bool = False,
+) -> tuple[int, float, float]: ...
+def dequantize(
+    values: ReadableBuffer,
+    scales: ReadableBuffer,
+    out: WriteableBuffer,
+    bits: int,
+    shape: Sequence[int],
+    tile: Sequence[int],
+    start: int = 0,
+    first_scale: int = 0,
+    zero_point: int = 0,
+    scalar: bool = False,
+) -> None: ...
 def find_repeats(source: ReadableBuffer) -> bytes: ...
 def deflate_literals(source: ReadableBuffer, scalar: bool = False) -> bytes: ...
 def decode_numbers(

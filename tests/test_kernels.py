@@ -126,6 +126,15 @@ def test_transpose(shape, old, new, scalar):
     assert np.array_equal(out, matrix.T[first:].astype(TYPES[new]))
 
 
+@both_paths
+@pytest.mark.parametrize("shape", [(16, 8), (256, 32), (528, 72), (2048, 4104)])
+def test_a_transpose_of_halves_keeps_their_bits(shape, scalar):
+    matrix = np.random.default_rng(0).integers(0, 1 << 16, shape, np.uint16)
+    out = np.empty(shape[::-1], np.uint16)
+    _codec.transpose(matrix, out, shape[0], 0, "bf16", "bf16", scalar=scalar)
+    assert np.array_equal(out, matrix.T)
+
+
 @pytest.mark.parametrize("rows", [2048, 2051])
 def test_a_transpose_too_large_for_the_cache(rows):
     matrix = np.arange(rows * 2100, dtype=np.float32).reshape(rows, 2100)

@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from kernels import test_compare
 from support import ROOT
 from test_kernels import halves, hard_floats, narrowed, widened
 
@@ -22,7 +23,7 @@ def neon(tmp_path_factory):
     subprocess.run([TOOLS[0], "-O3", "-static", "-I", kernels, driver, "-o", program], check=True)
 
     def run(array, *arguments):
-        command = [TOOLS[1], program, *arguments]
+        command = [TOOLS[1], program, *map(str, arguments)]
         out = subprocess.run(command, input=array.tobytes(), capture_output=True, check=True).stdout
         return out[:-16], struct.unpack("<QQ", out[-16:])
 
@@ -41,6 +42,27 @@ def test_narrowing_rounds_to_even_and_counts(neon, half):
     assert neon(hard_floats(half), "narrow", half) == (bits.tobytes(), losses)
 
 
-def test_a_tile_is_transposed(neon):
-    tile = np.arange(256 * 32, dtype=np.float32).reshape(256, 32)
-    assert neon(tile, "tile")[0] == tile.T.tobytes()
+@pytest.mark.parametrize("width", [2, 4])
+def test_a_tile_is_transposed(neon, width):
+    tile = np.arange(256 * 32, dtype=f"u{width}").reshape(256, 32)
+    assert neon(tile, "tile", width)[0] == tile.T.tobytes()
+
+
+@pytest.mark.parametrize("special", [0, np.inf, np.nan])
+@pytest.mark.parametrize("width", [4, 8])
+def test_floats_are_compared(neon, width, special):
+    for a, b, *tolerance in (test_compare.on_the_bound(), (*test_compare.near_weights(), 0, 2e-3)):
+        a[101] = special
+        sides = np.array([a, b], f"f{width}")
+        errors, (mismatched, _) = neon(sides, "compare", width, *tolerance)
+        found = (mismatched, *struct.unpack("<dd", errors))
+        assert repr(found) == test_compare.expected(*sides, *tolerance)
+
+
+@pytest.mark.parametrize("stride", [0, 4])
+def test_values_are_dequantized(neon, stride):
+    values = np.arange(-128, 133).astype("i1")
+    scales = np.random.default_rng(0).standard_normal(len(values)).astype("f4")
+    floats = (values.astype("f4") + 3) * (scales if stride else scales[0])
+    given = np.concatenate([values, scales.view("i1")])
+    assert neon(given, "dequantize", stride)[0] == floats.tobytes()

@@ -28,6 +28,31 @@ BS_AVX2 static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t
         }
     }
 }
+
+/* Sixteen rows and eight columns at a time. Interleaving line k with line k + 4, three times over,
+ * transposes eight lines. */
+#define BS_HALF_BLOCK 16
+BS_AVX2 static void bs_half_tile_vector(const uint8_t *source, size_t stride, uint8_t *tile,
+                                        size_t rows, size_t columns) {
+    for (size_t row = 0; row < rows; row += 16) {
+        for (size_t column = 0; column < columns; column += 8) {
+            const uint8_t *from = source + row * stride + 2 * column;
+            __m256i lines[4][8];
+            for (int k = 0; k < 8; k++)
+                lines[0][k] = _mm256_loadu2_m128i((const __m128i *)(from + (k + 8) * stride),
+                                                  (const __m128i *)(from + k * stride));
+            for (int pass = 0; pass < 3; pass++) {
+                for (int k = 0; k < 4; k++) {
+                    lines[pass + 1][2 * k] = _mm256_unpacklo_epi16(lines[pass][k], lines[pass][k + 4]);
+                    lines[pass + 1][2 * k + 1] =
+                        _mm256_unpackhi_epi16(lines[pass][k], lines[pass][k + 4]);
+                }
+            }
+            for (int k = 0; k < 8; k++)
+                _mm256_storeu_si256((__m256i *)(tile + 2 * ((column + k) * BS_TILE + row)), lines[3][k]);
+        }
+    }
+}
 #elif defined(BS_NEON)
 #define BS_BLOCK 4
 static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t *tile, size_t rows,
@@ -45,9 +70,32 @@ static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t *tile, 
         }
     }
 }
+
+/* Interleaving line k with line k + 4, three times over, transposes eight lines. */
+#define BS_HALF_BLOCK 8
+static void bs_half_tile_vector(const uint8_t *source, size_t stride, uint8_t *tile, size_t rows,
+                                size_t columns) {
+    for (size_t row = 0; row < rows; row += 8) {
+        for (size_t column = 0; column < columns; column += 8) {
+            uint16x8_t lines[4][8];
+            for (int k = 0; k < 8; k++)
+                lines[0][k] = vreinterpretq_u16_u8(vld1q_u8(source + (row + k) * stride + 2 * column));
+            for (int pass = 0; pass < 3; pass++) {
+                for (int k = 0; k < 4; k++) {
+                    lines[pass + 1][2 * k] = vzip1q_u16(lines[pass][k], lines[pass][k + 4]);
+                    lines[pass + 1][2 * k + 1] = vzip2q_u16(lines[pass][k], lines[pass][k + 4]);
+                }
+            }
+            for (int k = 0; k < 8; k++)
+                vst1q_u8(tile + 2 * ((column + k) * BS_TILE + row), vreinterpretq_u8_u16(lines[3][k]));
+        }
+    }
+}
 #else
 #define BS_BLOCK 1
+#define BS_HALF_BLOCK 1
 #define bs_tile_vector(...)
+#define bs_half_tile_vector(...)
 #endif
 
 #define BS_TILE_SCALAR(width) \
@@ -60,6 +108,8 @@ static inline void bs_tile(const uint8_t *source, size_t stride, uint8_t *tile, 
                            size_t columns, size_t width, int vector) {
     if (vector && width == 4 && rows % BS_BLOCK == 0 && columns % 4 == 0) {
         bs_tile_vector(source, stride, tile, rows, columns);
+    } else if (vector && width == 2 && rows % BS_HALF_BLOCK == 0 && columns % 8 == 0) {
+        bs_half_tile_vector(source, stride, tile, rows, columns);
     } else if (width == 8) {
         BS_TILE_SCALAR(8);
     } else if (width == 4) {

@@ -1,0 +1,95 @@
+"""Comparing floats, against the rule spelled out in Python for one pair at a time."""
+
+import itertools
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from burnstore import _codec
+
+TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
+both_paths = pytest.mark.parametrize("scalar", [False, True], ids=["vector", "scalar"])
+
+
+def expected(a, b, atol=0.0, rtol=0.0):
+    mismatched, errors = 0, [(0.0, 0.0)]
+    for one, other in zip(a.tolist(), b.tolist(), strict=True):
+        if one == other or (math.isnan(one) and math.isnan(other)):
+            continue
+        error, scale = abs(one - other), max(abs(one), abs(other))
+        finite = math.isfinite(one) and math.isfinite(other)
+        mismatched += not (finite and error <= atol + rtol * scale)
+        errors.append((error, error / scale if finite else error))
+    return repr((mismatched, *np.max(errors, axis=0).tolist()))
+
+
+def compared(a, b, *tolerance, scalar):
+    names = {np.dtype(dtype): name for name, dtype in TYPES.items()}
+    buffers = (memoryview(b"\0" + side.tobytes())[1:] for side in (a, b))  # not aligned
+    return repr(_codec.compare_floats(*buffers, names[a.dtype], names[b.dtype], *tolerance, scalar))
+
+
+def near_weights(count=5003):
+    random = np.random.default_rng(0)
+    a = random.standard_normal(count) * (random.random(count) < 0.9)
+    return a, a * (1 + random.standard_normal(count) * 2e-3)
+
+
+@both_paths
+@pytest.mark.parametrize("one,other", list(itertools.product(TYPES, TYPES)))
+def test_every_pair_of_types(one, other, scalar):
+    a, b = near_weights()
+    a, b = a.astype(TYPES[one]), b.astype(TYPES[other])
+    for tolerance in [(0.0, 0.0), (1e-3, 0.0), (0.0, 2e-3), (3e-4, 1e-3)]:
+        assert compared(a, b, *tolerance, scalar=scalar) == expected(a, b, *tolerance)
+
+
+@both_paths
+@pytest.mark.parametrize("name", TYPES)
+def test_special_values_at_every_place(name, scalar):
+    info = ml_dtypes.finfo(TYPES[name])
+    specials = [0.0, -0.0, 1, info.smallest_subnormal, info.max, -info.max, np.inf, -np.inf, np.nan]
+    for number, pair in enumerate(itertools.product(specials, specials)):
+        for place in (number % 45, 44 - number % 7):
+            a, b = (side.astype(TYPES[name]) for side in near_weights(45))
+            a[place], b[place] = pair
+            for tolerance in [(0.0, 0.0), (1.0, 3.0)]:
+                assert compared(a, b, *tolerance, scalar=scalar) == expected(a, b, *tolerance), pair
+
+
+def on_the_bound(rtol=0.1, atol=0.3):
+    """Errors that equal the bound or lie next to it, where a fused multiply-add would differ."""
+    a = 1 + np.random.default_rng(0).random(4000) * 1e-2
+    b = a - (atol + rtol * a)
+    return a, b, atol, rtol
+
+
+@both_paths
+def test_the_bound_is_rounded_as_in_python(scalar):
+    a, b, atol, rtol = on_the_bound()
+    assert compared(a, b, atol, rtol, scalar=scalar) == expected(a, b, atol, rtol)
+
+
+@both_paths
+def test_every_length(scalar):
+    for count in (*range(12), 2047, 2048, 2049):
+        a, b = near_weights(count)
+        a, b = a.astype("f2"), b.astype("f4")
+        assert compared(a, b, 0, 0, scalar=scalar) == expected(a, b)
+
+
+@pytest.mark.parametrize(
+    "arguments,cause",
+    [
+        ((bytes(8), bytes(8), "f32", "f16"), "different numbers"),
+        ((bytes(7), bytes(4), "f32", "f32"), "different numbers"),
+        ((bytes(8), bytes(8), "f32", "i32"), "cannot compare"),
+        ((bytes(8), bytes(8), "f32", "f32", math.nan), "tolerance"),
+        ((bytes(8), bytes(8), "f32", "f32", 0, -1), "tolerance"),
+    ],
+)
+def test_bad_arguments(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        _codec.compare_floats(*arguments)
