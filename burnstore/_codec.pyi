@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
@@ -13,6 +13,7 @@ SAW_BOOLEAN: int
 SAW_MISSING: int
 SAW_PLUS_EXPONENT: int
 PLAIN_RANK: int
+DEFLATE_BLOCK: int
 STEP_CONSTANT: int
 STEP_OPTION: int
 STEP_STRUCT: int
@@ -47,6 +48,29 @@ def transpose(
     clamp: bool = False,
     scalar: bool = False,
 ) -> tuple[int, int]: ...
+def compare_floats(
+    a: ReadableBuffer,
+    b: ReadableBuffer,
+    a_type: str,
+    b_type: str,
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    scalar: bool = False,
+) -> tuple[int, float, float]: ...
+def dequantize(
+    values: ReadableBuffer,
+    scales: ReadableBuffer,
+    out: WriteableBuffer,
+    bits: int,
+    shape: Sequence[int],
+    tile: Sequence[int],
+    start: int = 0,
+    first_scale: int = 0,
+    zero_point: int = 0,
+    scalar: bool = False,
+) -> None: ...
+def find_repeats(source: ReadableBuffer) -> bytes: ...
+def deflate_literals(source: ReadableBuffer, scalar: bool = False) -> bytes: ...
 def decode_numbers(
     spelling: str, dtype: str, source: ReadableBuffer, out: WriteableBuffer, scalar: bool = False
 ) -> tuple[int, int]: ...
@@ -62,6 +86,35 @@ def encode_numbers(
 ) -> tuple[int, int, int]: ...
 def pack_integer(spelling: str, value: int) -> bytes: ...
 def name_slots(tree: Any, prefix: str = "") -> tuple[list[Any], list[tuple[str, Any]]]: ...
+
+@final
+class Tokenizer:
+    def __init__(self, scalar: bool = False) -> None: ...
+    def restart(self, position: int) -> None: ...
+    def find_block(self, piece: ReadableBuffer, offset: int, within: int) -> bool: ...
+    def read(self, piece: ReadableBuffer, offset: int, stop: int = ...) -> None: ...
+    @property
+    def batch_start(self) -> int: ...
+    @property
+    def position(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def literals(self) -> int: ...
+    @property
+    def matches(self) -> int: ...
+    @property
+    def between_blocks(self) -> bool: ...
+    @property
+    def ended(self) -> bool: ...
+    @property
+    def needs_input(self) -> bool: ...
+    @property
+    def damage(self) -> str | None: ...
+
+@final
+class Expander:
+    def take(self, batch: Tokenizer, most: int) -> bytes | None: ...
 
 @disjoint_base
 class Cursor:
