@@ -20,7 +20,7 @@ from .keywords import (
 from .pipeline.doors import Report, read, write
 from .pipeline.index import collector_paused
 from .pipeline.options import Options, Policy, parse_flag
-from .streams.locations import Input, Output, locate
+from .streams.locations import Input, Output
 from .transforms.casts import Caster, OnOverflow, parse_on_overflow
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def open(source: Input, **options: Unpack[LoadKeywords]) -> Checkpoint:
     `source` is a path, bytes or a binary file object. Takes the options that `load` does.
     """
     parsed = _warning(parse_options(options, LoadKeywords))
-    with read(locate(source), parsed, keep_open=True) as checkpoint:
+    with read(parsed.locate(source), parsed, keep_open=True) as checkpoint:
         return checkpoint.label_snapshots()
 
 
@@ -54,7 +54,7 @@ def load(source: Input, **options: Unpack[LoadKeywords]) -> dict[str, "Array"]:
 
     parsed = _warning(parse_options(options, LoadKeywords))
     with collector_paused:
-        with read(locate(source), parsed) as checkpoint:
+        with read(parsed.locate(source), parsed) as checkpoint:
             arrays = load_arrays(checkpoint, parsed.threads)
         del checkpoint  # before the collector can walk it
     return arrays
@@ -67,7 +67,6 @@ def save(
     *,
     like: Input | Checkpoint | None = None,
     to: FormatName | None = None,
-    metadata: Mapping[str, str] | None = None,
     scalars: Mapping[str, Scalar] | None = None,
     **options: Unpack[ConvertKeywords],
 ) -> None:
@@ -78,14 +77,14 @@ def save(
     """
     from .pipeline.memory import from_arrays
 
-    parsed = _warning(parse_options(options, like=like, to=to, metadata=metadata, scalars=scalars))
-    place, model = locate(destination), None
+    parsed = _warning(parse_options(options, like=like, to=to, scalars=scalars))
+    place, model = parsed.locate(destination), None
     with blame(place.name):
         if not isinstance(arrays, Mapping):
             from .models import model_to_save
 
             model = model_to_save(arrays, parsed)
-        checkpoint, parsed = model or (from_arrays(arrays, metadata), parsed)
+        checkpoint, parsed = model or (from_arrays(arrays, parsed.metadata), parsed)
     write(checkpoint, place, parsed)
 
 
@@ -101,7 +100,8 @@ def convert(
 
     The source's format comes from its content, and the destination's from its name or `to`.
     """
-    return write(locate(source), locate(destination), parse_options(options, to=to))
+    parsed = parse_options(options, to=to)
+    return write(parsed.locate(source), parsed.locate(destination), parsed)
 
 
 @listing_keywords(NameKeywords)
@@ -133,7 +133,7 @@ def load_into(
     reading = replace(given.without("kind", "from_pytorch", "to_pytorch"), dequantize=True)
     if given.schema is None:
         reading = replace(reading, schema=(weights.schema(),), policy=Policy(schema_must_fit=False))
-    with read(locate(source), reading) as checkpoint:
+    with read(given.locate(source), reading) as checkpoint:
         return apply_to(
             checkpoint, weights, Transfer(allow_partial=parse_flag("allow_partial", allow_partial))
         )

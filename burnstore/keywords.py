@@ -8,6 +8,9 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from math import isfinite
+from numbers import Real
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 from .checkpoint import Checkpoint, Scalar
@@ -18,7 +21,8 @@ from .core.limits import Limits
 from .formats.registry import target_called
 from .pipeline.options import KindRules, Options, parse_flag, parse_pairs
 from .releases import OLDEST_WRITTEN, parse_release
-from .streams.locations import Location, is_path, locate
+from .streams.locations import Location, PathLike, is_path, locate
+from .streams.sources import Progress
 from .training.schedulers import Schedule, parse_schedule
 from .transforms.casts import OnOverflow, parse_on_overflow
 from .transforms.renames import compile_rename
@@ -36,6 +40,8 @@ class ReadKeywords(TypedDict, total=False):
     source_burn: str | None
     key: str | int | None
     limits: Limits | None
+    storage_options: Mapping[str, Any] | None
+    progress: Progress | None
 
 
 class NameKeywords(ReadKeywords, total=False):
@@ -51,6 +57,12 @@ class NameKeywords(ReadKeywords, total=False):
 
 class LoadKeywords(NameKeywords, total=False):
     fuse: bool | None
+    match: bool | None
+    rotary: Literal["reorder", "keep"] | None
+    allow_missing: Globs | None
+    plan: PathLike | None
+    save_plan: PathLike | None
+    merge_lora: float | None
     dtype: FloatType | None
     half: bool | None
     keep: Globs | None
@@ -60,6 +72,9 @@ class LoadKeywords(NameKeywords, total=False):
 
 
 class ConvertKeywords(LoadKeywords, total=False):
+    quantize: Literal["q8", "q4"] | None
+    block: int | None
+    metadata: Mapping[str, str] | None
     burn: str | None
     lr_schedule: Schedule | None
     gzip_level: Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9] | None
@@ -67,6 +82,11 @@ class ConvertKeywords(LoadKeywords, total=False):
     dry_run: bool | None
     verify: bool | None
     sync: bool | None
+
+
+class BatchKeywords(ConvertKeywords, total=False):
+    copy_others: bool | None
+    skip: Globs | None
 
 
 def listing_keywords(keywords: type) -> Callable[[_Function], _Function]:
@@ -116,24 +136,25 @@ def _scalars(given: Mapping[str, Any]) -> dict[str, Scalar]:
     return scalars
 
 
-def _schema(given: Any) -> Location | Checkpoint | tuple[Schema, ...]:
-    if isinstance(given, Schema | tuple):
-        return given if isinstance(given, tuple) else (given,)
-    if not (is_path(given) or isinstance(given, Checkpoint | bytes)):
+def _schema(given: Any, place: Callable[[object], Location]) -> dict[str, Any]:
+    """The options for one schema, or for several pieces of Rust source."""
+    items = list(given) if isinstance(given, list | tuple) else [given]
+    if all(isinstance(each, Schema) for each in items):
+        return {"schema": tuple(items) or None}
+    first, *more = items
+    _require(given, not more or all(map(is_path, items)), "--schema", "Give one model, or paths")
+    if not (is_path(first) or isinstance(first, Checkpoint | bytes)):
         from .models import schema_of_model
 
-        if schema := schema_of_model(given):
-            return (schema,)
-    return _checkpoint(given)
-
-
-def _checkpoint(given: object) -> Location | Checkpoint:
-    return given if isinstance(given, Checkpoint) else locate(given)
+        if schema := schema_of_model(first):
+            return {"schema": (schema,)}
+    return {
+        "schema": first if isinstance(first, Checkpoint) else place(first),
+        "more_rust": tuple(map(place, more)),
+    }
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
-    "schema": _schema,
-    "like": _checkpoint,
     "root": lambda given: _require(given, isinstance(given, str), "--root", "Name a Rust type"),
     "key": str,
     "limits": lambda given: _require(
@@ -147,10 +168,27 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "on_overflow": parse_on_overflow,
     "lr_schedule": parse_schedule,
     "gzip_level": lambda given: _require(given, given in range(10), "--gzip-level", "Use 0 to 9"),
-    "metadata": dict,
+    "rotary": lambda given: _require(
+        given, given in ("reorder", "keep"), "--rotary", "Use reorder or keep"
+    ),
+    "quantize": lambda given: _require(given, given in ("q8", "q4"), "--quantize", "Use q8 or q4"),
+    "block": lambda given: _require(
+        given, type(given) is int and given >= 0, "--block", "Use 0 or more"
+    ),
+    "merge_lora": lambda given: float(
+        _require(
+            given,
+            not isinstance(given, bool) and isinstance(given, Real) and isfinite(given),
+            "--merge-lora",
+            "Give the adapters' alpha",
+        )
+    ),
+    "progress": lambda given: _require(given, callable(given), "progress", "Give a function"),
+    "metadata": lambda given: dict(parse_pairs(given)),
+    "storage_options": dict,
     "scalars": _scalars,
     **dict.fromkeys(("dtype", "optimizer_dtype"), float_type),
-    **dict.fromkeys(("keep", "include", "exclude"), _globs),
+    **dict.fromkeys(("keep", "include", "exclude", "allow_missing", "skip"), _globs),
 }
 
 
@@ -165,9 +203,13 @@ def parse_options(
 ) -> Options:
     """Checks a caller's `**options` against `keywords`. `own` are the front's named parameters."""
     check_keywords(given, keywords)
-    parsed: dict[str, Any] = {
-        name: _PARSERS[name](value) if name in _PARSERS else parse_flag(name, value)
-        for name, value in {**given, **own}.items()
-        if value is not None
-    }
+    values = {name: value for name, value in {**given, **own}.items() if value is not None}
+    place, parsed = partial(locate, storage_options=values.get("storage_options")), dict[str, Any]()
+    for name, value in values.items():
+        if name == "schema":
+            parsed |= _schema(value, place)
+        elif name in ("like", "plan", "save_plan"):
+            parsed[name] = value if isinstance(value, Checkpoint) else place(value)
+        else:
+            parsed[name] = _PARSERS[name](value) if name in _PARSERS else parse_flag(name, value)
     return Options(**parsed)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..core.errors import OptionError
-from ..keywords import ConvertKeywords, FormatName, listing_keywords, parse_options
+from ..keywords import BatchKeywords, FormatName, listing_keywords, parse_options
 from ..pipeline.doors import Report
 from ..streams.locations import PathLike, is_path
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["convert_many"]
 
 
-@listing_keywords(ConvertKeywords)
+@listing_keywords(BatchKeywords)
 def convert_many(
     sources: PathLike | Iterable[PathLike],
     out_dir: PathLike,
@@ -25,7 +25,7 @@ def convert_many(
     cluster: str | None = None,
     executor: "Executor | None" = None,
     report: PathLike | None = None,
-    **options: Unpack[ConvertKeywords],
+    **options: Unpack[BatchKeywords],
 ) -> list[Report]:
     """Converts files, globs and folders to the format `to`, mirroring the tree under `out_dir`.
 
@@ -42,7 +42,7 @@ def convert_many(
     return run_batch(
         map(os.fsdecode, given),
         os.fsdecode(out_dir),
-        parse_options(options, to=to),
+        parse_options(options, BatchKeywords, to=to),
         choose_runner(jobs, cluster, executor),
         None if report is None else os.fsdecode(report),
     )

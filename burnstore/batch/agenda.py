@@ -10,8 +10,9 @@ from dataclasses import replace
 from ..checkpoint.facts import TARGETS
 from ..core.errors import BurnstoreError, FormatError, NotACheckpointError, OptionError, abridged
 from ..pipeline.doors import Report
-from ..pipeline.index import read_index, with_schemas
+from ..pipeline.index import read_index
 from ..pipeline.options import Options, Policy
+from ..pipeline.schemas import with_schemas
 from ..streams.locations import locate
 from ..training.recognition import models_named_like
 from .digest import digest, options_digest

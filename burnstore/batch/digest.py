@@ -23,6 +23,11 @@ _IDLE = {
     "policy",
     "progress",
     "listener",
+    "more_rust",
+    "storage_options",
+    "save_plan",
+    "copy_others",
+    "skip",
 }
 _FIELDS = {
     "Schema": "root origin tensors in_field_order example has_constants kinds release written_for"

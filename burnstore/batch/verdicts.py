@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..core.errors import BurnstoreError, NotACheckpointError
-from ..pipeline.index import with_schemas
 from ..pipeline.options import Options, Policy
+from ..pipeline.schemas import with_schemas
 from ..reports.verify import Verdict, verify_file
 from ..streams.locations import locate
 from .finding import Found, find, promises_checkpoint

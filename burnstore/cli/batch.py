@@ -9,7 +9,7 @@ import click
 
 from ..batch.run import choose_runner, run_batch
 from ..core.errors import listing, printable
-from ..keywords import parse_options
+from ..keywords import BatchKeywords, parse_options
 from ..pipeline.doors import Report
 from .display import progress_bar, show_notices, size_text
 
@@ -31,7 +31,7 @@ def convert_batch(
     cluster: str | None,
     report: str | None,
 ) -> None:
-    started, options = time.perf_counter(), parse_options(given, to=to)
+    started, options = time.perf_counter(), parse_options(given, BatchKeywords, to=to)
     runner = choose_runner(jobs, cluster, None)
     known: list[Report] = []
 

@@ -46,6 +46,41 @@ _changing = flags.group(
         help="Whether the transformer layers normalise first, which reorders their norms.",
     ),
     click.option("--strict", is_flag=True, help="Stop where a name alone would decide a tensor."),
+    click.option(
+        "--match", is_flag=True, help="Pair tensors with the schema's fields of other names."
+    ),
+    click.option(
+        "--rotary",
+        type=click.Choice(["reorder", "keep"]),
+        help="Whether q and k change from paired halves to paired neighbours.",
+    ),
+    click.option(
+        "--allow-missing",
+        metavar="GLOB",
+        multiple=True,
+        help="Fields of the schema that the output may lack.",
+    ),
+    click.option(
+        "--save-plan", metavar="FILE", help="Write the plan as TOML, open questions included."
+    ),
+    click.option("--plan", metavar="FILE", help="Carry out a saved plan."),
+    click.option(
+        "--merge-lora",
+        type=float,
+        metavar="ALPHA",
+        help="Fold Burn's LoRA adapters into their weights.",
+    ),
+    click.option(
+        "--quantize",
+        type=click.Choice(["q8", "q4"]),
+        help="Quantize the weights of Linears and Embeddings.",
+    ),
+    click.option(
+        "--block",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Values that share a scale; 0 is the whole tensor.  [default: 32]",
+    ),
     click.option("--optimizer-dtype", type=flags.FLOAT_TYPES, help="Cast optimizer state."),
     click.option(
         "--lr-schedule",
@@ -60,6 +95,13 @@ _writing = flags.group(
         type=click.IntRange(0, 9),
         metavar="N",
         help="Compress with zlib at this level: far slower, and smaller for JSON.",
+    ),
+    click.option(
+        "--metadata",
+        metavar="KEY VALUE",
+        nargs=2,
+        multiple=True,
+        help="Set a key of the metadata; an empty value removes it.",
     ),
     click.option("--overwrite", is_flag=True, help="Replace an output that exists."),
     click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing."),
@@ -78,6 +120,13 @@ _batch = flags.group(
         help="Worker processes.  [default: one for each core]",
     ),
     click.option("--cluster", metavar="ADDRESS", help="Work on the Dask cluster at this address."),
+    click.option(
+        "--copy-others",
+        is_flag=True,
+        default=None,
+        help="Also copy the files that are no checkpoints.",
+    ),
+    click.option("--skip", metavar="GLOB", multiple=True, help="Leave these files out."),
     click.option("--report", metavar="FILE", help="Write a JSON line about each file."),
 )
 
@@ -102,14 +151,16 @@ def convert(paths: tuple[str, ...], to: str | None, no_sync: bool, **given: Any)
     """
     given["sync"] = not no_sync
     batch = {name: given.pop(name) for name in ("out_dir", "jobs", "cluster", "report")}
+    for_batch = {name: given.pop(name) or None for name in ("copy_others", "skip")}
     if batch["out_dir"] is not None:
         if to is None:
             raise click.UsageError("--out-dir needs --to FORMAT, such as --to bpk")
         from .batch import convert_batch
 
-        convert_batch(paths, to, given, **batch)
-    elif idle := [name for name, value in batch.items() if value is not None]:
-        raise click.UsageError(f"--{idle[0]} is for a batch: add --out-dir DIR and --to FORMAT")
+        convert_batch(paths, to, given | for_batch, **batch)
+    elif idle := [name for name, value in (batch | for_batch).items() if value is not None]:
+        flag = idle[0].replace("_", "-")
+        raise click.UsageError(f"--{flag} is for a batch: add --out-dir DIR and --to FORMAT")
     elif len(paths) != 2:
         raise click.UsageError("give one source and one destination, or --out-dir DIR --to FORMAT")
     else:

@@ -33,6 +33,7 @@ reading = group(
     click.option(
         "--schema",
         metavar="PATH",
+        multiple=True,
         help="A Rust file, a crate folder, or another checkpoint of the same model.",
     ),
     click.option("--root", metavar="NAME", help="The schema's top struct, if several fit."),

@@ -11,9 +11,11 @@ from ..checkpoint.facts import Format, Orientation, Origin, Target
 from ..core.errors import blame, printable
 from ..formats.registry import for_release, target_for, write_format
 from ..streams.locations import Location
-from .index import borrow, read_index, with_schemas
+from .advice import advise
+from .index import borrow, read_index
 from .options import Options
 from .output import commit, fill
+from .schemas import with_schemas
 from .steps import run_steps
 
 
@@ -88,6 +90,7 @@ def write(
             target = _keep_release(target, (checkpoint if like is None else like).origin)
             checkpoint = run_steps(checkpoint, options, target, like)
             pieces = write_format(checkpoint, target)
+            advise(checkpoint, pieces, target, options)
             if not options.dry_run:
                 with destination.create(options.overwrite, options.sync) as draft:
                     written = fill(draft, pieces, checkpoint, target, options, spool_folder)

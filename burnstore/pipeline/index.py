@@ -1,4 +1,4 @@
-"""From a location to a checkpoint as its file has it, and from `--schema` to schemas."""
+"""From a location to a checkpoint as its file has it."""
 
 import gc
 import threading
@@ -6,14 +6,12 @@ from dataclasses import replace
 from itertools import chain
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Format, Orientation, Origin
-from ..core.errors import SchemaError, blame
+from ..checkpoint.facts import Format, Origin
+from ..core.errors import blame
 from ..core.notices import Notices
-from ..core.payloads import Payload
 from ..formats.detection import HEAD, detect, is_safetensors
 from ..formats.registry import read_format
 from ..formats.request import Request
-from ..schema.infer import schema_of
 from ..streams import gzip
 from ..streams.locations import Location
 from ..streams.sources import spool
@@ -74,7 +72,9 @@ def _read_any(request: Request, options: Options) -> Checkpoint:
     source = stored = request.keep(request.location.open(request.spool_folder))
     head = bytes(source.read(0, HEAD))
     if gzipped := head.startswith(gzip.MAGIC) and not is_safetensors(head):
-        chunks = gzip.inflate(source, request.limits, request.notices, options.progress)
+        chunks = gzip.inflate(
+            source, request.limits, request.notices, options.progress, threads=options.threads or 1
+        )
         head = b""
         while len(head) < HEAD and (chunk := next(chunks, None)) is not None:
             head += chunk
@@ -97,45 +97,3 @@ def borrow(checkpoint: Checkpoint) -> Checkpoint:
     """A caller's checkpoint for one passage, without what was only there to be shown."""
     shown = checkpoint.metadata == checkpoint.origin.envelope
     return replace(checkpoint, metadata={} if shown else checkpoint.metadata, notices=Notices())
-
-
-def with_schemas(options: Options) -> Options:
-    """The options with `schema` read into its candidate roots: one, or several from Rust source."""
-    given = options.schema
-    if isinstance(given, Location) and _is_rust(given):
-        from ..schema.rust import read_rust
-
-        return replace(options, schema=tuple(read_rust(given.name, options.root)))
-    if isinstance(given, Location):
-        with read_index(given, Options(limits=options.limits)) as given:
-            pass
-    if not isinstance(given, Checkpoint):
-        return options
-    with blame(given.origin.name):
-        if given.origin.positional:
-            raise SchemaError(
-                "a bincode record has no names, so it cannot serve as a schema",
-                hint="Pass the model's Rust source, or a checkpoint in another format",
-            )
-        schema = schema_of(given, options.limits)
-    if given.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
-        from ..pytorch.live import TorchSchema
-
-        schema = TorchSchema(**vars(schema), state=_without_data(given), is_mirror=False)
-    return replace(options, schema=(schema,))
-
-
-def _without_data(checkpoint: Checkpoint) -> Checkpoint:
-    """Names, shapes and kinds alone, which can travel to a worker."""
-    tensors = {name: each.replace(data=Payload()) for name, each in checkpoint.items()}
-    return Checkpoint(tensors, module_kinds=dict(checkpoint.module_kinds))
-
-
-def _is_rust(location: Location) -> bool:
-    """A folder is a crate unless it holds a Hugging Face model and no Rust."""
-    if not (location.is_folder() and (folder := location.folder())):
-        return location.name.lower().endswith((".rs", "cargo.toml"))
-    from ..formats.shards import weight_files
-    from ..schema.rust.crates import rust_files
-
-    return not weight_files(folder) or bool(rust_files(folder.name))

@@ -12,7 +12,7 @@ from ..core.errors import OptionError
 from ..core.limits import Limits
 from ..core.notices import Listener
 from ..releases import Release
-from ..streams.locations import Location
+from ..streams.locations import Location, locate
 from ..streams.sources import Progress
 from ..streams.workers import usable_threads
 from ..transforms.renames import Rename
@@ -41,10 +41,13 @@ class Options:
     """Each keyword of the library, and so each flag, is a field of the same name."""
 
     schema: Location | Checkpoint | tuple[Schema, ...] | None = None
+    more_rust: tuple[Location, ...] = ()
+    """Further Rust source, where `schema` was given several times."""
     root: str | None = None
     source_burn: Release | None = None
     key: str | None = None
     limits: Limits = field(default_factory=Limits)
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -55,12 +58,20 @@ class Options:
     fuse: bool = False
     norm_first: bool | None = None
     strict: bool = False
+    match: bool = False
+    rotary: str | None = None
+    allow_missing: tuple[str, ...] = ()
+    plan: Location | None = None
+    save_plan: Location | None = None
+    merge_lora: float | None = None
     dtype: DType | None = None
     half: bool = False
     keep: tuple[str, ...] = ()
     on_overflow: str = "error"
     dequantize: bool = False
     optimizer_dtype: DType | None = None
+    quantize: str | None = None
+    block: int | None = None
 
     to: Target | None = None
     burn: Release | None = None
@@ -73,6 +84,8 @@ class Options:
     dry_run: bool = False
     verify: bool = False
     sync: bool = True
+    copy_others: bool = False
+    skip: tuple[str, ...] = ()
 
     policy: Policy = field(default_factory=Policy)
     progress: Progress | None = None
@@ -88,6 +101,17 @@ class Options:
                 "Pass one",
             ),
             (self.fuse and not self.to_pytorch, "--fuse does nothing alone", "Add --to-pytorch"),
+            (
+                self.match and not (self.from_pytorch and self.schema is not None),
+                "--match does nothing alone",
+                "Add --from-pytorch and --schema",
+            ),
+            (self.match and self.plan, "--match and --plan contradict each other", "Pass one"),
+            (
+                self.block is not None and not self.quantize,
+                "--block does nothing alone",
+                "Add --quantize",
+            ),
             (self.root and self.schema is None, "--root does nothing alone", "Add --schema"),
         ):
             if wrong:
@@ -104,12 +128,17 @@ class Options:
         cores = usable_threads() if self.policy.threaded else 1
         return cores if cores > 1 else 0
 
+    def locate(self, given: object) -> Location:
+        return locate(given, self.storage_options)
+
     def without(self, *names: str) -> "Options":
         """These options with some back at their defaults."""
         return replace(self, **{name: getattr(Options, name) for name in names})
 
 
 NAME_OPTIONS = ("include", "exclude", "rename", "from_pytorch", "to_pytorch", "kind", "fuse")
+MODEL_OPTIONS = ("match", "plan", "save_plan", "merge_lora", "quantize", "block")
+"""Those that never reach training state."""
 TYPE_OPTIONS = ("dtype", "half", "keep", "on_overflow", "dequantize", "optimizer_dtype")
 
 

@@ -54,4 +54,5 @@ def commit(
     if not isinstance(draft, Sink):
         if before:
             before(draft.status())
-        draft.commit()
+        for notice in draft.commit():
+            notices.add(notice)

@@ -14,7 +14,7 @@ from ..training.recognition import kind_named, models_named_like, models_nearby
 from ..transforms.trees import with_current_fields
 from .index import read_index
 from .names import change_names
-from .options import NAME_OPTIONS, TYPE_OPTIONS, Options
+from .options import MODEL_OPTIONS, NAME_OPTIONS, TYPE_OPTIONS, Options
 
 
 def is_state(checkpoint: Checkpoint) -> bool:
@@ -23,7 +23,7 @@ def is_state(checkpoint: Checkpoint) -> bool:
 
 def options_for_state(checkpoint: Checkpoint, options: Options) -> Options:
     """The options without those that describe the model. Burn chooses the names of state."""
-    policy = options.policy
+    policy, options = options.policy, options.without(*MODEL_OPTIONS)
     is_its_own = any(isinstance(schema.root, IdMap) for schema in options.schemas)
     if not (is_its_own or policy.schema_reaches_state):
         options = options.without("root", "schema")

@@ -55,7 +55,6 @@ def run_steps(
         checkpoint = _change_types(checkpoint, options, holds_state)
         return checkpoint if target.release.dtype_names else with_declared_types(checkpoint, target)
     checkpoint = _change_types(checkpoint, options, holds_state)
-    _notice_half_precision(checkpoint, target, options)
     if target.format is Format.BURNPACK or (target.named and not options.to_pytorch):
         checkpoint = for_store(checkpoint, target.release, schemas, options.limits)
     return replace(checkpoint, record=None)
@@ -126,13 +125,3 @@ def _change_types(checkpoint: Checkpoint, options: Options, holds_state: bool) -
     return cast_floats(
         checkpoint, dtype, options.on_overflow, lambda n: n in chosen and not kept(n)
     )
-
-
-def _notice_half_precision(checkpoint: Checkpoint, target: Target, options: Options) -> None:
-    is_kept = target.format is Format.BURNPACK and target.release.keeps_stored_dtypes
-    unasked = checkpoint.origin.envelope and not (options.dtype or options.half)
-    if is_kept and unasked and any(each.dtype is DType.F16 for each in checkpoint.values()):
-        checkpoint.notices.add(
-            f"this record is half precision, and Burn {target.release} will load the burnpack as"
-            " f16 where a recorder would have widened it; pass --dtype f32 to widen it now"
-        )

@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .. import _codec
 from ..checkpoint import Checkpoint, Scalar
 from ..checkpoint.record import Node, children_of, name_contents
 from ..checkpoint.snapshot import TensorSnapshot
@@ -16,8 +18,9 @@ from ..core.dtypes import DType, burn_shape
 from ..core.errors import OptionError, SchemaError, blame, counted
 from ..core.names import names_variant
 from ..core.payloads import in_step, same_bytes
-from ..pipeline.index import read_index, with_schemas
+from ..pipeline.index import read_index
 from ..pipeline.options import Options
+from ..pipeline.schemas import with_schemas
 from ..schema.mismatch import compare_names
 from ..streams.locations import Location
 from ..training import optimizers, schedulers
@@ -100,14 +103,35 @@ def _measure(result: Difference, a: Array, b: Array, tolerance: Tolerance) -> No
         result.max_rel_error = float(relative.max(initial=result.max_rel_error or 0))
 
 
+def _measure_floats(
+    result: Difference, a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance
+) -> None:
+    """Does what `_measure` does, in a kernel."""
+    errors = np.zeros(2)
+    runs = [
+        map(partial(np.frombuffer, dtype=f"u{t.dtype.itemsize}"), t.data.chunks()) for t in (a, b)
+    ]
+    for one, other in in_step(*runs):
+        bounds = tolerance.atol or 0, tolerance.rtol or 0
+        mismatched, *largest = _codec.compare_floats(
+            one.data, other.data, a.dtype, b.dtype, *bounds
+        )
+        result.mismatched += mismatched
+        errors = np.maximum(errors, largest)  # which keeps a NaN
+    result.max_abs_error, result.max_rel_error = errors.tolist()
+
+
 def _compare(a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance) -> Difference:
     result = Difference(a.name, [str(a.dtype), str(b.dtype)], [list(a.shape), list(b.shape)])
     if burn_shape(a.shape) != burn_shape(b.shape):
         return replace(result, max_abs_error=None, max_rel_error=None, same=False)
     alike = a.dtype is b.dtype and (a.dtype is not DType.QFLOAT or a.tag == b.tag)
     if not (alike and same_bytes(a.data, b.data)):
-        for one, other in _value_pairs(a, b):
-            _measure(result, one, other, tolerance)
+        if a.dtype.element == b.dtype.element == "float":
+            _measure_floats(result, a.dequantize(), b.dequantize(), tolerance)
+        else:
+            for one, other in _value_pairs(a, b):
+                _measure(result, one, other, tolerance)
     # A tolerance is how one compares a checkpoint with its cast.
     excused = tolerance != Tolerance() and a.dtype.element == b.dtype.element
     result.same = not result.mismatched and a.shape == b.shape and (a.dtype is b.dtype or excused)

@@ -17,7 +17,7 @@ from ..core.errors import OptionError
 from ..core.ids import ParamId, id_text
 from ..formats.envelope import make_envelope, record_checkpoint
 from ..keywords import parse_options
-from ..pipeline.index import with_schemas
+from ..pipeline.schemas import with_schemas
 from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..schema.builtins import resolve
 from ._schemas import schemas

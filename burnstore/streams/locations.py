@@ -5,7 +5,7 @@ import io
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO, Protocol, runtime_checkable
@@ -188,7 +188,7 @@ def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def locate(given: object) -> Location:
+def locate(given: object, storage_options: Mapping[str, Any] | None = None) -> Location:
     """The location of a path, of bytes or of a binary file object."""
     if isinstance(given, Location):
         return given

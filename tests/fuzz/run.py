@@ -20,7 +20,7 @@ from fuzz.sanitized import CACHE, sanitized_environment  # noqa: E402
 from fuzz.targets import LONGEST_INPUT, TARGETS  # noqa: E402
 
 SANITIZED_TESTS = (
-    "test_kernels.py",
+    "kernels/test_casts_and_numbers.py",
     "kernels",
     "properties/test_kernel_twins.py",
     "properties/test_damage.py",

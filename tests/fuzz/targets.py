@@ -14,7 +14,7 @@ from formats import test_bincode_runs as long_vecs
 
 from burnstore.formats.bincode import decoder
 from burnstore.keywords import parse_options
-from burnstore.pipeline.index import with_schemas
+from burnstore.pipeline.schemas import with_schemas
 
 from . import seeds
 from .builders import saved

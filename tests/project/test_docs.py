@@ -19,7 +19,7 @@ import types
 import pytest
 from support import ROOT, ignoring_notices
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 OPTIONAL = {"torch", "dask", "distributed", "hypothesis"}
 BLOCK = re.compile(r"^( *)```([^\n]*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (burnstore\b(?:.*\\\n)*.*)", re.MULTILINE)

@@ -8,8 +8,8 @@ import subprocess
 import numpy as np
 import pytest
 from kernels import test_compare
+from kernels.test_casts_and_numbers import halves, hard_floats, narrowed, widened
 from support import ROOT
-from test_kernels import halves, hard_floats, narrowed, widened
 
 TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 
@@ -19,7 +19,7 @@ def neon(tmp_path_factory):
     if not all(map(shutil.which, TOOLS)) and not os.environ.get("BURNSTORE_REQUIRE_NEON"):
         pytest.skip(f"needs {' and '.join(TOOLS)}")
     program = tmp_path_factory.mktemp("neon") / "driver"
-    kernels, driver = ROOT / "burnstore" / "_kernels", ROOT / "tests" / "neon_driver.c"
+    kernels, driver = ROOT / "burnstore" / "_kernels", ROOT / "tests/kernels/neon_driver.c"
     subprocess.run([TOOLS[0], "-O3", "-static", "-I", kernels, driver, "-o", program], check=True)
 
     def run(array, *arguments):

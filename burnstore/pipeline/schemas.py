@@ -1,0 +1,54 @@
+"""From `--schema` to the candidate roots that it stands for."""
+
+from dataclasses import replace
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Orientation
+from ..core.errors import SchemaError, blame
+from ..core.payloads import Payload
+from ..schema.infer import schema_of
+from ..streams.locations import Location
+from .index import read_index
+from .options import Options
+
+
+def with_schemas(options: Options) -> Options:
+    """The options with `schema` read into its candidate roots: one, or several from Rust source."""
+    given = options.schema
+    if isinstance(given, Location) and _is_rust(given):
+        from ..schema.rust import read_rust
+
+        return replace(options, schema=tuple(read_rust(given.name, options.root)))
+    if isinstance(given, Location):
+        with read_index(given, Options(limits=options.limits)) as given:
+            pass
+    if not isinstance(given, Checkpoint):
+        return options
+    with blame(given.origin.name):
+        if given.origin.positional:
+            raise SchemaError(
+                "a bincode record has no names, so it cannot serve as a schema",
+                hint="Pass the model's Rust source, or a checkpoint in another format",
+            )
+        schema = schema_of(given, options.limits)
+    if given.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
+        from ..pytorch.live import TorchSchema
+
+        schema = TorchSchema(**vars(schema), state=_without_data(given), is_mirror=False)
+    return replace(options, schema=(schema,))
+
+
+def _without_data(checkpoint: Checkpoint) -> Checkpoint:
+    """Names, shapes and kinds alone, which can travel to a worker."""
+    tensors = {name: each.replace(data=Payload()) for name, each in checkpoint.items()}
+    return Checkpoint(tensors, module_kinds=dict(checkpoint.module_kinds))
+
+
+def _is_rust(location: Location) -> bool:
+    """A folder is a crate unless it holds a Hugging Face model and no Rust."""
+    if not (location.is_folder() and (folder := location.folder())):
+        return location.name.lower().endswith((".rs", "cargo.toml"))
+    from ..formats.shards import weight_files
+    from ..schema.rust.crates import rust_files
+
+    return not weight_files(folder) or bool(rust_files(folder.name))
