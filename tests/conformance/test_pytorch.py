@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from conformance.live import run_burn
+from conformance.live import require_burn, run_burn
 from support import CORPUS, needs_shared
 
 import burnstore
@@ -58,6 +58,20 @@ def test_a_live_module_is_saved_for_a_rust_model(tmp_path):
     assert gap(model, TOKENS, tmp_path, "0.22", "tagger", tmp_path / "tagger.bpk") < 1e-5
 
 
+@pytest.mark.parametrize("told_by", ["module", "source", "nobody"])
+def test_norm_first_and_the_column_layout_run_in_burn(told_by, tmp_path):
+    model, pack = models.randomised(models.NormFirst()), tmp_path / "model.bpk"
+    torch.save(model.state_dict(), tmp_path / "model.pt")
+    if told_by == "module":
+        burnstore.save(model, pack, kind={"columns": "Conv1D"})
+    else:
+        options = {"schema": SOURCE} if told_by == "source" else {"kind": {"columns": "Conv1D"}}
+        report = burnstore.convert(tmp_path / "model.pt", pack, from_pytorch=True, **options)
+        assert any("normalise first" in each for each in report.notices) == (told_by == "nobody")
+    error = gap(model, noise(2, 5, models.WIDTH), tmp_path, "0.22", "norm_first", pack)
+    assert error > 0.1 if told_by == "nobody" else error < 1e-5
+
+
 @pytest.mark.parametrize("name", ["small.bin", "small.mpk"])
 def test_a_live_module_is_its_own_schema_for_a_record(name, tmp_path):
     model = models.randomised(models.Small())
@@ -66,6 +80,7 @@ def test_a_live_module_is_its_own_schema_for_a_record(name, tmp_path):
 
 
 def test_the_pretrained_resnet_runs_in_burn(tmp_path):
+    require_burn("0.22")
     folder, model = models.from_hub("timm/resnet18.a1_in1k"), models.ResNet()
     model.load_state_dict(load_file(Path(folder) / "model.safetensors"))
     burnstore.convert(folder, tmp_path / "resnet.bpk", from_pytorch=True)

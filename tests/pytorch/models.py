@@ -99,6 +99,23 @@ class Tagger(nn.Module):
         )
 
 
+class NormFirst(nn.Module):
+    """Two stacks that normalise first, one that does not, and a Linear for the column layout."""
+
+    def __init__(self):
+        super().__init__()
+        sizes, settings = (WIDTH, 2, 12), {"activation": "gelu", "batch_first": True}
+        encoder = nn.TransformerEncoderLayer(*sizes, norm_first=True, **settings)
+        self.encoder = nn.TransformerEncoder(encoder, 2, enable_nested_tensor=False)
+        decoder = nn.TransformerDecoderLayer(*sizes, norm_first=True, **settings)
+        self.decoder = nn.TransformerDecoder(decoder, 2)
+        self.after = nn.TransformerEncoder(nn.TransformerEncoderLayer(*sizes, **settings), 1)
+        self.columns = nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        return torch.cat([self.encoder(x), self.decoder(x, -x), self.after(x), self.columns(x)])
+
+
 class Digits(nn.Module):
     def __init__(self):
         super().__init__()

@@ -10,7 +10,7 @@ from burnstore.weights.torch_modules import TorchWeights
 
 torch = pytest.importorskip("torch")
 
-from pytorch.models import Conv1D, Small, Tagger, assert_same_state, randomised  # noqa: E402
+from pytorch.models import Conv1D, NormFirst, Small, Tagger, assert_same_state, randomised  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 from torch import nn  # noqa: E402
 
@@ -206,3 +206,76 @@ def test_saving_with_options(tmp_path):
     burnstore.save(model, tmp_path / "a.bpk", include="layers.*", rename=("layers", "x"), half=True)
     stored = burnstore.load(tmp_path / "a.bpk")
     assert np.array_equal(stored["x.1.weight"], model.layers[1].weight.detach().T.half())
+
+
+@pytest.mark.parametrize("suffix", ["bpk", "mpk", "json.gz", "safetensors"])
+@pytest.mark.parametrize("take", [nn.Module.state_dict, lambda each: dict(each.named_parameters())])
+def test_a_state_dict_comes_back_as_it_was(take, suffix, tmp_path):
+    model, other, path = square(), nn.Sequential(nn.Linear(3, 3)), tmp_path / f"a.{suffix}"
+    with ignoring_notices():
+        burnstore.save(take(model), path)
+    burnstore.load_into(other, path)
+    assert_same_state(other.state_dict(), model.state_dict())
+
+
+def test_bare_arrays_are_settled_by_the_modules_shapes_or_not_at_all(tmp_path):
+    def build(width):
+        return nn.Sequential(nn.Linear(width, 3), nn.Linear(3, 3))
+
+    for width, turn in ((2, torch.t), (2, torch.clone), (3, torch.clone)):
+        model, other, path = randomised(build(width)), build(width), tmp_path / "a.bpk"
+        state = {name: turn(each) for name, each in model.state_dict().items()}
+        burnstore.save(state, path, overwrite=True)
+        if width == 3:
+            with pytest.raises(burnstore.BurnstoreError, match="nothing shows whether"):
+                burnstore.load_into(other, path)
+        burnstore.load_into(other, path, from_pytorch=width == 3)
+        assert_same_state(other.state_dict(), model.state_dict())
+
+
+def test_a_third_frameworks_file_is_not_loaded(tmp_path):
+    save_file(square().state_dict(), tmp_path / "a.safetensors", {"format": "flax"})
+    with pytest.raises(burnstore.BurnstoreError, match="marked as flax"):
+        burnstore.load_into(square(), tmp_path / "a.safetensors", from_pytorch=True)
+
+
+@pytest.mark.parametrize("suffix", ["mpk", "bin", "bpk"])
+@pytest.mark.parametrize("take", [lambda model: model, nn.Module.state_dict])
+def test_fine_tuning_under_the_old_ids_is_one_call(take, suffix, tmp_path):
+    old, new, fresh = (tmp_path / f"{name}.{suffix}" for name in ("old", "new", "fresh"))
+    tuned = randomised(Small(), 1)
+    burnstore.save(randomised(Small()), old)
+    burnstore.save(tuned, fresh)
+    options = {"schema": tuned} if suffix == "bin" else {}
+    burnstore.save(take(tuned), new, like=old, **options)
+    before, after, expected = (burnstore.open(path, **options) for path in (old, new, fresh))
+    assert [t.param_id for t in after.values()] == [t.param_id for t in before.values()]
+    assert all(np.array_equal(t.numpy(), expected[name].numpy()) for name, t in after.items())
+
+
+def test_a_norm_that_only_its_class_name_shows_is_a_guess(tmp_path):
+    class OffsetRMSNorm(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.zeros(3))
+
+    model = nn.Sequential(OffsetRMSNorm(), OffsetRMSNorm())
+    with pytest.warns(burnstore.BurnstoreWarning, match=r"RmsNorm for \{0..1\}"):
+        burnstore.save(model, tmp_path / "a.bpk")
+    with pytest.raises(burnstore.BurnstoreError, match="name of its class"):
+        burnstore.save(model, tmp_path / "b.bpk", strict=True)
+
+
+@pytest.mark.parametrize("suffix", ["bpk", "mpk"])
+def test_layers_that_normalise_first_come_back(suffix, tmp_path):
+    model, other = randomised(NormFirst()), NormFirst()
+    burnstore.save(model, tmp_path / f"a.{suffix}")
+    stored = burnstore.load(tmp_path / f"a.{suffix}")
+    assert np.array_equal(
+        stored["encoder.layers.1.norm_2.beta"], model.encoder.layers[1].norm1.bias.detach()
+    )
+    assert np.array_equal(
+        stored["after.layers.0.norm_1.beta"], model.after.layers[0].norm1.bias.detach()
+    )
+    burnstore.load_into(other, tmp_path / f"a.{suffix}")
+    assert_same_state(other.state_dict(), model.state_dict())

@@ -206,6 +206,37 @@ impl Tagger {
     }
 }
 
+#[derive(Module, Debug)]
+struct NormFirst {
+    encoder: TransformerEncoder,
+    decoder: TransformerDecoder,
+    after: TransformerEncoder,
+    columns: Linear,
+}
+
+impl NormFirst {
+    fn new(device: &Device) -> Self {
+        let encoder = |layers| TransformerEncoderConfig::new(WIDTH, 12, 2, layers);
+        let decoder = TransformerDecoderConfig::new(WIDTH, 12, 2, 2).with_norm_first(true);
+        Self {
+            encoder: encoder(2).with_norm_first(true).init(device),
+            decoder: decoder.init(device),
+            after: encoder(1).init(device),
+            columns: LinearConfig::new(WIDTH, WIDTH).with_layout(LinearLayout::Col).init(device),
+        }
+    }
+
+    fn forward(&self, x: Tensor<3>) -> Tensor<3> {
+        let outputs = vec![
+            self.encoder.forward(TransformerEncoderInput::new(x.clone())),
+            self.decoder.forward(TransformerDecoderInput::new(x.clone(), -x.clone())),
+            self.after.forward(TransformerEncoderInput::new(x.clone())),
+            self.columns.forward(x),
+        ];
+        Tensor::cat(outputs, 0)
+    }
+}
+
 fn loaded<M: Module>(mut model: M, path: &str) -> M {
     let result = model.load_from(&mut BurnpackStore::from_file(path)).unwrap();
     assert!(result.unused.is_empty(), "unused: {:?}", result.unused);
@@ -225,6 +256,10 @@ fn main() {
         }
         "resnet" => {
             let model = loaded(ResNet::new(device), weights);
+            model.forward(Tensor::from_data(input, device)).into_data()
+        }
+        "norm_first" => {
+            let model = loaded(NormFirst::new(device), weights);
             model.forward(Tensor::from_data(input, device)).into_data()
         }
         _ => {
