@@ -23,7 +23,11 @@ from burnstore.streams.atomic import PARTIAL_SUFFIX
 from burnstore.streams.sinks import FileSink
 from burnstore.streams.sources import FileSource
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, rlimits and /proc")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="uses fork, rlimits and /proc"),
+    # The tests of Dask leave idle threads, whose locks a child that only converts never takes.
+    pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning"),
+]
 
 OLD = b"the old file"
 ARRAYS = {"a": np.random.default_rng(0).random(3 * CHUNK // 4, "f4"), "b": np.arange(9, dtype="f4")}

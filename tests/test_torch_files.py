@@ -227,12 +227,16 @@ def test_an_incomplete_model_is_refused(sharded):
 def test_an_index_cannot_point_outside_its_folder(shard, tmp_path):
     save_file({"a": BASE}, tmp_path / "out")
     index = write_index(tmp_path / "model", {"a": shard.format(tmp_path)})
-    index.with_name("link").symlink_to(tmp_path / "out")
-    index.with_name("up").symlink_to(tmp_path)
+    if sys.platform != "win32":
+        index.with_name("link").symlink_to(tmp_path / "out")
+        index.with_name("up").symlink_to(tmp_path)
+    elif shard in ("link", "up/out"):
+        pytest.skip("making a link takes a privilege on Windows")
     with pytest.raises(burnstore.FormatError, match="outside its folder"):
         burnstore.load(index)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="making a link takes a privilege there")
 def test_the_links_of_the_hubs_cache_are_followed(sharded, tmp_path):
     blobs, snapshot = sharded.parent.rename(tmp_path / "blobs"), tmp_path / "snapshots" / "main"
     snapshot.mkdir(parents=True)
