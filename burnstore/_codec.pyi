@@ -189,3 +189,26 @@ def read_small(
     empty: Callable[..., Any],
     dtypes: dict[Any, Any],
 ) -> tuple[dict[str, Any], list[_Snapshot]]: ...
+def wrap_arrays(
+    arrays: Any,
+    array_class: type,
+    dtypes: dict[Any, Any],
+    snapshot_class: type[_Snapshot],
+    memory_class: type,
+    otherwise: Callable[[Any, Any], _Snapshot],
+) -> dict[str, _Snapshot]: ...
+
+@final
+class Gatherer:
+    def __init__(self, span_class: type, memory_class: type, largest: int) -> None: ...
+    def gather(self, pieces: list[Any], index: int, out: WriteableBuffer) -> tuple[int, int]: ...
+
+def put_descriptor(
+    out: bytearray,
+    name: str,
+    fields: tuple[bytes, bytes],
+    start: int,
+    end: int,
+    param_id: int | None,
+) -> None: ...
+def decode_id(text: str) -> int | None: ...

@@ -117,3 +117,119 @@ def read_small(dict snapshots, span_class, uint64_t largest, empty, dict dtypes)
         if out.size:
             memcpy(out.data, cursor.advance(out.size), out.size)
     return arrays, others
+
+
+def wrap_arrays(
+    arrays,
+    type array_class not None,
+    dict dtypes,
+    type snapshot_class not None,
+    type memory_class not None,
+    otherwise,
+):
+    """A snapshot for each array, by name. `dtypes` maps the array types that are plain to ours."""
+    cdef dict snapshots = {}
+    for name, array in arrays.items():
+        dtype = dtypes.get(array.dtype) if type(array) is array_class else None
+        if dtype is None or not (
+            type(name) is str and (<str>name).isascii() and array.flags.c_contiguous and array.size
+        ):
+            snapshots[name] = otherwise(name, array)
+            continue
+        data = PyType_GenericAlloc(<PyTypeObject*>memory_class, 0)
+        data.owner, data.nbytes = array, array.nbytes
+        tensor = PyType_GenericAlloc(<PyTypeObject*>snapshot_class, 0)
+        tensor.name, tensor.dtype, tensor.shape = name, dtype, array.shape
+        tensor.data, tensor.stored_id, tensor.tag, tensor.kinds = data, None, None, ()
+        snapshots[name] = tensor
+    return snapshots
+
+
+@cython.final
+cdef class Gatherer:
+    """Copies a run of a file's small pieces into one buffer, reading many to a system call."""
+
+    cdef object span_class, memory_class, source
+    cdef uint64_t largest
+    cdef Cursor cursor
+
+    def __init__(self, span_class, memory_class, uint64_t largest):
+        self.span_class, self.memory_class = span_class, memory_class
+        self.largest = min(largest, <uint64_t>WINDOW)
+
+    def gather(self, list pieces not None, Py_ssize_t index, out):
+        """Returns the index of the first piece that it left, and how many bytes it put in `out`."""
+        cdef Borrowed room = borrow(out, True), held
+        cdef const uint8_t* data = NULL
+        cdef size_t done = 0, count
+        while 0 <= index < len(pieces):
+            piece = pieces[index]
+            if type(piece) is self.span_class:
+                count = piece.nbytes
+            elif type(piece) is self.memory_class or type(piece) is bytes:
+                held = borrow(piece if type(piece) is bytes else piece.owner)
+                data, count = held.data, held.size
+            else:
+                break
+            if count > self.largest or count > room.size - done:
+                break
+            if count:
+                if type(piece) is self.span_class:
+                    data = self.read(piece, count)
+                memcpy(room.data + done, data, count)
+            done += count
+            index += 1
+        return index, done
+
+    cdef const uint8_t* read(self, span, size_t count) except NULL:
+        if span.source is not self.source:
+            self.source = span.source
+            self.cursor = Cursor(self.source.read_into, self.source.size)
+        self.cursor.offset = span.offset
+        return self.cursor.advance(count)
+
+
+cdef int put_cbor_head(bytearray out, uint8_t major, uint64_t number) except -1:
+    """The shortest spelling of a CBOR item's type and its number or length."""
+    cdef uint8_t[9] head
+    cdef int width = 0, index
+    head[0] = major << 5 | number
+    if number >= 24:
+        width = (number > 0xFF) + (number > 0xFFFF) + (number > <uint64_t>UINT32_MAX)
+        head[0], width = major << 5 | 24 + width, 1 << width
+    for index in range(width):
+        head[width - index] = number >> 8 * index
+    out += <bytes>head[:width + 1]
+    return 0
+
+
+def put_descriptor(bytearray out not None, str name not None, tuple fields, start, end, param_id):
+    """Appends a burnpack's entry. `fields` has the CBOR before its extent, and before its id."""
+    encoded = name.encode()
+    put_cbor_head(out, 3, len(encoded))
+    out += encoded
+    put_cbor_head(out, 5, 3 + (param_id is not None))
+    out += <bytes?>fields[0]
+    put_cbor_head(out, 0, start)
+    put_cbor_head(out, 0, end)
+    if param_id is not None:
+        out += <bytes?>fields[1]
+        put_cbor_head(out, 0, param_id)
+
+
+def decode_id(str text not None):
+    """The u64 that 13 base32 digits spell, as Burn writes ids; None for any other text."""
+    cdef uint64_t bits = 0, number = 0, digit = 0
+    cdef Py_UCS4 letter
+    cdef int index
+    if len(text) != 13:
+        return None
+    for index in range(13):
+        letter = text[index]
+        if not ("0" <= letter <= "9" or "a" <= letter <= "v"):
+            return None
+        digit = <uint64_t>letter - (48 if letter <= "9" else 87)
+        bits = bits << 5 | digit if index < 12 else bits << 4 | digit >> 1
+    for index in range(8):
+        number = number << 8 | bits >> 8 * index & 0xFF
+    return None if digit & 1 else number

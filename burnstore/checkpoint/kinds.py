@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import accumulate, dropwhile
-from operator import not_
+from operator import attrgetter, not_
 
 from ..core.names import parent_of
 from .snapshot import Kinds, TensorSnapshot
@@ -63,7 +63,7 @@ def label_kinds(
 def kinds_shown(tensors: Iterable[TensorSnapshot]) -> dict[str, str]:
     """Module path to kind, from snapshots. A path on which they disagree is left out."""
     found: dict[str, str | None] = {}
-    for tensor in tensors:
+    for tensor in filter(attrgetter("kinds"), tensors):
         path = tensor.name
         for kind in reversed(tensor.kinds):
             path = parent_of(path)

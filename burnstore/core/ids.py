@@ -4,6 +4,7 @@ import re
 from operator import index
 from typing import SupportsIndex
 
+from .._codec import decode_id
 from .errors import OptionError
 
 ParamId = int | str
@@ -32,6 +33,8 @@ def id_value(param_id: ParamId) -> int:
     """Base32 is decoded. Other text, such as a UUID, is hashed: Burn promises no fixed hash."""
     if isinstance(param_id, int):
         return param_id
+    if (usual := decode_id(param_id)) is not None:
+        return usual
     if _BASE32.fullmatch(param_id):
         length, spare = divmod(5 * len(param_id), 8)
         bits = int(param_id, 32)

@@ -48,6 +48,10 @@ def _ranges(indices: list[int]) -> str:
     return f"{{{text}}}" if len(present) > 1 else text
 
 
+def has_keywords(names: Iterable[str]) -> bool:
+    return not _KEYWORDS.isdisjoint(".".join(names).split("."))
+
+
 def with_raw_prefixes(name: str) -> str:
     """Spells a name for a flat file, where a field `type` is `r#type`. A record has no prefix."""
     steps = name.split(".")

@@ -7,6 +7,8 @@ from .. import _codec
 from .dtypes import DType
 
 CHUNK = 1 << 20
+SMALL = 16 << 10
+"""Tensors up to this size are moved many at a time."""
 _Run = TypeVar("_Run", bound=Any)
 _spare_buffers: list[memoryview] = []
 
@@ -80,18 +82,21 @@ class Payload:
 
 
 class InMemory(Payload):
-    __slots__ = ("_bytes",)
+    """The bytes of any contiguous buffer."""
+
+    __slots__ = ("owner",)
 
     def __init__(self, data: bytes | bytearray | memoryview) -> None:
-        self._bytes = memoryview(data)
-        self.nbytes = len(self._bytes)
+        self.owner = data
+        self.nbytes = len(data)
 
     def chunks(self) -> Iterator[memoryview]:
+        whole = self.view()
         for start in range(0, self.nbytes, CHUNK):
-            yield self._bytes[start : start + CHUNK]
+            yield whole[start : start + CHUNK]
 
     def view(self) -> memoryview:
-        return self._bytes
+        return memoryview(self.owner).cast("B") if self.nbytes else memoryview(b"")
 
 
 class Span(Payload):

@@ -7,16 +7,16 @@ yet writes the same version.
 """
 
 import struct
-from collections.abc import Callable, Collection
 from typing import Any
 
 import cbor2
 
-from .._codec import CborScanner, Found
+from .._codec import CborScanner, Found, put_descriptor
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Origin, Target
 from ..checkpoint.snapshot import TensorSnapshot, by_name
 from ..checkpoint.tags import PLAIN_TAGS, encode_tensor
+from ..core.dtypes import DType, Shape
 from ..core.errors import ConversionError, FormatError, damaged, listing
 from ..core.limits import Limits
 from ..core.payloads import Span
@@ -32,6 +32,7 @@ _PREFIX = struct.Struct("<4sHI")
 _ALIGNMENT = 256
 _PADDING = [bytes(length) for length in range(_ALIGNMENT)]
 _MAP = 0xA0
+_Place = tuple[tuple[bytes, bytes], int, int, int | None]
 # What Burn itself refuses to load.
 _MOST_TENSORS, _LARGEST_HEADER, _LARGEST_TENSOR = 100_000, 100 << 20, 10 << 30
 
@@ -108,15 +109,10 @@ def read(source: Source, request: Request) -> Checkpoint:
     )
 
 
-def _put_map(
-    header: bytearray, name: str, keys: Collection[str], encode: Callable[[str], bytes]
-) -> None:
-    """In the order of Rust's BTreeMap. `encode` gives a map of one entry, so no tree is built."""
-    head = bytearray(cbor2.dumps(len(keys)))
+def _open_map(name: str, length: int) -> bytes:
+    head = bytearray(cbor2.dumps(length))
     head[0] |= _MAP
-    header += cbor2.dumps(name) + head
-    for key in sorted(keys):
-        header += encode(key)[1:]
+    return cbor2.dumps(name) + head
 
 
 def _metadata(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
@@ -130,29 +126,27 @@ def _metadata(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
     return metadata
 
 
-def _header(checkpoint: Checkpoint, target: Target, starts: dict[str, int]) -> bytearray:
+def _header(checkpoint: Checkpoint, target: Target, places: dict[str, _Place]) -> bytearray:
+    """Each map is in the order of Rust's BTreeMap."""
     metadata, scalars = _metadata(checkpoint, target), checkpoint.scalars
-
-    def descriptor(name: str) -> bytes:
-        tensor = checkpoint[name]
-        tag, payload = encode_tensor(tensor, target.release)
-        extent = starts[name], starts[name] + payload.nbytes
-        fields = {"dtype": tag, "shape": tensor.shape, "data_offsets": extent}
-        if tensor.stored_id is not None:
-            fields["param_id"] = tensor.param_id
-        return cbor2.dumps({name: fields})
-
-    def scalar(name: str) -> bytes:
-        # Canonical means the shortest float that is exact, as Burn writes.
-        return cbor2.dumps({name: flat.encode_scalar(scalars[name])}, canonical=True)
-
     header = bytearray([_MAP | 1 + bool(metadata) + bool(scalars)])
-    _put_map(header, "tensors", starts, descriptor)
+    header += _open_map("tensors", len(places))
+    for name in sorted(places):
+        put_descriptor(header, name, *places[name])
     if metadata:
-        _put_map(header, "metadata", metadata, lambda key: cbor2.dumps({key: metadata[key]}))
+        header += cbor2.dumps("metadata") + cbor2.dumps(dict(sorted(metadata.items())))
     if scalars:
-        _put_map(header, "scalars", scalars, scalar)
+        header += _open_map("scalars", len(scalars))
+        for name in sorted(scalars):
+            # Canonical means the shortest float that is exact, as Burn writes.
+            header += cbor2.dumps({name: flat.encode_scalar(scalars[name])}, canonical=True)[1:]
     return header
+
+
+def _fields(tag: Any, shape: Shape) -> tuple[bytes, bytes]:
+    """The CBOR of a descriptor around its numbers: up to the extent, and up to the id."""
+    fields = cbor2.dumps({"dtype": tag, "shape": shape, "data_offsets": (0, 0)})
+    return fields[1:-2], cbor2.dumps("param_id")
 
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
@@ -163,17 +157,25 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
             hint="Write it for 0.22, or write a record",
         )
     alignment = _ALIGNMENT if release.pads_burnpack else 1
-    starts, end = {}, 0
+    places: dict[str, _Place] = {}
+    shared: dict[tuple[DType, Shape], tuple[bytes, bytes]] = {}
     data: list[Piece] = []
+    end = 0
     for name, tensor in checkpoint.items():
-        payload = encode_tensor(tensor, release)[1]
-        data += (_PADDING[-end % alignment], payload)
-        starts[name] = end + -end % alignment
-        end = starts[name] + payload.nbytes
+        payload, key = tensor.data, (tensor.dtype, tensor.shape)
+        if tensor.tag is not None or (fields := shared.get(key)) is None:
+            tag, payload = encode_tensor(tensor, release)
+            fields = _fields(tag, tensor.shape)
+            if tensor.tag is None:
+                shared[key] = fields
+        start = end + -end % alignment
+        data += (_PADDING[start - end], payload)
+        end = start + payload.nbytes
+        places[name] = fields, start, end, tensor.param_id
         if payload.nbytes > _LARGEST_TENSOR:
             checkpoint.notices.tally("Burn refuses to load a tensor over 10 GiB: {tensors}", name)
-    header = _header(checkpoint, target, starts)
-    if len(starts) > _MOST_TENSORS or len(header) > _LARGEST_HEADER:
+    header = _header(checkpoint, target, places)
+    if len(places) > _MOST_TENSORS or len(header) > _LARGEST_HEADER:
         checkpoint.notices.add(
             f"Burn refuses to load a burnpack of over {_MOST_TENSORS:,} tensors or with a header"
             " over 100 MiB; split it with --include"

@@ -8,6 +8,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..checkpoint.record import Node
 from ..core.errors import ConversionError, counted
+from ..streams.readahead import hopping_reader
 from ..streams.sources import Source
 from . import named
 from .numbers import Numbers, Spelled
@@ -22,7 +23,7 @@ _MAP = (0x80, 16, 0, 0xDE, 0xDF)
 
 
 def read(source: Source, request: Request) -> Checkpoint:
-    scanner = MsgpackScanner(source.read_into, source.size)
+    scanner = MsgpackScanner(hopping_reader(source), source.size)
     checkpoint = named.read(scanner, "msgpack", source, request)
     if stray := source.size - scanner.offset:
         request.notices.add(f"ignored {counted(stray, 'stray byte')} after the record")

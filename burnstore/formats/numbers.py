@@ -79,6 +79,10 @@ class Spelled:
     separator: bytes = b""
     plus_exponent: bool = False
 
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
     def chunks(self, notices: Notices) -> Iterator[tuple[memoryview, int]]:
         """Each piece of text, with how many of the payload's bytes it stands for."""
         spelling, dtype = self.numbers.spelling, self.numbers.dtype

@@ -1,14 +1,17 @@
 """A file that is yet to be written, as a list of literal bytes and unread payloads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from .._codec import Gatherer
 from ..core.notices import Notices
-from ..core.payloads import InMemory, Payload, Span
+from ..core.payloads import CHUNK, SMALL, InMemory, Payload, Span, scratch
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from .numbers import Spelled
 
 Piece = bytes | bytearray | Payload | Spelled
+_LITERALS = (bytes, bytearray)
+_COPIED = frozenset({*_LITERALS, Span, InMemory})
 
 
 class Pieces:
@@ -42,17 +45,17 @@ class Pieces:
         return [*self._pieces, self._literal]
 
 
-def _weight(piece: Piece) -> int:
-    if isinstance(piece, Spelled):
-        return piece.data.nbytes
-    return piece.nbytes if isinstance(piece, Payload) else len(piece)
+def _weight(pieces: Iterable[Piece]) -> int:
+    """How many bytes the pieces are made from."""
+    return sum([len(each) if isinstance(each, _LITERALS) else each.nbytes for each in pieces])
 
 
 def is_mostly_computed(pieces: list[Piece]) -> bool:
     """Whether enough has to be cast or spelled, rather than copied, to occupy a second thread."""
-    copied = (bytes, bytearray, Span, InMemory)
-    computed = sum(_weight(piece) for piece in pieces if not isinstance(piece, copied))
-    return computed > max(8 << 20, sum(map(_weight, pieces)) // 2)
+    if _COPIED.issuperset(map(type, pieces)):
+        return False
+    computed = _weight(piece for piece in pieces if type(piece) not in _COPIED)
+    return computed > max(8 << 20, _weight(pieces) // 2)
 
 
 def _pour_span(span: Span, sink: Sink) -> Iterator[int]:
@@ -70,26 +73,37 @@ def _pour_chunks(data: Payload, sink: Sink) -> Iterator[int]:
         yield len(chunk)
 
 
-def _pour_piece(piece: Payload | Spelled, sink: Sink, notices: Notices) -> Iterator[int]:
+def _pour_piece(piece: Piece, sink: Sink, notices: Notices) -> Iterator[int]:
     """Gives how far each step went, in the payload's own bytes."""
     if isinstance(piece, Spelled):
         for text, weight in piece.chunks(notices):
             sink.write(text)
             yield weight
+    elif isinstance(piece, Span):
+        yield from _pour_span(piece, sink)
     else:
-        yield from _pour_span(piece, sink) if isinstance(piece, Span) else _pour_chunks(piece, sink)
+        yield from _pour_chunks(piece if isinstance(piece, Payload) else InMemory(piece), sink)
+
+
+def _pour_all(pieces: list[Piece], sink: Sink, notices: Notices) -> Iterator[int]:
+    gatherer, index = Gatherer(Span, InMemory, SMALL), 0
+    with scratch(CHUNK // 4) as buffer:
+        while index < len(pieces):
+            following, count = gatherer.gather(pieces, index, buffer)
+            if following > index:
+                sink.write(buffer[:count])
+                yield count
+            else:
+                yield from _pour_piece(pieces[index], sink, notices)
+            index = max(following, index + 1)
 
 
 def pour(pieces: list[Piece], sink: Sink, notices: Notices, progress: Progress | None) -> None:
-    total, done = sum(map(_weight, pieces)), 0
-    if not any(isinstance(piece, Spelled) for piece in pieces):
+    """Writes the pieces in order. Only this moves a tensor's data."""
+    total, done = _weight(pieces), 0
+    if Spelled not in set(map(type, pieces)):
         sink.expect(total)
-    for piece in pieces:
-        if isinstance(piece, bytes | bytearray):
-            sink.write(piece)
-            done += len(piece)
-            continue
-        for weight in _pour_piece(piece, sink, notices):
-            done += weight
-            if progress:
-                progress("writing", done, total)
+    for weight in _pour_all(pieces, sink, notices):
+        done += weight
+        if progress:
+            progress("writing", done, total)

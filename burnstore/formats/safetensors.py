@@ -4,13 +4,14 @@ The format has no place for parameter ids or scalars, so they travel as JSON in 
 """
 
 import json
+from operator import attrgetter
 from typing import Any
 
 from .._codec import Found, JsonScanner
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Origin, Target
 from ..checkpoint.snapshot import TensorSnapshot, by_name
-from ..core.dtypes import DType
+from ..core.dtypes import DType, Shape
 from ..core.errors import ConversionError, FormatError, damaged
 from ..core.ids import ParamId
 from ..core.limits import Limits
@@ -23,6 +24,7 @@ from .pieces import Piece
 from .request import Request
 
 IDS_KEY, SCALARS_KEY = "burnstore.param_ids", "burnstore.scalars"
+_quote = json.encoder.encode_basestring
 _METADATA = "__metadata__"
 _DTYPES = {dtype.upper(): dtype for dtype in DType if dtype.itemsize}
 
@@ -87,7 +89,7 @@ def read(source: Source, request: Request) -> Checkpoint:
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     metadata = metadata_for(checkpoint, target, restamp=False)
     # Gaps are not allowed, so wider elements go first to keep every tensor aligned.
-    tensors, end = sorted(checkpoint.values(), key=lambda tensor: -tensor.dtype.itemsize), 0
+    tensors, end = sorted(checkpoint.values(), key=attrgetter("dtype.itemsize"), reverse=True), 0
     ids = {
         each.name: each.stored_id
         for each in tensors
@@ -101,23 +103,24 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     header = bytearray(b"{")
     if metadata:
         header += f'"{_METADATA}":{compact_json(metadata)},'.encode()
+    shared: dict[tuple[DType, Shape], str] = {}
     for tensor in tensors:
-        _check(tensor)
-        if tensor.dtype is DType.U16 and target.named:
-            checkpoint.notices.tally(
-                "Burn cannot load u16 from safetensors: {tensors}", tensor.name
-            )
-        start, end = end, end + tensor.nbytes
+        dtype, shape = key = tensor.dtype, tensor.shape
+        if key not in shared or dtype is DType.U16 or tensor.name == _METADATA:
+            _check(tensor, checkpoint, target)
+            shared[key] = f'"dtype":"{dtype.upper()}","shape":[{",".join(map(str, shape))}]'
+        start, end = end, end + tensor.data.nbytes
         header += (
-            f'{json.encoder.encode_basestring(tensor.name)}:{{"dtype":"{tensor.dtype.upper()}",'
-            f'"shape":[{",".join(map(str, tensor.shape))}],"data_offsets":[{start},{end}]}},'
-        ).encode()
+            f'{_quote(tensor.name)}:{{{shared[key]},"data_offsets":[{start},{end}]}},'.encode()
+        )
     header[max(len(header) - 1, 1) :] = b"}"
     header += b" " * (-len(header) % 8)
-    return [len(header).to_bytes(8, "little"), header, *(tensor.data for tensor in tensors)]
+    return [len(header).to_bytes(8, "little"), header, *map(attrgetter("data"), tensors)]
 
 
-def _check(tensor: TensorSnapshot) -> None:
+def _check(tensor: TensorSnapshot, checkpoint: Checkpoint, target: Target) -> None:
+    if tensor.dtype is DType.U16 and target.named:
+        checkpoint.notices.tally("Burn cannot load u16 from safetensors: {tensors}", tensor.name)
     if tensor.dtype is DType.QFLOAT:
         raise ConversionError(
             "safetensors cannot hold a quantized tensor",

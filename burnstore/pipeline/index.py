@@ -2,19 +2,22 @@
 
 import gc
 import threading
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Origin
-from ..core.errors import blame
+from ..core.errors import BurnstoreError, blame
 from ..core.notices import Notices
 from ..formats.detection import HEAD, detect, is_safetensors
 from ..formats.registry import read_format
 from ..formats.request import Request
 from ..streams import gzip
 from ..streams.locations import Location
-from ..streams.sources import spool
+from ..streams.rerun import Rerun
+from ..streams.sources import Source, spool
 from .options import Options
 
 
@@ -69,28 +72,51 @@ def _read_any(request: Request, options: Options) -> Checkpoint:
         from ..formats.shards import read_folder
 
         return read_folder(folder, request)
-    source = stored = request.keep(request.location.open(request.spool_folder))
-    head = bytes(source.read(0, HEAD))
+    stored = request.keep(request.location.open(request.spool_folder))
+    head = bytes(stored.read(0, HEAD))
     if gzipped := head.startswith(gzip.MAGIC) and not is_safetensors(head):
-        chunks = gzip.inflate(
-            source, request.limits, request.notices, options.progress, threads=options.threads or 1
-        )
-        head = b""
-        while len(head) < HEAD and (chunk := next(chunks, None)) is not None:
-            head += chunk
-    # Told before inflating the rest, so that an archive or a log is not inflated to its end.
-    format = detect(head[:HEAD])
-    if gzipped:
-        inflated = spool(
-            chain([head], chunks), source.name, request.spool_folder, options.threads > 0
-        )
-        source = request.keep(inflated)
-    checkpoint = read_format(format, source, request)
+        format, checkpoint = _read_gzipped(stored, request, options)
+    else:
+        format = detect(head)
+        checkpoint = read_format(format, stored, request)
     own = checkpoint.origin
     origin = replace(
         own, format=own.format or format, gzipped=gzipped, size=own.size or stored.size
     )
     return replace(checkpoint, origin=origin)
+
+
+def _read_gzipped(stored: Source, request: Request, options: Options) -> tuple[Format, Checkpoint]:
+    def inflate() -> Generator[bytes, None, None]:
+        threads = options.threads or 1
+        return gzip.inflate(
+            stored, request.limits, request.notices, options.progress, threads=threads
+        )
+
+    with closing(inflate()) as chunks:
+        head = b""
+        while len(head) < HEAD and (chunk := next(chunks, None)) is not None:
+            head += chunk
+        # Told before inflating the rest, so that an archive or a log is not inflated to its end.
+        format = detect(head[:HEAD])
+        if not options.policy.reads_in_order or format is Format.PT:
+            chunks_from_start = chain([head], chunks)
+            source = spool(
+                chunks_from_start, stored.name, request.spool_folder, options.threads > 0
+            )
+            return format, read_format(format, request.keep(source), request)
+    size = gzip.likely_size(stored)
+    while True:
+        request.notices = Notices()
+        request.keep(rerun := Rerun(inflate, stored.name, size))
+        try:
+            checkpoint = read_format(format, rerun, request)
+        except BurnstoreError:
+            if rerun.measure() == size:
+                raise
+        if rerun.measure() == size:
+            return format, checkpoint
+        size = rerun.measure()
 
 
 def borrow(checkpoint: Checkpoint) -> Checkpoint:

@@ -17,13 +17,14 @@ from ..core.arrays import Array, array_over, bytes_of, numpy_dtype
 from ..core.dtypes import NUMPY_NAMES, DType
 from ..core.errors import ConversionError
 from ..core.notices import Notices
-from ..core.payloads import InMemory, Span
+from ..core.payloads import SMALL, InMemory, Span
 from ..formats.marks import marked_orientation
 from ..pytorch.orientation import Voucher, orientation_of
 from ..streams.workers import Workers
-from .index import borrow
+from .index import borrow, collector_paused
 
-_SMALL = 16 << 10
+# bf16 has no buffer format, and is slow to import.
+_PLAIN = {dtype: numpy_dtype(dtype) for dtype in NUMPY_NAMES if dtype is not DType.BF16}
 _SLICE = 8 << 20
 
 
@@ -36,8 +37,7 @@ def _reads(tensor: TensorSnapshot, array: Array) -> Iterator[Callable[[], None]]
 
 def load_arrays(checkpoint: Checkpoint, threads: int = 0) -> dict[str, Array]:
     """An array for each tensor, so that keeping one does not pin the memory of the others."""
-    dtypes = {dtype: numpy_dtype(dtype) for dtype in NUMPY_NAMES if dtype is not DType.BF16}
-    arrays, others = _codec.read_small(checkpoint.tensors, Span, _SMALL, np.empty, dtypes)
+    arrays, others = _codec.read_small(checkpoint.tensors, Span, SMALL, np.empty, _PLAIN)
     if sum(tensor.nbytes for tensor in others) <= _SLICE:
         threads = 0
     with Workers[None](threads, backlog=4 * threads) as workers:
@@ -70,7 +70,11 @@ def from_arrays(arrays: Mapping[str, Any], metadata: Mapping[str, str] | None = 
         return borrow(arrays)
     if not isinstance(arrays, Mapping):
         raise TypeError(f"expected a mapping of names to arrays, not a {type(arrays).__name__}")
-    tensors = {name: _snapshot(name, value) for name, value in arrays.items()}
+    dtypes = {theirs: ours for ours, theirs in _PLAIN.items()}
+    with collector_paused:
+        tensors = _codec.wrap_arrays(
+            arrays, np.ndarray, dtypes, TensorSnapshot, InMemory, _snapshot
+        )
     marked = marked_orientation(metadata or {})
     orientation = marked or orientation_of(tensors, Voucher.NOBODY)
     if not marked and "torch" in sys.modules:

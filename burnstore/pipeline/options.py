@@ -32,6 +32,8 @@ class Policy:
     """Whether the schema describes whatever the record holds, rather than a model."""
     schema_must_fit: bool = True
     """False where the schema only helps to read, and the front then fits the tensors itself."""
+    reads_in_order: bool = False
+    """Whether each tensor is read at most once, in order, so that gzip needs no spool."""
     precision: Precision | None = None
     """A recorder's element types, which come before every other change."""
 
@@ -130,6 +132,10 @@ class Options:
 
     def locate(self, given: object) -> Location:
         return locate(given, self.storage_options)
+
+    def in_order(self) -> "Options":
+        """These options, for a front that reads each tensor at most once and in order."""
+        return replace(self, policy=replace(self.policy, reads_in_order=True))
 
     def without(self, *names: str) -> "Options":
         """These options with some back at their defaults."""

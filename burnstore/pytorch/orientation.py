@@ -8,6 +8,7 @@ from ..checkpoint.facts import Orientation
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.errors import ConversionError
 
+_BURN_ONLY = ("hidden_transform.weight\n", "pwff.linear_inner.weight\n")
 _TORCH_ONLY = ("num_batches_tracked\n", "in_proj_weight\n", "weight_ih_l0\n")
 
 
@@ -26,7 +27,8 @@ def orientation_of(tensors: Mapping[str, TensorSnapshot], voucher: Voucher) -> O
     No one sign is proof: GPT-2 has Burn's shapes, old BERT its names, and burn-onnx torch's shapes.
     """
     names = "\n".join([*tensors, ""])
-    burn_signs = {"names"} if _shows_burn_norm(names, tensors) else set()
+    shows_burn = _shows_burn_norm(names, tensors) or any(field in names for field in _BURN_ONLY)
+    burn_signs = {"names"} if shows_burn else set()
     torch_signs = {"names", "fields"} if any(field in names for field in _TORCH_ONLY) else set()
     for name in tensors if "bias\n" in names else ():
         if name.endswith("bias") and (weight := tensors.get(f"{name[:-4]}weight")):

@@ -25,7 +25,7 @@ def _entry(tensor: TensorSnapshot) -> dict[str, Any]:
 
 
 def describe_file(source: Location, options: Options, stats: bool) -> dict[str, Any]:
-    with read(source, options) as checkpoint:
+    with read(source, options.in_order()) as checkpoint:
         entries = list(map(_entry, checkpoint.values()))
         if stats:
             from .statistics import measure, tracked

@@ -27,7 +27,7 @@ class Verdict:
 
 def verify_file(source: Location, options: Options) -> Verdict:
     """Counts what is not finite, and raises for damage, a gzip's wrong checksum included."""
-    with read(source, options) as checkpoint:
+    with read(source, options.in_order()) as checkpoint:
         verdict = Verdict(source.name, "ok", len(checkpoint), checkpoint.origin.size)
         for tensor in tracked(checkpoint.values(), "reading", options.progress):
             name, found = tensor.name, measure(tensor)

@@ -54,7 +54,7 @@ def inflate(
     progress: Progress | None = None,
     step: int = _OUTPUT_STEP,
     threads: int = 1,
-) -> Iterator[bytes]:
+) -> Generator[bytes, None, None]:
     """Every member in turn, checksums checked, at most `step` bytes at a time.
 
     Each chunk is new, and the caller's to keep. With two or more `threads`, that many decode a
@@ -67,6 +67,14 @@ def inflate(
                 _vet(source, limits, progress, step)
                 vetted = True
             yield chunk
+
+
+def likely_size(source: Source) -> int:
+    """What the trailer says of the inflated size, if that is plausible, or else 0."""
+    size = int.from_bytes(source.read(max(source.size - 4, 0), 4), "little")
+    while size < source.size // 2:  # the trailer holds only the low 32 bits
+        size += 1 << 32
+    return size if size <= PLAUSIBLE_RATIO * source.size else 0
 
 
 def _vet(source: Source, limits: Limits, progress: Progress | None, step: int) -> None:

@@ -132,6 +132,13 @@ def copy_range(source: int, offset: int, count: int, destination: int) -> int | 
     return None
 
 
+def will_read(descriptor: int, offset: int, count: int) -> None:
+    """Has the system start fetching a range, where it takes such hints."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, offset, count, os.POSIX_FADV_WILLNEED)
+
+
 def rename_over(old: str, new: str) -> None:
     """Renames a closed file, replacing whatever has the name."""
     _rename_patiently(os.replace, old, new)

@@ -12,7 +12,7 @@ from ..checkpoint.record import Node, children_of
 from ..checkpoint.types import Builtin, Enum, Items, Schema, Struct, Type
 from ..core.errors import ConversionError
 from ..core.limits import Limits
-from ..core.names import with_raw_prefixes, without_raw_prefixes
+from ..core.names import has_keywords, with_raw_prefixes, without_raw_prefixes
 from ..releases import NEWEST, Release
 from ..schema.builtins import builtin_type, child_type, without_options
 from ..schema.fit import best_fit
@@ -21,7 +21,7 @@ from .plan import Plan, plan_names
 
 
 def plan_record_names(checkpoint: Checkpoint) -> Plan:
-    if checkpoint.record:
+    if checkpoint.record or "r#" not in "".join(checkpoint):
         return Plan()
     return plan_names(checkpoint, {name: without_raw_prefixes(name) for name in checkpoint})
 
@@ -40,6 +40,8 @@ def plan_store_names(
         candidates = schemas or [schema_of(checkpoint, limits)]
         fit = best_fit(candidates, tree_of(checkpoint, limits), checkpoint, release)
         names = store_names(fit.schema.root, fit.tree, release)
+    if not (names or has_keywords(checkpoint)):
+        return Plan()
     return plan_names(checkpoint, {n: names.get(n) or with_raw_prefixes(n) for n in checkpoint})
 
 

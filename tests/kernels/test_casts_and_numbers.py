@@ -1,5 +1,6 @@
 """The kernels against NumPy, ml_dtypes, msgpack and json, on the vector path and the scalar one."""
 
+import base64
 import json
 import struct
 
@@ -7,6 +8,8 @@ import ml_dtypes
 import msgpack
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from burnstore import _codec
 
@@ -238,3 +241,10 @@ def test_every_number_of_three_digits_as_a_json_byte(scalar):
         else:
             with pytest.raises(_codec.ScanError):
                 _codec.decode_numbers("json", "u8", text, out, scalar)
+
+
+@given(st.integers(0, 2**64 - 1))
+def test_an_id_decodes_as_base32_does(number):
+    text = base64.b32hexencode(number.to_bytes(8, "little")).decode().rstrip("=").lower()
+    assert _codec.decode_id(text) == number
+    assert _codec.decode_id(text[1:]) is _codec.decode_id(f"w{text[1:]}") is None

@@ -17,6 +17,7 @@ from ...core.errors import OptionError
 from ...core.limits import Limits
 from ...core.payloads import CHUNK, Payload, Span
 from ...releases import EARLY_21, EARLY_21_STAMP, RELEASES, Release, minor_of
+from ...streams.readahead import hopping_reader
 from ...streams.sources import Source
 from ..checks import element_count, scan_error, tagged_tensor
 from ..envelope import FIELDS, element_types
@@ -61,7 +62,7 @@ class Wire:
 
     def __init__(self, source: Source, limits: Limits) -> None:
         self.source, self.limits = source, limits
-        self.cursor = BincodeScanner(source.read_into, source.size)
+        self.cursor = BincodeScanner(hopping_reader(source), source.size)
         self.text_bytes = 0
         try:
             self.envelope = {field: self.text() for field in FIELDS}
