@@ -127,7 +127,7 @@ def test_transpose(shape, old, new, scalar):
 
 
 @both_paths
-@pytest.mark.parametrize("shape", [(16, 8), (256, 32), (528, 72), (2048, 4104)])
+@pytest.mark.parametrize("shape", [(8, 16), (256, 64), (520, 144), (2048, 4104)])
 def test_a_transpose_of_halves_keeps_their_bits(shape, scalar):
     matrix = np.random.default_rng(0).integers(0, 1 << 16, shape, np.uint16)
     out = np.empty(shape[::-1], np.uint16)

@@ -9,11 +9,11 @@
 #define BS_WRITTEN_SYMBOLS 257 /* the bytes, and the end of the block */
 #define BS_WRITTEN_CODE_BITS 14 /* at most, so that four codes fit in one store */
 #define BS_HEADER_BYTES 139
-#define BS_GROUPS 4
 
 /* With room for the ends of blocks, and for the writer, which stores 8 bytes at a time. */
 static inline size_t bs_deflated_bound(size_t size) {
-    return size / 8 * BS_WRITTEN_CODE_BITS + (size / BS_DEFLATE_BLOCK + 1) * (BS_HEADER_BYTES + 16) + 32;
+    size_t blocks = size / BS_DEFLATE_BLOCK + 1;
+    return size / 8 * BS_WRITTEN_CODE_BITS + blocks * (BS_HEADER_BYTES + 16) + 32;
 }
 
 /* Whether matches would shrink a block of at most BS_DEFLATE_BLOCK bytes, judged from a sample.
@@ -149,19 +149,16 @@ BS_FUSED void bs_put_bits(bs_bit_writer *writer, uint64_t bits, unsigned count) 
     writer->pending_count = count % 8;
 }
 
-/* Writes `groups` times `count` bytes, a group to a store. All are looked up before any is stored,
- * because some processors let no load pass a store whose address is still unknown. */
+/* Each code pushes those before it down. Their lengths gather below all codes, and fall away. */
 BS_FUSED void bs_put_codes(bs_bit_writer *writer, const uint64_t *entries, const uint8_t *bytes,
-                           const int groups, const int count) {
-    uint64_t codes[BS_GROUPS] = {0}, totals[BS_GROUPS] = {0};
-    /* Each code pushes those before it down. Their lengths gather below all codes, and fall away. */
-    BS_EACH(group, groups) BS_EACH(index, count) {
-        uint64_t entry = entries[bytes[group * count + index]];
-        codes[group] = codes[group] >> (entry & 63) | entry;
-        totals[group] += entry;
+                           const int count) {
+    uint64_t codes = 0, total = 0;
+    BS_EACH(index, count) {
+        uint64_t entry = entries[bytes[index]];
+        codes = codes >> (entry & 63) | entry;
+        total += entry;
     }
-    BS_EACH(group, groups)
-        bs_put_bits(writer, codes[group] >> ((0 - totals[group]) & 63), (uint8_t)totals[group]);
+    bs_put_bits(writer, codes >> ((0 - total) & 63), (uint8_t)total);
 }
 
 /* Every length is spelled in four bits. A code for them would save a thousandth of the block. */
@@ -205,11 +202,9 @@ BS_FUSED void bs_put_block(bs_bit_writer *writer, const uint8_t *block, size_t s
     bs_assign_codes(lengths, entries);
     bs_put_block_header(writer, lengths);
     if (longest <= 11)
-        for (; at + BS_GROUPS * 5 <= size; at += BS_GROUPS * 5)
-            bs_put_codes(writer, entries, block + at, BS_GROUPS, 5);
-    for (; at + BS_GROUPS * 4 <= size; at += BS_GROUPS * 4)
-        bs_put_codes(writer, entries, block + at, BS_GROUPS, 4);
-    for (; at < size; at++) bs_put_codes(writer, entries, block + at, 1, 1);
+        for (; at + 5 <= size; at += 5) bs_put_codes(writer, entries, block + at, 5);
+    for (; at + 4 <= size; at += 4) bs_put_codes(writer, entries, block + at, 4);
+    for (; at < size; at++) bs_put_codes(writer, entries, block + at, 1);
     bs_put_bits(writer, entries[256] >> (64 - lengths[256]), lengths[256]);
 }
 

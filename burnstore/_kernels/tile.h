@@ -29,27 +29,29 @@ BS_AVX2 static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t
     }
 }
 
-/* Sixteen rows and eight columns at a time. Interleaving line k with line k + 4, three times over,
- * transposes eight lines. */
+/* Interleaving line k with line k + 4, three times over, transposes eight lines. Each half of a
+ * vector holds eight columns. */
 #define BS_HALF_BLOCK 16
 BS_AVX2 static void bs_half_tile_vector(const uint8_t *source, size_t stride, uint8_t *tile,
                                         size_t rows, size_t columns) {
-    for (size_t row = 0; row < rows; row += 16) {
-        for (size_t column = 0; column < columns; column += 8) {
+    for (size_t row = 0; row < rows; row += 8) {
+        for (size_t column = 0; column < columns; column += 16) {
             const uint8_t *from = source + row * stride + 2 * column;
+            __m128i *to = (__m128i *)(tile + 2 * (column * BS_TILE + row));
             __m256i lines[4][8];
             for (int k = 0; k < 8; k++)
-                lines[0][k] = _mm256_loadu2_m128i((const __m128i *)(from + (k + 8) * stride),
-                                                  (const __m128i *)(from + k * stride));
+                lines[0][k] = _mm256_loadu_si256((const __m256i *)(from + k * stride));
             for (int pass = 0; pass < 3; pass++) {
                 for (int k = 0; k < 4; k++) {
-                    lines[pass + 1][2 * k] = _mm256_unpacklo_epi16(lines[pass][k], lines[pass][k + 4]);
-                    lines[pass + 1][2 * k + 1] =
-                        _mm256_unpackhi_epi16(lines[pass][k], lines[pass][k + 4]);
+                    __m256i upper = lines[pass][k], lower = lines[pass][k + 4];
+                    lines[pass + 1][2 * k] = _mm256_unpacklo_epi16(upper, lower);
+                    lines[pass + 1][2 * k + 1] = _mm256_unpackhi_epi16(upper, lower);
                 }
             }
             for (int k = 0; k < 8; k++)
-                _mm256_storeu_si256((__m256i *)(tile + 2 * ((column + k) * BS_TILE + row)), lines[3][k]);
+                _mm_storeu_si128(to + k * BS_TILE / 8, _mm256_castsi256_si128(lines[3][k]));
+            for (int k = 0; k < 8; k++)
+                _mm_storeu_si128(to + (k + 8) * BS_TILE / 8, _mm256_extracti128_si256(lines[3][k], 1));
         }
     }
 }
@@ -108,7 +110,7 @@ static inline void bs_tile(const uint8_t *source, size_t stride, uint8_t *tile, 
                            size_t columns, size_t width, int vector) {
     if (vector && width == 4 && rows % BS_BLOCK == 0 && columns % 4 == 0) {
         bs_tile_vector(source, stride, tile, rows, columns);
-    } else if (vector && width == 2 && rows % BS_HALF_BLOCK == 0 && columns % 8 == 0) {
+    } else if (vector && width == 2 && rows % 8 == 0 && columns % BS_HALF_BLOCK == 0) {
         bs_half_tile_vector(source, stride, tile, rows, columns);
     } else if (width == 8) {
         BS_TILE_SCALAR(8);

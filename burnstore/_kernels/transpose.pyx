@@ -31,6 +31,8 @@ def transpose(
     cdef uint8_t* place
     cdef bint streams = plan.vector and plan.source == plan.target and result.size >= 16 << 20
     cdef size_t stride, columns, column = 0, row, tile_rows, tile_columns, line
+    # Halves fill the whole tile, since a visit to a row for one cache line is mostly waiting.
+    cdef size_t most_columns = BS_TILE_LINES * (4 if width == 2 else 1)
     if result.size == 0:
         return 0, 0
     if not 0 < rows <= given.size or given.size % (rows * width):
@@ -45,7 +47,7 @@ def transpose(
         raise ValueError("the output is not a range of the source's columns")
     with nogil:
         while column < columns:
-            tile_columns = min(columns - column, <size_t>BS_TILE_LINES)
+            tile_columns = min(columns - column, most_columns)
             row = 0
             while row < rows:
                 tile_rows = min(rows - row, <size_t>BS_TILE)

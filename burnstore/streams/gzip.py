@@ -161,6 +161,8 @@ def _kernel_is_faster(source: Source, threads: int) -> bool:
             sample.read(piece[: sample.position // 8 - offset + _SAMPLE], offset)
             # Matches are copied in order, so threads make up for only so many.
             votes += sample.literals > sample.matches * (2 if threads < 2 else 1)
+        if count // 2 < max(votes, number + 1 - votes):
+            break
     return 2 * votes > count
 
 
