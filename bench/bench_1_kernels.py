@@ -49,11 +49,21 @@ def test_casts_beside_torch(race, torch, floats, old, new, allocating):
     source = floats.astype(TYPES[old])
     out = np.zeros(source.shape, TYPES[new])
     given, into = as_torch(torch, source), as_torch(torch, out)
-    run = (lambda: given.to(into.dtype)) if allocating else (lambda: into.copy_(given))
+    peers = [Peer("torch, one thread", lambda: into.copy_(given), 0.8)]
+    if allocating:
+        # NumPy asks for huge pages, as burnstore does. torch does not, and pays for each small one.
+        peers = [
+            Peer(
+                "torch, one thread, into `np.empty`",
+                lambda: as_torch(torch, np.empty_like(out)).copy_(given),
+                0.8,
+            ),
+            Peer("torch, one thread, into its own memory", lambda: given.to(into.dtype)),
+        ]
     race(
         f"Cast {old} to {new}, {'allocating' if allocating else 'into a buffer'}",
         lambda: burnstore.cast(source, new, out=None if allocating else out),
-        [Peer("torch, one thread", run, 2 if allocating else 0.8)],
+        peers,
         same_bits_as(source.astype(TYPES[new])),
         before=lambda: out.fill(0),
     )
@@ -72,6 +82,25 @@ def test_transpose(race, torch, floats):
         ],
         lambda _: same_bits_as(matrix.T)(out),
         before=lambda: out.fill(0),
+    )
+
+
+def test_transposing_halves(race, floats):
+    singles = floats[-4096 * 4096 :].reshape(4096, 4096).copy()
+    halves = floats[-8192 * 4096 :].astype(ml_dtypes.bfloat16).view(np.uint16).reshape(4096, 8192)
+    out, other = np.ones((8192, 4096), np.uint16), np.ones_like(singles)
+    race(
+        "Transpose 4096 × 8192 bf16",
+        lambda: _codec.transpose(halves, out, 4096, 0, "bf16", "bf16"),
+        [
+            Peer(
+                "our own, of as many bytes of f32",
+                lambda: _codec.transpose(singles, other, 4096, 0, "f32", "f32"),
+                0.9,
+            ),
+            Peer("NumPy", lambda: np.copyto(other.view(np.uint16).reshape(out.shape), halves.T)),
+        ],
+        lambda _: same_bits_as(halves.T)(out),
     )
 
 

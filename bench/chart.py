@@ -5,19 +5,9 @@ import matplotlib
 matplotlib.use("svg")
 from matplotlib import pyplot
 
-HEADLINES = [
-    ("`.mpk` to an f16 `.bpk`", "msgpack + NumPy + cbor2"),
-    ("`.mpk` to an f16 `.bpk`", "`cp`"),
-    ("`load` of `.bpk`", "safetensors"),
-    ("`load` of 100,000 tiny tensors, `.bpk`", "safetensors"),
-    ("Cast f32 to f16, into a buffer", "NumPy"),
-    ("Writing `.mpk.gz`, 64 MiB", "zlib level 6"),
-    ("`load` of a 0.13 `.mpk`, 16 Mi f32", "msgspec + NumPy"),
-]
-
 
 def draw(rows, path):
-    chosen = [row for key in reversed(HEADLINES) for row in rows if (row.job, row.peer) == key]
+    chosen = rows[::-1]
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "burnstore", "font.size": 9})
     figure, axes = pyplot.subplots(figsize=(7.5, 0.5 * len(chosen) + 0.7), layout="constrained")
     labels = [f"{row.job}\nagainst {row.peer}".replace("`", "") for row in chosen]

@@ -2,16 +2,21 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
 import pytest
 import safetensors.numpy
-from racing import Race
+from click.testing import CliRunner
+from conformance import live
+from headlines import headline_rows
+from racing import OwnClock, Race
 from weights import SCHEMA, as_model, first_bytes
 
 import burnstore
+from burnstore.cli import main
 
 ROWS = []
 
@@ -22,13 +27,14 @@ def pytest_addoption(parser):
 
 def pytest_terminal_summary(terminalreporter, config):
     heads = ["Job", "Against", "burnstore", "Peer", "Ratio", "Target"]
-    terminalreporter.section("burnstore beside its peers")
-    for cells in (heads, ["---"] * 2 + ["---:"] * 3 + ["---"], *(row.cells() for row in ROWS)):
-        terminalreporter.line(f"| {' | '.join(cells)} |")
+    for title, rows in (("the rows that matter most", headline_rows(ROWS)), ("every row", ROWS)):
+        terminalreporter.section(title)
+        for cells in (heads, ["---"] * 2 + ["---:"] * 3 + ["---"], *(row.cells() for row in rows)):
+            terminalreporter.line(f"| {' | '.join(cells)} |")
     if config.getoption("--chart"):
         from chart import draw
 
-        draw(ROWS, config.getoption("--chart"))
+        draw(headline_rows(ROWS), config.getoption("--chart"))
 
 
 @pytest.fixture
@@ -42,6 +48,32 @@ def torch():
     module = pytest.importorskip("torch")
     module.set_num_threads(1)
     return module
+
+
+@pytest.fixture(scope="session")
+def burn():
+    """Has Burn load or save the model that a burnpack holds, and gives the seconds it took."""
+    if not shutil.which("cargo"):
+        pytest.skip("needs cargo")
+
+    def run(release, extension, precision, action, path, model):
+        program = live.build(release, "speed", optimised=True)
+        command = [program, extension, precision, action, path, model]
+        return OwnClock(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs the command line in this process, which leaves out its start-up."""
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
 
 
 @pytest.fixture(scope="session")

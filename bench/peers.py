@@ -1,13 +1,16 @@
-"""The scripts that people would write without burnstore."""
+"""The scripts that people would write without burnstore.
+
+As a program, this converts an `.mpk` to an f16 `.bpk`, and imports only what that needs.
+"""
 
 import base64
 import struct
+import sys
+from pathlib import Path
 
 import cbor2
 import msgpack
-import msgspec
 import numpy as np
-import orjson
 
 
 def params(node, path=()):
@@ -41,6 +44,8 @@ def mpk_to_half_bpk(source, destination):
 
 
 def load_old_mpk(path, dtype):
+    import msgspec
+
     spelled_as = np.uint16 if dtype == np.float16 else dtype
     return {
         name: np.array(tensor["value"], spelled_as).view(dtype).reshape(tensor["shape"])
@@ -49,6 +54,8 @@ def load_old_mpk(path, dtype):
 
 
 def load_json(path):
+    import msgspec
+
     return {
         name: np.frombuffer(bytes(tensor["bytes"]), np.float32).reshape(tensor["shape"])
         for name, _, tensor in params(msgspec.json.decode(path.read_bytes())["item"])
@@ -56,6 +63,8 @@ def load_json(path):
 
 
 def save_json(matrices, path, pretty):
+    import orjson
+
     tensors = (
         {"bytes": array.reshape(-1).view(np.uint8), "shape": array.shape, "dtype": "F32"}
         for array in matrices.values()
@@ -63,3 +72,18 @@ def save_json(matrices, path, pretty):
     item = {"matrices": [{"id": "3ecd49cdicpea", "param": tensor} for tensor in tensors]}
     style = orjson.OPT_SERIALIZE_NUMPY | (orjson.OPT_INDENT_2 if pretty else 0)
     path.write_bytes(orjson.dumps({"item": item}, option=style))
+
+
+def save_old_json(matrices, path):
+    """Compact and with f64's digits, since msgspec has no f32. It indents in a second pass."""
+    import msgspec
+
+    tensors = (
+        {"value": array.ravel().tolist(), "shape": array.shape} for array in matrices.values()
+    )
+    item = {"matrices": [{"id": "3ecd49cdicpea", "param": tensor} for tensor in tensors]}
+    path.write_bytes(msgspec.json.encode({"item": item}))
+
+
+if __name__ == "__main__":
+    mpk_to_half_bpk(*map(Path, sys.argv[1:]))

@@ -1,13 +1,20 @@
 """Timing burnstore beside its peers. A missed target is reported, and fails nothing."""
 
+import ctypes
 import gc
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pytest
+
 ROUNDS = 5
+MIB = 1 << 20
+_PR_SET_THP_DISABLE = 41
 
 
 @dataclass
@@ -99,6 +106,54 @@ def growth(statement):
     """How far one statement raises the peak memory of a fresh process, in bytes. Linux only."""
     command = [sys.executable, "-W", "ignore", "-c", _GROWTH.format(statement=statement)]
     return int(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def bytes_written(run):
+    """How much this process writes to files while it runs. Linux only."""
+
+    def so_far():
+        with open("/proc/self/io") as counters:
+            return int(counters.read().split("wchar:")[1].split()[0])
+
+    before = so_far()
+    run()
+    return so_far() - before
+
+
+@contextmanager
+def on_cores(count):
+    """Confines this thread, and the threads and processes that it starts. Linux only."""
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < count:
+        pytest.skip(f"needs {count} cores")
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield {1: "one core", 2: "two cores"}[count]
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+@contextmanager
+def small_pages():
+    """Denies transparent huge pages to this process, as many machines do. Linux only."""
+
+    def disable(flag):
+        assert (
+            ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (flag, 0, 0, 0))) == 0
+        )
+
+    disable(1)
+    try:
+        yield
+    finally:
+        disable(0)
+
+
+def evict(path):
+    """Drops a file from the page cache. A virtual machine's host may still hold it."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def removing(*paths):

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from support import raw_bpk
+
 SOURCE = Path(__file__).with_name("weights.rs")
 SCHEMA = str(SOURCE)
 
@@ -28,3 +30,13 @@ def first_bytes(weights, size):
 def schema_for(extension):
     """Only bincode needs one. The Rust source is parsed anew by each call that is given it."""
     return {"schema": SCHEMA} if extension.startswith("bin") else {}
+
+
+def quantized_burnpack(values, scales, tile):
+    """One tensor `w` of i8 values with an f32 scale for each tile, as Burn 0.22 stores it."""
+    size = {"storage": [*tile, *[1] * (5 - len(tile))], "len": len(tile)}
+    scheme = {"value": "Q8S", "store": "Native", "mode": "Symmetric", "tensor": None}
+    scheme["block"] = {"size": size, "dtype": "F32"}
+    data = values.tobytes() + scales.tobytes()
+    entry = {"dtype": {"QFloat": scheme}, "shape": values.shape, "data_offsets": [0, len(data)]}
+    return raw_bpk({"tensors": {"w": entry}}, data)

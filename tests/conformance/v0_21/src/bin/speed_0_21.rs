@@ -1,4 +1,4 @@
-//! Times one load or one save by Burn 0.21, and prints the seconds. Build it with `--release`.
+//! Times one load or one save by Burn 0.21 on `Flex`, and prints the seconds. Use `--release`.
 //!
 //! `speed_0_21 FORMAT full|half load|save FILE WEIGHTS.bpk`
 //!
@@ -11,7 +11,7 @@ use burn::tensor::{backend::Backend, Shape, Tensor};
 use burn_store::{BurnpackStore, ModuleSnapshot, ModuleStore};
 use std::{path::Path, time::Instant};
 
-type Cpu = burn::backend::NdArray<f32>;
+type Cpu = burn::backend::Flex;
 
 #[derive(Module, Debug)]
 struct Weights<B: Backend> {
