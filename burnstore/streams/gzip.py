@@ -361,6 +361,7 @@ class GzipSink(Sink):
         return partial(self._deflate, block, before, flush)
 
     def _emit(self, data: memoryview) -> None:
+        data = data.cast("B")
         while data:
             part, data = data[: _BLOCK - self._filled], data[_BLOCK - self._filled :]
             self._block[self._filled : self._filled + len(part)] = part
