@@ -169,6 +169,8 @@ def _kernel_is_faster(source: Source, threads: int) -> bool:
             sample.read(piece[: sample.position // 8 - offset + _SAMPLE], offset)
             # Matches are copied in order, so threads make up for only so many.
             votes += sample.literals > sample.matches * (2 if threads < 2 else 1)
+        if count // 2 < max(votes, number + 1 - votes):
+            break
     return 2 * votes > count
 
 
@@ -367,6 +369,7 @@ class GzipSink(Sink):
         return partial(self._deflate, block, before, flush)
 
     def _emit(self, data: memoryview) -> None:
+        data = data.cast("B")
         while data:
             part, data = data[: _BLOCK - self._filled], data[_BLOCK - self._filled :]
             self._block[self._filled : self._filled + len(part)] = part
