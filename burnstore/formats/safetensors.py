@@ -105,13 +105,13 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
         header += f'"{_METADATA}":{compact_json(metadata)},'.encode()
     shared: dict[tuple[DType, Shape], str] = {}
     for tensor in tensors:
-        dtype, shape = key = tensor.dtype, tensor.shape
-        if key not in shared or dtype is DType.U16 or tensor.name == _METADATA:
+        dtype, shape = form = tensor.dtype, tensor.shape
+        if form not in shared or dtype is DType.U16 or tensor.name == _METADATA:
             _check(tensor, checkpoint, target)
-            shared[key] = f'"dtype":"{dtype.upper()}","shape":[{",".join(map(str, shape))}]'
+            shared[form] = f'"dtype":"{dtype.upper()}","shape":[{",".join(map(str, shape))}]'
         start, end = end, end + tensor.data.nbytes
         header += (
-            f'{_quote(tensor.name)}:{{{shared[key]},"data_offsets":[{start},{end}]}},'.encode()
+            f'{_quote(tensor.name)}:{{{shared[form]},"data_offsets":[{start},{end}]}},'.encode()
         )
     header[max(len(header) - 1, 1) :] = b"}"
     header += b" " * (-len(header) % 8)
