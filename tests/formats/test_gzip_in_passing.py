@@ -9,10 +9,10 @@ from functools import cache
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from support import bpk, json_record, mpk, param, tensor
 
 from burnstore.cli import main
 from burnstore.streams.rerun import Rerun
-from tests.support import bpk, json_record, mpk, param, tensor
 
 WEIGHTS = np.random.default_rng(0).standard_normal((3, 400_000), np.float32)
 WEIGHTS[1, 5] = np.nan

@@ -1,4 +1,4 @@
-"""Runs tests or coverage-guided fuzzers under AddressSanitizer and UBSan: see docs/fuzzing.md."""
+"""Runs tests or coverage-guided fuzzers under AddressSanitizer and UBSan."""
 
 import argparse
 import hashlib

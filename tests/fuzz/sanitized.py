@@ -28,7 +28,7 @@ def _toolchain(coverage):
     """The compiler, and the runtime that Python must preload because it was built without it."""
     compiler = "clang" if coverage else "gcc"
     if not shutil.which(compiler):
-        sys.exit(f"error: this build needs {compiler}; see docs/fuzzing.md")
+        sys.exit(f"error: this build needs {compiler}; see docs/development.md")
     if not coverage:
         # ASan must find the C++ runtime at once, or the first C++ exception aborts.
         libraries = ("libasan.so", "libstdc++.so")

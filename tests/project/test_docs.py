@@ -15,11 +15,16 @@ import subprocess
 import sys
 import textwrap
 import types
+from collections import Counter
 
+import click
 import pytest
-from support import ROOT, ignoring_notices
+from support import ROOT, ignoring_notices, run_cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+from burnstore.cli import main
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 OPTIONAL = {"torch", "dask", "distributed", "hypothesis"}
 BLOCK = re.compile(r"^( *)```([^\n]*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (burnstore\b(?:.*\\\n)*.*)", re.MULTILINE)
@@ -91,3 +96,33 @@ def test_half_precision_example(tmp_path, capsys):
     assert half <= mixed < 0.55 * full
     assert f"{full:,} bytes" in printed and f"{1 - half / full:.1%} smaller" in printed
     assert "6 tensors applied" in printed
+
+
+def test_every_option_has_one_row():
+    rows = re.findall(
+        r"^\| (`[^|]*(?:\\\|[^|]*)*)", (DOCS / "reference/options.md").read_text(), re.M
+    )
+    listed = Counter(re.findall(r"`(--[a-z-]+)", " ".join(rows)))
+    context = click.Context(main)
+    commands = (main.get_command(context, name) for name in main.list_commands(context))
+    flags = {
+        flag for each in commands for p in each.params for flag in (*p.opts, *p.secondary_opts)
+    }
+    assert listed == Counter(flag for flag in flags if flag.startswith("--"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles}
+
+
+@pytest.mark.usefixtures("folder")
+def test_the_readme_shows_real_output():
+    [block] = [b[3] for b in BLOCK.finditer(PAGES[0].read_text()) if b[2] == "console"]
+    command, _, shown = block.partition("\n")
+    assert run_cli(*shlex.split(command)[2:]).stdout == shown
