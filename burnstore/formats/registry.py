@@ -7,11 +7,16 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import TARGETS, Format, Target
 from ..core.errors import OptionError
 from ..releases import Release
+from ..streams.locations import Location
 from ..streams.sources import Source
 from .pieces import Piece
 from .request import Request
 
 _CHOICES = ", ".join(f".{label}" for label in TARGETS)
+_TO_ONNX = (
+    "Write a .safetensors with --to-pytorch, load it into the same model in PyTorch, and call"
+    " torch.onnx.export"
+)
 _REFUSALS = {
     ".onnx": "an ONNX model is a graph, and a checkpoint holds no graph, only weights",
     ".pt": "PyTorch's pickles are read but never written; PyTorch loads .safetensors",
@@ -59,17 +64,19 @@ def target_called(label: object) -> Target:
     raise OptionError(f"{label!r} is not a format", hint=f"Use one of {_CHOICES}")
 
 
-def target_for(path: str) -> Target:
+def target_for(destination: Location) -> Target:
     """The format that a destination's name asks for."""
-    if path == "<stream>":
+    if not destination.has_name:
         cause = "a stream has no name to tell the format"
-        raise OptionError(cause, hint='Pass to="bpk" or another')
+        raise OptionError(cause, hint='Pass --to bpk (to="bpk") or another')
+    name = destination.basename.lower()
     for label, target in TARGETS.items():
-        if path.lower().endswith(f".{label}"):
+        if name.endswith(f".{label}"):
             return target
-    ending = os.path.splitext(path.lower())[1]
+    ending = os.path.splitext(name)[1]
     cause = _REFUSALS.get(ending, "the name does not tell the format to write")
-    raise OptionError(cause, path=path, hint=f"End the name with one of {_CHOICES}")
+    hint = _TO_ONNX if ending == ".onnx" else f"End the name with one of {_CHOICES}"
+    raise OptionError(cause, path=destination.name, hint=hint)
 
 
 def for_release(target: Target, burn: Release | None) -> Target:

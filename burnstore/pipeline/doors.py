@@ -1,6 +1,5 @@
 """The two ways into the pipeline. They own the order of steps, blame, closing and notices."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +9,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Origin, Target
 from ..core.errors import blame, printable
 from ..formats.registry import for_release, target_for, write_format
-from ..streams.locations import Location
+from ..streams.locations import Location, Status
 from .advice import advise
 from .index import borrow, read_index
 from .options import Options
@@ -70,15 +69,17 @@ def write(
     source: Location | Checkpoint,
     destination: Location,
     options: Options,
-    before_commit: Callable[[os.stat_result], None] | None = None,
+    before_commit: Callable[[Status], None] | None = None,
 ) -> Report:
     """Writes the source, with the options applied, whole or not at all.
 
-    `before_commit` sees the finished file just before it takes its name.
+    `before_commit` sees the finished file just before it takes its name. At a URL it has no stamp
+    yet: `destination.status()` tells that afterwards.
     """
     started = time.perf_counter()
-    target = for_release(options.to or target_for(destination.name), options.burn)
-    spool_folder = destination.check_writable(options.overwrite, options.verify)
+    target = for_release(_target_at(destination, options), options.burn)
+    is_binary = target.gzipped or target.format is not Format.JSON
+    spool_folder = destination.check_writable(options.overwrite, options.verify, is_binary)
     options, written = with_schemas(options), 0
     with ExitStack() as files:
         checkpoint = _open(source, options, files, spool_folder)
@@ -92,7 +93,7 @@ def write(
             pieces = write_format(checkpoint, target)
             advise(checkpoint, pieces, target, options)
             if not options.dry_run:
-                with destination.create(options.overwrite, options.sync) as draft:
+                with destination.create(options.overwrite, options.sync, options.verify) as draft:
                     written = fill(draft, pieces, checkpoint, target, options, spool_folder)
                     files.close()  # Windows cannot replace a file that is open
                     commit(draft, checkpoint.notices, before_commit)
@@ -110,6 +111,11 @@ def write(
         notices,
         plan=_describe_plan(checkpoint, target) if options.dry_run else [],
     )
+
+
+def _target_at(destination: Location, options: Options) -> Target:
+    target = options.to or target_for(destination)
+    return replace(target, gzipped=False) if destination.gzips else target
 
 
 def _open(

@@ -1,6 +1,5 @@
 """Pouring a writer's pieces into an output, reading it back, and giving it its name."""
 
-import os
 from collections.abc import Callable
 from contextlib import closing
 
@@ -8,16 +7,15 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..core.notices import Notices
 from ..formats.pieces import Piece, is_mostly_computed, pour
-from ..streams.atomic import Replacement
 from ..streams.gzip import GzipSink
-from ..streams.locations import Opened
+from ..streams.locations import Draft, Opened, Status
 from ..streams.sinks import BackgroundSink, FileSink, Sink
 from ..streams.workers import Workers
 from .options import Options
 
 
 def fill(
-    draft: Replacement | Sink,
+    draft: Draft | Sink,
     pieces: list[Piece],
     checkpoint: Checkpoint,
     target: Target,
@@ -48,11 +46,9 @@ def fill(
     return sink.size
 
 
-def commit(
-    draft: Replacement | Sink, notices: Notices, before: Callable[[os.stat_result], None] | None
-) -> None:
+def commit(draft: Draft | Sink, notices: Notices, before: Callable[[Status], None] | None) -> None:
     if not isinstance(draft, Sink):
         if before:
-            before(draft.status())
+            before(draft.final_status())
         for notice in draft.commit():
             notices.add(notice)

@@ -1,72 +1,54 @@
-"""Where a checkpoint is. No other code knows a path from a pipe, bytes or a file object."""
+"""Where a checkpoint is. No other package knows a path from a URL, a pipe or a file object."""
 
 import errno
 import io
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
-from typing import Any, BinaryIO, Protocol, runtime_checkable
+from typing import Any, BinaryIO, Self
 
-from ..core.errors import FormatError, OptionError, access_error
+from ..core.errors import FormatError, access_error
 from .atomic import Replacement, check_destination, existing_folder
-from .sinks import Sink, StreamSink
-from .sources import FileSource, MemorySource, Source, spool
+from .file_objects import FileObject, StandardStreams
+from .places import FOLDER, Address, Draft, Location, Opened, Status
+from .sources import FileSource, MemorySource, Source
+
+__all__ = [
+    "Address",
+    "Draft",
+    "Input",
+    "LocalPath",
+    "Location",
+    "Opened",
+    "Output",
+    "PathLike",
+    "Status",
+    "is_path",
+    "locate",
+]
 
 PathLike = str | os.PathLike[str]
 Input = PathLike | bytes | bytearray | memoryview | BinaryIO
 Output = PathLike | BinaryIO
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-_STEP = 1 << 20
+_URL = re.compile(r"(?:\w+::)*([A-Za-z][\w+.-]+)://")
 
 
-class Location:
-    """A place to read or write. One that is no file or folder has nothing beside it."""
-
-    name: str
-    """For messages."""
-
-    @property
-    def basename(self) -> str:
-        return os.path.basename(self.name)
-
-    def open(self, spool_folder: str | None = None) -> Source:
-        """The bytes there. What cannot be read at any offset is first copied to `spool_folder`."""
-        raise NotImplementedError
-
-    @contextmanager
-    def held(self) -> Iterator["Location"]:
-        """This location in a form that can be opened again, which a pipe cannot."""
-        if self.is_file() or self.is_folder():
-            yield self
-            return
-        with closing(self.open()) as source:
-            yield Opened(source)
-
-    def is_file(self) -> bool:
-        return False
-
-    def is_folder(self) -> bool:
-        return False
-
-    def folder(self) -> "LocalPath | None":
-        """The folder that holds this file, or this folder itself."""
-        return None
-
-    def check_writable(self, overwrite: bool, read_back: bool) -> str | None:
-        """Refuses before any work what would fail after it. Returns a folder fit for spooling."""
-        raise OptionError(f"{self.name} cannot take a checkpoint", hint="Give a path or a file")
-
-    def create(self, overwrite: bool, sync: bool) -> AbstractContextManager[Replacement | Sink]:
-        """A file that takes this name once it is committed, or else a sink straight to here."""
-        raise NotImplementedError
+class _LocalDraft(Replacement):
+    def final_status(self) -> Status:
+        found = self.status()
+        return Status(found.st_size, found.st_mtime_ns)
 
 
-class LocalPath(Location):
+class LocalPath(Address):
+    is_local = True
+
     def __init__(self, path: str) -> None:
         self.name = path
+
+    def _opens_once(self) -> bool:
+        return self.exists() and not (self.is_file() or self.is_folder())
 
     def open(self, spool_folder: str | None = None) -> Source:
         try:
@@ -92,16 +74,30 @@ class LocalPath(Location):
     def is_folder(self) -> bool:
         return os.path.isdir(self.name)
 
-    def folder(self) -> "LocalPath | None":
-        if self.is_file():
-            return LocalPath(os.path.dirname(self.name))
-        return self if self.is_folder() else None
+    def status(self) -> Status:
+        try:
+            found = os.stat(self.name or os.curdir)
+        except OSError as error:
+            raise access_error(error, self.name, "read") from None
+        return FOLDER if stat.S_ISDIR(found.st_mode) else Status(found.st_size, found.st_mtime_ns)
 
-    def child(self, name: str) -> "LocalPath":
-        return LocalPath(os.path.join(self.name, name))
+    def child(self, name: str) -> Self:
+        return type(self)(os.path.join(self.name, name))
+
+    def parent(self) -> Self:
+        return type(self)(os.path.dirname(self.name))
+
+    def remove(self) -> None:
+        try:
+            Path(self.name).unlink(missing_ok=True)
+        except OSError as error:
+            raise access_error(error, self.name, "delete") from None
+
+    def listing(self) -> dict[str, Status]:
+        children = {name: self.child(name) for name in self.names()}
+        return {name: child.status() for name, child in children.items() if child.exists()}
 
     def names(self) -> list[str]:
-        """What the folder holds, sorted."""
         try:
             return sorted(os.listdir(self.name or os.curdir))
         except OSError as error:
@@ -109,11 +105,10 @@ class LocalPath(Location):
 
     def encloses(self, name: str) -> bool:
         """Whether a name from a file stays inside this folder, or inside its model's hub cache."""
-        spelled = PureWindowsPath(name)  # which knows both separators, and drives
-        if spelled.anchor or ".." in spelled.parts or not name.isprintable():
+        if not super().encloses(name):
             return False
         home = Path(os.path.realpath(self.name))
-        path = Path(os.path.realpath((home / name).parent)) / spelled.name
+        path = Path(os.path.realpath((home / name).parent)) / PureWindowsPath(name).name
         if Path(os.path.realpath(home / name)).is_relative_to(home):
             return True
         if not (path.is_relative_to(home) and os.path.islink(path)):
@@ -123,81 +118,39 @@ class LocalPath(Location):
         blobs = (up.with_name("blobs") for up in home.parents if up.name == "snapshots")
         return any(target == str(each) for each in blobs)
 
-    def check_writable(self, overwrite: bool, read_back: bool) -> str:
+    def check_writable(self, overwrite: bool, read_back: bool, binary: bool = True) -> str:
         check_destination(self.name, overwrite)
+        self._require_file_name()
         return existing_folder(self.name)  # the temporary folder may be RAM
 
-    def create(self, overwrite: bool, sync: bool) -> Replacement:
-        return Replacement(self.name, overwrite, sync)
-
-
-class Opened(Location):
-    """Bytes that are at hand already."""
-
-    def __init__(self, source: Source) -> None:
-        self.name, self._source = source.name, source
-
-    def open(self, spool_folder: str | None = None) -> Source:
-        return self._source
-
-
-@runtime_checkable
-class _Reads(Protocol):
-    def read(self, count: int, /) -> bytes: ...
-
-
-@runtime_checkable
-class _Writes(Protocol):
-    def write(self, data: bytes, /) -> object: ...
-
-
-class FileObject(Location):
-    """A caller's binary file."""
-
-    def __init__(self, file: object) -> None:
-        name = getattr(file, "name", None)
-        self._file, self.name = file, name if isinstance(name, str) else "<stream>"
-
-    def _require(self, ability: type, what: str, hint: str) -> Any:
-        if not isinstance(self._file, ability) or isinstance(self._file, io.TextIOBase):
-            raise OptionError(f"a {type(self._file).__name__} cannot {what}", hint=hint)
-        return self._file
-
-    def open(self, spool_folder: str | None = None) -> Source:
-        hint = 'Give a path, bytes, or a file opened with "rb"'
-        file = self._require(_Reads, "be read as a checkpoint", hint)
-        return spool(self._chunks(file), self.name, spool_folder)
-
-    def _chunks(self, file: _Reads) -> Iterator[bytes]:
-        try:
-            while chunk := file.read(_STEP):
-                yield chunk
-        except OSError as error:
-            raise access_error(error, self.name, "read") from None
-
-    def check_writable(self, overwrite: bool, read_back: bool) -> None:
-        self._require(_Writes, "take a checkpoint", 'Give a path, or a file opened with "wb"')
-        if read_back:
-            raise OptionError("a stream cannot be read back", hint="Drop verify=True")
-
-    def create(self, overwrite: bool, sync: bool) -> AbstractContextManager[Sink]:
-        return nullcontext(StreamSink(self._file, self.name))
+    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> _LocalDraft:
+        return _LocalDraft(self.name, overwrite, sync)
 
 
 def is_path(given: object) -> bool:
+    """Whether it is a path or a URL, rather than the bytes or the file itself."""
     return isinstance(given, str | os.PathLike)
 
 
 def locate(given: object, storage_options: Mapping[str, Any] | None = None) -> Location:
-    """The location of a path, of bytes or of a binary file object."""
+    """The location of a path, a URL, `-`, bytes or a binary file object. Makes no request."""
     if isinstance(given, Location):
         return given
     if isinstance(given, bytes | bytearray | memoryview | Source):
         return Opened(given if isinstance(given, Source) else MemorySource(given))
     if not isinstance(given, str | os.PathLike):
         return FileObject(given)
-    if given == "-" or (isinstance(given, str) and _URL.match(given)):
-        raise OptionError(
-            "a URL or `-` cannot be read or written", hint="Give a local path, or a file object"
-        )
-    return LocalPath(os.fsdecode(given))
+    if given == "-":
+        return StandardStreams()
+    path = os.fsdecode(given)
+    if not (url := _URL.match(path)):
+        return LocalPath(path)
+    scheme, rest = url[0].lower(), path[url.end() :]
+    if scheme == "file://":
+        from urllib.request import url2pathname
+
+        return LocalPath(url2pathname(re.sub("^localhost/", "/", rest)))
+    from .hub import Hub
+    from .urls import Url
+
+    return (Hub if scheme == "hf://" else Url)(scheme + rest, storage_options or {})

@@ -45,12 +45,40 @@ class Source:
         pass
 
     def _changed(self, how: str, offset: int | None = None) -> FormatError:
-        return FormatError(
-            f"the file {how} while it was being read",
+        return changed(self.name, how, offset)
+
+    def _closed(self) -> BurnstoreError:
+        return BurnstoreError(
+            "the checkpoint is closed",
             path=self.name,
-            offset=offset,
-            hint="Wait until nothing is writing it, then try again",
+            hint="Read its tensors inside the `with` block",
         )
+
+
+def changed(name: str, how: str = "changed", offset: int | None = None) -> FormatError:
+    return FormatError(
+        f"the file {how} while it was being read",
+        path=name,
+        offset=offset,
+        hint="Wait until nothing is writing it, then try again",
+    )
+
+
+class Borrowed(Source):
+    """Another source from `start` on. Its owner closes it."""
+
+    def __init__(self, inner: Source, start: int = 0) -> None:
+        self.name, self.size = inner.name, max(inner.size - start, 0)
+        self._inner, self._start = inner, start
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self._inner.read_into(self._start + offset, out)
+
+    def view(self, offset: int, count: int) -> memoryview | None:
+        return self._inner.view(self._start + offset, count)
+
+    def require_unchanged(self) -> None:
+        self._inner.require_unchanged()
 
 
 class MemorySource(Source):
@@ -87,11 +115,7 @@ class FileSource(Source):
 
     def fileno(self) -> int:
         if self._file.closed:
-            raise BurnstoreError(
-                "the checkpoint is closed",
-                path=self.name,
-                hint="Read its tensors inside the `with` block",
-            )
+            raise self._closed()
         return self._file.fileno()
 
     def _read_some(self, offset: int, out: memoryview) -> int:
