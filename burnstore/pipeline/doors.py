@@ -14,6 +14,7 @@ from .advice import advise
 from .index import borrow, read_index
 from .options import Options
 from .output import commit, fill
+from .pickling import make_picklable
 from .schemas import with_schemas
 from .steps import run_steps
 
@@ -53,6 +54,8 @@ def read(
     options = with_schemas(options)
     with ExitStack() as files:
         checkpoint = _open(source, options, files)
+        if keep_open:
+            make_picklable(checkpoint, source, options)
         with blame(checkpoint.origin.name):
             if require:
                 require(checkpoint)

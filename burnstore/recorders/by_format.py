@@ -5,7 +5,8 @@ import os
 from typing import Any
 
 from ..core.errors import OptionError
-from ..streams.locations import PathLike, is_path
+from ..streams.locations import Address, PathLike, is_path, locate
+from .failures import recording
 from .recorder import Recorder
 from .settings import HalfPrecisionSettings
 
@@ -27,21 +28,24 @@ class FileRecorder(Recorder):
         named = self._with_extension(path)
         self._write(item, named, like, convert=False)
 
-    def _with_extension(self, path: PathLike) -> str:
+    def _with_extension(self, path: PathLike) -> Address:
         """A dotted name is kept whole, but our own extension is not added twice."""
         if not is_path(path):
             raise TypeError(f"a file recorder takes a path, not a {type(path).__name__}")
-        name = os.fsdecode(path)
+        place = locate(os.fsdecode(path))
+        name = place.basename
         endings = (f".{self._format}", f".{self._format.removesuffix('.gz')}")
         stem = next((name.removesuffix(end) for end in endings if name.endswith(end)), name)
-        if not os.path.basename(stem):
-            raise OptionError("this path names no file", path=name, hint="Add a file's name")
-        return f"{stem}.{self._format}"
+        if not (stem and isinstance(place, Address)):
+            raise OptionError("this path names no file", path=place.name, hint="Add a file's name")
+        return place.with_basename(f"{stem}.{self._format}")
 
-    def _locate(self, source: PathLike) -> str:
+    def _locate(self, source: PathLike) -> Address:
         ours = self._with_extension(source)
-        burns = f"{os.path.splitext(os.fsdecode(source))[0]}.{self._format}"  # cut at the last dot
-        return burns if not os.path.exists(ours) and os.path.exists(burns) else ours
+        stem = os.path.splitext(locate(source).basename)[0]  # Burn cuts at the last dot
+        burns = ours.with_basename(f"{stem}.{self._format}")
+        with recording(ours.name):
+            return burns if not ours.exists() and burns.exists() else ours
 
 
 class BytesRecorder(Recorder):

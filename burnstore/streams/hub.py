@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
-from ..core.errors import BurnstoreError, OptionError, access_error
+from ..core.errors import BurnstoreError, OptionError, access_error, listing
 from .places import FOLDER, Address, Status
 from .secrets import without_secrets
 from .services import stamp_of
@@ -107,7 +107,9 @@ class Hub(Address):
         if found := self._commit().files.get(self._path):
             return found
         if self._path and not self.listing():
-            raise access_error(errno.ENOENT, self.name, "read")
+            error = access_error(errno.ENOENT, self.name, "read")
+            error.hint = f"The model holds {listing(self._commit().files, 12)}"
+            raise error
         return FOLDER
 
     def listing(self) -> dict[str, Status]:
@@ -126,7 +128,9 @@ class Hub(Address):
 
             asked: dict[str, Any] = self._options | self._repository
             path = hf_hub_download(filename=self._path, revision=self._commit().sha, **asked)
-            return FileSource(io.FileIO(path), self.name)
+            source = FileSource(io.FileIO(path), self.name)
+        source.stamp, source.reopen = self._commit().sha, self.open
+        return source
 
     def check_writable(self, overwrite: bool, read_back: bool, binary: bool = True) -> None:
         raise OptionError(

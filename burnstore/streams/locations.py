@@ -57,9 +57,13 @@ class LocalPath(Address):
             raise access_error(error, self.name, "read") from None
         except ValueError:  # a null character
             raise access_error(errno.ENOENT, self.name, "read") from None
-        mode = os.fstat(file.fileno()).st_mode
-        if stat.S_ISREG(mode):
-            return FileSource(file, self.name)
+        found = os.fstat(file.fileno())
+        if stat.S_ISREG(mode := found.st_mode):
+            source = FileSource(file, self.name)
+            # The change time tells a file from another that was given its time of modification.
+            source.stamp = found.st_mtime_ns, found.st_ctime_ns
+            source.reopen = self.absolute().open
+            return source
         with file:
             if stat.S_ISCHR(mode):  # /dev/zero never ends
                 raise FormatError("this is a device", path=self.name, hint="Name a file")
@@ -86,6 +90,12 @@ class LocalPath(Address):
 
     def parent(self) -> Self:
         return type(self)(os.path.dirname(self.name))
+
+    def absolute(self) -> Self:
+        try:
+            return self if os.path.isabs(self.name) else type(self)(os.getcwd()).child(self.name)
+        except OSError:  # the current folder is gone
+            return self
 
     def remove(self) -> None:
         try:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import PureWindowsPath
 from typing import NamedTuple, Protocol, Self
 
-from ..core.errors import MissingFileError, OptionError, access_error
+from ..core.errors import FileAccessError, OptionError, access_error
 from .sinks import Sink
 from .sources import Borrowed, Source
 
@@ -142,6 +142,13 @@ class Address(Location):
     def parent(self) -> Self:
         raise NotImplementedError
 
+    def with_basename(self, name: str) -> Self:
+        return self.parent().child(name)
+
+    def absolute(self) -> Self:
+        """The same place, from any current folder."""
+        return self
+
     def remove(self) -> None:
         """Deletes the file, if it is there."""
         raise access_error(errno.EROFS, self.name, "delete")
@@ -163,8 +170,8 @@ class Address(Location):
         """A server may refuse to say that a file is missing. One that is down is still an error."""
         try:
             return self.status()
-        except OSError as error:
-            if isinstance(error, MissingFileError) or error.errno == errno.EACCES:
+        except FileAccessError as error:
+            if error.errno in (errno.ENOENT, errno.EACCES, errno.EPROTO):
                 return None
             raise
 

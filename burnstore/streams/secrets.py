@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import quote, unquote
 
 # A password may hold an unescaped slash, which a port is told from by being a number.
-_LOGIN = re.compile(r"(\w+)://([^/?]*@|[^/:@\[]*:(?!\d*/|:)[^@]*@)")
+_LOGIN = re.compile(r"(\w+)://((?:[^/:@\[]*:(?!\d*/|:)[^@]*@|[^/?@]*@)(?:[^/?]*@)?)")
 _QUERY = re.compile(
     r"(https?://[^?#]*)([?#].*?)(?=::\w+://|$)|()(\?[^?/]*=.*?)(?=::\w+://|$)", re.I
 )

@@ -6,8 +6,9 @@ Errors pass through as the libraries raise them. `urls` words them.
 import errno
 import os
 import posixpath
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from .atomic import PARTIAL_SUFFIX
 from .places import FOLDER, Status
 
 STREAM_STEP = 1 << 20
+_ONE_AT_A_TIME = threading.RLock()
 # In the order of how surely each changes with the content.
 _VERSION_KEYS = (
     *("etag", "generation", "md5hash", "sha", "mtime", "lastmodified", "last-modified"),
@@ -52,8 +54,8 @@ def status_of(facts: Mapping[str, Any]) -> Status:
 class Transfer:
     """An upload under a hidden name, which is moved to its own once it is whole."""
 
-    threads = 1
-    """How many parts may be sent at once."""
+    threads = 0
+    """How many threads may send parts while the caller makes the next."""
 
     def __init__(self, service: "Service", overwrite: bool) -> None:
         self._service, self._overwrite, self._system = service, overwrite, service.system
@@ -88,7 +90,7 @@ class Transfer:
         if self._file is not None:
             with suppress(Exception):
                 self._file.close()
-            self._system.rm(self._partial)
+            self._system.rm_file(self._partial)
 
 
 class Service:
@@ -96,6 +98,8 @@ class Service:
 
     def __init__(self, system: Any, path: str) -> None:
         self.system, self.path = system, path
+        self.turn = nullcontext() if system.async_impl else _ONE_AT_A_TIME
+        """Held for each request, since a blocking client such as FTP's has one connection."""
 
     def status(self) -> Status:
         self.system.invalidate_cache()

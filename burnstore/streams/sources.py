@@ -21,6 +21,10 @@ _SPOOL_IN_MEMORY = 4 << 20
 class Source:
     name: str
     size: int
+    stamp: object = None
+    """With `size`, what tells this version of the file from another."""
+    reopen: Callable[[], "Source"] | None = None
+    """Opens the same place in any process. It is all that pickling keeps of the bytes."""
 
     def read_into(self, offset: int, out: memoryview) -> None:
         """Fills `out`, or raises."""
@@ -43,6 +47,13 @@ class Source:
 
     def close(self) -> None:
         pass
+
+    def __reduce__(self) -> tuple[type["Source"], tuple[object, ...]]:
+        if self.reopen is None:
+            raise TypeError(
+                f"cannot pickle tensors that lie in {self.name}: open them by a path or a URL"
+            )
+        return _Reopened, (self.name, self.size, self.stamp, self.reopen)
 
     def _changed(self, how: str, offset: int | None = None) -> FormatError:
         return changed(self.name, how, offset)
@@ -79,6 +90,47 @@ class Borrowed(Source):
 
     def require_unchanged(self) -> None:
         self._inner.require_unchanged()
+
+
+class _Reopened(Source):
+    """An unpickled source. It opens on first use, as an error in unpickling can hang a pool."""
+
+    def __init__(self, name: str, size: int, stamp: object, reopen: Callable[[], Source]) -> None:
+        self.name, self.size, self.stamp, self.reopen = name, size, stamp, reopen
+        self._lock = threading.Lock()
+        self._inner: Source | None = None
+        self._is_closed = False
+
+    def _opened(self) -> Source:
+        with self._lock:
+            if self._is_closed or self.reopen is None:
+                raise self._closed()
+            if self._inner is None:
+                found = self.reopen()
+                if (found.size, found.stamp) != (self.size, self.stamp):
+                    found.close()
+                    raise FormatError(
+                        "the file changed after this checkpoint was opened",
+                        path=self.name,
+                        hint="Open it again",
+                    )
+                self._inner = found
+            return self._inner
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self._opened().read_into(offset, out)
+
+    def view(self, offset: int, count: int) -> memoryview | None:
+        return self._opened().view(offset, count)
+
+    def require_unchanged(self) -> None:
+        if self._inner:
+            self._inner.require_unchanged()
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._inner:
+            self._inner.close()
 
 
 class MemorySource(Source):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from ..core.errors import (
     BurnstoreError,
@@ -102,7 +102,8 @@ class Url(Address):
 
     @property
     def basename(self) -> str:
-        return posixpath.basename(without_secrets(self._head + self._path))
+        name = posixpath.basename(without_secrets(self._head + self._path))
+        return unquote(name) if self._is_web else name
 
     def _at(self, path: str) -> Self:
         other = copy.copy(self)
@@ -118,8 +119,8 @@ class Url(Address):
         return self._at(f"{self._path.removesuffix('/')}/{step}" if self._path else step)
 
     def parent(self) -> Self:
-        above = self._path.rstrip("/").rpartition("/")[0]
-        return self._at(f"{above}/" if self._is_web else above)
+        above, slash, _ = self._path.rstrip("/").rpartition("/")
+        return self._at(above + slash if self._is_web or not above else above)
 
     def encloses(self, name: str) -> bool:
         return super().encloses(name) and "::" not in name  # which would chain another URL
@@ -156,8 +157,8 @@ class Url(Address):
         patience = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                with self._explaining(doing):
-                    return request(self._service())
+                with self._explaining(doing), (service := self._service()).turn:
+                    return request(service)
             except FileAccessError as error:
                 if error.errno != errno.EIO or not pauses or time.monotonic() > patience:
                     raise
@@ -186,7 +187,9 @@ class Url(Address):
             status, source = self._download(spool_folder)
         else:
             fetch = _Version(self, status, spool_folder).fetch
-            source = RangedSource(self.name, status.size, fetch, in_parallel=True, head=head)
+            in_parallel = self._service().system.async_impl
+            source = RangedSource(self.name, status.size, fetch, in_parallel, head)
+        source.stamp, source.reopen = status.stamp, self.open
         return source
 
     def _read(self, start: int, end: int) -> tuple[Status, bytes]:

@@ -1,0 +1,61 @@
+"""`hf://`, against a cache in huggingface_hub's layout, with the hub out of reach."""
+
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from support import assert_same
+
+import burnstore
+from burnstore.core.errors import OptionError
+
+FIRST, SECOND = "a" * 40, "b" * 40
+WEIGHTS = {FIRST: {"w": np.zeros(2, "f4")}, SECOND: {"w": np.ones(2, "f4")}}
+
+
+@pytest.fixture
+def model(tmp_path, web, monkeypatch):
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "ENDPOINT", web.url)
+    web.fault = lambda number: 501
+    folder = tmp_path / "models--owner--name"
+    (folder / "refs").mkdir(parents=True)
+    for commit, branch in ((FIRST, "main"), (SECOND, "next")):
+        (folder / "refs" / branch).write_text(commit)
+        (inner := folder / "snapshots" / commit / "text").mkdir(parents=True)
+        for each in (inner, inner.parent):
+            safetensors.numpy.save_file(WEIGHTS[commit], each / "model.safetensors")
+    return folder
+
+
+@pytest.fixture
+def hub(web):
+    return {"storage_options": {"hf": {"endpoint": web.url, "token": "hf_hush"}}}
+
+
+@pytest.mark.parametrize("path", ["", "/", "/text", "/text/model.safetensors"])
+def test_a_revision_a_folder_and_a_file(model, hub, path):
+    assert_same(burnstore.load(f"hf://owner/name{path}", **hub), WEIGHTS[FIRST])
+    assert_same(burnstore.load(f"hf://owner/name@next{path}", **hub), WEIGHTS[SECOND])
+
+
+def test_a_copy_stays_with_the_commit_that_was_opened(model, hub):
+    with burnstore.open("hf://owner/name", **hub) as checkpoint:
+        sent = pickle.dumps(checkpoint)
+    (model / "refs" / "main").write_text(SECOND)
+    with pickle.loads(sent) as copy:
+        assert_same({"w": copy["w"].numpy()}, WEIGHTS[FIRST])
+
+
+def test_what_is_not_there(model, hub, web):
+    with pytest.raises(FileNotFoundError, match="The model holds .*model.safetensors"):
+        burnstore.load("hf://owner/name/other.bin", **hub)
+    with pytest.raises(OptionError, match="hf://owner/name"):
+        burnstore.load("hf://gpt2", **hub)
+    web.fault = lambda number: 401
+    with pytest.raises(OSError, match="^hf://owner/private: .*hf auth login"):
+        burnstore.load("hf://owner/private", **hub)
