@@ -40,6 +40,13 @@ def _says(file: object, question: str) -> bool:
     return False
 
 
+class _Rest(Borrowed):
+    """What follows some offset in a file of our own."""
+
+    def close(self) -> None:
+        self._inner.close()
+
+
 class FileObject(Location):
     """It is read from where it stands to its end."""
 
@@ -102,10 +109,12 @@ class FileObject(Location):
         file = self._file
         if type(file) is io.BytesIO:  # whose value is shared until someone writes
             return MemorySource(memoryview(file.getvalue())[start:], self.name)
+        if type(file).__name__ == "_TemporaryFileWrapper":  # tempfile's, round a true file
+            file = file.file
         raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
         if type(raw) is io.FileIO and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
             whole = FileSource(io.FileIO(os.dup(raw.fileno())), self.name)
-            return Borrowed(whole, start) if start else whole
+            return _Rest(whole, start) if start else whole
 
         def fetch(first: int, last: int) -> bytes:
             pieces, left = [], last - first

@@ -17,7 +17,7 @@ Fetch = Callable[[int, int], bytes | bytearray]
 SMALLEST = 32 << 10
 _LARGEST = 8 << 20
 _SHORT = 256 << 10  # a read or a jump of this size takes less time than a request does
-_LEAD = 3 * _LARGEST
+_LEAD = 2 * _LARGEST
 _KEPT = 5 * _LARGEST
 _START = attrgetter("start")
 _busy: deque["ref[RangedSource]"] = deque()
@@ -90,6 +90,7 @@ class RangedSource(Source):
         while self._in_parallel and last.end < horizon:
             known = len(self._by_use)
             last = self._range_at(last.end, end, is_short)
+            self._by_use[last] = self._by_use.pop(last)  # so that what was read goes first
             if len(self._by_use) > known:
                 threading.Thread(target=last.preload, args=(fetch,), daemon=True).start()
         while self._held > _KEPT:

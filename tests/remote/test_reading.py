@@ -41,11 +41,27 @@ def test_many_small_tensors_share_requests(web, count, size):
     assert len(web.requests) <= 12 and web.sent < 1.1 * len(web.files[KEY])
 
 
+@pytest.fixture
+def tiny_ranges(monkeypatch):
+    """The largest range is of 256 bytes, and five of those are kept."""
+    for name in ("SMALLEST", "_SHORT", "_LARGEST", "_LEAD", "_KEPT"):
+        monkeypatch.setattr(ranges, name, getattr(ranges, name) >> 15)
+
+
+@pytest.mark.parametrize("step", [32, 250, 5000])
+def test_reading_straight_through_fetches_each_byte_once(tiny_ranges, step):
+    fetched = []
+
+    def fetch(start, end):
+        fetched.append(end - start)
+        return bytes(end - start)
+
+    list(ranges.RangedSource("x", 10_000, fetch, in_parallel=True).chunks(step))
+    assert sum(fetched) == 10_000 and len(fetched) < 60
+
+
 @pytest.mark.parametrize("in_parallel", [False, True])
-def test_any_order_of_reads_gives_the_right_bytes_in_bounded_memory(monkeypatch, in_parallel):
-    for name, size in {"SMALLEST": 8, "_SHORT": 32, "_LARGEST": 128, "_LEAD": 384}.items():
-        monkeypatch.setattr(ranges, name, size)
-    monkeypatch.setattr(ranges, "_KEPT", 640)
+def test_any_order_of_reads_gives_the_right_bytes_in_bounded_memory(tiny_ranges, in_parallel):
     dice = random.Random(0)
     data, offset = dice.randbytes(20_000), 0
     sources = [
@@ -56,7 +72,9 @@ def test_any_order_of_reads_gives_the_right_bytes_in_bounded_memory(monkeypatch,
         count = dice.choice([0, 1, 20, 100, 1000])
         assert source.read(offset, count) == data[offset : offset + count]
         offset += count
-        assert sum(len(one.data or b"") for each in sources for one in each._by_start) <= 3 * 640
+        assert (
+            sum(len(one.data or b"") for each in sources for one in each._by_start) <= 3 * 5 * 256
+        )
 
 
 def test_a_missing_object(bucket, web):
