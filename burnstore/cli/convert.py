@@ -174,13 +174,15 @@ def _convert_one(source: str, destination: str, to: str | None, given: dict[str,
     from .display import show_notices, size_text, working
 
     with working(given, to=to) as options:
-        report = write(locate(source), locate(destination), options)
+        place = locate(destination)
+        report = write(locate(source), place, options)
     show_notices(report.notices)
     if report.status == "planned":
         click.echo("\n".join(report.plan))
         return
     click.echo(
-        f"{printable(destination)}: {counted(report.tensors, 'tensor')},"
+        f"{printable(place.name)}: {counted(report.tensors, 'tensor')},"
         f" {size_text(report.bytes_read)} to {size_text(report.bytes_written)}"
-        f" in {report.seconds:.2f} s"
+        f" in {report.seconds:.2f} s",
+        err=place.is_standard_output,
     )

@@ -37,7 +37,7 @@ def diff(
     if as_json:
         show_json(asdict(result))
     else:
-        _show(a, b, result)
+        _show(locate(a).name, locate(b).name, result)
     if not result.same:
         raise SystemExit(1)
 

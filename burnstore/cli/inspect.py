@@ -27,7 +27,7 @@ def inspect(file: str, stats: bool, as_json: bool, **given: Any) -> None:
     if as_json:
         show_json(description)
     else:
-        _show(file, description, stats)
+        _show(locate(file).name, description, stats)
 
 
 def _number(value: float | None) -> str:

@@ -11,7 +11,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import KINDS_KEY, Format, Orientation, Origin
 from ..core.errors import FormatError, NotACheckpointError, blame, damaged, listing
 from ..core.limits import Limits
-from ..streams.locations import LocalPath
+from ..streams.locations import Address
 from ..streams.sources import Source
 from . import pt, safetensors
 from .detection import HEAD, detect
@@ -33,14 +33,14 @@ _WEIGHTS = (
 _SHARD = re.compile(r"-0*1-of-0*([2-9]|[1-9][0-9]+)\.|-0*([2-9]|[1-9][0-9]+)-of-[0-9]+\.")
 
 
-def weight_files(folder: LocalPath) -> list[str]:
+def weight_files(folder: Address) -> list[str]:
     """The files that could be the folder's model."""
     names = [name for name in folder.names() if not name.startswith(".")]
     matches = ([name for name in names if re.fullmatch(pattern, name)] for pattern in _WEIGHTS)
     return next(filter(None, matches), [])
 
 
-def read_folder(folder: LocalPath, request: Request) -> Checkpoint:
+def read_folder(folder: Address, request: Request) -> Checkpoint:
     found = weight_files(folder)
     if not found:
         raise NotACheckpointError(
@@ -57,7 +57,7 @@ def read_folder(folder: LocalPath, request: Request) -> Checkpoint:
     return _read_file(folder.child(found[0]), request, may_be_index=True)
 
 
-def _read_file(file: LocalPath, request: Request, may_be_index: bool) -> Checkpoint:
+def _read_file(file: Address, request: Request, may_be_index: bool) -> Checkpoint:
     with blame(file.name):
         if file.exists() and not file.is_file():  # a pipe would never open
             raise FormatError("this is not a file", hint="Download the model again")

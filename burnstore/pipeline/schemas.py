@@ -7,7 +7,7 @@ from ..checkpoint.facts import Orientation
 from ..core.errors import SchemaError, blame
 from ..core.payloads import Payload
 from ..schema.infer import schema_of
-from ..streams.locations import Location
+from ..streams.locations import Address, Location
 from .index import read_index
 from .options import Options
 
@@ -16,6 +16,9 @@ def with_schemas(options: Options) -> Options:
     """The options with `schema` read into its candidate roots: one, or several from Rust source."""
     given = options.schema
     if isinstance(given, Location) and _is_rust(given):
+        if not (isinstance(given, Address) and given.is_local):
+            hint = "Give the path of Rust source, or any checkpoint of the model"
+            raise SchemaError("Rust is read only from a path", path=given.name, hint=hint)
         from ..schema.rust import read_rust
 
         return replace(options, schema=tuple(read_rust(given.name, options.root)))

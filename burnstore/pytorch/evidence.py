@@ -76,7 +76,11 @@ def config_beside(location: Location | None) -> dict[str, Any]:
     """A Hugging Face model's config.json. It is only a clue, so a bad one is as good as none."""
     folder = location.folder() if location else None
     if folder and (file := folder.child("config.json")).is_file():
-        with suppress(BurnstoreError, ValueError, RecursionError), closing(file.open()) as source:
-            if isinstance(config := json.loads(source.read(0, _LARGEST_CONFIG)), dict):
+        text = bytearray()
+        # A dropped connection must not change the result.
+        with suppress(*[BurnstoreError] * file.is_local), closing(file.open()) as source:
+            text = source.read(0, _LARGEST_CONFIG)
+        with suppress(ValueError, RecursionError):
+            if isinstance(config := json.loads(text), dict):
                 return config
     return {}

@@ -21,7 +21,7 @@ from ..pipeline.doors import read, write
 from ..pipeline.index import read_index
 from ..pipeline.memory import in_memory
 from ..pipeline.options import Options, Policy
-from ..streams.locations import Input, Location, Output, is_path, locate
+from ..streams.locations import Input, Location, Output, locate
 from .failures import differences, recording
 from .items import as_item, as_record, is_plain, schema_like
 from .settings import FullPrecisionSettings, PrecisionSettings
@@ -86,7 +86,7 @@ class Recorder:
         with self.open_record(source, like, convert=False) as checkpoint:
             return as_item(checkpoint)
 
-    def _locate(self, source: Any) -> Input:
+    def _locate(self, source: Any) -> Input | Location:
         raise NotImplementedError
 
     def _options_for(self, like: Any, convert: bool) -> Options:
@@ -102,7 +102,11 @@ class Recorder:
         """The record, unread, for `Module`. Whatever fails meanwhile fails as a `RecorderError`."""
         place = locate(self._locate(source))
         ours = make_envelope(self._precision, self._target, self._precision.floats)
-        with recording(place.name, lambda: differences(place, ours)):
+        with (
+            recording(place.name),
+            place.held() as place,
+            recording(place.name, lambda: differences(place, ours)),
+        ):
             options = self._options_for(like, convert)
             if (
                 like is None
@@ -121,9 +125,9 @@ class Recorder:
                 hint="Use the recorder or store of that format, or burnstore.open",
             )
 
-    def _write(self, item: Any, output: Output, like: Any, convert: bool) -> None:
+    def _write(self, item: Any, output: Output | Location, like: Any, convert: bool) -> None:
         place = locate(output)
-        with recording(place.name if is_path(output) else "<bytes>"):
+        with recording(place.name if place.has_name else "<bytes>"):
             checkpoint = item if isinstance(item, Checkpoint) else as_record(item)
             if checkpoint.record:
                 checkpoint = replace(checkpoint, record=replace(checkpoint.record, pretty=None))

@@ -20,7 +20,7 @@ from ..models import weights_of
 from ..pipeline.doors import read, write
 from ..pipeline.options import KindRules, parse_flag
 from ..releases import DEFAULT_FOR_FLAT, RELEASES, Release, minor_of
-from ..streams.locations import PathLike, is_path, locate
+from ..streams.locations import Address, Location, PathLike, is_path, locate
 from ..streams.sinks import Bytes
 from ..transforms.plan import apply_plan
 from ..transforms.renames import plan_contiguous_indices, plan_renames
@@ -86,23 +86,23 @@ class ModuleStore:
             raise TypeError(f"expected bytes, not a {type(data).__name__}; see from_file")
         return cls(None if data is None else bytes(data), **settings)
 
-    def _with_extension(self, path: str) -> str:
+    def _with_extension(self, path: Location) -> Location:
         """Adds the format's extension. As in Burn, a name that has any keeps it."""
-        if os.path.splitext(path)[1] or not self._settings.get("auto_extension", True):
+        if os.path.splitext(path.basename)[1] or not self._settings.get("auto_extension", True):
             return path
-        if not os.path.basename(path):
-            raise OptionError("this path names no file", path=path, hint="Add a file's name")
-        return f"{path}.{self._format.value}"
+        if not (path.basename and isinstance(path, Address)):
+            raise OptionError("this path names no file", path=path.name, hint="Add a file's name")
+        return path.with_basename(f"{path.basename}.{self._format.value}")
 
-    def _source(self) -> str | bytes:
+    def _source(self) -> Location | bytes:
         if self._place is None:
             raise OptionError(
                 "the store is empty", hint="Save a module into it, or give from_bytes the bytes"
             )
         if isinstance(self._place, bytes):
             return self._place
-        path = self._with_extension(self._place)
-        return self._place if os.path.isfile(self._place) and not os.path.exists(path) else path
+        path = self._with_extension(given := locate(self._place))
+        return given if given.is_file() and not (path.is_file() or path.is_folder()) else path
 
     def _require_format(self, checkpoint: Checkpoint) -> None:
         if (found := checkpoint.origin.format) is not self._format:
@@ -145,13 +145,13 @@ class ModuleStore:
     def collect_from(self, module: Any) -> None:
         """Saves a `Module` or a torch module. A file is replaced whole or not at all."""
         settings, buffer = self._settings, io.BytesIO()
-        path = self._with_extension(self._place) if isinstance(self._place, str) else None
+        path = self._with_extension(locate(self._place)) if isinstance(self._place, str) else None
         target = for_release(TARGETS[self._format.value], self._options.burn)
         target = replace(target, marked=not settings.get("clear_metadata"))
         metadata = (store_stamps(target) if target.marked else {}) | dict(
             settings.get("metadata") or {}
         )
-        with blame(path or "<bytes>"):
+        with blame(path.name if path else "<bytes>"):
             checkpoint = collect(
                 weights_of(module), self._transfer(settings.get("to_adapter"), None)
             )
@@ -198,7 +198,7 @@ class ModuleStore:
         self.close()
 
     def __repr__(self) -> str:
-        place = repr(self._place) if isinstance(self._place, str) else "in memory"
+        place = repr(locate(self._place).name) if isinstance(self._place, str) else "in memory"
         return f"<{type(self).__name__} {place}>"
 
 
@@ -250,7 +250,7 @@ class PytorchStore(ModuleStore):
     def from_bytes(cls, data: Bytes | None = None, **settings: Unpack[PytorchSettings]) -> Self:
         return super().from_bytes(data, **settings)  # type: ignore[misc]
 
-    def _with_extension(self, path: str) -> str:
+    def _with_extension(self, path: Location) -> Location:
         return path
 
     def _require_format(self, checkpoint: Checkpoint) -> None:
