@@ -21,6 +21,10 @@ _SPOOL_IN_MEMORY = 4 << 20
 class Source:
     name: str
     size: int
+    stamp: object = None
+    """With `size`, what tells this version of the file from another."""
+    reopen: Callable[[], "Source"] | None = None
+    """Opens the same place in any process. It is all that pickling keeps of the bytes."""
 
     def read_into(self, offset: int, out: memoryview) -> None:
         """Fills `out`, or raises."""
@@ -44,13 +48,89 @@ class Source:
     def close(self) -> None:
         pass
 
+    def __reduce__(self) -> tuple[type["Source"], tuple[object, ...]]:
+        if self.reopen is None:
+            raise TypeError(
+                f"cannot pickle tensors that lie in {self.name}: open them by a path or a URL"
+            )
+        return _Reopened, (self.name, self.size, self.stamp, self.reopen)
+
     def _changed(self, how: str, offset: int | None = None) -> FormatError:
-        return FormatError(
-            f"the file {how} while it was being read",
+        return changed(self.name, how, offset)
+
+    def _closed(self) -> BurnstoreError:
+        return BurnstoreError(
+            "the checkpoint is closed",
             path=self.name,
-            offset=offset,
-            hint="Wait until nothing is writing it, then try again",
+            hint="Read its tensors inside the `with` block",
         )
+
+
+def changed(name: str, how: str = "changed", offset: int | None = None) -> FormatError:
+    return FormatError(
+        f"the file {how} while it was being read",
+        path=name,
+        offset=offset,
+        hint="Wait until nothing is writing it, then try again",
+    )
+
+
+class Borrowed(Source):
+    """Another source from `start` on. Its owner closes it."""
+
+    def __init__(self, inner: Source, start: int = 0) -> None:
+        self.name, self.size = inner.name, max(inner.size - start, 0)
+        self._inner, self._start = inner, start
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self._inner.read_into(self._start + offset, out)
+
+    def view(self, offset: int, count: int) -> memoryview | None:
+        return self._inner.view(self._start + offset, count)
+
+    def require_unchanged(self) -> None:
+        self._inner.require_unchanged()
+
+
+class _Reopened(Source):
+    """An unpickled source. It opens on first use, as an error in unpickling can hang a pool."""
+
+    def __init__(self, name: str, size: int, stamp: object, reopen: Callable[[], Source]) -> None:
+        self.name, self.size, self.stamp, self.reopen = name, size, stamp, reopen
+        self._lock = threading.Lock()
+        self._inner: Source | None = None
+        self._is_closed = False
+
+    def _opened(self) -> Source:
+        with self._lock:
+            if self._is_closed or self.reopen is None:
+                raise self._closed()
+            if self._inner is None:
+                found = self.reopen()
+                if (found.size, found.stamp) != (self.size, self.stamp):
+                    found.close()
+                    raise FormatError(
+                        "the file changed after this checkpoint was opened",
+                        path=self.name,
+                        hint="Open it again",
+                    )
+                self._inner = found
+            return self._inner
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self._opened().read_into(offset, out)
+
+    def view(self, offset: int, count: int) -> memoryview | None:
+        return self._opened().view(offset, count)
+
+    def require_unchanged(self) -> None:
+        if self._inner:
+            self._inner.require_unchanged()
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._inner:
+            self._inner.close()
 
 
 class MemorySource(Source):
@@ -87,11 +167,7 @@ class FileSource(Source):
 
     def fileno(self) -> int:
         if self._file.closed:
-            raise BurnstoreError(
-                "the checkpoint is closed",
-                path=self.name,
-                hint="Read its tensors inside the `with` block",
-            )
+            raise self._closed()
         return self._file.fileno()
 
     def _read_some(self, offset: int, out: memoryview) -> int:
