@@ -43,6 +43,9 @@ def make_order(out_dir: str, options: Options) -> Order:
 
 def _task(found: Found, order: Order) -> Task:
     output = f"{_ENDING.sub('', found.relative.replace(os.sep, '/'))}.{order.ending}"
+    if order.options.copy_others and why_not_a_checkpoint(found.path, order.options):
+        inputs, output = digest(list(_stamps([found.path]))), found.relative.replace(os.sep, "/")
+        return Task(found.path, output, found.size, os.path.realpath(found.path), inputs, True)
     # An optimizer's output holds paths from the model beside it.
     models = [each.name for each in models_named_like(locate(found.path))[:1]]
     inputs = digest(list(_stamps([found.path, *found.shards, *models])))

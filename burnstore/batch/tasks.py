@@ -2,15 +2,15 @@
 
 import os
 import time
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 from ..core.errors import BurnstoreError, ExistingFileError, NotACheckpointError
 from ..pipeline.doors import Report, write
 from ..pipeline.index import read_index
 from ..pipeline.options import Options
-from ..streams.locations import locate
+from ..streams.locations import LocalPath, locate
 from ..streams.sources import Progress
 from .finding import promises_checkpoint
 from .journal import Entry, Journal
@@ -41,6 +41,7 @@ class Task:
     origin: str
     """The journal's name for the source, which does not depend on the current folder."""
     inputs_digest: str
+    copies: bool = False
     replaces: bool = False
     """Whether a file in the destination's place is the batch's own, and out of date."""
     blocked: str | None = None
@@ -96,6 +97,21 @@ def run_task(order: Order, task: Task, progress: Progress | None = None) -> Repo
     return replace(report, seconds=time.perf_counter() - started)
 
 
+def _copy(
+    path: str, destination: str, options: Options, enter: Callable[[os.stat_result], None]
+) -> Report:
+    if options.dry_run:
+        return Report(path, destination, "planned", plan=["would copy it"])
+    with (
+        closing(locate(path).open()) as source,
+        LocalPath(destination).create(options.overwrite, options.sync) as draft,
+    ):
+        for offset in range(0, source.size, 1 << 20):
+            draft.sink.write(source.read(offset, min(1 << 20, source.size - offset)))
+        enter(draft.status())
+        return Report(path, destination, "copied", 0, source.size, source.size, 0, draft.commit())
+
+
 def _convert(order: Order, task: Task, progress: Progress | None) -> Report:
     options, destination = order.options, task.destination(order)
     journal = Journal(order.out_dir, options.sync)
@@ -108,6 +124,8 @@ def _convert(order: Order, task: Task, progress: Progress | None) -> Report:
     if task.replaces:
         options = replace(options, overwrite=True)
     try:
+        if task.copies:
+            return _copy(task.source, destination, options, enter)
         return write(
             locate(task.source), locate(destination), replace(options, progress=progress), enter
         )

@@ -15,6 +15,7 @@ from .display import progress_bar, show_notices, size_text
 
 _STATUSES = {
     "converted": "converted",
+    "copied": "copied",
     "planned": "to convert",
     "done": "already done",
     "ignored": "passed over",
