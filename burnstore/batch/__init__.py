@@ -32,17 +32,18 @@ def convert_many(
     Returns a report for each file. A file that fails raises nothing: its `status` is "failed".
     Called again, it does only what is left. The work goes to `jobs` processes (by default one for
     each core), to the Dask scheduler at the address `cluster`, or to `executor`. `report` is a
-    file for a JSON line about each source. The other options are those of `convert`.
+    file for a JSON line about each source. Any of the paths may be a URL. `skip` takes globs of
+    files to leave out, and `copy_others` copies those that are no checkpoints. The other options
+    are those of `convert`.
     """
     from .run import choose_runner, run_batch
 
     given: list[Any] = [sources] if isinstance(sources, str | bytes | os.PathLike) else [*sources]
     if not all(map(is_path, given)):
-        raise OptionError("a batch takes only paths", hint="Use `convert` for bytes and streams")
-    return run_batch(
-        map(os.fsdecode, given),
-        os.fsdecode(out_dir),
-        parse_options(options, BatchKeywords, to=to),
-        choose_runner(jobs, cluster, executor),
-        None if report is None else os.fsdecode(report),
-    )
+        raise OptionError("a batch takes only paths and URLs", hint="Use `convert` for bytes and streams")
+    paths = [os.fsdecode(each) if isinstance(each, bytes) else each for each in (out_dir, report)]
+    parsed, runner = parse_options(options, BatchKeywords, to=to), choose_runner(jobs, cluster, executor)
+    outcome = run_batch(given, paths[0], parsed, runner, paths[1])
+    for first in outcome.reports[:1]:
+        first.notices.extend(outcome.notices)
+    return outcome.reports

@@ -1,156 +1,228 @@
-"""What a batch has to do: each file's output, the clashes among them, and what is already done."""
+"""What a batch has to do: each file's outputs, and which of them are done or must not be made."""
 
-import os
-import re
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
-from ..checkpoint.facts import TARGETS
-from ..core.errors import BurnstoreError, FormatError, NotACheckpointError, OptionError, abridged
+from ..core.errors import FileAccessError, OptionError
 from ..pipeline.doors import Report
-from ..pipeline.index import read_index
 from ..pipeline.options import Options, Policy
 from ..pipeline.schemas import with_schemas
-from ..streams.locations import locate
-from ..training.recognition import models_named_like
+from ..streams.nodes import Carried, Node
+from ..training.recognition import (
+    ModelNames,
+    is_trainers_state,
+    kind_named,
+    names_of_model,
+    strip_ending,
+)
+from .clashes import settle_clashes
 from .digest import digest, options_digest
-from .finding import Found
 from .journal import Entries, Entry
-from .tasks import Order, Task, ignored, why_not_a_checkpoint
+from .lineage import Lineage, is_derived
+from .tasks import Order, Output, Task, done, ignored
+from .walk import Found
 
 BATCH = Policy(threaded=False, options_fit_each_file=False, model_options_reach_state=False)
 """Every core is busy already, and one set of options serves models and state alike."""
-_STEMS = [*(name for name in TARGETS if "." not in name), "pt", "pth", "ckpt"]
-_ENDING = re.compile(rf"(?<=[^/])\.({'|'.join(_STEMS)})(\.gz|\.index\.json)?$", re.IGNORECASE)
-_FOLDS_CASE = sys.platform in ("darwin", "win32")
+_COPY = "copy"
+"""In place of the options' digest, since no option shapes a copy."""
+_OVERWRITE = "Pass --overwrite (overwrite=True) to replace it"
+_CONVERTED_BEFORE = (
+    "this file is the output of a batch with other options, and would be converted a second time",
+    "Convert it to another folder, or by itself with --overwrite",
+)
 
 
-def _stamps(paths: Iterable[str]) -> Iterator[tuple[int, int, int]]:
-    """Each file's size and times. The change time tells it from a copy given the other two."""
-    for path in paths:
-        with suppress(OSError):
-            status = os.stat(path)
-            yield status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def make_order(out_dir: str, options: Options) -> Order:
-    """Reads the schema once for all workers, so that a fault in it stops the batch at once."""
-    options = with_schemas(options)
-    return Order(out_dir, replace(options, policy=BATCH), options_digest(options))
-
-
-def _task(found: Found, order: Order) -> Task:
-    output = f"{_ENDING.sub('', found.relative.replace(os.sep, '/'))}.{order.ending}"
-    if order.options.copy_others and why_not_a_checkpoint(found.path, order.options):
-        inputs, output = digest(list(_stamps([found.path]))), found.relative.replace(os.sep, "/")
-        return Task(found.path, output, found.size, os.path.realpath(found.path), inputs, True)
-    # An optimizer's output holds paths from the model beside it.
-    models = [each.name for each in models_named_like(locate(found.path))[:1]]
-    inputs = digest(list(_stamps([found.path, *found.shards, *models])))
-    return Task(found.path, output, found.size, os.path.realpath(found.path), inputs)
+def make_order(out: Node, options: Options) -> Order:
+    """Reads the schema and the plan once for all workers, so that a fault stops the batch at once."""
+    if options.save_plan:
+        raise OptionError(
+            "--save-plan is for one checkpoint, and a batch has many",
+            hint="Save the plan from one file, then give it to the batch with --plan",
+        )
+    options = with_schemas(replace(options, progress=None, listener=None))
+    plan = options.plan and Carried(options.plan)
+    options = replace(options, policy=BATCH, plan=plan, more_rust=())
+    return Order(out, options, options_digest(options))
 
 
 def make_agenda(found: list[Found], order: Order, entries: Entries) -> list[Task | Report]:
     """For each file, the task that is left to do, or else its report. Refuses clashing names."""
-    outputs = {os.path.realpath(os.path.join(order.out_dir, name)): name for name in entries}
-    steps: list[Task | Report] = []
-    seen = set()
-    for each in found:
-        if each.error:
-            steps.append(Report(each.path, None, "failed", error=each.error))
-            continue
-        if each.passed_over:
-            steps.append(ignored(each.path, each.passed_over))
-            continue
-        task = _task(each, order)
-        # Where the output folder is among the sources, an earlier run's outputs are too.
-        made_here = task.origin in outputs and any(
-            entry.source != task.origin
-            for entry in _current(task.origin, entries[outputs[task.origin]])
+    agenda = _Agenda(found, order, entries)
+    steps = settle_clashes([step for step in map(agenda.step, found) if step], order.options)
+    return [agenda.resume(step) if isinstance(step, Task) else step for step in steps]
+
+
+class _Folder:
+    """What lies beside a source, listed once however many sources there are."""
+
+    def __init__(self, node: Node, derived: dict[str, str]) -> None:
+        try:
+            children = node.children()
+        except FileAccessError:
+            children = []
+        self.files = {
+            each.basename: each for each in children if not (derived and each.key in derived)
+        }
+        self.models = ModelNames(self.files)
+
+    def named_like_model_of(self, name: str) -> list[Node]:
+        alike = (self.files[each] for each in names_of_model(name) if each in self.files)
+        return [each for each in alike if (status := each.peek()) and status.is_file]
+
+
+class _Agenda:
+    def __init__(self, found: list[Found], order: Order, entries: Entries) -> None:
+        self._order, self._lineage = order, Lineage(order.out, entries)
+        self._folders: dict[str, _Folder] = {}
+        self._sources = {e.node.key: e for e in found if e.status and not e.passed_over}
+        for each in self._sources.values():
+            self._lineage.consult_above(each.node)
+        self._writers: dict[str, list[Found]] = {}
+        self._destinations = {key: self._destination(e) for key, e in self._sources.items()}
+        for key, destination in self._destinations.items():
+            self._writers.setdefault(destination.key, []).append(self._sources[key])
+        self._derived = self._find_derived()
+
+    def _output_name(self, found: Found) -> str:
+        return f"{strip_ending(found.relative)}.{self._order.ending}"
+
+    def _destination(self, found: Found) -> Node:
+        return self._order.out.child(self._output_name(found))
+
+    def _find_derived(self) -> dict[str, str]:
+        """The sources that an earlier run made from other sources, each with its original."""
+        keys = {each.node.real.name: key for key, each in self._sources.items()}
+        made_from, times = {}, {}
+        for key, each in self._sources.items():
+            assert each.status
+            times[key], entries = each.status.mtime_ns, self._lineage.current(each.node, each.status)
+            writers = [w.node for w in self._writers.get(key, ()) if w is not each]
+            if not entries and writers and self._lineage.is_cut_short(each.node, each.status):
+                entries = self._lineage.entries(each.node)
+            for entry in entries:
+                # In a folder that was moved, only the name is left of the original's path.
+                moved = (w.key for w in writers if entry.source.endswith(w.basename))
+                if original := keys.get(entry.source) or next(moved, None):
+                    made_from[key] = original
+        return {key: made_from[key] for key in made_from if is_derived(key, made_from, times)}
+
+    def _folder(self, file: Node) -> _Folder:
+        if (parent := file.parent()).name not in self._folders:
+            self._folders[parent.name] = _Folder(parent, self._derived)
+        return self._folders[parent.name]
+
+    def step(self, found: Found) -> Task | Report | None:
+        """None for an earlier output that the report on its own source names."""
+        node = found.node
+        if found.error:
+            return Report(node.name, None, "failed", error=found.error)
+        if found.status and (original := self._derived.get(node.key)):
+            if self._destinations[original].key == node.key and not found.named:
+                return None
+            return ignored(node, f"a batch made it from {self._sources[original].node.name}")
+        copy = self._copy(found)
+        if found.passed_over:
+            if copy and found.is_alias:  # two runs that share a config each need theirs
+                return Task(node, found.size, None, copy, instead=found.passed_over)
+            return ignored(node, found.passed_over)
+        folder, name = self._folder(node), node.basename
+        # An optimizer's output holds paths from the model beside it.
+        models = [each.peek() for each in folder.named_like_model_of(name)[:1]]
+        inputs = digest([each.stamp for each in (found.status, *found.shards, *models) if each])
+        output = self._output(found, self._destinations[node.key], self._output_name(found), inputs)
+        earlier = self._lineage.entries(output.node)
+        is_asked_for = found.named and kind_named(name) == "optimizer"
+        return Task(
+            node,
+            found.size,
+            output,
+            copy,
+            was_checkpoint=any(
+                entry.source == node.real.name and entry.options != _COPY for entry in earlier
+            ),
+            is_trainers=is_trainers_state(name, folder.files) and not is_asked_for,
         )
-        if not made_here and (task.origin, task.output) not in seen:
-            seen.add((task.origin, task.output))
-            steps.append(task)
-    _refuse_clashes(steps, order)
-    return [
-        _resume(s, order, entries.get(s.output, [])) if isinstance(s, Task) else s for s in steps
-    ]
 
+    def _copy(self, found: Found) -> Output | None:
+        if not (self._order.options.copy_others and found.status):
+            return None
+        node, inputs = self._order.out.child(found.relative), digest([found.status.stamp])
+        copy = self._output(found, node, found.relative, inputs)
+        return None if copy.in_place else replace(copy, entry=replace(copy.entry, options=_COPY))
 
-def _current(path: str, entries: list[Entry]) -> list[Entry]:
-    """The entries that describe the file as it is now."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return []
-    return [entry for entry in entries if entry.describes(status)]
+    def _output(self, found: Found, node: Node, name: str, inputs: str) -> Output:
+        order, before, source = self._order, node.peek(), found.node
+        assert found.status
+        in_place = before is not None and before.identity == found.status.identity
+        journal = order.out
+        if in_place:
+            # It is entered where every later batch will look, whichever way that comes to it.
+            below = source.below(order.out)
+            journal, name = (journal, below) if below else (source.real.parent(), source.real.basename)
+        made_from = source.real.name, inputs, order.options_digest
+        entry = Entry(name, 0, 0, *made_from, order.options.verify)
+        return Output(node, journal, entry, before, in_place)
 
+    def resume(self, task: Task) -> Task | Report:
+        """The report if the task is done, and else the task with all that a worker must know."""
+        for output in task.outputs:
+            current = self._lineage.current(output.node, output.before)
+            if current and all(self._is_done(task, output, entry) for entry in current):
+                return done(task, output, current[-1])
+        output, copy = (
+            each and replace(each, refusal=each.refusal or self._refusal(task, each))
+            for each in (task.output, task.copy)
+        )
+        return self._with_models(replace(task, output=output, copy=copy))
 
-def _refuse_clashes(steps: list[Task | Report], order: Order) -> None:
-    """Refuses two checkpoints with one output. A `model.json` that is a config is no rival."""
-    rivals: dict[str, dict[int, Task]] = {}
-    for number, step in enumerate(steps):
-        if isinstance(step, Task):
-            name = step.output.casefold() if _FOLDS_CASE else step.output
-            rivals.setdefault(name, {})[number] = step
-    lines = []
-    for group in (group for group in rivals.values() if len(group) > 1):
-        for number, task in list(group.items()):
-            if reason := why_not_a_checkpoint(task.source, order.options):
-                steps[number] = ignored(group.pop(number).source, reason)
-        if len(tasks := list(group.values())) > 1:
-            sources = " and ".join(task.source for task in tasks)
-            lines.append(f"{tasks[0].destination(order)} from {sources}")
-    origins = {step.origin: step for step in steps if isinstance(step, Task)}
-    root = os.path.realpath(order.out_dir)
-    for task in origins.values():
-        victim = origins.get(os.path.join(root, *task.output.split("/")), task)
-        if victim.output != task.output:
-            lines.append(f"{task.destination(order)} from {task.source}, but it is a source too")
-    if lines:
-        raise OptionError(
-            "some outputs would have the same name, so nothing was converted",
-            details=abridged(lines),
-            hint="Convert them to separate folders, or name the folder that holds them all, or"
-            " quote a glob so that its folders are mirrored",
+    def _is_done(self, task: Task, output: Output, entry: Entry) -> bool:
+        if self._has_lost_its_source(task, entry):
+            return entry.options == output.entry.options
+        return output.is_made_by(entry)
+
+    def _has_lost_its_source(self, task: Task, entry: Entry) -> bool:
+        """Whether the output's source has since been converted in place."""
+        source = task.source
+        return any(
+            later.source == entry.source == source.real.name and later.inputs == entry.inputs
+            for later in self._lineage.current(source, self._sources[source.key].status)
         )
 
+    def _refusal(self, task: Task, output: Output) -> tuple[str, str] | None:
+        """Why what lies in an output's place is not this batch's to replace."""
+        if not output.before:
+            return None
+        current = self._lineage.current(output.node, output.before)
+        if output.in_place and current:
+            return _CONVERTED_BEFORE
+        if self._order.options.overwrite:
+            return None
+        if output.in_place:
+            return "this file would be replaced by its own output", _OVERWRITE
+        is_stump = (output is task.output or not output.before.size) and not current
+        if is_stump and self._lineage.is_cut_short(output.node, output.before):
+            return None
+        if not current:
+            return "this output exists, and is not one that the journal knows", _OVERWRITE
+        for entry in current:
+            if entry.source != output.entry.source:
+                return f"this output was made from another source, {entry.source}", _OVERWRITE
+            if self._has_lost_its_source(task, entry):
+                return "this output's source has since been converted in place", _OVERWRITE
+        return None
 
-def _resume(task: Task, order: Order, entries: list[Entry]) -> Task | Report:
-    destination = task.destination(order)
-    if not os.path.lexists(destination):
-        return task
-    current = _current(destination, entries)
-    # A file that was converted onto itself is no longer its own source, and has no other.
-    in_place = os.path.realpath(destination) == task.origin
-    if current and all(
-        task.is_done(order, replace(entry, inputs=task.inputs_digest) if in_place else entry)
-        for entry in current
-    ):
-        return Report(task.source, destination, "done")
-    if in_place:
-        return replace(task, blocked="this file would be replaced by its own output")
-    if not (current or _is_cut_short(destination, entries)):
-        return replace(task, blocked="this output exists, and is not one that the journal knows")
-    for entry in current:
-        elsewhere = os.path.dirname(entry.source) != os.path.dirname(task.origin)
-        if elsewhere and not os.path.exists(entry.source):
-            return replace(task, blocked=f"this output was made from {entry.source}, which is gone")
-    return replace(task, replaces=True)
-
-
-def _is_cut_short(path: str, entries: list[Entry]) -> bool:
-    """Whether an output is the stump that a power cut leaves, which nobody can want to keep."""
-    if not (entries and os.path.isfile(path) and os.path.getsize(path) < entries[-1].size):
-        return False
-    try:
-        read_index(locate(path), Options()).close()
-    except NotACheckpointError:
-        return os.path.getsize(path) == 0
-    except FormatError:
-        return True
-    except BurnstoreError:
-        pass
-    return False
+    def _with_models(self, task: Task) -> Task:
+        if not task.output:
+            return task
+        folder, name = self._folder(task.source), task.source.basename
+        names = [each.basename for each in folder.named_like_model_of(name)]
+        task = replace(task, models=tuple(dict.fromkeys([*names, *folder.models.nearest(name)])))
+        if not (task.models and kind_named(name) == "optimizer" and task.output):
+            return task
+        model = folder.files[task.models[0]]
+        is_converted = (
+            model.basename.endswith(f".{self._order.ending}")
+            and model.key == task.output.node.parent().child(model.basename).key
+            and bool(self._lineage.current(model, model.peek()))
+        )
+        return replace(task, model_is_converted=is_converted)

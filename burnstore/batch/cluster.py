@@ -1,22 +1,23 @@
-"""Workers on a Dask cluster that shares the file system."""
+"""Workers on a Dask cluster. They need a shared file system only for paths that are no URLs."""
 
-import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from ..core.errors import BurnstoreError, OptionError
 from ..pipeline.doors import Report
-from .executors import as_given, portable
-from .journal import Journal
-from .tasks import Events, Order, Task, run_task
+from ..streams.nodes import Node
+from .journal import JOURNAL_NAME
+from .tasks import Events, Order, Task
+from .work import run_task
 
 _CONNECT_SECONDS = 10
 _WORKERLESS_SECONDS = 60
 _MOST_PROBES = 200
-_SHARE = "Mount the sources and the output folder at the same paths on every worker"
+_SHARE = "Mount the sources and the output folder at the same paths on every worker, or use URLs"
 
 
 def require_dask() -> Any:
@@ -30,14 +31,17 @@ def require_dask() -> Any:
     return distributed
 
 
-def _unseen(paths: list[str]) -> list[str]:
-    return [path for path in paths if not os.path.exists(path)]
+def _unseen(nodes: list[Node]) -> list[str]:
+    return [node.name for node in nodes if not (node.is_shared or node.peek())]
+
+
+def _journals(order: Order) -> list[Node]:
+    return [] if order.options.dry_run else [order.out.child(JOURNAL_NAME)]
 
 
 def _run_if_seen(order: Order, task: Task) -> Report | str:
     """A worker that joined later was not asked, and must not make an output folder of its own."""
-    needed = [task.source, *([] if order.options.dry_run else [Journal(order.out_dir).path])]
-    return next(iter(_unseen(needed)), None) or run_task(order, task)
+    return next(iter(_unseen([task.source, *_journals(order)])), None) or run_task(order, task)
 
 
 def _check_workers(client: Any, address: str, order: Order, tasks: Sequence[Task]) -> None:
@@ -54,10 +58,9 @@ def _check_workers(client: Any, address: str, order: Order, tasks: Sequence[Task
             details=lines,
             hint="Install the same version of it on every worker",
         )
-    one_per_folder = {os.path.dirname(task.source): task.source for task in tasks}
-    paths = list(one_per_folder.values())[:_MOST_PROBES]
-    paths += [] if order.options.dry_run else [Journal(order.out_dir).path]
-    answers = client.run(_unseen, paths, on_error="ignore")
+    one_per_folder = {task.source.parent().name: task.source for task in tasks}
+    nodes = [*list(one_per_folder.values())[:_MOST_PROBES], *_journals(order)]
+    answers = client.run(_unseen, nodes, on_error="ignore")
     if lines := [
         f"{worker} cannot see {unseen[0]}" for worker, unseen in answers.items() if unseen
     ]:
@@ -87,23 +90,24 @@ def _next_finished(finished: "SimpleQueue[Any]", client: Any, address: str) -> A
     raise _workerless(address)
 
 
-def _report(future: Any, order: Order, task: Task) -> Report:
+def _report(future: Any, task: Task) -> Report:
     try:
         result = future.result()
     except require_dask().KilledWorker:
         hint = "Run the batch again, with more memory for each worker if that ran out"
-        return task.failure(order, "every worker that tried it died", hint)
+        return task.failure("every worker that tried it died", hint)
     except Exception as error:
-        return task.failure(order, f"the cluster gave {error!r}", "Run the batch again")
+        return task.failure(f"the cluster gave {error!r}", "Run the batch again")
     if isinstance(result, str):
-        return task.failure(order, f"its worker cannot see {result}", _SHARE)
-    return as_given(result, order, task)
+        return task.failure(f"its worker cannot see {result}", _SHARE)
+    return task.as_given(result)
 
 
 def run_on_cluster(order: Order, tasks: Sequence[Task], address: str) -> Events:
     """The scheduler gives a lost worker's task to another, as often as its `allowed-failures`."""
     distributed = require_dask()
-    whole_order, whole_tasks = portable(order, tasks)
+    whole_order = replace(order, out=order.out.absolute())
+    whole_tasks = [task.portable() for task in tasks]
     finished: SimpleQueue[Any] = SimpleQueue()
     try:
         try:
@@ -122,7 +126,7 @@ def run_on_cluster(order: Order, tasks: Sequence[Task], address: str) -> Events:
                 future.add_done_callback(finished.put)
             while pending:
                 task, future = pending.pop(_next_finished(finished, client, address).key)
-                report = _report(future, order, task)
+                report = _report(future, task)
                 # Or a worker that is lost would have its finished tasks run again.
                 future.release()
                 yield task, report

@@ -11,6 +11,7 @@ from typing import Any
 from ..checkpoint.record import SOME_CONSTANT
 from ..pipeline.options import Options
 from ..pytorch.live import TorchSchema
+from ..streams.nodes import Carried
 
 _IDLE = {
     "overwrite",
@@ -77,6 +78,10 @@ def options_digest(options: Options) -> str:
 def _plain(value: object) -> object:
     if isinstance(value, tuple):
         return list(map(_plain, value))
+    if isinstance(value, dict):
+        return sorted(value.items())
+    if isinstance(value, Carried):
+        return blake2b(value.data).hexdigest()
     return (value.pattern, value.flags) if isinstance(value, re.Pattern) else str(value)
 
 

@@ -1,27 +1,13 @@
 """Workers that are not ours: any `concurrent.futures.Executor`."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from dataclasses import replace
 from queue import SimpleQueue
 
 from ..pipeline.doors import Report
-from .tasks import Events, Order, Task, run_task
-from .workers import run_locally
-
-
-def portable(order: Order, tasks: Sequence[Task]) -> tuple[Order, list[Task]]:
-    """With whole paths, since another's worker has a current folder of its own."""
-    here = os.getcwd()
-    whole = [replace(task, source=os.path.join(here, task.source)) for task in tasks]
-    return replace(order, out_dir=os.path.join(here, order.out_dir)), whole
-
-
-def as_given(report: Report, order: Order, task: Task) -> Report:
-    """With the paths that the user gave."""
-    destination = report.destination and task.destination(order)
-    return replace(report, source=task.source, destination=destination)
+from .processes import run_locally
+from .tasks import Events, Order, Task
+from .work import run_task
 
 
 def run_on_executor(order: Order, tasks: Sequence[Task], executor: Executor) -> Events:
@@ -29,11 +15,10 @@ def run_on_executor(order: Order, tasks: Sequence[Task], executor: Executor) -> 
     finished: SimpleQueue[Future[Report]] = SimpleQueue()
     pending: dict[Future[Report], Task] = {}
     stranded: list[Task] = []
-    whole_order, whole_tasks = portable(order, tasks)
     try:
-        for task, whole in zip(tasks, whole_tasks, strict=True):
+        for task in tasks:
             try:
-                future = executor.submit(run_task, whole_order, whole)
+                future = executor.submit(run_task, order, task.portable())
             except BrokenExecutor:
                 stranded.append(task)
                 continue
@@ -42,12 +27,12 @@ def run_on_executor(order: Order, tasks: Sequence[Task], executor: Executor) -> 
         while pending:
             task = pending.pop(future := finished.get())
             try:
-                report = as_given(future.result(), order, task)
+                report = task.as_given(future.result())
             except BrokenExecutor:
                 stranded.append(task)
                 continue
             except Exception as error:
-                report = task.failure(order, f"the executor gave {error!r}", "Run the batch again")
+                report = task.failure(f"the executor gave {error!r}", "Run the batch again")
             yield task, report
     finally:
         for future in pending:

@@ -5,32 +5,34 @@ appends the entry just before the output takes its name, and an entry counts onl
 that size and time has that name. So a kill at any moment leaves nothing wrongly taken for done.
 """
 
+import io
 import json
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
-from typing import BinaryIO
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Any, get_origin
+from zlib import crc32
 
-from ..core.errors import FileAccessError, FormatError, access_error
-from ..streams import system
-from ..streams.atomic import Replacement
+from ..core.errors import BurnstoreError, FormatError
+from ..pipeline.doors import Report
+from ..streams.nodes import Node, Status
+from ..streams.sources import Source
 
 JOURNAL_NAME = ".burnstore-journal.jsonl"
 VERSION = 1
 _VERSION_KEY = "burnstore_journal"
 _HEADER = json.dumps({_VERSION_KEY: VERSION}).encode() + b"\n"
-_OPENING_ATTEMPTS = 8  # some FUSE file systems never give an open file the number that its path has
+_REPORTED = {"tensors": int, "bytes_read": int, "seconds": float, "notices": list}
 _NOT_LOCKED = (
     "the file system has no locks, so the journal may miss an output that is finished at the same"
-    " moment as another; --jobs 1 avoids that"
+    " moment as another; a single job avoids that"
 )
 
 
 @dataclass(frozen=True)
 class Entry:
     output: str
-    """Below the output folder, with forward slashes."""
+    """Below the journal's folder, with forward slashes."""
     size: int
     mtime_ns: int
     source: str
@@ -39,50 +41,81 @@ class Entry:
     options: str
     """A digest of the options that shape an output."""
     verified: bool
+    tag: str = ""
+    """An object store's name for the content, which it gives only once the object is there."""
+    checksum: str = ""
+    """Of the content, where neither a time nor a tag is sure to tell the output from a source."""
+    report: dict[str, Any] = field(default_factory=dict, compare=False)
+    """What the run that made the output said of it."""
 
-    def describes(self, status: os.stat_result) -> bool:
-        return (self.size, self.mtime_ns) == (status.st_size, status.st_mtime_ns)
+    def describes(self, status: Status) -> bool:
+        return (self.size, self.tag or self.mtime_ns) == status.version
+
+    def with_report(self, report: Report) -> "Entry":
+        return replace(self, report={name: getattr(report, name) for name in _REPORTED})
+
+    def recall(self, report: Report) -> Report:
+        """The report, with what was said when the output was made."""
+        said = {k: v for k, v in self.report.items() if type(v) is _REPORTED.get(k)}
+        said["notices"] = list(map(str, said.get("notices", ())))
+        return replace(report, bytes_written=self.size, **said)
 
     def line(self) -> bytes:
-        return json.dumps(vars(self), separators=(",", ":")).encode() + b"\n"
+        kept = {name: value for name, value in vars(self).items() if value or name in _REQUIRED}
+        return json.dumps(kept, separators=(",", ":")).encode() + b"\n"
 
 
 Entries = dict[str, list[Entry]]
 """By output, oldest first."""
 
-_TYPES = {field.name: field.type for field in fields(Entry)}
+_TYPES = {each.name: get_origin(each.type) or each.type for each in fields(Entry)}
+_REQUIRED = {each.name for each in fields(Entry) if each.default is each.default_factory is MISSING}
+
+
+def checksum_of(source: Source) -> str:
+    value = 0
+    for chunk in source.chunks(1 << 20):
+        value = crc32(chunk, value)
+    return f"{value:08x}"
+
+
+def describing(entries: list[Entry], file: Node, status: Status | None) -> list[Entry]:
+    """The entries that describe a file as it is now. It is read only if nothing else tells."""
+    if not (status and status.is_file):
+        return []
+    if current := [entry for entry in entries if entry.describes(status)]:
+        return current
+    if alike := [entry for entry in entries if entry.checksum and entry.size == status.size]:
+        with suppress(BurnstoreError), closing(file.location.open()) as source:
+            checksum = checksum_of(source)
+            return [entry for entry in alike if entry.checksum == checksum][-1:]
+    return []
 
 
 def _parse(line: bytes) -> Entry | None:
     """A line that a full disk or a power cut has torn is no entry."""
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
+    with suppress(ValueError, AttributeError, TypeError, RecursionError):
         found = json.loads(line)
-        if all(type(found[name]) is kind for name, kind in _TYPES.items()):
-            return Entry(**{name: found[name] for name in _TYPES})
+        return Entry(**{k: v for k, v in found.items() if type(v) is _TYPES.get(k)})
     return None
 
 
 class Journal:
-    def __init__(self, folder: str, sync: bool = True) -> None:
-        self.folder, self._sync = folder, sync
-        self.path = os.path.join(folder, JOURNAL_NAME)
+    def __init__(self, folder: Node, sync: bool = True) -> None:
+        self.folder, self._log = folder, folder.log(JOURNAL_NAME, _HEADER, sync)
+        self.path = self._log.name
 
     def read(self) -> Entries:
-        try:
-            with open(self.path, "rb") as file, system.exclusive_lock(file):
-                return self._entries(file)
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except OSError as error:
-            raise access_error(error, self.path, "read") from None
+        return self._entries(self._log.read())
 
-    def _entries(self, lines: Iterable[bytes]) -> Entries:
+    def _entries(self, pieces: list[bytes]) -> Entries:
         entries: Entries = {}
-        for number, line in enumerate(lines):
-            if number == 0:
-                self._check_header(line)
-            elif entry := _parse(line):
-                entries.setdefault(entry.output, []).append(entry)
+        for piece in pieces:
+            for number, line in enumerate(io.BytesIO(piece)):
+                if number == 0:
+                    self._check_header(line)
+                elif entry := _parse(line):
+                    entries.setdefault(entry.output, []).append(entry)
         return entries
 
     def _check_header(self, line: bytes) -> None:
@@ -97,63 +130,24 @@ class Journal:
             way_out = "Upgrade burnstore, or delete the journal"
         raise FormatError(cause, path=self.path, hint=f"{way_out} and pass --overwrite")
 
-    @contextmanager
-    def _locked(self) -> Iterator[tuple[BinaryIO, bool]]:
-        """The journal open for appending, and whether its lock is held.
-
-        Appending is not atomic on NFS or Windows, and another batch may be tidying the journal.
-        """
-        try:
-            for attempts_left in reversed(range(_OPENING_ATTEMPTS)):
-                with open(self.path, "a+b") as file, system.exclusive_lock(file) as is_locked:
-                    is_current = os.path.samestat(os.fstat(file.fileno()), os.stat(self.path))
-                    if is_current or not attempts_left:
-                        yield file, is_locked
-                        file.flush()
-                        return
-        except OSError as error:
-            raise access_error(error, self.path, "write") from None
-
     def append(self, entry: Entry) -> None:
-        """Records an output. If syncing is refused, that output's own commit gives the notice."""
-        with self._locked() as (file, _):
-            start = _HEADER
-            if file.seek(0, os.SEEK_END):
-                file.seek(-1, os.SEEK_END)
-                start = b"" if file.read(1) == b"\n" else b"\n"
-            file.write(start + entry.line())
-            file.flush()
-            if self._sync:
-                system.sync_file(file.fileno())
+        self._log.append(entry.line())
 
     def start(self, entries: Entries) -> list[str]:
         """Makes the folder, proves that it can be written, and drops entries that are outdated.
 
         Returns a notice if the journal cannot be locked.
         """
-        try:
-            os.makedirs(self.folder, exist_ok=True)
-        except OSError as error:
-            raise access_error(error, self.folder, "make this folder") from None
-        with self._locked() as (file, is_locked):
-            # Without the lock, a rewrite could drop what another batch is appending.
-            can_rewrite = is_locked and system.CAN_REPLACE_OPEN_FILES
-            if not file.seek(0, os.SEEK_END):
-                file.write(_HEADER)
-            elif can_rewrite and sum(map(len, entries.values())) > 2 * len(entries):
-                file.seek(0)
-                with suppress(FileAccessError):  # an SMB share replaces no open file either
-                    self._rewrite(self._entries(file))
-        return [] if is_locked else [_NOT_LOCKED]
+        is_untidy = sum(map(len, entries.values())) > 2 * len(entries)
+        return [] if self._log.start(self._tidy, is_untidy) else [_NOT_LOCKED]
 
-    def _rewrite(self, entries: Entries) -> None:
-        with Replacement(self.path, overwrite=True, sync=self._sync) as replacement:
-            replacement.sink.write(_HEADER)
-            for output, (*older, newest) in entries.items():
-                # The newest may have been stopped short of its name, or be about to take it.
-                with suppress(OSError):
-                    status = os.stat(os.path.join(self.folder, output))
-                    for entry in (entry for entry in older if entry.describes(status)):
-                        replacement.sink.write(entry.line())
-                replacement.sink.write(newest.line())
-            replacement.commit()
+    def _tidy(self, pieces: list[bytes]) -> bytes:
+        return b"".join(entry.line() for entry in self._needed(self._entries(pieces)))
+
+    def _needed(self, entries: Entries) -> Iterator[Entry]:
+        folder = self.folder.fresh()
+        for output, (*older, newest) in entries.items():
+            # The newest may have been stopped short of its name, or be about to take it.
+            file = folder.child(output)
+            current = describing([*older, newest], file, file.peek()) if older else []
+            yield from dict.fromkeys([*current, newest])

@@ -1,32 +1,47 @@
 """A batch from end to end: find, plan, hand out, and report."""
 
 import json
-import os
-import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
-from ..core.errors import OptionError, access_error
+from ..core.errors import OptionError
 from ..formats.registry import for_release, target_called
 from ..pipeline.doors import Report
 from ..pipeline.options import Options
-from ..streams.atomic import PARTIAL_SUFFIX
-from ..streams.locations import locate
-from ..streams.sinks import StreamSink
+from ..streams.nodes import Node, node_at
+from ..streams.sinks import Sink
 from ..streams.sources import Progress
+from ..training.recognition import kind_named
 from .agenda import make_agenda, make_order
-from .finding import find
 from .journal import Journal
-from .tasks import Events, Order, Task, why_not_a_checkpoint
-from .workers import run_locally
+from .learners import notices_of_lost_logs
+from .processes import run_locally
+from .skips import Skips
+from .tasks import CopyReport, Events, Order, Task
+from .triage import why_not_a_checkpoint
+from .walk import Found, find
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 Runner = Callable[[Order, Sequence[Task]], Events]
-_ABANDONED_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Outcome:
+    reports: list[Report]
+    """One for each file, in the order found."""
+    surprises: list[Report]
+    """Those on what was passed over although the user named it, or a link leads to it."""
+    notices: list[str]
+    """What concerns no single file."""
+
+    @property
+    def found_checkpoint(self) -> bool:
+        return any(r.status != "ignored" and not isinstance(r, CopyReport) for r in self.reports)
 
 
 def choose_runner(jobs: int | None, cluster: str | None, executor: "Executor | None") -> Runner:
@@ -50,53 +65,76 @@ def choose_runner(jobs: int | None, cluster: str | None, executor: "Executor | N
 
 
 def run_batch(
-    sources: Iterable[str],
-    out_dir: str,
+    sources: Iterable[object],
+    out_dir: object,
     options: Options,
     runner: Runner,
-    report_path: str | None = None,
-    progress: Progress | None = None,
+    report_path: object = None,
     on_report: Callable[[Report], None] | None = None,
-) -> list[Report]:
-    """A report for each file, in the order found. `on_report` sees each as soon as it is known."""
+) -> Outcome:
+    """Does what is left of a batch. `on_report` sees each report as soon as it is known."""
     for_release(options.to or target_called(None), options.burn)
-    sources = [locate(source).name for source in sources]
-    out_dir = locate(out_dir).name
-    if os.path.exists(out_dir) and not os.path.isdir(out_dir):
-        raise OptionError("this is not a folder", path=out_dir, hint="Give --out-dir a folder")
-    order, journal = make_order(out_dir, options), Journal(out_dir, options.sync)
-    entries, found = journal.read(), find(sources, out_dir)
-    if report_path and os.path.isfile(report_path):
-        if not why_not_a_checkpoint(report_path, order.options):
-            cause = "the report would replace this checkpoint"
-            raise OptionError(cause, path=report_path, hint="Give --report another name")
-        found = [each for each in found if not _same_file(each.path, report_path)]
+    given = [node_at(options.locate(source)) for source in sources]
+    out = node_at(options.locate(out_dir))
+    if (status := out.peek()) and not status.is_folder:
+        raise OptionError("this is not a folder", path=out.name, hint="Give --out-dir a folder")
+    order, journal, skips = make_order(out, options), Journal(out, options.sync), Skips(options.skip)
+    entries, found = journal.read(), find(given, out, skips)
+    report_file = None if report_path is None else node_at(options.locate(report_path))
+    if report_file:
+        found = _without_report(found, report_file, order.options)
     steps = make_agenda(found, order, entries)
     places = {step: number for number, step in enumerate(steps) if isinstance(step, Task)}
-    tasks = sorted(places, key=lambda task: -task.size)
-    if tasks and not options.dry_run:
-        journal.start(entries)
-        _remove_abandoned({os.path.dirname(task.destination(order)) for task in tasks})
+    advice = notices_of_lost_logs(found, list(places), order)
+    notices = [f"the glob '{glob}' skips nothing" for glob in skips.idle]
+    if places and not options.dry_run:
+        notices += journal.start(entries)
+        folders = (each.node.parent() for task in places for each in task.outputs)
+        for folder in {each.name: each for each in folders}.values():
+            folder.remove_abandoned()
 
     with ExitStack() as stack:
         listeners = [on_report] if on_report else []
-        if report_path:
-            listeners.append(partial(_write_line, stack.enter_context(_open_report(report_path))))
+        if report_file:
+            listeners.append(partial(_write_line, stack.enter_context(report_file.stream())))
 
-        def tell(report: Report) -> None:
+        def tell(number: int, report: Report) -> None:
+            if report.source in advice and report.status not in ("failed", "ignored"):
+                report = replace(report, notices=[*report.notices, advice[report.source]])
+            steps[number] = report
             for listener in listeners:
                 listener(report)
 
-        for step in steps:
+        for number, step in enumerate(steps):
             if isinstance(step, Report):
-                tell(step)
-        meter = _Meter(tasks, progress)
-        for task, news in stack.enter_context(closing(runner(order, tasks))) if tasks else ():
-            meter.advance(task, 1 if isinstance(news, Report) else news)
-            if isinstance(news, Report):
-                steps[places[task]] = news
-                tell(news)
-    return [step for step in steps if isinstance(step, Report)]
+                tell(number, step)
+        meter = _Meter(list(places), options.progress)
+        for tasks in _rounds(list(places)):
+            for task, news in stack.enter_context(closing(runner(order, tasks))):
+                meter.advance(task, 1 if isinstance(news, Report) else news)
+                if isinstance(news, Report):
+                    tell(places[task], news)
+    reports = [step for step in steps if isinstance(step, Report)]
+    wanted = {each.node.name for each in found if each.named or each.is_alias}
+    surprises = [each for each in reports if each.status == "ignored" and each.source in wanted]
+    return Outcome(reports, surprises, notices)
+
+
+def _rounds(tasks: list[Task]) -> list[list[Task]]:
+    """The largest first. An optimizer reads its model, so it goes before that is replaced."""
+    tasks = sorted(tasks, key=lambda task: -task.size)
+    replaced = {
+        (task.source.parent().name, task.source.basename)
+        for task in tasks
+        if task.output and task.output.in_place and not task.output.refusal
+    }
+    early = dict.fromkeys(
+        task
+        for task in tasks
+        if kind_named(task.source.basename) == "optimizer"
+        and any((task.source.parent().name, name) in replaced for name in task.models)
+    )
+    return [each for each in (list(early), [task for task in tasks if task not in early]) if each]
 
 
 class _Meter:
@@ -114,30 +152,17 @@ class _Meter:
             self._progress("converting", self._done, self._total)
 
 
-def _same_file(first: str, second: str) -> bool:
-    named_alike = os.path.basename(first) == os.path.basename(second)
-    return named_alike and os.path.realpath(first) == os.path.realpath(second)
+def _without_report(found: list[Found], report: Node, options: Options) -> list[Found]:
+    """An earlier run's report is no source, and a checkpoint is no place for a report."""
+    if not ((status := report.peek()) and status.is_file):
+        return found
+    if status.size and not why_not_a_checkpoint(report.location, options):
+        cause = "the report would replace this checkpoint"
+        raise OptionError(cause, path=report.name, hint="Give --report another name")
+    return [each for each in found if not each.status or each.status.identity != status.identity]
 
 
-def _remove_abandoned(folders: Iterable[str]) -> None:
-    """Where a file system has no nameless files, a killed worker leaves its partial one."""
-    for folder in folders:
-        with suppress(OSError), os.scandir(folder) as files:
-            for file in (file for file in files if file.name.endswith(PARTIAL_SUFFIX)):
-                if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
-                    os.unlink(file)
-
-
-def _open_report(path: str) -> BinaryIO:
-    try:
-        os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
-        return open(path, "wb", buffering=0)
-    except OSError as error:
-        raise access_error(error, path, "write") from None
-
-
-def _write_line(file: BinaryIO, report: Report) -> None:
+def _write_line(sink: Sink, report: Report) -> None:
     line = {name: value for name, value in vars(report).items() if name != "plan"}
-    sink = StreamSink(file, file.name)
     sink.write(json.dumps(line).encode() + b"\n")
     sink.flush()

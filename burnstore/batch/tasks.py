@@ -1,26 +1,21 @@
-"""One file of a batch, as a worker does it, wherever that worker runs."""
+"""What a worker is told: the order that all files share, and one file's task."""
 
 import os
-import time
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 
-from ..core.errors import BurnstoreError, ExistingFileError, NotACheckpointError
-from ..pipeline.doors import Report, write
-from ..pipeline.index import read_index
+from ..core.errors import BurnstoreError
+from ..pipeline.doors import Report
 from ..pipeline.options import Options
-from ..streams.locations import LocalPath, locate
-from ..streams.sources import Progress
-from .finding import promises_checkpoint
-from .journal import Entry, Journal
+from ..streams.nodes import Node, Status
+from .journal import Entry
 
 
 @dataclass(frozen=True)
 class Order:
     """What all the files of a batch share."""
 
-    out_dir: str
+    out: Node
     options: Options
     options_digest: str
     nonce: bytes = field(default_factory=lambda: os.urandom(8))
@@ -33,32 +28,80 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Output:
+    """A file that a task may write."""
+
+    node: Node
+    journal: Node
+    """The folder whose journal is to record it."""
+    entry: Entry
+    """What to record, but for what only the finished file shows."""
+    before: Status | None = None
+    """What was in its place when the batch began. Nothing else is ever replaced."""
+    in_place: bool = False
+    """Whether that is the source itself."""
+    refusal: tuple[str, str] | None = None
+    """The cause and the way out, if what is in its place must stay."""
+
+    def is_made_by(self, entry: Entry) -> bool:
+        """Whether an entry for the file that is there now leaves nothing to do."""
+        wanted = self.entry
+        if self.in_place:  # the source is gone, so nothing is left to compare it with
+            return entry.options == wanted.options
+        return (entry.source, entry.inputs, entry.options) == (
+            (wanted.source, wanted.inputs, wanted.options)
+        ) and (entry.verified or not wanted.verified)
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
-    source: str
-    output: str
-    """The journal's name for the destination."""
+    source: Node
     size: int
-    origin: str
-    """The journal's name for the source, which does not depend on the current folder."""
-    inputs_digest: str
-    copies: bool = False
-    replaces: bool = False
-    """Whether a file in the destination's place is the batch's own, and out of date."""
-    blocked: str | None = None
-    """Why a file that was already there is not the batch's to replace."""
+    output: Output | None
+    """Where it goes if it is a checkpoint."""
+    copy: Output | None = None
+    """Where it goes if it is none."""
+    instead: str = ""
+    """Why a checkpoint has no output."""
+    was_checkpoint: bool = False
+    """Whether an earlier run converted it, so that it cannot be passed over now."""
+    is_trainers: bool = False
+    """Whether a PyTorch file of this name holds no weights."""
+    models: tuple[str, ...] = ()
+    """The files beside it that may be its model, if it is an optimizer."""
+    model_is_converted: bool = False
+    """Whether that model already has the names that it is to have."""
 
-    def destination(self, order: Order) -> str:
-        return os.path.join(order.out_dir, *self.output.split("/"))
+    @property
+    def outputs(self) -> list[Output]:
+        return [each for each in (self.output, self.copy) if each]
 
-    def is_done(self, order: Order, entry: Entry) -> bool:
-        made_from = entry.source, entry.inputs, entry.options
-        return made_from == (self.origin, self.inputs_digest, order.options_digest) and (
-            entry.verified or not order.options.verify
+    def failure(self, cause: str, hint: str) -> Report:
+        return self.failed(BurnstoreError(cause, path=self.source.name, hint=hint))
+
+    def failed(self, error: BurnstoreError, output: Output | None = None) -> Report:
+        destination = (output or self.outputs[0]).node.name
+        return Report(self.source.name, destination, "failed", error=str(error))
+
+    def portable(self) -> "Task":
+        """With whole paths, since another's worker has a current folder of its own."""
+        output, copy = (
+            each and replace(each, node=each.node.absolute(), journal=each.journal.absolute())
+            for each in (self.output, self.copy)
+        )
+        return replace(self, source=self.source.absolute(), output=output, copy=copy)
+
+    def as_given(self, report: Report) -> Report:
+        """A report on the portable task, with the paths that the user gave."""
+        names = {each.node.absolute().name: each.node.name for each in self.outputs}
+        return replace(
+            report, source=self.source.name, destination=names.get(report.destination or "")
         )
 
-    def failure(self, order: Order, cause: str, hint: str) -> Report:
-        error = BurnstoreError(cause, path=self.source, hint=hint)
-        return Report(self.source, self.destination(order), "failed", error=str(error))
+
+@dataclass(frozen=True)
+class CopyReport(Report):
+    """What became of a file that is no checkpoint, and is copied."""
 
 
 Event = tuple[Task, Report | float]
@@ -66,77 +109,11 @@ Event = tuple[Task, Report | float]
 Events = Generator[Event, None, None]
 
 
-def why_not_a_checkpoint(path: str, options: Options) -> str | None:
-    """Why a batch may pass over a file: None for a checkpoint, even a damaged one."""
-    if not promises_checkpoint(path):
-        try:
-            read_index(locate(path), options).close()
-        except NotACheckpointError as error:
-            return error.cause
-        except BurnstoreError:
-            pass
-    return None
+def ignored(source: Node, reason: str) -> Report:
+    return Report(source.name, None, "ignored", notices=[reason])
 
 
-def ignored(source: str, reason: str) -> Report:
-    return Report(source, None, "ignored", notices=[reason])
-
-
-def run_task(order: Order, task: Task, progress: Progress | None = None) -> Report:
-    """Converts one file. Whatever goes wrong fails this file alone."""
-    started = time.perf_counter()
-    try:
-        report = _convert(order, task, progress)
-    except BurnstoreError as error:
-        if isinstance(error, NotACheckpointError) and not promises_checkpoint(task.source):
-            report = ignored(task.source, error.cause)
-        else:
-            report = Report(task.source, task.destination(order), "failed", error=str(error))
-    except Exception as error:
-        report = task.failure(order, f"unexpected {error!r}", "Please report this as a bug")
-    return replace(report, seconds=time.perf_counter() - started)
-
-
-def _copy(
-    path: str, destination: str, options: Options, enter: Callable[[os.stat_result], None]
-) -> Report:
-    if options.dry_run:
-        return Report(path, destination, "planned", plan=["would copy it"])
-    with (
-        closing(locate(path).open()) as source,
-        LocalPath(destination).create(options.overwrite, options.sync) as draft,
-    ):
-        for offset in range(0, source.size, 1 << 20):
-            draft.sink.write(source.read(offset, min(1 << 20, source.size - offset)))
-        enter(draft.status())
-        return Report(path, destination, "copied", 0, source.size, source.size, 0, draft.commit())
-
-
-def _convert(order: Order, task: Task, progress: Progress | None) -> Report:
-    options, destination = order.options, task.destination(order)
-    journal = Journal(order.out_dir, options.sync)
-
-    def enter(status: os.stat_result) -> None:
-        made_from = task.origin, task.inputs_digest, order.options_digest
-        entry = Entry(task.output, status.st_size, status.st_mtime_ns, *made_from, options.verify)
-        journal.append(entry)
-
-    if task.replaces:
-        options = replace(options, overwrite=True)
-    try:
-        if task.copies:
-            return _copy(task.source, destination, options, enter)
-        return write(
-            locate(task.source), locate(destination), replace(options, progress=progress), enter
-        )
-    except ExistingFileError as error:
-        if reason := why_not_a_checkpoint(task.source, options):
-            return ignored(task.source, reason)
-        # A worker that was given up for lost may have finished this very task.
-        entries = [] if task.blocked else journal.read().get(task.output, [])
-        with suppress(OSError):
-            status = os.stat(destination)
-            if any(entry.describes(status) and task.is_done(order, entry) for entry in entries):
-                return Report(task.source, destination, "done")
-        error.cause = task.blocked or error.cause
-        raise
+def done(task: Task, output: Output, entry: Entry) -> Report:
+    """The report on an output that an earlier run made."""
+    kind = CopyReport if output is task.copy else Report
+    return entry.recall(kind(task.source.name, output.node.name, "done"))

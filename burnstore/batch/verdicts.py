@@ -7,25 +7,40 @@ from ..core.errors import BurnstoreError, NotACheckpointError
 from ..pipeline.options import Options, Policy
 from ..pipeline.schemas import with_schemas
 from ..reports.verify import Verdict, verify_file
-from ..streams.locations import locate
-from .finding import Found, find, promises_checkpoint
+from ..streams.nodes import node_at
+from ..training.recognition import is_trainers_state
+from .triage import NO_WEIGHTS, excuse, is_pytorchs
+from .walk import Found, find
+
+
+def _read(found: Found, options: Options) -> Verdict | str:
+    """The verdict on a checkpoint, or else why the file is passed over."""
+    file = found.node.location
+    if found.passed_over and (found.is_alias or not found.named):
+        return found.passed_over
+    if not found.named and is_trainers_state(file.basename, ()) and is_pytorchs(file):
+        return NO_WEIGHTS
+    try:
+        return verify_file(file, options)
+    except NotACheckpointError as error:
+        if found.named:
+            raise
+        return excuse(file, error)
 
 
 def _verdict(found: Found, options: Options) -> Verdict:
+    name = found.node.name
     if found.error:
-        return Verdict(found.path, "failed", error=found.error)
-    if found.passed_over and not found.named:
-        return Verdict(found.path, "ignored", notices=[found.passed_over])
+        return Verdict(name, "failed", error=found.error)
     try:
-        return verify_file(locate(found.path), options)
+        result = _read(found, options)
     except BurnstoreError as error:
-        expected = found.named or promises_checkpoint(found.path)
-        if isinstance(error, NotACheckpointError) and not expected:
-            return Verdict(found.path, "ignored", notices=[error.cause])
-        return Verdict(found.path, "failed", error=str(error))
+        return Verdict(name, "failed", error=str(error))
+    return Verdict(name, "ignored", notices=[result]) if isinstance(result, str) else result
 
 
-def verify_many(paths: Iterable[str], options: Options) -> list[Verdict]:
-    """A verdict on each file. Only one that the user named must be a checkpoint."""
+def verify_many(paths: Iterable[object], options: Options) -> list[Verdict]:
+    """A verdict on each file. Only one that is named, or named like one, must be a checkpoint."""
     options = replace(with_schemas(options), policy=Policy(schema_must_fit=False))
-    return [_verdict(found, options) for found in find(paths)]
+    sources = [node_at(options.locate(path)) for path in paths]
+    return [_verdict(found, options) for found in find(sources)]

@@ -3,12 +3,13 @@
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from ..batch.run import choose_runner, run_batch
-from ..core.errors import listing, printable
+from ..core.errors import BurnstoreError, listing, printable
 from ..keywords import BatchKeywords, parse_options
 from ..pipeline.doors import Report
 from .display import progress_bar, show_notices, size_text
@@ -44,28 +45,38 @@ def convert_batch(
 
     try:
         with progress_bar() as progress:
-            reports = run_batch(paths, out_dir, options, runner, report, progress, on_report)
+            options = replace(options, progress=progress)
+            outcome = run_batch(paths, out_dir, options, runner, report, on_report)
     except KeyboardInterrupt:
         _summarise(known, time.perf_counter() - started)
         click.echo("Run the same command again to do what is left.", err=True)
         raise
+    reports = outcome.reports
     for each in reports:
         if each.plan:
             click.echo(printable(f"{each.source} -> {each.destination}"))
             click.echo("\n".join(f"  {line}" for line in each.plan))
+    show_notices(map(printable, outcome.notices))
+    _show_shared_notices(outcome.surprises, "passed over: ")
     _summarise(reports, time.perf_counter() - started)
     if any(each.status == "failed" for each in reports):
         sys.exit(1)
+    if not outcome.found_checkpoint:
+        raise BurnstoreError("no checkpoint was found", hint="Check the paths")
 
 
-def _summarise(reports: list[Report], seconds: float) -> None:
+def _show_shared_notices(reports: list[Report], prefix: str = "") -> None:
     """A notice that many files share is shown once."""
     sources: dict[str, list[str]] = {}
     for each in reports:
-        for notice in each.notices if each.status != "ignored" else ():
+        for notice in each.notices:
             sources.setdefault(notice, []).append(each.source)
     for notice, paths in sources.items():
-        show_notices([notice], listing(paths, 1))
+        show_notices([prefix + printable(notice)], listing(paths, 5 if prefix else 1))
+
+
+def _summarise(reports: list[Report], seconds: float) -> None:
+    _show_shared_notices([each for each in reports if each.status != "ignored"])
     counts = Counter(each.status for each in reports)
     parts = [f"{counts[status]:,} {text}" for status, text in _STATUSES.items() if counts[status]]
     summary = ", ".join(parts) or "no files"

@@ -14,13 +14,13 @@ from . import flags
 def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Read every checkpoint in the files, globs and folders PATH to its end.
 
-    The exit status is 1 if one is damaged, or holds a NaN or an infinity.
+    The exit status is 1 if one is damaged or holds a NaN or an infinity, or if there is none.
     """
     from collections import Counter
     from dataclasses import asdict
 
     from ..batch.verdicts import verify_many
-    from ..core.errors import counted, printable
+    from ..core.errors import BurnstoreError, counted, printable
     from .display import show_json, show_notices, working
 
     with working(given) as options:
@@ -44,3 +44,5 @@ def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
         click.echo(", ".join(parts).replace("ignored", "passed over") or "no files")
     if counts.keys() - {"ok", "ignored"}:
         raise SystemExit(1)
+    if not counts["ok"]:
+        raise BurnstoreError("no checkpoint was found", hint="Check the paths")

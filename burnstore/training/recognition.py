@@ -4,21 +4,44 @@ All that depends on a file's name is here. It settles only what the bytes leave 
 """
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from itertools import islice, takewhile
+from bisect import bisect
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from os.path import commonprefix
 
 from ..checkpoint import Scalar
 from ..checkpoint.facts import TARGETS
 from ..checkpoint.record import RANK
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.errors import FileAccessError
-from ..streams.locations import LocalPath, Location
+from ..streams.locations import Location
 
 _OPTIMIZER = re.compile("optim(i[sz]er)?", re.IGNORECASE)
 _SCHEDULER = re.compile("sched", re.IGNORECASE)
 _MOST_GUESSES = 8
-ENDINGS = tuple(f".{label}" for label in TARGETS)
+# Records come first: a flat file beside one was probably made from it, perhaps with other names.
+ENDINGS = tuple(
+    f".{label}" for label in sorted(TARGETS, key=lambda label: not TARGETS[label].format.is_record)
+)
+_ANY_ENDING = re.compile(
+    r"(?<=[^/])\.(bpk|mpk|bin|json|safetensors|pt|pth|ckpt)(\.gz|\.index\.json)?$", re.IGNORECASE
+)
+# macOS keeps a file's attributes under its name with `._` in front.
+_PROMISING = re.compile(
+    r"(?!\._)(.*\.(mpk|mpk\.gz|bpk|safetensors)|(model|optim|scheduler)-[0-9]+\.bin(\.gz)?)",
+    re.IGNORECASE | re.DOTALL,
+)
+_SUGGESTIVE = re.compile(
+    r"(?!\._)(.*\.(bin|pt|pth|ckpt|index\.json)|.*\.(bin|json|pt|pth|ckpt|bpk|safetensors)\.gz"
+    r"|(.*[-_.])?(model|optim|optimizer|scheduler|weights|checkpoint|record)([-_.]?[0-9]+)?\.json)",
+    re.IGNORECASE | re.DOTALL,
+)
+_LEARNERS_MODEL = re.compile(r"model-[0-9]+\..+")
+_TRAINERS_OWN = re.compile(r"training_args\.bin|rng_state(_[0-9]+)?\.pth")
+_TRAINERS_STATE = re.compile(r"(optimizer|scheduler|scaler)\.(pt|bin)")
+_TRAINERS_MARKS = ("trainer_state.json", "training_args.bin", "rng_state.pth")
+_chosen_models: ContextVar[tuple[str, ...] | None] = ContextVar("chosen_models", default=None)
 
 
 def kind_of_flat(tensors: Mapping[str, TensorSnapshot], scalars: Mapping[str, Scalar]) -> str:
@@ -40,27 +63,84 @@ def kind_named(file_name: str) -> str | None:
     return "optimizer" if _OPTIMIZER.search(file_name) else None
 
 
-def models_named_like(optimizer: Location) -> list[LocalPath]:
-    """The files that are to this one as a trainer's `model-3` is to its `optim-3`."""
-    name, count = _OPTIMIZER.subn("model", optimizer.basename)
-    if not (count and (folder := optimizer.folder())):
+def strip_ending(path: str) -> str:
+    """The path without the ending of a checkpoint's format, if it has one."""
+    return _ANY_ENDING.sub("", path)
+
+
+def promises_checkpoint(file_name: str) -> bool:
+    """Whether only a checkpoint is ever called this."""
+    return _PROMISING.fullmatch(file_name) is not None
+
+
+def suggests_checkpoint(file_name: str) -> bool:
+    """Whether a checkpoint is often called this. `.bin` and `.json.gz` hold other things too."""
+    return promises_checkpoint(file_name) or _SUGGESTIVE.fullmatch(file_name) is not None
+
+
+def is_learners_model(folder_name: str, file_name: str) -> bool:
+    """Whether Burn's `Learner` keeps an epoch's model under these names."""
+    return folder_name == "checkpoint" and _LEARNERS_MODEL.fullmatch(file_name) is not None
+
+
+def is_trainers_state(file_name: str, beside: Collection[str]) -> bool:
+    """Whether Hugging Face's `Trainer` keeps something other than weights under this name."""
+    if _TRAINERS_STATE.fullmatch(file_name):
+        return any(mark in beside for mark in _TRAINERS_MARKS)
+    return _TRAINERS_OWN.fullmatch(file_name) is not None
+
+
+def names_of_model(optimizer: str) -> list[str]:
+    """The names that are to this one as a trainer's `model-3` is to its `optim-3`."""
+    name, count = _OPTIMIZER.subn("model", optimizer)
+    if not count:
         return []
     stem = next((name[: -len(end)] for end in ENDINGS if name.lower().endswith(end)), name)
-    names = dict.fromkeys([name, *(stem + ending for ending in ENDINGS)])
+    return list(dict.fromkeys([name, *(stem + ending for ending in ENDINGS)]))
+
+
+class ModelNames:
+    """The names in a folder that may be a model's, sorted so that a search need not scan them."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        names = sorted(n for n in names if n.lower().endswith(ENDINGS) and not kind_named(n))
+        self._groups = [[n for n in names if ("model" in n) is says] for says in (True, False)]
+
+    def nearest(self, own: str) -> list[str]:
+        """The few that begin most like `own`, and of equals those that say "model"."""
+        near: list[str] = []
+        for names in self._groups:
+            place = bisect(names, own)
+            near += names[max(0, place - _MOST_GUESSES - 1) : place + _MOST_GUESSES]
+        near.sort(key=lambda name: -len(commonprefix((name, own))))
+        return [name for name in near if name != own][:_MOST_GUESSES]
+
+
+@contextmanager
+def among_models(names: tuple[str, ...]) -> Iterator[None]:
+    """Confines the search for a model to these names, so that a batch lists a folder only once."""
+    token = _chosen_models.set(names)
+    try:
+        yield
+    finally:
+        _chosen_models.reset(token)
+
+
+def models_named_like(optimizer: Location) -> list[Location]:
+    """The files beside an optimizer that have its model's name."""
+    chosen = _chosen_models.get()
+    names = [n for n in names_of_model(optimizer.basename) if chosen is None or n in chosen]
+    if not (names and (folder := optimizer.folder())):
+        return []
     return [each for each in map(folder.child, names) if each.is_file()]
 
 
-def models_nearby(optimizer: Location) -> Iterator[LocalPath]:
+def models_nearby(optimizer: Location) -> Iterator[Location]:
     """A few other files that may be its model. Ids are random, so a wrong guess costs only time."""
-    own, alike = optimizer.basename, {each.basename for each in models_named_like(optimizer)}
-    if folder := optimizer.folder():
+    own, chosen = optimizer.basename, _chosen_models.get()
+    if chosen != () and (folder := optimizer.folder()):
         with suppress(FileAccessError):
-            names = [name for name in folder.names() if name.lower().endswith(ENDINGS)]
-            names = [name for name in names if name not in {own, *alike} and not kind_named(name)]
-            names.sort(
-                key=lambda name: (
-                    -sum(takewhile(bool, map(str.__eq__, name, own))),
-                    "model" not in name,
-                )
-            )
-            yield from islice(filter(LocalPath.is_file, map(folder.child, names)), _MOST_GUESSES)
+            names = chosen or ModelNames(folder.names()).nearest(own)
+            alike = names_of_model(own)
+            others = (folder.child(name) for name in names if name not in alike)
+            yield from (each for each in others if each.is_file())

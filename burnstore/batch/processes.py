@@ -21,7 +21,8 @@ from typing import IO, NoReturn
 from ..core.errors import access_error
 from ..pipeline.doors import Report
 from ..streams.system import ask_to_stop, usable_cores
-from .tasks import Event, Events, Order, Task, run_task
+from .tasks import Event, Events, Order, Task
+from .work import run_task
 
 # Ctrl-C reaches every process of the terminal, and the parent alone is to answer it.
 _START = (
@@ -127,7 +128,7 @@ class _Pool:
         code = process.returncode
         how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
         hint = "Run the batch again, with fewer --jobs if memory ran out"
-        return task.failure(self._order, f"its worker {how}", hint)
+        return task.failure(f"its worker {how}", hint)
 
     def next_event(self) -> Event | BaseException:
         while True:

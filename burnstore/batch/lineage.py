@@ -1,0 +1,67 @@
+"""Which files are the outputs of earlier batches, by the journals in the folders above them."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from ..core.errors import BurnstoreError, FormatError, LimitError, NotACheckpointError
+from ..pipeline.index import read_index
+from ..pipeline.options import Options
+from ..streams.nodes import Node, Status
+from .journal import Entries, Entry, Journal, describing
+
+
+class Lineage:
+    """The entries of several journals, by the place of each output, however it was named."""
+
+    def __init__(self, out: Node, entries: Entries) -> None:
+        self._entries: dict[str, list[Entry]] = {}
+        self._current: dict[str, list[Entry]] = {}
+        self._consulted: set[str] = set()
+        self._out = out
+        self._add(out, entries)
+
+    def _add(self, folder: Node, entries: Entries) -> None:
+        for name, each in entries.items():
+            with suppress(ValueError):  # a null character
+                self._entries.setdefault(folder.child(name).key, []).extend(each)
+
+    def consult_above(self, file: Node) -> None:
+        """Reads the journal of each batch that could have written this file."""
+        folder = file.real.parent()
+        while folder.key not in self._consulted:
+            self._consulted.add(folder.key)
+            if folder.key != self._out.key:
+                with suppress(BurnstoreError):  # another batch's journal must not stop this one
+                    self._add(folder, Journal(folder).read())
+            folder = folder.parent()
+
+    def entries(self, file: Node) -> list[Entry]:
+        """All that was ever said of this place."""
+        return self._entries.get(file.key, [])
+
+    def current(self, file: Node, status: Status | None) -> list[Entry]:
+        """The entries that describe the file as it is now."""
+        if file.key not in self._current:
+            self._current[file.key] = describing(self.entries(file), file, status)
+        return self._current[file.key]
+
+    def is_cut_short(self, file: Node, status: Status) -> bool:
+        """Whether an output is the stump that a power cut leaves, which nobody can want to keep."""
+        entries = self.entries(file)
+        if not (entries and status.is_file and status.size < entries[-1].size):
+            return False
+        try:
+            read_index(file.location, Options()).close()
+        except NotACheckpointError:
+            return status.size == 0
+        except BurnstoreError as error:
+            return isinstance(error, FormatError) and not isinstance(error, LimitError)
+        return False
+
+
+def is_derived(file: str, made_from: Mapping[str, str], times: Mapping[str, int]) -> bool:
+    """Whether a file was made from another. Of files made from each other, the oldest was not."""
+    chain = [file]
+    while (source := made_from.get(chain[-1])) and source not in chain:
+        chain.append(source)
+    return len(chain) > 1 and not (source == file == min(sorted(chain), key=times.__getitem__))

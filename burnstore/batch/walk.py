@@ -1,0 +1,233 @@
+"""The walk from files, globs and folders to the files that they stand for, each file once."""
+
+import errno
+import fnmatch
+import posixpath
+import re
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..core.errors import BurnstoreError, FileAccessError
+from ..core.limits import Limits
+from ..streams.atomic import PARTIAL_SUFFIX
+from ..streams.nodes import Node, Status
+from ..training.recognition import suggests_checkpoint
+from .journal import JOURNAL_NAME
+from .skips import Skips
+
+_MAGIC = re.compile("[*?[]")
+_INDEX = ".index.json"
+
+
+@dataclass(frozen=True)
+class Found:
+    node: Node
+    relative: str
+    """Its place below the folder that was named, or below a glob's last plain folder."""
+    status: Status | None = None
+    named: bool = False
+    """Whether the user gave this very path."""
+    linked: bool = False
+    """Whether the way to it led through a link."""
+    shards: tuple[Status, ...] = ()
+    """Of the files that it lists, if it is the index of a sharded checkpoint."""
+    passed_over: str | None = None
+    """Why it is not to be opened."""
+    is_alias: bool = False
+    """Whether it is passed over as another name for what is found elsewhere."""
+    error: str | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(each.size for each in self.shards or [self.status] if each)
+
+
+class _Step(NamedTuple):
+    node: Node
+    relative: str
+    pattern: tuple[str, ...]
+    """The parts of a glob that are still to match. With none, all that is here is wanted."""
+    linked: bool = False
+
+    def into(self, child: Node, pattern: tuple[str, ...]) -> "_Step":
+        relative = posixpath.normpath(posixpath.join(self.relative, child.basename))
+        if relative.partition("/")[0] == "..":  # or its output would leave the output folder
+            relative = posixpath.basename(relative)
+        return _Step(child, "" if relative in (".", "..") else relative, pattern, self.linked)
+
+
+def find(sources: Iterable[Node], out: Node | None = None, skips: Skips | None = None) -> list[Found]:
+    """In the order given, and by name within a folder. `out` is not entered unasked."""
+    found = [each for source in sources for each in _Walk(source, out, skips or Skips(())).run()]
+    return _without_repeats(_with_shards(found))
+
+
+class _Walk:
+    """Visits each folder once, and links last, so that a file is found under its own name."""
+
+    def __init__(self, source: Node, out: Node | None, skips: Skips) -> None:
+        self._source, self._skips = source, skips
+        self._base, self._pattern = _split_glob(source)
+        outside = out and not self._base.is_within(out) and out.peek()
+        self._out = outside.identity if outside else None
+        self._visited: dict[tuple[Hashable, tuple[str, ...]], Node] = {}
+        self._waiting: deque[_Step] = deque()
+        self._has_matched = not self._pattern
+
+    def run(self) -> list[Found]:
+        self._waiting.append(_Step(self._base, "", self._pattern, self._base.is_link()))
+        found: dict[str, Found] = {}
+        while self._waiting:
+            for each in self._visit(self._waiting.popleft()):
+                found.setdefault(each.node.name, each)
+        if not self._has_matched:
+            name = self._source.name
+            error = BurnstoreError("nothing matches this glob", path=name, hint="Check the path")
+            found.setdefault(name, Found(self._source, "", error=str(error)))
+        return sorted(found.values(), key=lambda each: each.relative.split("/"))
+
+    def _visit(self, step: _Step) -> Iterator[Found]:
+        node, is_wanted = step.node, not step.pattern
+        is_named = node is self._source
+        here = Found(node, step.relative or node.basename, named=is_named, linked=step.linked)
+        if node is not self._base and _is_ours(node.basename):
+            return
+        try:
+            status = node.status()
+        except FileAccessError as error:
+            is_absent = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+            if is_absent and not (is_named or (is_wanted and node.is_link())):
+                return
+            here = replace(here, error=str(error))
+            if is_absent and not (is_named or suggests_checkpoint(node.basename)):
+                here = replace(here, error=None, passed_over="it is a link to nothing")
+            status = None
+        is_folder = status is not None and status.is_folder
+        if status and not (is_folder or is_wanted):
+            return
+        self._has_matched |= is_wanted
+        if glob := self._skips.match(node, step.relative if is_folder else here.relative):
+            self._has_matched = True
+            yield Found(node, here.relative, passed_over=f"it matches the skipped glob '{glob}'")
+        elif status is None:
+            yield here
+        elif is_folder:
+            try:
+                yield from self._enter(step, here, status)
+            except FileAccessError as error:
+                yield replace(here, error=str(error))
+        elif status.is_file:
+            yield replace(here, status=status)
+        else:
+            yield replace(here, passed_over="it is a pipe, a socket or a device")
+
+    def _enter(self, step: _Step, here: Found, status: Status) -> Iterator[Found]:
+        folder = step.node
+        if folder is not self._base:
+            if status.identity == self._out:
+                return
+            if folder.is_link() and folder.parent().is_within(folder):
+                if not folder.is_within(self._base):
+                    yield replace(here, passed_over="it is a link to a folder above", is_alias=True)
+                return
+            # Git keeps a copy of each LFS file under a name of its own.
+            if step.relative and here.relative.rpartition("/")[2][0] == "." and not step.pattern:
+                yield replace(here, passed_over="a hidden folder is entered only if it is named")
+                return
+        if first := self._visited.get((status.identity, step.pattern)):
+            if step.linked and first.name != folder.name:
+                yield replace(here, passed_over=f"it is the same as {first.name}", is_alias=True)
+            return
+        self._visited[status.identity, step.pattern] = folder
+        for child, pattern in _matches(folder, step.pattern):
+            if child is folder:
+                self._waiting.appendleft(step._replace(pattern=pattern))
+            elif child.is_link():
+                self._waiting.append(step.into(child, pattern)._replace(linked=True))
+            else:
+                self._waiting.appendleft(step.into(child, pattern))
+
+
+def _is_ours(name: str) -> bool:
+    return name == JOURNAL_NAME or name.endswith(PARTIAL_SUFFIX)
+
+
+def _split_glob(source: Node) -> tuple[Node, tuple[str, ...]]:
+    """The last plain folder and the parts after it. A name that exists is no glob."""
+    base, parts = source, deque[str]()
+    while _MAGIC.search(base.path) and not (base.is_link() or base.peek()):
+        if (parent := base.parent()).path == base.path:
+            break
+        parts.appendleft(base.basename)
+        base = parent
+    return base, tuple(parts)
+
+
+def _matches(folder: Node, pattern: tuple[str, ...]) -> Iterator[tuple[Node, tuple[str, ...]]]:
+    """What in a folder fits the pattern's first part, each with the parts that remain."""
+    if pattern in ((), ("**",)):
+        yield from ((child, ()) for child in folder.children())
+        return
+    part, rest = pattern[0], pattern[1:]
+    if part in ("", ".", "**"):
+        yield folder, rest
+    elif not _MAGIC.search(part):
+        yield folder.child(part), rest
+    for child in folder.children() if _MAGIC.search(part) else ():
+        is_shown = part.startswith(".") or not child.basename.startswith(".")
+        if is_shown and fnmatch.fnmatch(child.basename, part):
+            yield child, pattern if part == "**" else rest
+
+
+def _shards_of(index: Node) -> tuple[Status, ...]:
+    """Nothing, if the index is amiss: reading it as a checkpoint will say how."""
+    from ..formats.shards import weight_map
+
+    with suppress(BurnstoreError, RecursionError), closing(index.location.open()) as source:
+        names = sorted(set(weight_map(source, Limits()).values()))
+        return tuple(filter(None, (index.parent().child(name).peek() for name in names)))
+    return ()
+
+
+def _with_shards(found: list[Found]) -> list[Found]:
+    """An index stands for its shards, which are then no checkpoints of their own."""
+    found = [
+        replace(each, shards=_shards_of(each.node))
+        if each.size and each.node.basename.endswith(_INDEX)
+        else each
+        for each in found
+    ]
+    index_of = {shard.identity: each.node.basename for each in found for shard in each.shards}
+    return [
+        replace(each, passed_over=f"it is a shard of {index_of[each.status.identity]}")
+        if each.status and not each.shards and each.status.identity in index_of
+        else each
+        for each in found
+    ]
+
+
+def _without_repeats(found: list[Found]) -> list[Found]:
+    """Of a file's names, the first that leads through no link stands for it."""
+
+    def identity(each: Found) -> Hashable:
+        # Two revisions in a hub's cache can share one index, and differ in their shards.
+        return tuple(status.identity for status in (each.status, *each.shards) if status)
+
+    by_path: dict[Hashable, Found] = {}
+    for each in found:
+        key = each.node.absolute().name, identity(each)
+        first = by_path.setdefault(key, each)
+        if each.named and not first.named:
+            by_path[key] = replace(first, named=True)
+    unique = list(by_path.values())
+    chosen: dict[Hashable, Found] = {}
+    for each in sorted(unique, key=lambda each: each.linked):
+        chosen.setdefault(identity(each), each)
+    for number, each in enumerate(unique):
+        if each.status and not each.passed_over and (first := chosen[identity(each)]) is not each:
+            reason = f"it is the same as {first.node.name}"
+            unique[number] = replace(each, passed_over=reason, is_alias=True)
+    return unique
