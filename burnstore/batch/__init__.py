@@ -40,9 +40,14 @@ def convert_many(
 
     given: list[Any] = [sources] if isinstance(sources, str | bytes | os.PathLike) else [*sources]
     if not all(map(is_path, given)):
-        raise OptionError("a batch takes only paths and URLs", hint="Use `convert` for bytes and streams")
+        raise OptionError(
+            "a batch takes only paths and URLs", hint="Use `convert` for bytes and streams"
+        )
     paths = [os.fsdecode(each) if isinstance(each, bytes) else each for each in (out_dir, report)]
-    parsed, runner = parse_options(options, BatchKeywords, to=to), choose_runner(jobs, cluster, executor)
+    parsed, runner = (
+        parse_options(options, BatchKeywords, to=to),
+        choose_runner(jobs, cluster, executor),
+    )
     outcome = run_batch(given, paths[0], parsed, runner, paths[1])
     for first in outcome.reports[:1]:
         first.notices.extend(outcome.notices)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..core.errors import FileAccessError, OptionError
+from ..core.errors import BurnstoreError, OptionError
 from ..pipeline.doors import Report
 from ..pipeline.options import Options, Policy
 from ..pipeline.schemas import with_schemas
@@ -33,7 +33,7 @@ _CONVERTED_BEFORE = (
 
 
 def make_order(out: Node, options: Options) -> Order:
-    """Reads the schema and the plan once for all workers, so that a fault stops the batch at once."""
+    """Reads the schema and the plan once for all workers, so that a fault stops it at once."""
     if options.save_plan:
         raise OptionError(
             "--save-plan is for one checkpoint, and a batch has many",
@@ -58,7 +58,7 @@ class _Folder:
     def __init__(self, node: Node, derived: dict[str, str]) -> None:
         try:
             children = node.children()
-        except FileAccessError:
+        except BurnstoreError:
             children = []
         self.files = {
             each.basename: each for each in children if not (derived and each.key in derived)
@@ -95,7 +95,7 @@ class _Agenda:
         made_from, times = {}, {}
         for key, each in self._sources.items():
             assert each.status
-            times[key], entries = each.status.mtime_ns, self._lineage.current(each.node, each.status)
+            entries = self._lineage.current(each.node, each.status)
             writers = [w.node for w in self._writers.get(key, ()) if w is not each]
             if not entries and writers and self._lineage.is_cut_short(each.node, each.status):
                 entries = self._lineage.entries(each.node)
@@ -103,7 +103,7 @@ class _Agenda:
                 # In a folder that was moved, only the name is left of the original's path.
                 moved = (w.key for w in writers if entry.source.endswith(w.basename))
                 if original := keys.get(entry.source) or next(moved, None):
-                    made_from[key] = original
+                    made_from[key], times[key] = original, entry.written_ns or entry.mtime_ns
         return {key: made_from[key] for key in made_from if is_derived(key, made_from, times)}
 
     def _folder(self, file: Node) -> _Folder:
@@ -128,7 +128,9 @@ class _Agenda:
         folder, name = self._folder(node), node.basename
         # An optimizer's output holds paths from the model beside it.
         models = [each.peek() for each in folder.named_like_model_of(name)[:1]]
-        inputs = digest([each.stamp for each in (found.status, *found.shards, *models) if each])
+        inputs = digest(
+            [each.fingerprint for each in (found.status, *found.shards, *models) if each]
+        )
         output = self._output(found, self._destinations[node.key], self._output_name(found), inputs)
         earlier = self._lineage.entries(output.node)
         is_asked_for = found.named and kind_named(name) == "optimizer"
@@ -146,7 +148,7 @@ class _Agenda:
     def _copy(self, found: Found) -> Output | None:
         if not (self._order.options.copy_others and found.status):
             return None
-        node, inputs = self._order.out.child(found.relative), digest([found.status.stamp])
+        node, inputs = self._order.out.child(found.relative), digest([found.status.fingerprint])
         copy = self._output(found, node, found.relative, inputs)
         return None if copy.in_place else replace(copy, entry=replace(copy.entry, options=_COPY))
 
@@ -158,17 +160,19 @@ class _Agenda:
         if in_place:
             # It is entered where every later batch will look, whichever way that comes to it.
             below = source.below(order.out)
-            journal, name = (journal, below) if below else (source.real.parent(), source.real.basename)
+            journal, name = (
+                (journal, below) if below else (source.real.parent(), source.real.basename)
+            )
         made_from = source.real.name, inputs, order.options_digest
         entry = Entry(name, 0, 0, *made_from, order.options.verify)
         return Output(node, journal, entry, before, in_place)
 
     def resume(self, task: Task) -> Task | Report:
         """The report if the task is done, and else the task with all that a worker must know."""
-        for output in task.outputs:
-            current = self._lineage.current(output.node, output.before)
-            if current and all(self._is_done(task, output, entry) for entry in current):
-                return done(task, output, current[-1])
+        for each in task.outputs:
+            current = self._lineage.current(each.node, each.before)
+            if current and all(self._is_done(task, each, entry) for entry in current):
+                return done(task, each, current[-1])
         output, copy = (
             each and replace(each, refusal=each.refusal or self._refusal(task, each))
             for each in (task.output, task.copy)

@@ -31,7 +31,9 @@ def settle_clashes(steps: list[Task | Report], options: Options) -> list[Task | 
     lines = []
     for output, rivals, victim in _clashes([step for step in steps if isinstance(step, Task)]):
         sources = " and ".join(task.source.name for task in rivals)
-        lines.append(f"{output.node.name} from {sources}{', but it is a source too' * bool(victim)}")
+        lines.append(
+            f"{output.node.name} from {sources}{', but it is a source too' * bool(victim)}"
+        )
     if lines:
         raise OptionError(
             "some outputs would have the same name, so nothing was converted",

@@ -32,7 +32,7 @@ def require_dask() -> Any:
 
 
 def _unseen(nodes: list[Node]) -> list[str]:
-    return [node.name for node in nodes if not (node.is_shared or node.peek())]
+    return [node.name for node in nodes if not (node.is_remote or node.peek())]
 
 
 def _journals(order: Order) -> list[Node]:
@@ -90,14 +90,14 @@ def _next_finished(finished: "SimpleQueue[Any]", client: Any, address: str) -> A
     raise _workerless(address)
 
 
-def _report(future: Any, task: Task) -> Report:
+def _report(future: Any, order: Order, task: Task) -> Report:
     try:
         result = future.result()
     except require_dask().KilledWorker:
         hint = "Run the batch again, with more memory for each worker if that ran out"
         return task.failure("every worker that tried it died", hint)
     except Exception as error:
-        return task.failure(f"the cluster gave {error!r}", "Run the batch again")
+        return task.failure(f"the cluster gave {order.quote(error)}", "Run the batch again")
     if isinstance(result, str):
         return task.failure(f"its worker cannot see {result}", _SHARE)
     return task.as_given(result)
@@ -126,7 +126,7 @@ def run_on_cluster(order: Order, tasks: Sequence[Task], address: str) -> Events:
                 future.add_done_callback(finished.put)
             while pending:
                 task, future = pending.pop(_next_finished(finished, client, address).key)
-                report = _report(future, task)
+                report = _report(future, order, task)
                 # Or a worker that is lost would have its finished tasks run again.
                 future.release()
                 yield task, report

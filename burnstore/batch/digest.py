@@ -81,7 +81,7 @@ def _plain(value: object) -> object:
     if isinstance(value, dict):
         return sorted(value.items())
     if isinstance(value, Carried):
-        return blake2b(value.data).hexdigest()
+        return blake2b(value.read_bytes()).hexdigest()
     return (value.pattern, value.flags) if isinstance(value, re.Pattern) else str(value)
 
 

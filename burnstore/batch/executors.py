@@ -1,7 +1,7 @@
 """Workers that are not ours: any `concurrent.futures.Executor`."""
 
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from queue import SimpleQueue
 
 from ..pipeline.doors import Report
@@ -32,7 +32,9 @@ def run_on_executor(order: Order, tasks: Sequence[Task], executor: Executor) -> 
                 stranded.append(task)
                 continue
             except Exception as error:
-                report = task.failure(f"the executor gave {error!r}", "Run the batch again")
+                report = task.failure(
+                    f"the executor gave {order.quote(error)}", "Run the batch again"
+                )
             yield task, report
     finally:
         for future in pending:
@@ -43,3 +45,9 @@ def run_on_executor(order: Order, tasks: Sequence[Task], executor: Executor) -> 
         if isinstance(news, Report):
             news.notices.append("the executor broke, so one of burnstore's own workers took over")
         yield task, news
+
+
+def run_on_a_thread(order: Order, tasks: Sequence[Task]) -> Events:
+    """For files that no other process can reach."""
+    with ThreadPoolExecutor(1) as executor:
+        yield from run_on_executor(order, tasks, executor)

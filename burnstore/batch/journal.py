@@ -15,7 +15,7 @@ from zlib import crc32
 
 from ..core.errors import BurnstoreError, FormatError
 from ..pipeline.doors import Report
-from ..streams.nodes import Node, Status
+from ..streams.nodes import Node, NodeStatus
 from ..streams.sources import Source
 
 JOURNAL_NAME = ".burnstore-journal.jsonl"
@@ -35,28 +35,29 @@ class Entry:
     """Below the journal's folder, with forward slashes."""
     size: int
     mtime_ns: int
+    """At a URL, the stamp of the object, or 0 until it is there."""
     source: str
     inputs: str
     """A digest of the sizes and times of the files that the output was made from."""
     options: str
     """A digest of the options that shape an output."""
     verified: bool
-    tag: str = ""
-    """An object store's name for the content, which it gives only once the object is there."""
+    written_ns: int = 0
+    """When the entry was made. An object store's stamp tells no time."""
     checksum: str = ""
-    """Of the content, where neither a time nor a tag is sure to tell the output from a source."""
+    """Of the content, where a stamp may not be enough to tell the output."""
     report: dict[str, Any] = field(default_factory=dict, compare=False)
     """What the run that made the output said of it."""
 
-    def describes(self, status: Status) -> bool:
-        return (self.size, self.tag or self.mtime_ns) == status.version
+    def describes(self, status: NodeStatus) -> bool:
+        return (self.size, self.mtime_ns) == status.version
 
     def with_report(self, report: Report) -> "Entry":
         return replace(self, report={name: getattr(report, name) for name in _REPORTED})
 
     def recall(self, report: Report) -> Report:
         """The report, with what was said when the output was made."""
-        said = {k: v for k, v in self.report.items() if type(v) is _REPORTED.get(k)}
+        said: dict[str, Any] = {k: v for k, v in self.report.items() if type(v) is _REPORTED.get(k)}
         said["notices"] = list(map(str, said.get("notices", ())))
         return replace(report, bytes_written=self.size, **said)
 
@@ -79,7 +80,7 @@ def checksum_of(source: Source) -> str:
     return f"{value:08x}"
 
 
-def describing(entries: list[Entry], file: Node, status: Status | None) -> list[Entry]:
+def describing(entries: list[Entry], file: Node, status: NodeStatus | None) -> list[Entry]:
     """The entries that describe a file as it is now. It is read only if nothing else tells."""
     if not (status and status.is_file):
         return []
@@ -132,6 +133,13 @@ class Journal:
 
     def append(self, entry: Entry) -> None:
         self._log.append(entry.line())
+
+    def amend(self, entry: Entry) -> None:
+        """Completes the entry that was appended last."""
+        self._log.amend(entry.line())
+
+    def finish(self) -> None:
+        self._log.finish(self._tidy)
 
     def start(self, entries: Entries) -> list[str]:
         """Makes the folder, proves that it can be written, and drops entries that are outdated.

@@ -8,7 +8,8 @@ On resuming, the `Learner` reads the logs for its best epoch, and deletes the ol
 from contextlib import suppress
 from functools import cache
 
-from ..core.errors import FileAccessError
+from ..core.errors import BurnstoreError
+from ..core.notices import Notices
 from ..streams.nodes import Node
 from ..training.recognition import is_learners_model
 from .tasks import Order, Task
@@ -16,11 +17,11 @@ from .walk import Found
 
 _HARM = (
     "this is a run of Burn's Learner, which finds its best epoch from the logs in train/ and"
-    " valid/; the output lacks them, so resuming there can delete the best checkpoint"
+    " valid/. The output lacks them, so resuming there can delete the best checkpoint"
 )
 
 
-def notices_of_lost_logs(found: list[Found], tasks: list[Task], order: Order) -> dict[str, str]:
+def notices_of_lost_logs(found: list[Found], tasks: list[Task], order: Order) -> dict[str, Notices]:
     """A notice for each of a `Learner`'s models whose logs will not lie beside its output."""
     copied = {task.copy.node.parent().key for task in tasks if task.copy}
     runs: dict[str, Node] = {}
@@ -33,7 +34,8 @@ def notices_of_lost_logs(found: list[Found], tasks: list[Task], order: Order) ->
     way_out = "add --copy-others to bring them along"
     if order.options.copy_others:
         way_out = "name the folder that holds checkpoint/, and skip no logs"
-    notices = {}
+    notices, warning = {}, Notices()
+    warning.add(f"{_HARM}; {way_out}")
     for each in (each for each in found if each.status and not each.passed_over):
         folder = each.node.absolute().parent()
         if is_learners_model(folder.basename, each.node.basename):
@@ -41,7 +43,7 @@ def notices_of_lost_logs(found: list[Found], tasks: list[Task], order: Order) ->
             new_run = order.out.child(each.relative).absolute().parent().parent()
             runs |= {run.name: run, new_run.name: new_run}
             if loses_logs(run.name, new_run.name):
-                notices[each.node.name] = f"{_HARM}: {way_out}"
+                notices[each.node.name] = warning
     return notices
 
 
@@ -49,7 +51,7 @@ def _epochs(run: Node) -> list[str]:
     """The folders of logs, by their paths below the run."""
     epochs: list[str] = []
     for split in ("train", "valid"):
-        with suppress(FileAccessError):
+        with suppress(BurnstoreError):
             names = (each.basename for each in run.child(split).children())
             epochs += (f"{split}/{name}" for name in names if name.startswith("epoch-"))
     return epochs

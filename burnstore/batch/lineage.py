@@ -6,7 +6,7 @@ from contextlib import suppress
 from ..core.errors import BurnstoreError, FormatError, LimitError, NotACheckpointError
 from ..pipeline.index import read_index
 from ..pipeline.options import Options
-from ..streams.nodes import Node, Status
+from ..streams.nodes import Node, NodeStatus
 from .journal import Entries, Entry, Journal, describing
 
 
@@ -39,13 +39,13 @@ class Lineage:
         """All that was ever said of this place."""
         return self._entries.get(file.key, [])
 
-    def current(self, file: Node, status: Status | None) -> list[Entry]:
+    def current(self, file: Node, status: NodeStatus | None) -> list[Entry]:
         """The entries that describe the file as it is now."""
         if file.key not in self._current:
             self._current[file.key] = describing(self.entries(file), file, status)
         return self._current[file.key]
 
-    def is_cut_short(self, file: Node, status: Status) -> bool:
+    def is_cut_short(self, file: Node, status: NodeStatus) -> bool:
         """Whether an output is the stump that a power cut leaves, which nobody can want to keep."""
         entries = self.entries(file)
         if not (entries and status.is_file and status.size < entries[-1].size):

@@ -78,7 +78,15 @@ def run_batch(
     out = node_at(options.locate(out_dir))
     if (status := out.peek()) and not status.is_folder:
         raise OptionError("this is not a folder", path=out.name, hint="Give --out-dir a folder")
-    order, journal, skips = make_order(out, options), Journal(out, options.sync), Skips(options.skip)
+    if any(node.is_in_memory for node in (*given, out)):
+        from .executors import run_on_a_thread
+
+        runner = run_on_a_thread
+    order, journal, skips = (
+        make_order(out, options),
+        Journal(out, options.sync),
+        Skips(options.skip),
+    )
     entries, found = journal.read(), find(given, out, skips)
     report_file = None if report_path is None else node_at(options.locate(report_path))
     if report_file:
@@ -100,7 +108,7 @@ def run_batch(
 
         def tell(number: int, report: Report) -> None:
             if report.source in advice and report.status not in ("failed", "ignored"):
-                report = replace(report, notices=[*report.notices, advice[report.source]])
+                report = replace(report, notices=[*report.notices, *advice[report.source]])
             steps[number] = report
             for listener in listeners:
                 listener(report)
@@ -114,6 +122,8 @@ def run_batch(
                 meter.advance(task, 1 if isinstance(news, Report) else news)
                 if isinstance(news, Report):
                     tell(places[task], news)
+    if places and not options.dry_run:
+        journal.finish()
     reports = [step for step in steps if isinstance(step, Report)]
     wanted = {each.node.name for each in found if each.named or each.is_alias}
     surprises = [each for each in reports if each.status == "ignored" and each.source in wanted]

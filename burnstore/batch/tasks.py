@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ..core.errors import BurnstoreError
 from ..pipeline.doors import Report
 from ..pipeline.options import Options
-from ..streams.nodes import Node, Status
+from ..streams.nodes import Node, NodeStatus
 from .journal import Entry
 
 
@@ -26,6 +26,12 @@ class Order:
         assert self.options.to
         return self.options.to.label
 
+    def quote(self, error: Exception) -> str:
+        """An error that is not ours, without any secret that it may hold."""
+        from ..streams.secrets import scrub
+
+        return scrub(repr(error), "", self.options.storage_options)
+
 
 @dataclass(frozen=True)
 class Output:
@@ -36,7 +42,7 @@ class Output:
     """The folder whose journal is to record it."""
     entry: Entry
     """What to record, but for what only the finished file shows."""
-    before: Status | None = None
+    before: NodeStatus | None = None
     """What was in its place when the batch began. Nothing else is ever replaced."""
     in_place: bool = False
     """Whether that is the source itself."""

@@ -1,6 +1,6 @@
 """Verifying every checkpoint among files, globs and folders."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..core.errors import BurnstoreError, NotACheckpointError
@@ -8,17 +8,19 @@ from ..pipeline.options import Options, Policy
 from ..pipeline.schemas import with_schemas
 from ..reports.verify import Verdict, verify_file
 from ..streams.nodes import node_at
-from ..training.recognition import is_trainers_state
+from ..training.recognition import is_trainers_state, kind_named
 from .triage import NO_WEIGHTS, excuse, is_pytorchs
 from .walk import Found, find
 
 
-def _read(found: Found, options: Options) -> Verdict | str:
+def _read(found: Found, beside: Collection[str], options: Options) -> Verdict | str:
     """The verdict on a checkpoint, or else why the file is passed over."""
     file = found.node.location
     if found.passed_over and (found.is_alias or not found.named):
         return found.passed_over
-    if not found.named and is_trainers_state(file.basename, ()) and is_pytorchs(file):
+    # An optimizer holds no weights either, but a run is lost with it.
+    is_wanted = found.named or kind_named(file.basename) == "optimizer"
+    if not is_wanted and is_trainers_state(file.basename, beside) and is_pytorchs(file):
         return NO_WEIGHTS
     try:
         return verify_file(file, options)
@@ -28,12 +30,12 @@ def _read(found: Found, options: Options) -> Verdict | str:
         return excuse(file, error)
 
 
-def _verdict(found: Found, options: Options) -> Verdict:
+def _verdict(found: Found, beside: Collection[str], options: Options) -> Verdict:
     name = found.node.name
     if found.error:
         return Verdict(name, "failed", error=found.error)
     try:
-        result = _read(found, options)
+        result = _read(found, beside, options)
     except BurnstoreError as error:
         return Verdict(name, "failed", error=str(error))
     return Verdict(name, "ignored", notices=[result]) if isinstance(result, str) else result
@@ -42,5 +44,8 @@ def _verdict(found: Found, options: Options) -> Verdict:
 def verify_many(paths: Iterable[object], options: Options) -> list[Verdict]:
     """A verdict on each file. Only one that is named, or named like one, must be a checkpoint."""
     options = replace(with_schemas(options), policy=Policy(schema_must_fit=False))
-    sources = [node_at(options.locate(path)) for path in paths]
-    return [_verdict(found, options) for found in find(sources)]
+    found = find(node_at(options.locate(path)) for path in paths)
+    names: dict[str, set[str]] = {}
+    for each in found:
+        names.setdefault(each.node.parent().name, set()).add(each.node.basename)
+    return [_verdict(each, names[each.node.parent().name], options) for each in found]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..core.errors import BurnstoreError, FileAccessError
 from ..core.limits import Limits
 from ..streams.atomic import PARTIAL_SUFFIX
-from ..streams.nodes import Node, Status
+from ..streams.nodes import Node, NodeStatus
 from ..training.recognition import suggests_checkpoint
 from .journal import JOURNAL_NAME
 from .skips import Skips
@@ -27,12 +27,12 @@ class Found:
     node: Node
     relative: str
     """Its place below the folder that was named, or below a glob's last plain folder."""
-    status: Status | None = None
+    status: NodeStatus | None = None
     named: bool = False
     """Whether the user gave this very path."""
     linked: bool = False
     """Whether the way to it led through a link."""
-    shards: tuple[Status, ...] = ()
+    shards: tuple[NodeStatus, ...] = ()
     """Of the files that it lists, if it is the index of a sharded checkpoint."""
     passed_over: str | None = None
     """Why it is not to be opened."""
@@ -59,7 +59,9 @@ class _Step(NamedTuple):
         return _Step(child, "" if relative in (".", "..") else relative, pattern, self.linked)
 
 
-def find(sources: Iterable[Node], out: Node | None = None, skips: Skips | None = None) -> list[Found]:
+def find(
+    sources: Iterable[Node], out: Node | None = None, skips: Skips | None = None
+) -> list[Found]:
     """In the order given, and by name within a folder. `out` is not entered unasked."""
     found = [each for source in sources for each in _Walk(source, out, skips or Skips(())).run()]
     return _without_repeats(_with_shards(found))
@@ -124,7 +126,7 @@ class _Walk:
         else:
             yield replace(here, passed_over="it is a pipe, a socket or a device")
 
-    def _enter(self, step: _Step, here: Found, status: Status) -> Iterator[Found]:
+    def _enter(self, step: _Step, here: Found, status: NodeStatus) -> Iterator[Found]:
         folder = step.node
         if folder is not self._base:
             if status.identity == self._out:
@@ -152,7 +154,7 @@ class _Walk:
 
 
 def _is_ours(name: str) -> bool:
-    return name == JOURNAL_NAME or name.endswith(PARTIAL_SUFFIX)
+    return name.startswith(JOURNAL_NAME) or name.endswith(PARTIAL_SUFFIX)
 
 
 def _split_glob(source: Node) -> tuple[Node, tuple[str, ...]]:
@@ -182,7 +184,7 @@ def _matches(folder: Node, pattern: tuple[str, ...]) -> Iterator[tuple[Node, tup
             yield child, pattern if part == "**" else rest
 
 
-def _shards_of(index: Node) -> tuple[Status, ...]:
+def _shards_of(index: Node) -> tuple[NodeStatus, ...]:
     """Nothing, if the index is amiss: reading it as a checkpoint will say how."""
     from ..formats.shards import weight_map
 

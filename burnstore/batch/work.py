@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,19 +11,16 @@ from ..pipeline.doors import Report, write
 from ..pipeline.index import read_index
 from ..pipeline.options import NAME_OPTIONS, Options
 from ..pipeline.state import is_state
-from ..streams.atomic import Replacement
-from ..streams.locations import Location
 from ..streams.nodes import Node
-from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from ..training.recognition import among_models
 from ..transforms.renames import compile_rename
 from .journal import Journal, checksum_of, describing
+from .pending import Pending
 from .tasks import CopyReport, Order, Output, Task, done, ignored
 from .triage import NO_WEIGHTS, excuse, is_pytorchs, why_not_a_checkpoint
 
-BeforeCommit = Callable[[Replacement, Report], None]
-Writer = Callable[[Location, Options, BeforeCommit], Report]
+Writer = Callable[[Pending, Options], Report]
 _COPY_STEP = 1 << 20
 
 
@@ -39,7 +36,7 @@ def run_task(order: Order, task: Task, progress: Progress | None = None) -> Repo
     except BurnstoreError as error:
         report = task.failed(error, output)
     except Exception as error:
-        report = task.failure(f"unexpected {error!r}", "Please report this as a bug")
+        report = task.failure(f"unexpected {order.quote(error)}", "Please report this as a bug")
     return replace(report, seconds=report.seconds or time.perf_counter() - started)
 
 
@@ -79,24 +76,11 @@ def _options_for(task: Task, options: Options) -> Options:
 
 
 def _make(task: Task, output: Output, options: Options, writer: Writer) -> Report:
-    """Writes an output, and enters it in the journal just before it takes its name."""
     if output.refusal:
         raise ExistingFileError(output.refusal[0], path=output.node.name, hint=output.refusal[1])
-    journal = Journal(output.journal, options.sync)
-
-    def enter(draft: Replacement, report: Report) -> None:
-        status = draft.status()
-        entry = replace(output.entry, size=status.st_size, mtime_ns=status.st_mtime_ns)
-        if output.in_place:  # so that it is still known after a `touch`, or in a copy of its folder
-            entry = replace(entry, checksum=checksum_of(draft.read_back()))
-        _require_as_before(output)
-        journal.append(entry.with_report(report))
-
+    journal = Journal(output.journal.fresh(), options.sync)
     try:
-        if output.in_place:
-            _require_as_before(output)
-        options = replace(options, overwrite=output.before is not None)
-        return writer(output.node.location, options, enter)
+        return _write(output, journal, replace(options, overwrite=bool(output.before)), writer)
     except ExistingFileError:
         # Another batch, or a worker that was given up for lost, may have finished this very task.
         entries = journal.read().get(output.entry.output, [])
@@ -104,6 +88,32 @@ def _make(task: Task, output: Output, options: Options, writer: Writer) -> Repor
             if output.is_made_by(entry):
                 return done(task, output, entry)
         raise
+
+
+def _write(output: Output, journal: Journal, options: Options, writer: Writer) -> Report:
+    """Writes an output, and enters it in the journal just before it takes its name."""
+    if output.in_place:
+        _require_as_before(output)
+    # The checksum tells an upload that has no stamp yet, and a replaced source after a `touch`.
+    with Pending(output.node.location, sums=output.in_place or output.node.is_remote) as pending:
+        report = writer(pending, options)
+        if options.dry_run:
+            return report
+        size, stamp, _ = pending.final_status()
+        entry = replace(
+            output.entry.with_report(report),
+            size=size,
+            mtime_ns=stamp or 0,
+            written_ns=time.time_ns(),
+            checksum=pending.checksum,
+        )
+        _require_as_before(output)
+        journal.append(entry)
+        notices = pending.draft.commit()
+    if stamp is None and (status := output.node.fresh().peek()) and status.size == size:
+        with suppress(BurnstoreError):  # without it, the next run reads the output to know it
+            journal.amend(replace(entry, mtime_ns=status.stamp or 0))
+    return replace(report, notices=[*report.notices, *notices])
 
 
 def _require_as_before(output: Output) -> None:
@@ -116,23 +126,24 @@ def _require_as_before(output: Output) -> None:
         )
 
 
-def _copy(file: Node, destination: Location, options: Options, enter: BeforeCommit) -> Report:
+def _copy(file: Node, destination: Pending, options: Options) -> Report:
+    started = time.perf_counter()
     spool_folder = destination.check_writable(options.overwrite, options.verify)
     with closing(file.location.open(spool_folder)) as source:
-        report = CopyReport(file.name, destination.name, "copied", 0, source.size, source.size)
+        report = CopyReport(file.name, destination.name, "planned", bytes_read=source.size)
         if options.dry_run:
-            return replace(report, status="planned", bytes_written=0, plan=["would copy it"])
-        with destination.create(options.overwrite, options.sync) as draft:
-            assert not isinstance(draft, Sink)
-            file.hand_on_permissions(draft)
-            draft.sink.expect(source.size)
+            return replace(report, plan=["would copy it"])
+        with destination.create(options.overwrite, options.sync, options.verify) as draft:
+            file.hand_on_permissions(destination.draft)
             for chunk in source.chunks(_COPY_STEP):
                 draft.sink.write(chunk)
                 if options.progress:
                     options.progress("copying", draft.sink.size, source.size)
-            if options.verify and checksum_of(draft.read_back()) != checksum_of(source):
-                cause = "the copy does not read back as it was written"
-                raise BurnstoreError(cause, path=destination.name, hint="Check the disk")
+            if options.verify:
+                with closing(draft.read_back()) as written:
+                    if checksum_of(written) != checksum_of(source):
+                        cause = "the copy does not read back as it was written"
+                        raise BurnstoreError(cause, path=destination.name, hint="Check the disk")
             source.require_unchanged()
-            enter(draft, report)
-            return replace(report, notices=draft.commit())
+    seconds = time.perf_counter() - started
+    return replace(report, status="copied", bytes_written=source.size, seconds=seconds)

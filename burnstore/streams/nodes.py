@@ -5,29 +5,41 @@ This is what a batch needs beyond reading and writing, on a file system and in a
 
 import errno
 import os
+import posixpath
 import stat
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
-from ..core.errors import FileAccessError, access_error
+from ..core.errors import (
+    BurnstoreError,
+    FileAccessError,
+    FormatError,
+    MissingFileError,
+    OptionError,
+    access_error,
+)
 from . import system
 from .atomic import PARTIAL_SUFFIX, Replacement
-from .locations import LocalPath, Location
+from .locations import LocalPath
+from .places import FOLDER, Address, Draft, Location, Status
 from .sinks import Sink, StreamSink
 from .sources import MemorySource, Source
 
 _ABANDONED_SECONDS = 600
 _OPENING_ATTEMPTS = 8  # some FUSE file systems never give an open file the number that its path has
+_PIECE = ".jsonl"
+_REQUESTS_AT_ONCE = 16
+_Result = TypeVar("_Result")
 Tidy = Callable[[list[bytes]], bytes]
 """Makes one text from the pieces of a log, without what is outdated."""
 
 
 @dataclass(frozen=True)
-class Status:
+class NodeStatus:
     """What is at a location, links followed."""
 
     identity: Hashable
@@ -35,20 +47,19 @@ class Status:
     is_file: bool = False
     is_folder: bool = False
     size: int = 0
-    mtime_ns: int = 0
+    stamp: int | None = None
+    """A path's time of modification, or a digest of an object's version if its server has one."""
     ctime_ns: int = 0
-    tag: str = ""
-    """An object store's own name for this content, such as an ETag."""
 
     @property
-    def version(self) -> tuple[int, int | str]:
+    def version(self) -> tuple[int, int | None]:
         """Changes whenever the file is written."""
-        return self.size, self.tag or self.mtime_ns
+        return self.size, self.stamp
 
     @property
-    def stamp(self) -> tuple[int | str, ...]:
-        """Also tells the file from a copy that was given its size and its time."""
-        return self.version if self.tag else (*self.version, self.ctime_ns)
+    def fingerprint(self) -> tuple[object, ...]:
+        """Also differs in a copy that was given the same time. Without a stamp it never repeats."""
+        return self.size, os.urandom(8) if self.stamp is None else self.stamp, self.ctime_ns
 
 
 class Log:
@@ -64,16 +75,25 @@ class Log:
     def append(self, line: bytes) -> None:
         raise NotImplementedError
 
+    def amend(self, line: bytes) -> None:
+        """Adds a line that makes the last one from this writer needless."""
+        self.append(line)
+
     def start(self, tidy: Tidy, is_untidy: bool) -> bool:
         """Proves that it can be written, and shortens it. False if writers may lose lines."""
         raise NotImplementedError
+
+    def finish(self, tidy: Tidy) -> None:
+        """Leaves it quick to read."""
 
 
 class Node:
     """A location with nothing around it, such as a pipe. Its subclasses lie in trees."""
 
-    is_shared = False
-    """Whether every machine finds the same there."""
+    is_remote = False
+    """Whether it is at a URL: the same for every machine, and stamped only once it is written."""
+    is_in_memory = False
+    """Whether no other process can reach it."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -91,7 +111,7 @@ class Node:
     def basename(self) -> str:
         return self.location.basename
 
-    @property
+    @cached_property
     def real(self) -> "Node":
         """This node by a name that holds no link, and does not depend on the current folder."""
         return self
@@ -116,10 +136,10 @@ class Node:
     def children(self) -> list["Node"]:
         return []
 
-    def status(self) -> Status:
-        return Status(self.name)
+    def status(self) -> NodeStatus:
+        return NodeStatus(self.name)
 
-    def peek(self) -> Status | None:
+    def peek(self) -> NodeStatus | None:
         """The status, or None if it cannot be had."""
         try:
             return self.status()
@@ -152,12 +172,13 @@ class Node:
     def remove_abandoned(self) -> None:
         """Deletes the partial files that killed writers left in this folder."""
 
-    def hand_on_permissions(self, draft: object) -> None:
+    def hand_on_permissions(self, draft: Draft) -> None:
         """Makes a copy that is being written as private, or as executable, as this file."""
 
     @contextmanager
     def stream(self) -> Iterator[Sink]:
         """Replaces what is here, and shows each flush at once where that can be done."""
+        self.location.check_writable(overwrite=True, read_back=False, binary=False)
         with self.location.create(overwrite=True, sync=False) as draft:
             try:
                 yield draft if isinstance(draft, Sink) else draft.sink
@@ -197,7 +218,7 @@ class _LocalNode(Node):
     def children(self) -> list[Node]:
         return list(map(self.child, LocalPath(self.name).names()))
 
-    def status(self) -> Status:
+    def status(self) -> NodeStatus:
         try:
             found = os.stat(self.name or os.curdir)
         except OSError as error:
@@ -208,7 +229,7 @@ class _LocalNode(Node):
         has_twins = is_file and found.st_nlink > 1
         identity = self.key if has_twins else system.file_identity(self.name, found)
         times = found.st_mtime_ns, found.st_ctime_ns
-        return Status(identity, is_file, is_folder, found.st_size, *times)
+        return NodeStatus(identity, is_file, is_folder, found.st_size, *times)
 
     def is_link(self) -> bool:
         return os.path.islink(self.name.rstrip(os.sep))
@@ -222,7 +243,7 @@ class _LocalNode(Node):
                 if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
                     os.unlink(file)
 
-    def hand_on_permissions(self, draft: object) -> None:
+    def hand_on_permissions(self, draft: Draft) -> None:
         if isinstance(draft, Replacement):
             with suppress(OSError):
                 system.copy_permissions(os.stat(self.name), draft.read_back().fileno())
@@ -299,21 +320,158 @@ class _FileLog(Log):
         return is_locked
 
 
+class _RemoteNode(Node):
+    """Nodes that were reached from one another share their listings, which spares most requests."""
+
+    is_remote = True
+    location: Address
+
+    def __init__(self, address: Address, relative_of: "_RemoteNode | None" = None) -> None:
+        super().__init__(address)
+        scheme, _, self._path = address.name.partition("://")
+        self.is_in_memory, self._is_web = scheme == "memory", scheme in ("http", "https")
+        self._is_read_only = self._is_web or scheme == "hf"
+        self._listings: dict[str, dict[str, Status]] = relative_of._listings if relative_of else {}
+        self._was_given = relative_of is None
+        # A name lacks the query, which may be all that tells two web addresses apart.
+        self._tree: str = relative_of._tree if relative_of else os.urandom(4).hex() * self._is_web
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_listings": {}, "_was_given": True}
+
+    @property
+    def path(self) -> str:
+        return "" if self._is_web else self._path.partition("::")[0]
+
+    @cached_property
+    def key(self) -> str:
+        return posixpath.normpath(self.name) + self._tree
+
+    def absolute(self) -> Node:
+        return self.fresh()
+
+    def fresh(self) -> Node:
+        return _RemoteNode(self.location)
+
+    def parent(self) -> "_RemoteNode":
+        path, is_chained, _ = self._path.partition("::")
+        is_top = not path.strip("/") if is_chained else "/" not in path.strip("/")
+        return self if is_top else _RemoteNode(self.location.parent(), self)
+
+    def child(self, relative: str) -> Node:
+        return _RemoteNode(self.location.child(relative), self)
+
+    def children(self) -> list[Node]:
+        return list(map(self.child, self._listing()))
+
+    def _listing(self) -> dict[str, Status]:
+        if self.key not in self._listings:
+            try:
+                self._listings[self.key] = {} if self._is_absent() else self.location.listing()
+            except MissingFileError:  # a store has no empty folders
+                self._listings[self.key] = {}
+        return self._listings[self.key]
+
+    def _is_absent(self) -> bool:
+        """Whether a listing that is at hand shows that nothing is here."""
+        above = self.parent()
+        listed = None if above is self or self._is_web else self._listings.get(above.key)
+        return listed is not None and self.basename not in listed
+
+    def status(self) -> NodeStatus:
+        found = FOLDER if self._is_web and self.location.is_folder() else None
+        if not (self._was_given or self._is_web or self.parent() is self):
+            with suppress(FileAccessError):  # a key may be allowed to read, and not to list
+                found = self.parent()._listing().get(self.basename)
+            if self._is_absent():
+                raise access_error(errno.ENOENT, self.name, "read")
+        size, stamp, is_folder = found or self.location.status()
+        return NodeStatus(self.key, not is_folder, is_folder, size, stamp)
+
+    def log(self, name: str, header: bytes, sync: bool) -> Log:
+        if self._is_read_only:
+            raise OptionError(
+                "this can only be read", path=self.name, hint="Use a URL such as s3://"
+            )
+        folder = _RemoteNode(self.location.child(f"{name}.d"), self)
+        return _ObjectLog(folder.location, header, folder._is_absent())
+
+
+class _ObjectLog(Log):
+    """A folder of small objects, since a store can neither append nor lock.
+
+    Each writer makes objects of its own. They are folded by writing their sum under a new name and
+    only then deleting them, so that every line is in some object at every moment.
+    """
+
+    def __init__(self, folder: Address, header: bytes, is_absent: bool) -> None:
+        super().__init__(folder.name, header, sync=True)
+        self._folder, self._is_absent, self._last = folder, is_absent, ""
+
+    def _pieces(self) -> dict[str, bytes]:
+        for attempts_left in reversed(range(_OPENING_ATTEMPTS)):
+            try:
+                names = [name for name in self._folder.names() if name.endswith(_PIECE)]
+            except MissingFileError:
+                break
+            try:
+                return dict(zip(names, self._each(Address.read_bytes, names), strict=True))
+            except (MissingFileError, FormatError):  # it was folded or amended after the listing
+                if not attempts_left:
+                    raise
+        return {}
+
+    def _each(self, request: Callable[[Address], _Result], names: list[str]) -> list[_Result]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(request, map(self._folder.child, names)))
+
+    def read(self) -> list[bytes]:
+        return [] if self._is_absent else list(self._pieces().values())
+
+    def _put(self, name: str, lines: bytes) -> None:
+        with self._folder.child(name).create(overwrite=True, sync=True) as draft:
+            assert not isinstance(draft, Sink)
+            draft.sink.write(self._header + lines)
+            draft.commit()
+
+    def append(self, line: bytes) -> None:
+        self._last = f"{time.time_ns():020}-{os.urandom(8).hex()}{_PIECE}"
+        self._put(self._last, line)
+
+    def amend(self, line: bytes) -> None:
+        self._put(self._last, line)
+
+    def _fold(self, tidy: Tidy) -> None:
+        pieces = self._pieces()
+        self._put(f"{0:020}-{os.urandom(8).hex()}{_PIECE}", tidy(list(pieces.values())))
+        with suppress(FileAccessError):  # a key that may not delete only makes the log longer
+            self._each(lambda piece: piece.remove(), list(pieces))
+
+    def start(self, tidy: Tidy, is_untidy: bool) -> bool:
+        self._fold(tidy)
+        return True
+
+    def finish(self, tidy: Tidy) -> None:
+        with suppress(BurnstoreError):
+            self._fold(tidy)
+
+
 class Carried(Location):
     """A small file's bytes under its name, which can travel to a worker on another machine."""
 
     def __init__(self, location: Location) -> None:
-        source = location.open()
-        try:
-            self.name, self.data = location.name, bytes(source.read(0, source.size))
-        finally:
-            source.close()
+        self.name, self._data = location.name, location.read_bytes()
 
     def open(self, spool_folder: str | None = None) -> Source:
-        return MemorySource(self.data, self.name)
+        return MemorySource(self._data, self.name)
 
 
 def node_at(location: Location) -> Node:
     if isinstance(location, LocalPath):
         return _LocalNode(location.name)
-    return Node(location)
+    if not isinstance(location, Address):
+        return Node(location)
+    # The way down and up again drops a slash at the end.
+    return _RemoteNode(location if location.basename else location.child("x").parent())

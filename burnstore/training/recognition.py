@@ -8,14 +8,14 @@ from bisect import bisect
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from os.path import commonprefix
+from itertools import takewhile
 
 from ..checkpoint import Scalar
 from ..checkpoint.facts import TARGETS
 from ..checkpoint.record import RANK
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.errors import FileAccessError
-from ..streams.locations import Location
+from ..streams.locations import Address, Location
 
 _OPTIMIZER = re.compile("optim(i[sz]er)?", re.IGNORECASE)
 _SCHEDULER = re.compile("sched", re.IGNORECASE)
@@ -112,7 +112,7 @@ class ModelNames:
         for names in self._groups:
             place = bisect(names, own)
             near += names[max(0, place - _MOST_GUESSES - 1) : place + _MOST_GUESSES]
-        near.sort(key=lambda name: -len(commonprefix((name, own))))
+        near.sort(key=lambda name: -sum(takewhile(bool, map(str.__eq__, name, own))))
         return [name for name in near if name != own][:_MOST_GUESSES]
 
 
@@ -126,7 +126,7 @@ def among_models(names: tuple[str, ...]) -> Iterator[None]:
         _chosen_models.reset(token)
 
 
-def models_named_like(optimizer: Location) -> list[Location]:
+def models_named_like(optimizer: Location) -> list[Address]:
     """The files beside an optimizer that have its model's name."""
     chosen = _chosen_models.get()
     names = [n for n in names_of_model(optimizer.basename) if chosen is None or n in chosen]
@@ -135,7 +135,7 @@ def models_named_like(optimizer: Location) -> list[Location]:
     return [each for each in map(folder.child, names) if each.is_file()]
 
 
-def models_nearby(optimizer: Location) -> Iterator[Location]:
+def models_nearby(optimizer: Location) -> Iterator[Address]:
     """A few other files that may be its model. Ids are random, so a wrong guess costs only time."""
     own, chosen = optimizer.basename, _chosen_models.get()
     if chosen != () and (folder := optimizer.folder()):

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,45 +16,12 @@ import numpy as np
 import psutil
 import pytest
 import safetensors.numpy
-from support import assert_same, bpk, bpk_header, mpk, param, run_cli
+from batch.folders import JOURNAL, listed, make, native, statuses, weights
+from support import assert_same, bpk, bpk_header, run_cli
 
 import burnstore
 
-JOURNAL = ".burnstore-journal.jsonl"
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
-
-
-def weights(value=1, count=4):
-    return mpk({"w": param(np.full(count, value, "f4"))})
-
-
-def native(text):
-    return text.replace("/", os.sep)
-
-
-def make(folder, files):
-    for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
-    return folder
-
-
-def listed(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != JOURNAL)
-    return sorted(path.relative_to(folder).as_posix() for path in files)
-
-
-def statuses(sources="runs", out="out", to="bpk", **options):
-    """On a thread, which spares starting workers where they are not the point."""
-    with ThreadPoolExecutor(1) as executor:
-        reports = burnstore.convert_many(sources, out, to=to, executor=executor, **options)
-    return {Path(each.source).name: each.status for each in reports}
-
-
-@pytest.fixture(autouse=True)
-def runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path / "runs"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pipe in a folder, and a link")
@@ -155,7 +122,10 @@ def test_other_options_are_not_taken_for_done(runs, options):
 
 def test_another_source_is_not_taken_for_done(runs):
     make(runs, {"a/m.mpk": weights(1), "b/m.mpk": weights(2)})
-    assert statuses("runs/a") == statuses("runs/b") == {"m.mpk": "converted"}
+    assert statuses("runs/a") == {"m.mpk": "converted"}
+    assert statuses("runs/b") == {"m.mpk": "failed"}
+    assert burnstore.load("out/m.bpk")["w"][0] == 1
+    assert statuses("runs/b", overwrite=True) == {"m.mpk": "converted"}
     assert burnstore.load("out/m.bpk")["w"][0] == 2
     os.remove("runs/b/m.mpk")  # which leaves the output as the only copy
     assert statuses("runs/a") == {"m.mpk": "failed"}
@@ -238,6 +208,7 @@ def test_a_dry_run_writes_nothing(runs):
         "--out-dir runs/m.mpk --to bpk",
         "--out-dir out --to bpk --report runs/m.mpk",
         "--out-dir out --to bpk --jobs 2 --cluster tcp://127.0.0.1:1",
+        "--out-dir out --to bpk --save-plan plan.toml",
         "m.bpk --jobs 2",
     ],
 )

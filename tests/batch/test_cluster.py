@@ -36,6 +36,7 @@ def cluster(tmp_path_factory):
     """The scheduler's address, and two workers, each in a current folder of its own."""
     folder, processes = tmp_path_factory.mktemp("cluster"), []
     environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(folder)}
+    environment |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
 
     def start(name, *arguments):
         (folder / name).mkdir()
@@ -94,6 +95,17 @@ def test_a_bad_file_fails_alone(cluster, tmp_path, monkeypatch):
         ("runs/1.bpk", "converted"),
         ("runs/config.json", "ignored"),
     ]
+
+
+def test_with_urls_the_workers_need_no_shared_folder(cluster, s3):
+    bucket, client = s3.new_bucket(), s3.client
+    client.pipe({f"{bucket}/runs/{n}.bpk": bpk({"w": NOISE + n}) for n in range(4)})
+    options = {"to": "safetensors", "cluster": cluster[0], "storage_options": s3.options}
+    for expected in ("converted", "done"):
+        reports = burnstore.convert_many(f"{bucket}/runs", f"{bucket}/out", **options)
+        assert [each.error or each.status for each in reports] == [expected] * 4
+    for number in range(4):
+        assert client.cat(f"{bucket}/out/{number}.safetensors").endswith((NOISE + number).tobytes())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")

@@ -12,10 +12,16 @@ import pytest
 from support import bpk
 
 import burnstore
-from burnstore.batch import workers
-from burnstore.batch.finding import find
+from burnstore.batch import processes
 from burnstore.batch.journal import Entry, Journal
+from burnstore.batch.walk import find
 from burnstore.streams import system
+from burnstore.streams.locations import locate
+from burnstore.streams.nodes import node_at
+
+
+def node(path):
+    return node_at(locate(path))
 
 
 def entry(output):
@@ -33,7 +39,7 @@ def is_locked(path):
 
 
 def test_the_journal_is_locked_while_an_entry_is_appended(tmp_path, monkeypatch):
-    journal, seen = Journal(str(tmp_path)), []
+    journal, seen = Journal(node(tmp_path)), []
     assert journal.start({}) == []
     monkeypatch.setattr(system, "sync_file", lambda _: seen.append(is_locked(journal.path)))
     journal.append(entry("a"))
@@ -41,7 +47,7 @@ def test_the_journal_is_locked_while_an_entry_is_appended(tmp_path, monkeypatch)
 
 
 def test_appending_and_reading_wait_for_the_lock(tmp_path, monkeypatch):
-    journal, asked, lock = Journal(str(tmp_path)), threading.Semaphore(0), portalocker.lock
+    journal, asked, lock = Journal(node(tmp_path)), threading.Semaphore(0), portalocker.lock
     journal.append(entry("a"))
 
     def announce(file, flags):
@@ -61,7 +67,7 @@ def test_appending_and_reading_wait_for_the_lock(tmp_path, monkeypatch):
 
 
 def test_no_entry_is_lost_to_other_writers_or_to_tidying(tmp_path):
-    journal = Journal(str(tmp_path), sync=False)
+    journal = Journal(node(tmp_path), sync=False)
 
     def write(writer):
         for number in range(10):
@@ -80,7 +86,7 @@ def test_a_refused_lock_is_a_notice_and_stops_the_tidying(tmp_path, monkeypatch)
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr("portalocker.portalocker.LOCKER", refuse)
-    journal = Journal(str(tmp_path))
+    journal = Journal(node(tmp_path))
     for _ in range(5):
         journal.append(entry("a"))
     (notice,) = journal.start(journal.read())
@@ -89,7 +95,7 @@ def test_a_refused_lock_is_a_notice_and_stops_the_tidying(tmp_path, monkeypatch)
 
 def test_a_journal_whose_file_number_keeps_changing(tmp_path, monkeypatch):
     monkeypatch.setattr(os.path, "samestat", lambda first, second: False)
-    journal = Journal(str(tmp_path))
+    journal = Journal(node(tmp_path))
     journal.append(entry("a"))
     assert journal.read() == {"a": [entry("a")]}
 
@@ -106,8 +112,8 @@ def test_folders_are_told_apart_where_every_file_has_number_0(tmp_path, monkeypa
         (tmp_path / "a" / "loop").symlink_to(tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(os, "stat", without_number)
-        found = find([str(tmp_path)], str(tmp_path / "out"))
-    assert [each.relative for each in found] == [os.path.join("a", "b", "m.bpk")]
+        found = find([node(tmp_path)], node(tmp_path / "out"))
+    assert [each.relative for each in found] == ["a/b/m.bpk"]
 
 
 def test_a_worker_that_gets_no_signal_stops_and_tidies_up(tmp_path, monkeypatch):
@@ -115,9 +121,9 @@ def test_a_worker_that_gets_no_signal_stops_and_tidies_up(tmp_path, monkeypatch)
         assert isinstance(pool.events.get()[1], float)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(workers._Pool, "next_event", interrupt_once_at_work)
-    monkeypatch.setattr(workers, "ask_to_stop", lambda process: None)
-    monkeypatch.setattr(workers, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(processes._Pool, "next_event", interrupt_once_at_work)
+    monkeypatch.setattr(processes, "ask_to_stop", lambda process: None)
+    monkeypatch.setattr(processes, "_PATIENCE_SECONDS", 60)
     source, out = tmp_path / "slow.bpk", tmp_path / "out"
     source.write_bytes(bpk({"w": np.random.default_rng(0).random(1 << 21, "f4")}))
     with pytest.raises(KeyboardInterrupt):
