@@ -77,6 +77,7 @@ class _Agenda:
         self._sources = {e.node.key: e for e in found if e.status and not e.passed_over}
         for each in self._sources.values():
             self._lineage.consult_above(each.node)
+        self._shards = {shard.identity for each in found for shard in each.shards}
         self._writers: dict[str, list[Found]] = {}
         self._destinations = {key: self._destination(e) for key, e in self._sources.items()}
         for key, destination in self._destinations.items():
@@ -187,15 +188,17 @@ class _Agenda:
     def _has_lost_its_source(self, task: Task, entry: Entry) -> bool:
         """Whether the output's source has since been converted in place."""
         source = task.source
-        return any(
+        return bool(self._lineage.entries(source)) and any(
             later.source == entry.source == source.real.name and later.inputs == entry.inputs
-            for later in self._lineage.current(source, self._sources[source.key].status)
+            for later in self._lineage.current(source, source.peek())
         )
 
     def _refusal(self, task: Task, output: Output) -> tuple[str, str] | None:
         """Why what lies in an output's place is not this batch's to replace."""
         if not output.before:
             return None
+        if output.before.identity in self._shards:
+            return "this file is a shard of a source", "Convert to another folder"
         current = self._lineage.current(output.node, output.before)
         if output.in_place and current:
             return _CONVERTED_BEFORE

@@ -95,7 +95,9 @@ class _Walk:
         node, is_wanted = step.node, not step.pattern
         is_named = node is self._source
         here = Found(node, step.relative or node.basename, named=is_named, linked=step.linked)
-        if node is not self._base and _is_ours(node.basename):
+        if _is_ours(node.basename):
+            if is_named:
+                yield replace(here, passed_over="it is a batch's own journal or partial file")
             return
         try:
             status = node.status()

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import BinaryIO, TypeVar
+from urllib.parse import unquote
 
 from ..core.errors import (
     BurnstoreError,
@@ -343,6 +344,10 @@ class _RemoteNode(Node):
     def path(self) -> str:
         return "" if self._is_web else self._path.partition("::")[0]
 
+    @property
+    def basename(self) -> str:
+        return unquote(self.location.basename) if self._is_web else self.location.basename
+
     @cached_property
     def key(self) -> str:
         return posixpath.normpath(self.name) + self._tree
@@ -356,7 +361,8 @@ class _RemoteNode(Node):
     def parent(self) -> "_RemoteNode":
         path, is_chained, _ = self._path.partition("::")
         is_top = not path.strip("/") if is_chained else "/" not in path.strip("/")
-        return self if is_top else _RemoteNode(self.location.parent(), self)
+        above = self if is_top else _RemoteNode(self.location.parent(), self)
+        return self if above.key == self.key else above
 
     def child(self, relative: str) -> Node:
         return _RemoteNode(self.location.child(relative), self)
@@ -379,8 +385,11 @@ class _RemoteNode(Node):
         return listed is not None and self.basename not in listed
 
     def status(self) -> NodeStatus:
-        found = FOLDER if self._is_web and self.location.is_folder() else None
-        if not (self._was_given or self._is_web or self.parent() is self):
+        found = None
+        if self._is_web:  # where a page of links tells only which of them are folders
+            listed = self._listings.get(self.parent().key, {}).get(self.basename)
+            found = FOLDER if listed == FOLDER or self.location.is_folder() else None
+        elif not (self._was_given or self.parent() is self):
             with suppress(FileAccessError):  # a key may be allowed to read, and not to list
                 found = self.parent()._listing().get(self.basename)
             if self._is_absent():
@@ -469,6 +478,8 @@ class Carried(Location):
 
 
 def node_at(location: Location) -> Node:
+    if not location.name:  # as from a shell variable that is not set
+        raise OptionError("a path is empty", hint="Write . for the current folder")
     if isinstance(location, LocalPath):
         return _LocalNode(location.name)
     if not isinstance(location, Address):

@@ -193,6 +193,22 @@ def test_an_index_stands_for_its_shards(runs):
     assert statuses()["model.safetensors.index.json"] == "converted"
 
 
+def test_an_output_never_replaces_a_shard(runs):
+    shard = safetensors.numpy.save({"w": np.ones(2)})
+    index = json.dumps({"weight_map": {"w": "m.safetensors"}}).encode()
+    make(runs, {"m.safetensors": shard, "m.safetensors.index.json": index})
+    found = statuses(out="runs", to="safetensors", overwrite=True, dtype="f16")
+    assert found["m.safetensors.index.json"] == "failed"
+    assert (runs / "m.safetensors").read_bytes() == shard
+
+
+@pytest.mark.parametrize("paths", [("", "out"), ("runs", "")])
+def test_an_empty_path_is_not_the_current_folder(runs, paths):
+    make(runs, {"m.mpk": weights()})
+    with pytest.raises(burnstore.BurnstoreError, match="empty"):
+        statuses(*paths)
+
+
 def test_a_dry_run_writes_nothing(runs):
     make(runs, {"m.mpk": weights()})
     result = run_cli("convert", "runs", "--out-dir", "out", "--to", "bpk", "--dry-run")

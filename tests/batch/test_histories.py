@@ -93,7 +93,7 @@ class Histories(RuleBasedStateMachine):
         for folder in ("runs/a", "runs/b"):
             os.makedirs(folder)
         self.numbers, self.last = count(1), None
-        self.outputs = set()
+        self.outputs, self.made_from = set(), {}
 
     def teardown(self):
         os.chdir(self.home)
@@ -133,6 +133,10 @@ class Histories(RuleBasedStateMachine):
         self.last = batch
         self.run_again(kill)
 
+    @rule(batch=BATCHES, folder=FOLDERS, kill=st.none() | st.integers(0, 3))
+    def run_in_place(self, batch, folder, kill):
+        self.run_another(batch | {"sources": [folder], "out": folder, "overwrite": True}, kill)
+
     @rule(change=BATCHES, name=st.sampled_from(["rename", "overwrite", "to", "sources"]))
     def run_with_one_change(self, change, name):
         self.run_another(self.last | {name: change[name]}, None)
@@ -152,7 +156,9 @@ class Histories(RuleBasedStateMachine):
         for path in changed:
             self.check_change(path, before, after[path])
         self.outputs.update(changed)
-        if found is not None:
+        if found is None:
+            self.made_from = {k: v for k, v in self.made_from.items() if k not in changed}
+        else:
             self.check_reports(found, before, after)
 
     def check_change(self, path, before, new):
@@ -175,7 +181,10 @@ class Histories(RuleBasedStateMachine):
                 source, output = map(os.path.realpath, (each.source, each.destination))
                 assert after[output].number == before[source].number
                 if each.status != "done":
+                    if output in before and not self.last["overwrite"]:
+                        assert self.made_from.get(output, source) == source
                     self.outputs.add(output)
+                    self.made_from[output] = source
         if "runs" in self.last["sources"] and self.last["out"] != "runs/a":
             named = {os.path.realpath(p) for r in found for p in (r.source, r.destination) if p}
             assert {path for path in before if path not in self.outputs} <= named

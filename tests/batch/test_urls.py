@@ -1,7 +1,10 @@
 """Batches from and to an S3 server on the loopback address."""
 
 import json
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -109,6 +112,19 @@ def test_no_secret_reaches_a_message_a_report_or_a_journal(s3, bucket):
     assert json.loads(Path("refused.jsonl").read_text())["status"] == "failed"
     texts = [str(refusal.value), *(path.read_text() for path in Path().rglob("*.jsonl"))]
     assert not any(word in text for word in ("wrong-secret", "Signature=", KEY) for text in texts)
+
+
+def test_a_web_servers_folder_is_walked(runs):
+    pytest.importorskip("aiohttp")
+    handler = partial(SimpleHTTPRequestHandler, directory=make(runs, RUN))
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            found = [statuses(f"http://127.0.0.1:{server.server_port}/") for _ in range(2)]
+        finally:
+            server.shutdown()
+    assert [each["m.mpk"] for each in found] == ["converted", "done"]
+    assert listed("out") == ["a/m.bpk", "b/m 2.bpk"]
 
 
 def test_a_file_system_in_memory_is_not_left_to_other_processes(runs):
