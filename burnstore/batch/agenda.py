@@ -57,7 +57,7 @@ class _Folder:
 
     def __init__(self, node: Node, derived: dict[str, str]) -> None:
         try:
-            children = node.children()
+            children = list(map(node.child, node.names()))
         except BurnstoreError:
             children = []
         self.files = {

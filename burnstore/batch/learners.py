@@ -52,6 +52,6 @@ def _epochs(run: Node) -> list[str]:
     epochs: list[str] = []
     for split in ("train", "valid"):
         with suppress(BurnstoreError):
-            names = (each.basename for each in run.child(split).children())
+            names = run.child(split).names()
             epochs += (f"{split}/{name}" for name in names if name.startswith("epoch-"))
     return epochs

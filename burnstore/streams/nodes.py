@@ -26,7 +26,7 @@ from ..core.errors import (
 from . import system
 from .atomic import PARTIAL_SUFFIX, Replacement
 from .locations import LocalPath
-from .places import FOLDER, Address, Draft, Location, Status
+from .places import Address, Draft, Location, Status
 from .sinks import Sink, StreamSink
 from .sources import MemorySource, Source
 
@@ -134,8 +134,12 @@ class Node:
         """What lies at a path below this folder, whose parts are joined by forward slashes."""
         raise access_error(errno.ENOTDIR, self.name, "use it as a folder")
 
-    def children(self) -> list["Node"]:
+    def names(self) -> list[str]:
+        """What this folder holds, sorted."""
         return []
+
+    def children(self) -> list["Node"]:
+        return list(map(self.child, self.names()))
 
     def status(self) -> NodeStatus:
         return NodeStatus(self.name)
@@ -216,8 +220,8 @@ class _LocalNode(Node):
     def child(self, relative: str) -> Node:
         return _LocalNode(os.path.join(self.name, *relative.split("/")))
 
-    def children(self) -> list[Node]:
-        return list(map(self.child, LocalPath(self.name).names()))
+    def names(self) -> list[str]:
+        return LocalPath(self.name).names()
 
     def status(self) -> NodeStatus:
         try:
@@ -346,7 +350,9 @@ class _RemoteNode(Node):
 
     @property
     def basename(self) -> str:
-        return unquote(self.location.basename) if self._is_web else self.location.basename
+        if self._is_web:
+            return unquote(posixpath.basename(self._path.rstrip("/")))
+        return self.location.basename
 
     @cached_property
     def key(self) -> str:
@@ -368,7 +374,12 @@ class _RemoteNode(Node):
         return _RemoteNode(self.location.child(relative), self)
 
     def children(self) -> list[Node]:
-        return list(map(self.child, self._listing()))
+        slash = "/" * self._is_web  # which is all that marks a folder there
+        return [self.child(name + slash * each.is_folder) for name, each in self._listing().items()]
+
+    def names(self) -> list[str]:
+        """A web server's listing takes a request for each link, and its names only one."""
+        return self.location.names() if self._is_web else list(self._listing())
 
     def _listing(self) -> dict[str, Status]:
         if self.key not in self._listings:
@@ -386,10 +397,7 @@ class _RemoteNode(Node):
 
     def status(self) -> NodeStatus:
         found = None
-        if self._is_web:  # where a page of links tells only which of them are folders
-            listed = self._listings.get(self.parent().key, {}).get(self.basename)
-            found = FOLDER if listed == FOLDER or self.location.is_folder() else None
-        elif not (self._was_given or self.parent() is self):
+        if not (self._was_given or self._is_web or self.parent() is self):
             with suppress(FileAccessError):  # a key may be allowed to read, and not to list
                 found = self.parent()._listing().get(self.basename)
             if self._is_absent():
