@@ -22,7 +22,7 @@ JOURNAL_NAME = ".burnstore-journal.jsonl"
 VERSION = 1
 _VERSION_KEY = "burnstore_journal"
 _HEADER = json.dumps({_VERSION_KEY: VERSION}).encode() + b"\n"
-_REPORTED = {"tensors": int, "bytes_read": int, "seconds": float, "notices": list}
+_NOT_RECALLED = ("source", "destination", "status", "bytes_written", "error", "plan")
 _NOT_LOCKED = (
     "the file system has no locks, so the journal may miss an output that is finished at the same"
     " moment as another; a single job avoids that"
@@ -53,11 +53,17 @@ class Entry:
         return (self.size, self.mtime_ns) == status.version
 
     def with_report(self, report: Report) -> "Entry":
-        return replace(self, report={name: getattr(report, name) for name in _REPORTED})
+        said = {k: v for k, v in vars(report).items() if v and k not in _NOT_RECALLED}
+        return replace(self, report=said)
 
     def recall(self, report: Report) -> Report:
         """The report, with what was said when the output was made."""
-        said: dict[str, Any] = {k: v for k, v in self.report.items() if type(v) is _REPORTED.get(k)}
+        said = {
+            name: self.report[name]
+            for name, blank in vars(report).items()
+            if name in self.report.keys() - _NOT_RECALLED
+            and (blank is None or type(blank) is type(self.report[name]))
+        }
         said["notices"] = list(map(str, said.get("notices", ())))
         return replace(report, bytes_written=self.size, **said)
 
