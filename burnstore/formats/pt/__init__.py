@@ -10,7 +10,7 @@ from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Orientation
 from ...checkpoint.record import BARE_TENSOR
 from ...checkpoint.snapshot import TensorSnapshot, by_name
-from ...core.errors import FormatError, listing
+from ...core.errors import FormatError, NotACheckpointError, listing
 from ...core.limits import PLAUSIBLE_RATIO, Limits
 from ...streams.sources import Source
 from ..checks import element_count
@@ -131,7 +131,7 @@ def read(source: Source, request: Request) -> Checkpoint:
             tensors.append(TensorSnapshot(name, leaf.dtype, leaf.shape, data))
     if not tensors:
         entries = listing(_entries(everything))
-        raise FormatError(
+        raise (FormatError if entries else NotACheckpointError)(
             f"the entry `{request.key}` holds no tensors"
             if request.key
             else "the file holds no tensors",
