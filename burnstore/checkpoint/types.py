@@ -112,6 +112,14 @@ class Unknown:
     hint: str
 
 
+@dataclass(frozen=True)
+class Unseen(Const, Unknown):
+    """An unknown type in source that names no backend, where nothing shows if it holds tensors.
+
+    A checkpoint that has none there is laid out as if for a constant, and the type is named.
+    """
+
+
 Type = (Const | Unit | Value | Tensor | Struct | Enum | Option | Vec | Items | IdMap) | (
     Builtin | Collapsing | Unknown
 )

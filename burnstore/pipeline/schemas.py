@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
-from ..core.errors import SchemaError, blame
+from ..core.errors import OptionError, SchemaError, blame
 from ..core.payloads import Payload
 from ..schema.infer import schema_of
 from ..streams.locations import Location
@@ -15,10 +15,18 @@ from .options import Options
 def with_schemas(options: Options) -> Options:
     """The options with `schema` read into its candidate roots: one, or several from Rust source."""
     given = options.schema
-    if isinstance(given, Location) and _is_rust(given):
+    if isinstance(given, Location) and (options.more_rust or is_rust(given)):
         from ..schema.rust import read_rust
 
-        return replace(options, schema=tuple(read_rust(given.name, options.root)))
+        for each in (given, *options.more_rust) if options.more_rust else ():
+            if not is_rust(each):
+                raise OptionError(
+                    "--schema can be repeated only for Rust source, and this is none",
+                    path=each.name,
+                    hint="Give .rs files and folders of them, or a single checkpoint",
+                )
+        schemas = read_rust(given.name, options.root, [each.name for each in options.more_rust])
+        return replace(options, schema=tuple(schemas), more_rust=())
     if isinstance(given, Location):
         with read_index(given, Options(limits=options.limits)) as given:
             pass
@@ -44,7 +52,7 @@ def _without_data(checkpoint: Checkpoint) -> Checkpoint:
     return Checkpoint(tensors, module_kinds=dict(checkpoint.module_kinds))
 
 
-def _is_rust(location: Location) -> bool:
+def is_rust(location: Location) -> bool:
     """A folder is a crate unless it holds a Hugging Face model and no Rust."""
     if not (location.is_folder() and (folder := location.folder())):
         return location.name.lower().endswith((".rs", "cargo.toml"))

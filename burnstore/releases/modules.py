@@ -118,21 +118,18 @@ EARLY_MODULES: list[Row] = [
 _ACTIVATIONS = "Gelu PRelu:PRelu Relu LeakyRelu SwiGlu:SwiGlu"
 _ACTIVATIONS_21 = f"{_ACTIVATIONS} Selu Sigmoid Tanh HardSigmoid HardSwish Softplus Softsign Elu"
 _ACTIVATIONS_21 += " Celu ThresholdedRelu HardShrink SoftShrink Shrink"
+_NORMS = "Batch:BatchNorm Group:GroupNorm Instance:InstanceNorm Layer:LayerNorm Rms:RmsNorm"
 ENUMS: list[Row] = [
     ("Activation", 19, 19, f"{_ACTIVATIONS} Sigmoid Tanh HardSigmoid"),
     ("Activation", 20, 20, f"{_ACTIVATIONS} Sigmoid Tanh HardSigmoid HardSwish Softplus"),
     ("Activation", 21, 21, _ACTIVATIONS_21),
-    (
-        "Normalization",
-        19,
-        21,
-        "Batch:BatchNorm Group:GroupNorm Instance:InstanceNorm Layer:LayerNorm Rms:RmsNorm",
-    ),
+    ("Normalization", 19, 21, _NORMS),
 ]
 
 # Where a release after 0.21 differs from it, as far as a flat file can show.
 LATER: list[Row] = [
     ("Activation", 22, NEWEST, f"Identity {_ACTIVATIONS_21}"),
+    ("Normalization", 22, NEWEST, f"Identity {_NORMS}"),
     (
         "Lstm",
         22,
@@ -154,7 +151,14 @@ CONSTANTS = {
     20: "GaussianNoise HardSwish Softplus",
     21: "CTCLoss Celu Elu HardShrink KLDivLoss LocalResponseNorm LpLoss RNNTLoss Selu Shrink"
     " SmoothL1Loss SoftShrink Softsign ThresholdedRelu",
+    22: "AdaptiveAvgPool3d CosineSimilarity Fold4d GaussianNLLLoss Hardtanh HingeEmbeddingLoss"
+    " Identity LogSigmoid MarginRankingLoss Mish MultiMarginLoss PairwiseDistance PixelShuffle"
+    " PixelUnshuffle RRelu Relu6 SiLU SoftMarginLoss Tanhshrink Threshold TripletMarginLoss",
 }
+# Those that no release with records has. In a record, a user's own would stand in for each.
+NEWER_CONSTANTS = frozenset(
+    name for first, names in CONSTANTS.items() if first > LAST for name in names.split()
+)
 
 STATES: list[Row] = [
     ("AdamState", 13, 21, "momentum:AdaptiveMomentumState"),

@@ -16,6 +16,7 @@ from ..checkpoint.types import (
     Tensor,
     Type,
     Unknown,
+    Unseen,
     Value,
     Vec,
 )
@@ -68,9 +69,8 @@ def builtin_type(name: str, minor: int) -> Type | None:
             fields = _parse_fields(row[3], nearest)
             is_enum = any(name == each[0] for each in ENUMS)
             return Enum(name, fields) if is_enum else Struct(name, fields, builtin=True)
-    if any(first <= nearest and name in names.split() for first, names in CONSTANTS.items()):
-        return CONST
-    return None
+    firsts = (first for first, names in CONSTANTS.items() if name in names.split())
+    return CONST if any(min(first, LAST) <= nearest for first in firsts) else None
 
 
 def unknown_type(node: Unknown) -> SchemaError:
@@ -81,7 +81,7 @@ def resolve(node: Type, release: Release, path: str = "") -> Type:
     """The outermost level of `node` as `release` lays it out: no Builtin or Collapsing."""
     if isinstance(node, Collapsing):
         return CONST if release.collapses_constants else resolve(node.inner, release, path)
-    if isinstance(node, Unknown):
+    if isinstance(node, Unknown) and not isinstance(node, Unseen):
         raise unknown_type(node)
     if not isinstance(node, Builtin):
         return node

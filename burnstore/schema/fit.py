@@ -20,6 +20,7 @@ from ..checkpoint.types import (
     Tensor,
     Type,
     Unknown,
+    Unseen,
     Value,
     Vec,
 )
@@ -27,7 +28,7 @@ from ..core.dtypes import burn_shape, holds_elements
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, listing
 from ..releases import Release
 from ..releases.modules import INSTANCE_NORM_LEVEL
-from .builtins import builtin_type, resolve
+from .builtins import builtin_type, resolve, unknown_type
 from .mismatch import Mismatch, only_reading
 
 _NO_PLACE = "the schema has no place for these values, which were left out: {}"
@@ -47,6 +48,8 @@ class Fit:
     """Notices for whoever writes `tree` as a record."""
     refusal: BurnstoreError | None = None
     """A type that the schema does not know, or that the release does not have."""
+    unseen: dict[str, Unseen] = field(default_factory=dict)
+    """Unknown types in whose place the checkpoint has no tensor, by path."""
     reach: int = 0
     """How many of the given tensors, or of the modules that hold them, found a place."""
 
@@ -137,6 +140,10 @@ class _Fitter:
             )
             layout = layout.inner
         try:
+            if isinstance(layout, Unseen):
+                if _holds(node, Slot):
+                    raise unknown_type(layout)
+                self.result.unseen[path] = layout
             layout = resolve(layout, self.release, path)
         except (ConversionError, SchemaError) as error:
             self.result.refusal = self.result.refusal or error

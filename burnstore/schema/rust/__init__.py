@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import combinations, islice
 
 from tree_sitter import Node
@@ -10,10 +11,10 @@ from tree_sitter import Node
 from ...checkpoint.types import Collapsing, Const, Enum, Schema, Struct, Type, Unknown
 from ...core.errors import SchemaError, listing
 from .configs import read_settings
-from .crates import Manifest, load, manifest_for, rust_files
-from .items import Item, Module, Workspace, children, descendants, parse, part, path_of, text
-from .scopes import Names, Scope, Term, parameters_of
-from .translation import Translator
+from .crates import Crates
+from .items import Item, Module, children, descendants, parse, part, path_of, text
+from .scopes import Names, Scope, Term, parameters_of, type_parameters
+from .translation import Findings, Translator
 
 __all__ = ["read_rust"]
 
@@ -21,15 +22,15 @@ _MOST_SETTINGS = 32
 Build = Callable[[Translator], Type]
 
 
-def read_rust(path: str, root: str | None = None) -> Sequence[Schema]:
+def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> Sequence[Schema]:
     """The types in a file or a folder that a record might be of, the likeliest first.
 
-    `root` is one's name, or any Rust type, such as `model::Net<B, 3>`.
+    `root` is one's name, or any Rust type, such as `model::Net<B, 3>`. `more` is further source.
     """
-    if os.path.basename(path).lower() == "cargo.toml" and os.path.isfile(path):
-        path = os.path.dirname(path) or "."
-    source = _Source(path)
+    paths = [_folder_for_manifest(each) for each in (path, *more)]
+    path = paths[0]
     try:
+        source = _Source(paths)
         schemas = source.named(root) if root else source.candidates()
         settings = read_settings(source.workspace.files.values())
     except RecursionError:
@@ -45,53 +46,54 @@ def read_rust(path: str, root: str | None = None) -> Sequence[Schema]:
     return [replace(schema, settings=settings) for schema in schemas]
 
 
+def _folder_for_manifest(path: str) -> str:
+    is_manifest = os.path.basename(path).lower() == "cargo.toml" and os.path.isfile(path)
+    return os.path.dirname(path) or "." if is_manifest else path
+
+
 def _syntax_error(file: Item) -> str | None:
     node = next((child for child in file.node.children if child.has_error), None)
     return node and f"; {file.file}:{node.start_point[0] + 1} is not valid Rust"
 
 
+def _is_by_value(item: Item) -> bool:
+    return "Record" in item.derives and "Module" not in item.derives
+
+
+def _takes_backend(item: Item) -> bool:
+    return "B" in type_parameters(item.node)
+
+
 class _Source:
-    def __init__(self, path: str) -> None:
-        self.path, self.workspace = path, Workspace()
-        is_folder = os.path.isdir(path)
-        files = rust_files(path) if is_folder else [path]
-        self.manifest = manifest_for(path if is_folder else os.path.dirname(path))
-        # The rest of the crate, and the crates beside it, declare types but offer no roots.
-        own = Workspace()
-        load(own, files)
-        around = self._files_around(self.manifest)
-        if {os.path.realpath(each) for each in around} <= own.files.keys():
-            self.workspace = own
-        else:
-            load(self.workspace, around + files)
-        self.items = [
-            item
-            for item in self.workspace.declared
-            if item.node.type != "const_item" and os.path.realpath(item.file) in own.files
-        ]
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.path, self.workspace = paths[0], Crates(paths)
+        self.items = [item for item in self.workspace.own if item.node.type != "const_item"]
+        self._translators: dict[frozenset[str], Translator] = {}
+        modules = (item for item in self.workspace.declared if item.derives & {"Module", "Record"})
+        self._has_backends = any(map(_takes_backend, modules))
 
-    def _files_around(self, manifest: Manifest) -> list[str]:
-        folders = [*manifest.siblings, *filter(None, [manifest.folder])]
-        files = [file for each in folders for file in rust_files(os.path.join(each, "src"))]
-        return files if os.path.isabs(self.path) else [_shorter(file) for file in files]
-
-    def _is_default(self, option: str) -> bool:
-        if option.startswith("feature="):
-            return option[9:-1] in self.manifest.features
-        return option in ("unix", 'target_os="linux"', 'target_family="unix"')
+    def _names_backend(self, item: Item) -> bool:
+        burn = self.workspace.manifest_of(item.module).burn
+        return _takes_backend(item) or (burn.has_records if burn else self._has_backends)
 
     def _names(self, flipped: frozenset[str] = frozenset()) -> Names:
-        return Names(self.workspace, lambda option: self._is_default(option) != (option in flipped))
+        is_default = self.workspace.is_default
+        return Names(self.workspace, lambda option: is_default(option) != (option in flipped))
+
+    def _survey(self, build: Build, flipped: frozenset[str] = frozenset()) -> Findings:
+        if flipped not in self._translators:
+            self._translators[flipped] = Translator(self._names(flipped), self._names_backend)
+        return self._translators[flipped].survey(build)
 
     def _schemas(self, build: Build, label: str, item: Item | None) -> list[Schema]:
         """One for the default features, and fallbacks for the others that the type depends on."""
         around = item.module.attributes + item.attributes if item else []
+        module = item.module if item else Module("")
         # Whatever it takes for the type to exist at all is taken as given.
         probe = self._names()
-        exists = probe.is_active(around)
-        needed = (
-            each for each in _settings(list(probe.options)) if self._names(each).is_active(around)
-        )
+        exists = probe.is_active(around, module)
+        settings = _settings(list(probe.options))
+        needed = (each for each in settings if self._names(each).is_active(around, module))
         given = frozenset[str]() if exists else next(needed, frozenset[str]())
         schemas: list[Schema] = []
         options: dict[str, None] = {}
@@ -100,14 +102,14 @@ class _Source:
             flipped := next((s for s in _settings(list(options)) if s not in tried), None)
         ) is not None:
             tried.add(flipped)
-            names = self._names(flipped | given)
-            layout = build(Translator(names))
-            asked = {o: on for o, on in names.options.items() if o not in given and o != "test"}
+            found = self._survey(build, flipped | given)
+            layout = found.layout
+            asked = {o: on for o, on in found.options.items() if o not in given and o != "test"}
             options.update(dict.fromkeys(asked))
             state = ", ".join(option if on else f"not({option})" for option, on in asked.items())
             if all(layout != schema.root for schema in schemas):
                 fallback = bool(flipped) or "test" in around or "cfg(test)" in around
-                burn = self.manifest.burn
+                burn = self.workspace.manifest.burn
                 schemas.append(
                     Schema(layout, label, written_for=burn, fallback=fallback, features=state)
                 )
@@ -115,90 +117,98 @@ class _Source:
 
     def _of_item(self, item: Item, arguments: list[Term], label: str | None = None) -> list[Schema]:
         place = f"{item.file}:{item.node.start_point[0] + 1}"
-        by_value = "Record" in item.derives and "Module" not in item.derives
-        return self._schemas(
-            lambda translator: translator.declared(item, arguments, by_value),
-            f"{label or item.name} ({place})",
-            item,
-        )
+        build = _declared(item, arguments, _is_by_value(item))
+        return self._schemas(build, f"{label or item.name} ({place})", item)
+
+    @cached_property
+    def _generic_uses(self) -> dict[str, list[tuple[Node, Item]]]:
+        """Each type that is written with arguments, and its file, by the type's name."""
+        uses: dict[str, list[tuple[Node, Item]]] = {}
+        for file in self.workspace.files.values():
+            for node in descendants(file.node, ("generic_type", "generic_type_with_turbofish")):
+                uses.setdefault(path_of(node)[-1], []).append((node, file))
+        return uses
 
     def _instances(self, item: Item) -> list[Schema]:
         """A generic root as the source itself uses it: `Net<B, 3>`, wherever that is written."""
         found: dict[str, list[Schema]] = {}
-        for file in self.workspace.files.values():
-            if item.name not in text(file.node):
-                continue
-            for node in descendants(file.node, ("generic_type", "generic_type_with_turbofish")):
-                label = " ".join(text(node).replace("::<", "<").split())
-                if path_of(node)[-1] == item.name and label not in found:
-                    arguments = Term(node, _scope_at(node, file)).arguments
-                    trial = Translator(self._names())
-                    trial.declared(item, arguments, False)
-                    if not trial.lacks_arguments:
-                        found[label] = self._of_item(item, arguments, label)
+        for node, file in self._generic_uses.get(item.name, ()):
+            label = " ".join(text(node).replace("::<", "<").split())
+            if label not in found:
+                arguments = Term(node, _scope_at(node, file)).arguments
+                if not self._survey(_declared(item, arguments, False)).lacks_arguments:
+                    found[label] = self._of_item(item, arguments, label)
         return [schema for schemas in found.values() for schema in schemas]
 
     def _roots(self, items: list[Item]) -> list[Schema]:
-        surveys = {item: Translator(self._names()) for item in items}
-        for item, survey in surveys.items():
-            survey.declared(item, [], "Record" in item.derives and "Module" not in item.derives)
+        surveys = {item: self._survey(_declared(item, [], _is_by_value(item))) for item in items}
         schemas = []
-        for item in sorted(items, key=lambda item: -len(surveys[item].used)):
+        for item in sorted(items, key=lambda item: -surveys[item].used.bit_count()):
             is_open = surveys[item].lacks_arguments and parameters_of(item.node)
             schemas += (self._instances(item) if is_open else []) + self._of_item(item, [])
         return schemas
 
-    def candidates(self) -> list[Schema]:
-        by_hand = {
-            path_of(part(impl.node, "type"))[-1:]
-            for impl in self.workspace.impls
-            if path_of(part(impl.node, "trait"))[-1:] == ("Module",)
-        }
-        roots = [i for i in self.items if i.derives & {"Module", "Record"} or (i.name,) in by_hand]
-        schemas = self._roots(roots)
+    def _is_module(self, item: Item) -> bool:
+        impls = self.workspace.impls.get(item.name, ())
+        by_hand = (path_of(part(impl.node, "trait"))[-1:] == ("Module",) for impl in impls)
+        return bool(item.derives & {"Module", "Record"}) or any(by_hand)
+
+    def _models(self, items: list[Item]) -> list[Schema]:
+        schemas = self._roots(list(filter(self._is_module, items)))
         return [each for each in schemas if isinstance(each.root, Struct | Enum | Unknown)]
+
+    def _borrowed(self) -> list[Item]:
+        return [
+            item for item in self.workspace.read_dependencies() if item.node.type != "const_item"
+        ]
+
+    def candidates(self) -> list[Schema]:
+        """A program that declares no model of its own loads that of a dependency."""
+        return self._models(self.items) or self._models(self._borrowed())
 
     def named(self, root: str) -> list[Schema]:
         declaration = next(iter(children(parse(f"type Root = {root};"))), None)
         node = part(declaration, "type") if declaration and not declaration.has_error else None
         if node is None:
             raise SchemaError(f"--root {root!r} is not a Rust type", hint="Name a struct")
-        *modules, name = (each for each in path_of(node) if each != "crate")
-        items = [item for item in self.items if item.name == name and _lies_in(item, modules)]
-        if items and node.type != "generic_type":
-            return self._roots(items)
-        if items:
-            terms = (Term(node, Scope(item.module, "--root", {"B": None})) for item in items)
-            pairs = zip(items, terms, strict=True)
-            return [
-                each for item, term in pairs for each in self._of_item(item, term.arguments, root)
-            ]
+        if schemas := self._among(self.items, node, root):
+            return schemas
         term = Term(node, Scope(Module(""), "--root", {"B": None}))
         schemas = self._schemas(lambda translator: translator.translate(term, True), root, None)
-        if isinstance(schemas[0].root, Unknown | Const | Collapsing):
-            from difflib import get_close_matches
+        if not isinstance(schemas[0].root, Unknown | Const | Collapsing):
+            return schemas
+        borrowed = self._borrowed()
+        if schemas := self._among(borrowed, node, root):
+            return schemas
+        from difflib import get_close_matches
 
-            known = list(
-                dict.fromkeys(
-                    item.name for item in self.items if item.derives & {"Module", "Record"}
-                )
-            )
-            raise SchemaError(
-                f"no type is called {root}",
-                path=self.path,
-                hint=f"Give --root one of {listing(get_close_matches(name, known) or known, 8)}",
-            )
-        return schemas
+        known = list(dict.fromkeys(i.name for i in self.items + borrowed if self._is_module(i)))
+        nearest = get_close_matches(path_of(node)[-1], known)
+        raise SchemaError(
+            f"no type is called {root}",
+            path=self.path,
+            hint=f"Give --root one of {listing(nearest or known, 8)}"
+            if known
+            else "Pass the source that declares it as --schema",
+        )
+
+    def _among(self, items: list[Item], node: Node, root: str) -> list[Schema]:
+        *modules, name = [each for each in path_of(node) if each != "crate"] or [""]
+        items = [item for item in items if item.name == name and _lies_in(item, modules)]
+        if node.type != "generic_type":
+            return self._roots(items)
+        terms = {item: Term(node, Scope(item.module, "--root", {"B": None})) for item in items}
+        return [each for item in items for each in self._of_item(item, terms[item].arguments, root)]
+
+
+def _declared(item: Item, arguments: list[Term], by_value: bool) -> Build:
+    return lambda translator: translator.declared(item, arguments, by_value)
 
 
 def _settings(options: list[str]) -> Iterator[frozenset[str]]:
     """Sets of `cfg` options to turn from their defaults, the smallest first."""
     subsets = (each for size in range(len(options) + 1) for each in combinations(options, size))
     return map(frozenset, islice(subsets, _MOST_SETTINGS))
-
-
-def _shorter(path: str) -> str:
-    return min(path, os.path.relpath(path), key=len)
 
 
 def _lies_in(item: Item, modules: list[str]) -> bool:

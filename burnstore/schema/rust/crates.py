@@ -1,94 +1,38 @@
-"""Which files to read, what Cargo.toml says of them, and which `cfg` conditions hold."""
+"""Which files to read, which crate a name means, and which `cfg` conditions hold."""
 
 import os
 import re
-import tomllib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from ...releases import RELEASES, Release
-from .items import Module, Workspace, read_text
+from .cargo import Cargo, Dependency, Manifest, is_burn
+from .items import Item, Module, Workspace
 
 _ROOTS = ("lib.rs", "main.rs", "mod.rs")
-_BURN_ITSELF = re.compile(r"burn(_(core|nn|optim|tensor|backend|std)|_?v?[0-9_]+)?")
-
-
-def is_burn(crate: str) -> bool:
-    return bool(_BURN_ITSELF.fullmatch(crate))
-
-
-@dataclass
-class Manifest:
-    """What the nearest Cargo.toml says. One that cannot be read says nothing."""
-
-    folder: str | None = None
-    crate: str | None = None
-    burn: Release | None = None
-    features: set[str] = field(default_factory=set)
-    """The default ones."""
-    siblings: list[str] = field(default_factory=list)
-    """The folders of its dependencies by path."""
-
-
-def _table(parent: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        parent = parent.get(key) if isinstance(parent, dict) else None
-    return parent if isinstance(parent, dict) else {}
-
-
-def _manifests(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Those of `folder` and of the folders above it."""
-    folder = os.path.abspath(folder)
-    while True:
-        if os.path.isfile(path := os.path.join(folder, "Cargo.toml")):
-            try:
-                yield folder, tomllib.loads(read_text(path))
-            except (tomllib.TOMLDecodeError, OSError):
-                yield folder, {}
-        if folder == (folder := os.path.dirname(folder)):
-            return
-
-
-def manifest_for(folder: str) -> Manifest:
-    manifests = list(_manifests(folder))
-    if not manifests:
-        return Manifest()
-    home, own = manifests[0]
-    name = _table(own, "lib").get("name") or _table(own, "package").get("name")
-    manifest = Manifest(home, str(name).replace("-", "_") if name else None)
-    for name, entry in _table(own, "dependencies").items():
-        base = home
-        if _table(entry).get("workspace"):
-            shared = ((at, _table(each, "workspace", "dependencies")) for at, each in manifests)
-            base, entry = next(
-                ((at, each[name]) for at, each in shared if name in each), (base, {})
-            )
-        version = _table(entry).get("version", entry)
-        if name in ("burn", "burn-core") and (match := re.match(r"[=^~ ]*0\.(\d+)", str(version))):
-            manifest.burn = RELEASES.get(int(match[1]))
-        if "path" in _table(entry) and not is_burn(name.replace("-", "_")):
-            manifest.siblings.append(os.path.normpath(os.path.join(base, str(entry["path"]))))
-    wanted = ["default"]
-    while wanted:
-        if (feature := str(wanted.pop())) not in manifest.features:
-            manifest.features.add(feature)
-            implied = _table(own, "features").get(feature)
-            wanted += implied if isinstance(implied, list) else []
-    return manifest
 
 
 def rust_files(folder: str) -> list[str]:
     """The roots of crates come first, so that the other files are reached as their modules."""
     found = []
-    for parent, folders, files in os.walk(folder):
+    walked = [os.path.join(os.path.realpath(folder), "")]
+
+    def is_worth_entering(path: str) -> bool:
+        """A link is followed only to Rust that is not read anyway, and not to a data set."""
+        if not os.path.islink(path):
+            return not os.path.exists(os.path.join(path, "CACHEDIR.TAG"))
+        real = os.path.join(os.path.realpath(path), "")
+        if any(real.startswith(each) or each.startswith(real) for each in walked):
+            return False
+        walked.append(real)
+        return any(name.endswith((".rs", "Cargo.toml")) for name in next(os.walk(path), [[]])[-1])
+
+    for parent, folders, files in os.walk(folder, followlinks=True):
         is_build = "Cargo.toml" in files or parent == folder
         folders[:] = [
             name
-            for name in folders
+            for name in sorted(folders)
             if not name.startswith(".")
             and not (name == "target" and is_build and "lib.rs" not in files)
-            and not os.path.exists(os.path.join(parent, name, "CACHEDIR.TAG"))
+            and is_worth_entering(os.path.join(parent, name))
         ]
         paths = (os.path.join(parent, name) for name in files if name.lower().endswith(".rs"))
         found += [path for path in paths if os.path.isfile(path)]
@@ -100,16 +44,149 @@ def rust_files(folder: str) -> list[str]:
     return sorted((path for path in found if not os.path.basename(path).startswith(".")), key=rank)
 
 
-def load(workspace: Workspace, files: list[str]) -> None:
-    """A file that no `mod` reaches is taken for the root of a crate."""
+def _files_and_folder(path: str) -> tuple[list[str], str]:
+    if os.path.isdir(path):
+        return rust_files(path), path
+    return [path], os.path.dirname(path)
+
+
+class Crates(Workspace):
+    """The source at `paths`, the crates that it lies in, and their dependencies.
+
+    Those that the first crate names by path are read at once, and others when a type needs them.
+    """
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        super().__init__()
+        given = [_files_and_folder(path) for path in paths]
+        self._cargo = Cargo(given[0][1])
+        self._is_relative = not os.path.isabs(paths[0])
+        self._manifests: dict[Module, Manifest] = {}
+        self._found: dict[tuple[Manifest, Dependency], Manifest | None] = {}
+        self._enabled: dict[Manifest, set[str]] = {}
+        self._features: set[str] = set()
+        self.manifest = self._cargo.manifest_for(given[0][1])
+
+        files = [file for each, _ in given for file in each]
+        manifests = [self._cargo.manifest_for(folder) for _, folder in given]
+        plain = [each for each in self.manifest.dependencies.values() if each.is_plain]
+        by_path = [each for each in plain if each.folder and not is_burn(each.package)]
+        folders = [each.folder for each in (*by_path, *manifests) if each.folder]
+        around = [self._shown(f) for each in folders for f in rust_files(os.path.join(each, "src"))]
+        own = Workspace()
+        if not {*map(os.path.realpath, around)} <= {*map(os.path.realpath, files)}:
+            _load(own, files)  # to learn which files the given ones reach
+        is_whole = not own.files or {*map(os.path.realpath, around)} <= own.files.keys()
+        for module, path in _load(self, files if is_whole else around + files):
+            self._adopt(module, path)
+
+        real = {file: os.path.realpath(file) for file in {item.file for item in self.declared}}
+        reached = own.files or self.files
+        self.own = [item for item in self.declared if real[item.file] in reached]
+        """What may be a root. The rest of the crate, and the crates beside it, only lend types."""
+        added = {os.path.realpath(file) for each, _ in given[1:] for file in each}
+        self.added = {item for item in self.own if real[item.file] in added}
+        """What a second `--schema` brought."""
+        self.namesakes: dict[str, list[Item]] = {}
+        for item in self.declared:
+            self.namesakes.setdefault(item.name, []).append(item)
+        self.first_read = dict(self._manifests)
+
+        crates = dict.fromkeys(item.module.lineage[0] for item in self.own)
+        mine = dict.fromkeys([*manifests, *(self._manifests[crate] for crate in crates)])
+        for manifest in mine:
+            self._enabled[manifest] = manifest.features()
+            self._features |= self._enabled[manifest]
+        for crate, manifest in self._manifests.items():
+            crate.package = "" if manifest in mine else manifest.package
+        for dependency, user in (each for manifest in mine for each in self._uses(manifest)):
+            if dependency.folder:
+                self._find(dependency, user)
+
+    def _shown(self, path: str) -> str:
+        """A path as messages show it."""
+        try:
+            return min(path, os.path.relpath(path), key=len) if self._is_relative else path
+        except ValueError:  # it is on another drive
+            return path
+
+    def _adopt(self, module: Module, path: str) -> None:
+        manifest = self._manifests[module] = self._cargo.manifest_for(os.path.dirname(path))
+        is_library = module.name == "lib" or os.path.abspath(path) == manifest.library
+        if is_library and manifest.crate and not is_burn(manifest.crate):
+            self.crates.setdefault(manifest.crate, module)
+
+    def manifest_of(self, module: Module) -> Manifest:
+        return self._manifests.get(module.lineage[0], self.manifest)
+
+    def is_default(self, option: str) -> bool:
+        if option.startswith("feature="):
+            return option[9:-1] in self._features
+        return option in ("unix", 'target_os="linux"', 'target_family="unix"')
+
+    def _uses(self, user: Manifest) -> list[tuple[Dependency, Manifest]]:
+        return [(each, user) for each in user.dependencies.values() if not is_burn(each.package)]
+
+    def _find(self, dependency: Dependency, user: Manifest) -> Manifest | None:
+        """Also turns on the features that `user` asks of it."""
+        if (user, dependency) not in self._found:
+            found = self._found[user, dependency] = self._cargo.find(dependency, user)
+            if found:
+                passed = (each.partition("/") for each in self._enabled.get(user, ()))
+                asked = [feature for key, _, feature in passed if key == dependency.key]
+                features = found.features([*dependency.features, *asked])
+                self._enabled.setdefault(found, set()).update(features)
+                self._features.update(f"{found.package}/{each}" for each in features)
+        return self._found[user, dependency]
+
+    def _library(self, manifest: Manifest, may_read: bool) -> Module | None:
+        real = os.path.realpath(manifest.library)
+        if real not in self.files and may_read and os.path.isfile(real):
+            module = Module("lib", package=manifest.package)
+            self._manifests[module] = manifest
+            self.add_file(self._shown(manifest.library), module, True)
+        return self.files[real].module if real in self.files else None
+
+    def crate_named(self, name: str, asker: Module, may_read: bool) -> Module | None:
+        user = self.manifest_of(asker)
+        if is_burn(name) or name in ("std", "core", "alloc"):
+            return None
+        if dependency := user.dependencies.get(name):
+            is_wanted = (may_read or dependency.folder) and not is_burn(dependency.package)
+            found = self._find(dependency, user) if is_wanted else None
+        elif may_read and name not in self.crates:  # a library may be called unlike its package
+            others = (self._find(*each) for each in self._uses(user))
+            found = next((each for each in others if each and each.crate == name), None)
+        else:
+            found = None
+        return (found and self._library(found, may_read)) or self.crates.get(name)
+
+    def read_dependencies(self) -> list[Item]:
+        """The items of the dependencies that may hold a model: any by path, and users of Burn."""
+        pending = list(dict.fromkeys([self.manifest, *self.first_read.values()]))
+        seen = set(pending)
+        while pending:
+            for dependency, user in self._uses(pending.pop()):
+                found = self._find(dependency, user)
+                if found is None or found in seen or found.is_from_burns_repository:
+                    continue
+                if dependency.folder or any(map(is_burn, found.dependencies)):
+                    seen.add(found)
+                    pending.append(found)
+                    self._library(found, True)
+        own = set(self.own)
+        return [i for i in self.declared if i not in own and self.manifest_of(i.module) in seen]
+
+
+def _load(workspace: Workspace, files: list[str]) -> list[tuple[Module, str]]:
+    """A file that no `mod` reaches is taken for the root of a crate. Returns those."""
+    roots = []
     for path in files:
         if os.path.realpath(path) not in workspace.files:
             module = Module(os.path.splitext(os.path.basename(path))[0])
-            below = os.path.splitext(path)[0]
-            workspace.add_file(path, module, not os.path.isdir(below))
-            crate = manifest_for(os.path.dirname(path)).crate if module.name == "lib" else None
-            if crate and not is_burn(crate):
-                workspace.crates.setdefault(crate, module)
+            workspace.add_file(path, module, not os.path.isdir(os.path.splitext(path)[0]))
+            roots.append((module, path))
+    return roots
 
 
 def holds(condition: str, is_set: Callable[[str], bool]) -> bool:

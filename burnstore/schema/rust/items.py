@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 import tree_sitter_rust
 from tree_sitter import Language, Node, Parser
@@ -87,7 +87,7 @@ class Item:
     inner: Module | None = None
     public: bool = True
 
-    @property
+    @cached_property
     def name(self) -> str:
         return name_of(part(self.node, "name"))
 
@@ -108,11 +108,36 @@ class Module:
     is_block: bool = False
     names: dict[str, list[Item]] = field(default_factory=dict)
     globs: list[Item] = field(default_factory=list)
+    package: str = ""
+    """Set on the root of a dependency, whose features are its own."""
 
     @property
     def lineage(self) -> list[Module]:
         """From the crate's root down to here."""
         return [*self.parent.lineage, self] if self.parent else [self]
+
+    def globs_offering(self, name: str, asker: Module) -> list[Item]:
+        """Leaves out the globs that plainly lack the name, as a crate's root may have hundreds."""
+        keys = (None, name, *asker.lineage)
+        places = {place for key in keys for place in self._glob_places.get(key, ())}
+        return [self.globs[place] for place in sorted(places)]
+
+    @cached_property
+    def _glob_places(self) -> dict[str | Module | None, list[int]]:
+        """By each name that a glob offers and by its module, or under None where that is unsure."""
+        places: dict[str | Module | None, list[int]] = {}
+        for place, glob in enumerate(self.globs):
+            here = ("self", "crate") if self.parent is None else ("self",)
+            path = glob.target or ()
+            path = path[1:] if path[:1] and path[0] in here else path
+            mods = self.names.get(path[0], []) if len(path) == 1 else []
+            inner = mods[0].inner if len(mods) == 1 and not mods[0].attributes else None
+            keys: list[str | Module | None] = [None]
+            if inner and not glob.attributes and not any(each.public for each in inner.globs):
+                keys = [inner, *inner.names]
+            for key in keys:
+                places.setdefault(key, []).append(place)
+        return places
 
 
 class Workspace:
@@ -121,10 +146,15 @@ class Workspace:
     def __init__(self) -> None:
         self.crates: dict[str, Module] = {}
         self.declared: list[Item] = []
-        self.impls: list[Item] = []
+        self.impls: dict[str, list[Item]] = {}
+        """By the name of the type that they are for."""
         self.files: dict[str, Item] = {}
         """Each file's whole tree, by its real path."""
         self._open: list[str] = []
+
+    def crate_named(self, name: str, asker: Module, may_read: bool) -> Module | None:
+        """The root of the crate that `asker` knows by this name."""
+        return self.crates.get(name)
 
     def add_file(self, path: str, module: Module, owns_folder: bool) -> None:
         """`owns_folder`: whether its `mod x;` lies beside it, as for `lib.rs` and `mod.rs`."""
@@ -153,7 +183,8 @@ class Workspace:
             elif node.type == "mod_item":
                 self._mod(item, folder)
             elif node.type == "impl_item":
-                self.impls.append(item)
+                for owner in path_of(part(node, "type"))[-1:]:
+                    self.impls.setdefault(owner, []).append(item)
             elif node.type == "function_item" and re.search(r"\b(struct|enum)\b", text(node)):
                 block = Module(item.name, module, module.attributes + attributes, is_block=True)
                 self._collect(part(node, "body"), block, file, folder)
@@ -215,10 +246,15 @@ Meaning = Item | Module | Path
 
 
 class Resolver:
-    """Follows paths as the compiler does, among the items that `is_active` lets exist."""
+    """Follows paths as the compiler does, among the items that `is_active` lets exist.
 
-    def __init__(self, workspace: Workspace, is_active: Callable[[list[str]], bool]) -> None:
-        self._workspace, self._is_active = workspace, is_active
+    With `may_read`, a path is followed into a dependency that has not been read yet.
+    """
+
+    def __init__(
+        self, workspace: Workspace, is_active: Callable[[list[str], Module], bool], may_read: bool
+    ) -> None:
+        self._workspace, self._is_active, self._may_read = workspace, is_active, may_read
         self._asking: set[tuple[Module, str]] = set()
 
     def resolve(self, path: Path, module: Module) -> Meaning:
@@ -234,8 +270,8 @@ class Resolver:
                 found = named[-1] if name == "self" else named[-1].parent
             else:
                 found = self._find(name, here, module, set())
-                if found is None and index == 0:
-                    found = self._workspace.crates.get(name) if len(path) > 1 else None
+                if found is None and index == 0 and len(path) > 1:
+                    found = self._workspace.crate_named(name, module, self._may_read)
             if found is None:
                 return ("crate", *path[index:]) if index or name == "super" else path
             here = found
@@ -251,10 +287,10 @@ class Resolver:
             for item in module.names.get(name, ()):
                 # A path may name what is private: the source is trusted to compile.
                 is_visible = item.public or sees_private or len(seen) == 1
-                if is_visible and self._is_active(item.attributes):
+                if is_visible and self._is_active(item.attributes, module):
                     return self._target(item) if item.target else item.inner or item
-            for glob in module.globs:
-                if (glob.public or sees_private) and self._is_active(glob.attributes):
+            for glob in module.globs_offering(name, asker):
+                if (glob.public or sees_private) and self._is_active(glob.attributes, module):
                     source = self._target(glob)
                     if isinstance(source, Module) and (
                         found := self._find(name, source, asker, seen)
@@ -267,15 +303,16 @@ class Resolver:
             self._asking.remove((module, name))
 
     def _target(self, use: Item) -> Meaning:
-        target, crates = use.target or ("crate",), self._workspace.crates
+        target = use.target or ("crate",)
         first = target[0]
         is_local = first in ("crate", "self", "super") or any(
             item is not use for item in use.module.names.get(first, ())
         )
-        if not is_local and first in crates:
-            return self.resolve(("crate", *target[1:]), crates[first])
+        crate = None if is_local else self._workspace.crate_named(first, use.module, self._may_read)
+        if crate:
+            return self.resolve(("crate", *target[1:]), crate)
         # Globs that are looked up through one another would take factorial time.
-        if not is_local and use in use.module.globs:
+        if not is_local and use.node.type == "use_wildcard":
             return target
         return self.resolve(target, use.module)
 

@@ -9,14 +9,18 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from ...releases.modules import NAMES
-from .crates import holds, is_burn
-from .items import Item, Module, Resolver, Workspace, children, name_of, part, path_of, text
+from ...releases.modules import NAMES, NEWER_CONSTANTS
+from .cargo import is_burn
+from .crates import Crates, holds
+from .items import Item, Meaning, Module, Path, Resolver, children, name_of, part, path_of, text
 
 PATHS = {"type_identifier", "scoped_type_identifier", "identifier", "scoped_identifier"} | {
     "generic_type",
     "generic_type_with_turbofish",
     "primitive_type",
+}
+PRIMITIVES = {"String", "bool", "f16", "bf16", "f32", "f64", "usize", "isize"} | {
+    f"{sign}{bits}" for sign in "ui" for bits in (8, 16, 32, 64)
 }
 # Names that mean the same whichever crate passes them on.
 _UNIVERSAL = {"Option", "Vec", "Box", "String", "PhantomData", "HashMap", "f16", "bf16"} | {
@@ -104,27 +108,52 @@ def mentions(node: Node, names: set[str]) -> bool:
     return any(mentions(child, names) for child in node.named_children)
 
 
+def _is_common(path: Path) -> bool:
+    """Whether a path that leads out of the source leads to Burn or to the language itself."""
+    if path[-1] in _UNIVERSAL:
+        return True
+    if len(path) == 1:
+        return path[0] in PRIMITIVES
+    return is_burn(path[0]) or path[0] in ("std", "core", "nn")
+
+
 class Names:
     """Looks names up under one setting of the `cfg` options, and notes which it asked for."""
 
-    def __init__(self, workspace: Workspace, is_set: Callable[[str], bool]) -> None:
+    def __init__(self, workspace: Crates, is_set: Callable[[str], bool]) -> None:
         self.workspace, self._is_set = workspace, is_set
         self.options: dict[str, bool] = {}
-        self._resolver = Resolver(workspace, self.is_active)
+        self._resolver = Resolver(workspace, self.is_active, may_read=False)
+        self._far_resolver = Resolver(workspace, self.is_active, may_read=True)
 
-    def _option(self, option: str) -> bool:
-        return self.options.setdefault(option, self._is_set(option))
+    def _holds(self, condition: str, module: Module) -> bool:
+        def is_on(option: str) -> bool:
+            if package := module.lineage[0].package:
+                option = option.replace('feature="', f'feature="{package}/')
+            return self.options.setdefault(option, self._is_set(option))
 
-    def is_active(self, attributes: list[str]) -> bool:
-        conditions = (each[4:-1] for each in attributes if each.startswith("cfg("))
-        return all(holds(condition, self._option) for condition in conditions)
+        return holds(condition, is_on)
 
-    def is_skipped(self, attributes: list[str]) -> bool:
+    def is_active(self, attributes: list[str], module: Module) -> bool:
+        return all(
+            self._holds(each[4:-1], module) for each in attributes if each.startswith("cfg(")
+        )
+
+    def is_skipped(self, attributes: list[str], module: Module) -> bool:
         for each in attributes:
             match = re.fullmatch(r"(?:cfg_attr\((.*),)?module\(skip,?\)[,)]*", each)
-            if match and holds(match[1] or "", self._option):
+            if match and self._holds(match[1] or "", module):
                 return True
         return False
+
+    def _resolve(self, path: Path, module: Module) -> Meaning:
+        """Reads a dependency only for a name that is neither Burn's nor the language's."""
+        found = self._resolver.resolve(path, module)
+        if isinstance(found, tuple) and not _is_common(found):
+            far = self._far_resolver.resolve(path, module)
+            if not isinstance(far, tuple) or _is_common(far):
+                return far
+        return found
 
     def meaning(self, term: Term, suffix: str = "") -> Item | str | None:
         """A declaration, or the name of a type from Burn or the standard library, or neither.
@@ -132,29 +161,42 @@ class Names:
         `suffix` is dropped from the name first: the derive makes `ModelRecord` of `Model`.
         """
         path = path_of(term.node)
-        found = self._resolver.resolve(path, term.scope.module)
+        found = self._resolve(path, term.scope.module)
         if suffix and isinstance(found, tuple):  # imported under its long name
             path = (*path[:-1], found[-1].removesuffix(suffix))
-            nearby = self._resolver.resolve(path, term.scope.module)
-            found = nearby if isinstance(nearby, Item) else (*found[:-1], path[-1])
+            nearby = self._resolve(path, term.scope.module)
+            found = (*found[:-1], path[-1])
+            found = nearby if isinstance(nearby, Item) else self._in_dependency(found, term)
         if isinstance(found, Item):
             return found
         if isinstance(found, Module):  # modules such as `f32` share their names with types
             return path[-1]
-        name, crate = found[-1], found[0] if len(found) > 1 else None
-        if name in _UNIVERSAL or (crate and is_burn(crate)) or crate in ("std", "core", "nn"):
+        return found[-1] if _is_common(found) else self._namesake(found, term.scope.module)
+
+    def _in_dependency(self, path: Path, term: Term) -> Meaning:
+        crate = self.workspace.crate_named(path[0], term.scope.module, True) if path[1:] else None
+        found = crate and self._resolve(("crate", *path[1:]), crate)
+        return found if isinstance(found, Item) else path
+
+    def _namesake(self, path: Path, module: Module) -> Item | str | None:
+        """The source may be an excerpt, whose `mod` and `use` lines lead nowhere."""
+        name, crate, workspace = path[-1], path[0] if len(path) > 1 else None, self.workspace
+        is_whole = module.lineage[0].package and module.lineage[0] not in workspace.first_read
+        namesakes = [] if is_whole else workspace.namesakes.get(name, [])
+        # Before Burn had these, people wrote their own.
+        is_builtin = name in NAMES and not (namesakes and name in NEWER_CONSTANTS)
+        if crate is None and is_builtin and module.globs:
             return name
-        # The source may be an excerpt, whose `mod` and `use` lines lead nowhere.
-        namesakes = [item for item in self.workspace.declared if item.name == name]
-        is_builtin = name in NAMES
-        if crate is None and is_builtin and term.scope.module.globs:
-            return name
-        hinted = [each for each in namesakes if each.module.name in found[:-1]]
-        if crate not in (None, "crate") and "nn" not in found:
+        hinted = [each for each in namesakes if each.module.name in path[:-1]]
+        if crate not in (None, "crate") and "nn" not in path:
+            if crate in workspace.manifest_of(module).dependencies:
+                hinted = [each for each in hinted if each.module.name == crate]
+            added = (each for each in namesakes if each in workspace.added)
+            hinted = hinted or [each for each in added if each.module is not module]
             return hinted[0] if len(hinted) == 1 else None
-        if len(hinted or namesakes) == 1 and (hinted or "nn" not in found):
+        if len(hinted or namesakes) == 1 and (hinted or "nn" not in path):
             return (hinted or namesakes)[0]
-        return None if namesakes and "nn" not in found else name
+        return None if namesakes and "nn" not in path else name
 
     def final_name(self, term: Term) -> str | None:
         """The name of a type, behind any aliases."""
@@ -169,11 +211,11 @@ class Names:
 
     def member(self, owner: str, name: str, trait: str | None = None) -> tuple[Item, Node] | None:
         """An associated constant or type, with the `impl` that has it."""
-        for impl in self.workspace.impls:
-            traits = (None, *path_of(part(impl.node, "trait"))[-1:])
-            if path_of(part(impl.node, "type"))[-1:] == (owner,) and trait in traits:
+        for impl in self.workspace.impls.get(owner, ()):
+            if trait in (None, *path_of(part(impl.node, "trait"))[-1:]):
                 for node in children(part(impl.node, "body")):
-                    if name_of(part(node, "name")) == name and self.is_active(impl.attributes):
+                    is_it = name_of(part(node, "name")) == name
+                    if is_it and self.is_active(impl.attributes, impl.module):
                         return impl, node
         return None
 
@@ -189,7 +231,12 @@ class Names:
             return None
         if node.type == "integer_literal":
             digits = re.sub(r"_|[ui](size|\d+)$", "", text(node))
-            return int(digits[:40], 10 if digits.isdigit() else 0)
+            # The grammar lets `1f32` pass for an integer.
+            digits = digits if digits.startswith("0x") else re.sub(r"f\d+$", "", digits)
+            try:
+                return int(digits[:40], 10 if digits.isdigit() else 0)
+            except ValueError:
+                return None
         if node.type in ("block", "parenthesized_expression", "type_cast_expression"):
             inner = children(node)[:1] if part(node, "value") else children(node)
             return of(inner[0]) if len(inner) == 1 else None

@@ -1,6 +1,7 @@
 """From a Rust type to what `#[derive(Module)]` or `#[derive(Record)]` stores for it."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from tree_sitter import Node
 
@@ -18,22 +19,23 @@ from ...checkpoint.types import (
     Type,
     Unit,
     Unknown,
+    Unseen,
     Value,
     Vec,
 )
-from ...releases.modules import ENUMS, LAST, MODULES, NAMES
+from ...releases.modules import ENUMS, LAST, MODULES, NAMES, NEWER_CONSTANTS
 from ..builtins import optimizer_type
 from .items import Item, children, name_of, part, path_of, text, with_attributes
-from .scopes import PATHS, Names, Scope, Term, mentions, scope_of, type_parameters
+from .scopes import PATHS, PRIMITIVES, Names, Scope, Term, mentions, scope_of, type_parameters
 
-_PRIMITIVES = {"String", "bool", "f16", "bf16", "f32", "f64", "usize", "isize"} | {
-    f"{sign}{bits}" for sign in "ui" for bits in (8, 16, 32, 64)
-}
 _CONSTANTS = {"PhantomData", "Ignored", "ConstantRecord", "EmptyRecord", "Flag"}
+_CONSTANTS |= NEWER_CONSTANTS
+_PLAIN = {"char", "str", "u128", "i128"}
 _ELEMENTS = {"Float": "float", "Int": "int", "Bool": "bool"}
 _WITH_FIELDS = {row[0] for row in MODULES + ENUMS if row[2] == LAST}
 _LARGEST = 200_000
 _DEEPEST = 100
+# Journals hold a digest of these words.
 _DECLARE = "Pass a folder that has its declaration as --schema, or add that to the source"
 _INSTANTIATE = "Give the arguments with --root, as in --root 'Model<B, 3>'"
 
@@ -42,18 +44,58 @@ def _shown(term: Term) -> str:
     return f"`{' '.join(text(term.node).split())}`"
 
 
-class Translator:
-    """`by_value` is true within a `Record`, which stores the numbers that a module does not."""
+@dataclass
+class Findings:
+    """What came to light in translating one type, besides its layout."""
 
-    def __init__(self, names: Names) -> None:
-        self.names = names
-        self.used: set[Item] = set()
-        self.lacks_arguments = False
+    layout: Type = CONST
+    used: int = 0
+    """A bit for each declaration that it is made of."""
+    options: dict[str, bool] = field(default_factory=dict)
+    """The `cfg` options that it depends on."""
+    lacks_arguments: bool = False
+    backendless: int = 0
+    """Counts the layers and tensors that name no backend, as they do not from Burn 0.22 on."""
+    height: int = 0
+    is_cut: bool = False
+    """Whether it was cut short for containing itself, at a place that depends on the root."""
+
+    def include(self, inner: "Findings") -> None:
+        self.used |= inner.used
+        self.options.update(inner.options)
+        self.lacks_arguments |= inner.lacks_arguments
+        self.backendless += bool(inner.backendless)
+        self.height = max(self.height, inner.height + 1)
+        self.is_cut |= inner.is_cut
+
+
+class Translator:
+    """Translates each declaration once, whichever roots it is part of.
+
+    `by_value` is true within a `Record`, which stores the numbers that a module does not.
+    `names_backend` tells whether a declaration is from source in which layers take a `B`.
+    """
+
+    def __init__(self, names: Names, names_backend: Callable[[Item], bool]) -> None:
+        self.names, self._names_backend = names, names_backend
+        self._found = Findings()
         self._open: list[Item] = []
-        self._done: dict[tuple[object, ...], tuple[Type, bool]] = {}
+        self._bits: dict[Item, int] = {}
+        self._done: dict[tuple[object, ...], Findings] = {}
+        self._cut: dict[tuple[object, ...], Findings] = {}
         self._sizes: dict[int, tuple[int, Type]] = {}
-        # Counts the layers and tensors that name no backend, as they do not from Burn 0.22 on.
-        self._backendless = 0
+
+    def survey(self, build: Callable[["Translator"], Type]) -> Findings:
+        """The findings for one root."""
+        self._cut.clear()
+        return self._apart(lambda: build(self))
+
+    def _apart(self, build: Callable[[], Type]) -> Findings:
+        outer, found = self._found, Findings()
+        self._found, self.names.options = found, found.options
+        found.layout = build()
+        self._found, self.names.options = outer, outer.options
+        return found
 
     def translate(self, term: Term, by_value: bool) -> Type:
         """A few lines can declare a type that would take for ever to walk."""
@@ -81,7 +123,7 @@ class Translator:
     def _translate(self, term: Term, by_value: bool) -> Type:
         node, inner = term.node, [term.at(child) for child in children(term.node)]
         if term.is_parameter:
-            self.lacks_arguments = True
+            self._found.lacks_arguments = True
             return Unknown(f"the type parameter {_shown(term)} is open", term.place, _INSTANTIATE)
         if node.type == "unit_type":
             return Unit() if by_value else CONST
@@ -93,7 +135,7 @@ class Translator:
             item, length = self.translate(inner[0], by_value), self.names.number(inner[1])
             if length is not None and length <= _LARGEST:
                 return Items((item,) * length, "array")
-            self.lacks_arguments = True
+            self._found.lacks_arguments = True
             cause = f"the length of {_shown(term)} is not known"
             return Vec(item, Unknown(cause, term.place, f"{_INSTANTIATE}, or write it out"))
         if node.type not in PATHS:
@@ -112,10 +154,15 @@ class Translator:
         return known or self._foreign(term, by_value)
 
     def _foreign(self, term: Term, by_value: bool) -> Type:
-        """A module that takes no backend is a constant, wherever it is declared."""
+        """Where layers take a backend, a module that takes none is a constant, as in Burn."""
+        cause = f"the type {_shown(term)} is unknown"
         if by_value or term.node.type == "macro_invocation" or self._is_generic(term):
-            return Unknown(f"the type {_shown(term)} is unknown", term.place, _DECLARE)
-        return CONST
+            return Unknown(cause, term.place, _DECLARE)
+        is_plain = term.node.type not in PATHS or text(term.node) in _PLAIN
+        if is_plain or not self._open or self._names_backend(self._open[-1]):
+            return CONST
+        self._found.backendless += 1
+        return Unseen(cause, term.place, _DECLARE)
 
     def _is_generic(self, term: Term) -> bool:
         """Whether the backend, or some other type that is left open, reaches this type."""
@@ -155,6 +202,7 @@ class Translator:
                 scope.bindings[name_of(pattern)] = argument
         term = Term(part(node, "type") or node, scope)
         if impl in self._open:
+            self._found.is_cut = True
             return Unknown(f"{_shown(term)} contains itself", term.place, _DECLARE)
         self._open.append(impl)
         result = self.translate(term, by_value)
@@ -163,12 +211,12 @@ class Translator:
 
     def _known(self, name: str, term: Term, by_value: bool) -> Type | None:
         arguments = term.arguments
-        if name in _PRIMITIVES:
+        if name in PRIMITIVES:
             return Value(name) if by_value else CONST
         if name in _CONSTANTS or (name == "Tensor" and not by_value):
             return CONST
         if name in NAMES:
-            self._backendless += name in _WITH_FIELDS and not arguments
+            self._found.backendless += name in _WITH_FIELDS and not arguments
             return Builtin(name)
         if not arguments:
             return None
@@ -191,7 +239,7 @@ class Translator:
         """`Tensor<B, D, K>`, or `Tensor<D, K>` from 0.22 on."""
         kind = self.names.final_name(arguments[-1]) if len(arguments) > 1 else "Float"
         if len(arguments) == 1 or (len(arguments) == 2 and kind in _ELEMENTS):
-            self._backendless += 1
+            self._found.backendless += 1
         else:
             arguments = arguments[1:]
         element = _ELEMENTS.get(kind or "") if len(arguments) > 1 else "float"
@@ -201,22 +249,25 @@ class Translator:
         scope = scope_of(item, arguments)
         place = Term(item.node, scope).place
         key = (item, by_value, *(None if each.is_parameter else each for each in arguments))
-        self.used.add(item)
-        if key not in self._done:
-            if item.node.has_error:
-                hint = "Mend the declaration"
-                return Unknown(f"`{item.name}` is not valid Rust", _error_place(item), hint)
-            if self._open.count(item) > 8 or len(self._open) > _DEEPEST:
-                return Unknown(f"`{item.name}` is nested too deeply", place, "Check the source")
-            before = self._backendless
+        self._found.used |= 1 << self._bits.setdefault(item, len(self._bits))
+        found = self._done.get(key) or self._cut.get(key)
+        if found is None and item.node.has_error:
+            hint = "Mend the declaration"
+            return Unknown(f"`{item.name}` is not valid Rust", _error_place(item), hint)
+        depth = len(self._open) + (found.height if found else 0)
+        if depth > _DEEPEST or (found is None and self._open.count(item) > 8):
+            self._found.is_cut = True
+            return Unknown(f"`{item.name}` is nested too deeply", place, "Check the source")
+        if found is None:
             self._open.append(item)
             # Stands in while the type is open, in case it contains itself.
-            self._done[key] = Unknown(f"`{item.name}` contains itself", place, _DECLARE), False
-            self._done[key] = self._body(item, scope, by_value), self._backendless > before
+            itself = Unknown(f"`{item.name}` contains itself", place, _DECLARE)
+            self._cut[key] = Findings(itself, is_cut=True)
+            found = self._apart(lambda: self._body(item, scope, by_value))
+            (self._cut if found.is_cut else self._done)[key] = found
             self._open.pop()
-        result, is_backendless = self._done[key]
-        self._backendless += is_backendless
-        return result
+        self._found.include(found)
+        return found.layout
 
     def _body(self, item: Item, scope: Scope, by_value: bool) -> Type:
         if item.node.type == "type_item" and (aliased := part(item.node, "type")):
@@ -232,9 +283,8 @@ class Translator:
                 return Unknown(cause, place, "Pass a copy of the source in which it does")
         if "B" in type_parameters(item.node):
             return self._fields(item, scope, False)
-        before = self._backendless
         layout = self._fields(item, scope, False) if "Module" in derives else CONST
-        return layout if self._backendless > before else CONST
+        return layout if self._found.backendless else CONST
 
     def _fields(self, item: Item, scope: Scope, by_value: bool) -> Type:
         fields: list[tuple[str, Type]] = []
@@ -243,7 +293,7 @@ class Translator:
             place = Term(body, scope).place
             return Unknown("Burn derives no record for a tuple struct", place, "Name its fields")
         for node, attributes in with_attributes(body):
-            if not self.names.is_active(attributes):
+            if not self.names.is_active(attributes, scope.module):
                 continue
             name, kind = name_of(part(node, "name")), part(node, "type")
             if is_enum:
@@ -251,7 +301,7 @@ class Translator:
             elif kind is not None and by_value:
                 fields.append((name, self.translate(Term(kind, scope), True)))
             elif kind is not None:
-                skipped = self.names.is_skipped(attributes)
+                skipped = self.names.is_skipped(attributes, scope.module)
                 fields.append((name, CONST if skipped else self._field(item, Term(kind, scope))))
         return Enum(item.name, tuple(fields)) if is_enum else Struct(item.name, tuple(fields))
 
@@ -265,10 +315,10 @@ class Translator:
 
     def _field(self, item: Item, term: Term) -> Type:
         """Burn 0.21 goes by how the type is spelled, and not by what it is."""
-        before = self._backendless
+        before = self._found.backendless
         layout = self.translate(term, False)
         is_kept = (
-            self._backendless > before
+            self._found.backendless > before
             or mentions(term.node, type_parameters(item.node))
             or (term.node.type in PATHS and path_of(term.node)[-1] in ("Param", "Tensor"))
         )
