@@ -105,6 +105,44 @@ MODULES: list[Row] = [
     ("LeakyRelu", 13, 13, "negative_slope phantom"),
 ]
 
+
+def _parts(kind: str, widths: str, names: str) -> str:
+    return " ".join(f"{name}:{kind}:{widths}" for name in names.split())
+
+
+_NORM = ("n", _parts("", "n", "gamma beta running_mean running_var"))
+_CONVOLUTION = ("o", "weight::o bias::o")
+_ENCODER_WIDTHS = "pwff:PositionWiseFeedForward:df " + _parts("LayerNorm", "d", "norm_1 norm_2")
+# The widths that a built-in's config sets, a letter each, and where they show: a field, its kind if
+# it is a module, and its own widths or its leading dimensions. `|` parts the ways to configure it.
+WIDTHS = {
+    "Linear": ("io", "weight::io bias::o | weight::oi bias::o"),
+    **dict.fromkeys(("Conv1d", "Conv2d", "Conv3d", "DeformConv2d"), _CONVOLUTION),
+    **dict.fromkeys(("BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm"), _NORM),
+    "SwiGlu": (
+        "io",
+        _parts("Linear", "io", "linear_inner linear_outer")
+        + f" | {_parts('Columns', 'io', 'linear_inner linear_outer')}",
+    ),
+    "Columns": ("io", "weight::oi bias::o"),  # a Linear with the column layout
+    "GateController": ("ih", "input_transform:Linear:ih hidden_transform:Linear:hh"),
+    "Lstm": ("ih", _parts("GateController", "ih", "input_gate forget_gate output_gate cell_gate")),
+    "Gru": ("ih", _parts("GateController", "ih", "update_gate reset_gate new_gate")),
+    "Rnn": ("ih", "gate:GateController:ih"),
+    **{f"Bi{k}": ("ih", _parts(k, "ih", "forward reverse")) for k in ("Lstm", "Gru", "Rnn")},
+    "MultiHeadAttention": ("d", _parts("Linear", "dd", "query key value output")),
+    "CrossAttention": ("dcqk", "query:Linear:dq key:Linear:ck value:Linear:ck output:Linear:qd"),
+    "PositionWiseFeedForward": ("df", "linear_inner:Linear:df linear_outer:Linear:fd"),
+    "TransformerEncoderLayer": ("df", f"mha:MultiHeadAttention:d {_ENCODER_WIDTHS}"),
+    "TransformerDecoderLayer": (
+        "df",
+        _parts("MultiHeadAttention", "d", "cross_attn self_attn")
+        + f" {_ENCODER_WIDTHS} norm_3:LayerNorm:d",
+    ),
+    "TransformerEncoder": ("df", "layers:TransformerEncoderLayer:df"),
+    "TransformerDecoder": ("df", "layers:TransformerDecoderLayer:df"),
+}
+
 # Burn 0.13 kept an InstanceNorm's fields one level down, under this name.
 INSTANCE_NORM_LEVEL = "group_norm"
 

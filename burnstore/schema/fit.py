@@ -6,6 +6,7 @@ from types import UnionType
 
 from .._codec import Slot
 from ..checkpoint import Checkpoint
+from ..checkpoint.kinds import kinds_holding
 from ..checkpoint.record import SOME_CONSTANT, Node, leaves_of
 from ..checkpoint.types import (
     CONST,
@@ -26,10 +27,12 @@ from ..checkpoint.types import (
 )
 from ..core.dtypes import burn_shape, holds_elements
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, listing
-from ..releases import Release
-from ..releases.modules import INSTANCE_NORM_LEVEL
+from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
+from ..releases.modules import INSTANCE_NORM_LEVEL, WIDTHS
 from .builtins import builtin_type, resolve, unknown_type
 from .mismatch import Mismatch, only_reading
+from .roots import likeliest_root
+from .shapes import impossible_shapes
 
 _NO_PLACE = "the schema has no place for these values, which were left out: {}"
 
@@ -52,6 +55,8 @@ class Fit:
     """Unknown types in whose place the checkpoint has no tensor, by path."""
     reach: int = 0
     """How many of the given tensors, or of the modules that hold them, found a place."""
+    strays: int = 0
+    """How many fields only the given record has, or only the schema's own structs."""
 
     def require(self) -> "Fit":
         hint = "Check --schema and --root, or use --rename and --exclude"
@@ -64,17 +69,67 @@ def best_fit(schemas: Sequence[Schema], tree: Node, tensors: Checkpoint, release
 
     `tree` is a record's own, of any release, or one nested from flat names.
     """
-    fits: list[Fit] = []
+    fits: dict[Schema, Fit] = {}
+    tops = {top.removeprefix("r#") for top in _holders(tree)} if len(schemas) > 1 else set()
     for fallback in (False, True):
-        tier = (schema for schema in schemas if schema.fallback == fallback)
-        fits += (_attempt(schema, tree, tensors, release) for schema in tier)
-        if whole := [(each.schema, each) for each in fits if not (each.mismatch or each.refusal)]:
-            return only_reading(whole, lambda each: (each.tree, each.kinds))[1]
-    # With nothing placed, a small struct is no nearer for lacking less.
-    nearest = min(fits, key=lambda each: (-each.reach, len(each.mismatch) if each.reach else 0))
+        tier = (each for each in schemas if each.fallback == fallback and _has_fields(each, tops))
+        fits |= {schema: _attempt(schema, tree, tensors, release) for schema in tier}
+        if whole := [each for each in fits.values() if not (each.mismatch or each.refusal)]:
+            return _choose(whole, tensors)
+    schemas = sorted(schemas, key=lambda each: each.fallback)
+    tried = [fits.get(each) or _attempt(each, tree, tensors, release) for each in schemas]
+    nearest = tried[likeliest_root(schemas, tensors, [(t.reach, len(t.mismatch)) for t in tried])]
     if nearest.refusal:
         raise nearest.refusal
     return nearest
+
+
+def best_fit_for(
+    schemas: Sequence[Schema], tree: Node, tensors: Checkpoint, reader: Release | None
+) -> Fit:
+    """Holds tensors against the model as their own release has it, or else as `reader` has.
+
+    In Burn 0.22 an Lstm may lack its forget gate.
+    """
+    own = tensors.origin.release or DEFAULT_FOR_RECORDS
+    fit = best_fit(schemas, tree, tensors, own)
+    reader = reader or fit.schema.written_for or DEFAULT_FOR_FLAT
+    if fit.mismatch and own.has_records and not reader.has_records:
+        later = best_fit(schemas, tree, tensors, reader)
+        return fit if later.mismatch else later
+    return fit
+
+
+def _holders(tree: Node) -> list[str]:
+    return [name for name, node in tree.items() if _holds(node, Slot)] if type(tree) is dict else []
+
+
+def _has_fields(schema: Schema, names: set[str]) -> bool:
+    """A quick test, so that a crate's every struct is not walked to its leaves."""
+    return not isinstance(schema.root, Struct) or names <= dict(schema.root.fields).keys()
+
+
+def _choose(whole: list[Fit], tensors: Checkpoint) -> Fit:
+    """Roots that differ only in their constants give the same file, unless that is a record."""
+    if tensors.record:
+        whole = [each for each in whole if not each.strays] or whole
+    pairs = [(each.schema, each) for each in whole]
+    _, chosen = only_reading(pairs, lambda each: kinds_holding(tensors, each.kinds))
+    firsts = {each.schema.origin: each for each in reversed(whole)}
+    if rivals := [origin for origin, each in firsts.items() if not _same_tree(each, chosen)]:
+        origins = listing([chosen.schema.origin, *reversed(rivals)])
+        chosen.undecided.append(f"which of {origins} is the top struct: name it with --root")
+    for layout in dict.fromkeys(chosen.unseen.values()):
+        paths = listing(path for path, each in chosen.unseen.items() if each == layout)
+        tensors.notices.add(
+            f"{layout.place}: {layout.cause}, so nothing checked whether Burn needs tensors under"
+            f" {paths}; pass the source that declares it as another --schema"
+        )
+    return chosen
+
+
+def _same_tree(one: Fit, other: Fit) -> bool:
+    return one is other or repr(one.tree) == repr(other.tree)
 
 
 def _attempt(schema: Schema, tree: Node, tensors: Checkpoint, release: Release) -> Fit:
@@ -89,7 +144,8 @@ def _attempt(schema: Schema, tree: Node, tensors: Checkpoint, release: Release) 
     ]
     if known is not None:
         present = {*tensors, *names.values()}
-        absent = (name for name in known if name not in present)
+        dropped = tuple(fitter.dropped)
+        absent = (name for name in known if name not in present and not name.startswith(dropped))
         result.mismatch.missing = list(dict.fromkeys([*result.mismatch.missing, *absent]))
     result.assumed = [
         template.format(listing(paths)) for template, paths in fitter.assumptions.items()
@@ -122,7 +178,15 @@ class _Fitter:
         self.result, self.tensors, self.release = result, tensors, release
         self.names_in_schema: dict[str, str] = {}
         self.assumptions: dict[str, list[str]] = {}
+        self.dropped: list[str] = []
+        """The prefixes of the parts that a built-in may lack, and does."""
         self._is_flat = tensors.record is None
+        self._in_builtin = False
+        # Shapes are left alone where the schema has its own, or is what the file was read by.
+        schema = result.schema
+        self._checks_shapes = (
+            schema.has_types and schema.tensors is None and schema is not tensors.schema
+        )
         self._needs: dict[int, bool] = {}
 
     def assume(self, template: str, path: str) -> None:
@@ -155,6 +219,10 @@ class _Fitter:
             case Struct():
                 return self.struct(layout, node, example, path)
             case Option():
+                is_part = self._in_builtin and getattr(layout.inner, "name", "") in WIDTHS
+                if is_part and not _holds(node, Slot):
+                    self.dropped.append(f"{path}.")
+                    return None
                 if node is None and (example is None or _holds(example, Slot)):
                     return None
                 inner = self.place(layout.inner, node, example, path)
@@ -188,9 +256,17 @@ class _Fitter:
         if layout.builtin and layout.name:
             self.result.kinds[path] = layout.name
             node, example = _rewrap(layout, node), _rewrap(layout, example)
+        was_in_builtin, self._in_builtin = self._in_builtin, self._in_builtin or layout.builtin
         fields = {
             name: self.descend(kind, node, example, path, name) for name, kind in layout.fields
         }
+        self._in_builtin = was_in_builtin
+        if not layout.builtin and type(node) is dict and not self._is_flat:
+            self.result.strays += len(node.keys() ^ fields.keys())
+        elif layout.builtin and self._checks_shapes and not was_in_builtin:
+            for tensor, wanted in impossible_shapes(layout.name or "", fields, self.tensors):
+                shape = f"{wanted}, going by the rest of its {layout.name}"
+                self.result.mismatch.add_misshapen(tensor.name, tensor.dtype, tensor.shape, shape)
         for name in node if type(node) is dict else ():
             if name.removeprefix("r#") not in fields and _holds(node[name], int | float | str):
                 self.assume(_NO_PLACE, f"{path}.{name}".lstrip("."))
