@@ -11,16 +11,18 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Origin, Target
 from ..checkpoint.snapshot import TensorSnapshot, by_name
 from ..core.dtypes import DType
-from ..core.errors import ConversionError, FormatError, damaged
+from ..core.errors import ConversionError, damaged
 from ..core.ids import ParamId
 from ..core.limits import Limits
 from ..core.payloads import Span
 from ..streams.sources import Source
 from . import flat
-from .checks import check_size, snapshots_of
+from .checks import check_size, element_count, snapshots_of
 from .marks import compact_json, flat_checkpoint, metadata_for
+from .packed import notice_packed
 from .pieces import Piece
 from .request import Request
+from .unreadable import foreign_type, unreadable
 
 IDS_KEY, SCALARS_KEY = "burnstore.param_ids", "burnstore.scalars"
 _METADATA = "__metadata__"
@@ -68,19 +70,18 @@ def read(source: Source, request: Request) -> Checkpoint:
 
     def snapshot(slot: Found) -> TensorSnapshot:
         dtype = _DTYPES.get(str(slot.tag))
-        if dtype is None:
-            raise FormatError(
-                f"Burn has no tensors of type {slot.tag}",
-                tensor=slot.name,
-                hint="Save the model as F32, F16 or BF16",
-            )
         data = Span(source, data_start + slot.start, slot.end - slot.start)
+        if dtype is None:
+            element_count(slot.name, slot.shape, limits)
+            refusal = foreign_type(str(slot.tag))
+            return unreadable(request.location.name, slot.name, refusal, slot.shape, data.nbytes)
         check_size(slot.name, dtype, slot.shape, data.nbytes, data.offset, limits)
         return TensorSnapshot(slot.name, dtype, slot.shape, data)
 
     tensors = by_name(snapshots_of(found, source, data_start, _DTYPES, limits, snapshot))
     for name in ids.keys() & tensors.keys():
         tensors[name].stored_id = ids[name]
+    notice_packed(tensors, request.notices)
     return flat_checkpoint(tensors, metadata, scalars, Origin(format=Format.SAFETENSORS))
 
 

@@ -11,6 +11,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import KINDS_KEY, Format, Orientation, Origin
 from ..core.errors import FormatError, NotACheckpointError, blame, damaged, listing
 from ..core.limits import Limits
+from ..pytorch.evidence import config_beside
 from ..streams.locations import LocalPath
 from ..streams.sources import Source
 from . import pt, safetensors
@@ -18,14 +19,15 @@ from .detection import HEAD, detect
 from .marks import flat_checkpoint
 from .request import Request
 
-# The first pattern that a file matches wins, so safetensors are preferred to pickles.
+# The first pattern that a file matches wins. The order is that of transformers, then of diffusers.
 _WEIGHTS = (
-    r"model\.safetensors\.index\.json",
     r"model\.safetensors",
-    r"pytorch_model\.bin\.index\.json",
+    r"model\.safetensors\.index\.json",
     r"pytorch_model\.bin",
-    r"diffusion_pytorch_model\.safetensors(\.index\.json)?",
-    r".*\.safetensors\.index\.json",
+    r"pytorch_model\.bin\.index\.json",
+    r"diffusion_pytorch_model\.safetensors\.index\.json",
+    r"diffusion_pytorch_model\.safetensors",
+    r".*\.safetensors\.index(\.\w+)?\.json",
     r".*\.index\.json",
     r".*\.safetensors",
     r".*model.*\.bin|.*\.pth?",
@@ -41,6 +43,13 @@ def weight_files(folder: LocalPath) -> list[str]:
 
 
 def read_folder(folder: LocalPath, request: Request) -> Checkpoint:
+    if isinstance(chosen := config_beside(folder).get("transformers_weights"), str):
+        if not folder.encloses(chosen):
+            raise FormatError(
+                f"config.json points outside its folder, to {chosen}",
+                hint="Put the weights beside it",
+            )
+        return _read_file(folder.child(chosen), request, may_be_index=True)
     found = weight_files(folder)
     if not found:
         raise NotACheckpointError(
@@ -54,6 +63,8 @@ def read_folder(folder: LocalPath, request: Request) -> Checkpoint:
         )
     if len(found) > 1:
         raise FormatError(f"this folder holds several models: {listing(found)}", hint="Name one")
+    if (index := f"{found[0]}.index.json") in folder.names():
+        request.notices.add(f"read {found[0]} and not {index}, as transformers does")
     return _read_file(folder.child(found[0]), request, may_be_index=True)
 
 

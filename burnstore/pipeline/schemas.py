@@ -6,6 +6,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
 from ..core.errors import OptionError, SchemaError, blame
 from ..core.payloads import Payload
+from ..formats.unreadable import require_readable
 from ..schema.infer import schema_of
 from ..streams.locations import Location
 from .index import read_index
@@ -38,6 +39,7 @@ def with_schemas(options: Options) -> Options:
                 "a bincode record has no names, so it cannot serve as a schema",
                 hint="Pass the model's Rust source, or a checkpoint in another format",
             )
+        require_readable(given.values())
         schema = schema_of(given, options.limits)
     if given.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
         from ..pytorch.live import TorchSchema

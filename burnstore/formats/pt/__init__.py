@@ -1,6 +1,6 @@
 """PyTorch's `.pt` and `.pth` files, read without torch and without running pickled code.
 
-Nested dicts and lists become dotted names. The format is never written.
+Nested dicts, lists and modules become dotted names. The format is never written.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,16 +12,22 @@ from ...checkpoint.record import BARE_TENSOR
 from ...checkpoint.snapshot import TensorSnapshot, by_name
 from ...core.errors import FormatError, listing
 from ...core.limits import PLAUSIBLE_RATIO, Limits
+from ...core.payloads import InMemory
 from ...streams.sources import Source
 from ..checks import element_count
+from ..packed import notice_packed
 from ..request import Request
+from ..unreadable import unreadable
 from .constructors import SAVE_STATE, Tensor
-from .containers import read_older, read_zip
+from .containers import Contents, read_older, read_zip
+from .objects import Objects, shape_of
 from .pickles import Inert, Pairs
 from .views import payload_of
 
 
 def _label(key: Any, index: int) -> str:
+    if type(key) is str and not key.isascii():  # half a surrogate pair can be in no file's names
+        return key.encode(errors="backslashreplace").decode()
     return str(key) if type(key) in (str, int, float, bool, type(None)) else f"<key {index}>"
 
 
@@ -29,11 +35,12 @@ def _children(node: Any) -> Sequence[Any] | None:
     return node.flat[1::2] if type(node) is Pairs else node if type(node) in (list, tuple) else None
 
 
-def _check_size(root: Any, limits: Limits) -> None:
+def _check_size(root: Any, objects: Objects, limits: Limits) -> None:
     """A pickle can hold one container many times, or inside itself, so each is counted once."""
     counts: dict[int, tuple[int, int]] = {}
 
     def count(node: Any, depth: int) -> tuple[int, int]:
+        node = objects.opened(node)
         if id(node) in counts:
             return counts[id(node)]
         if (children := _children(node)) is None:
@@ -51,12 +58,17 @@ def _check_size(root: Any, limits: Limits) -> None:
     count(root, 1)
 
 
-def _leaves(root: Any, limits: Limits) -> Iterator[tuple[str, Any]]:
-    _check_size(root, limits)
+def _leaves(root: Any, limits: Limits, kinds: dict[str, str]) -> Iterator[tuple[str, Any]]:
+    """Also fills in the `kinds` of the modules on the way."""
+    objects = Objects(limits)
+    _check_size(root, objects, limits)
     name_bytes = 0
     pending: list[tuple[str, int, Any]] = [("", 0, root)]
     while pending:
         path, depth, node = pending.pop()
+        if type(node) is Inert and (kind := objects.kinds.get(id(node))):
+            kinds[path] = kind
+        node = objects.opened(node)
         if (children := _children(node)) is None:
             yield path, node
             continue
@@ -70,9 +82,14 @@ def _leaves(root: Any, limits: Limits) -> Iterator[tuple[str, Any]]:
         pending += ((prefix + step, depth + 1, child) for step, child in pairs)
 
 
+def _is_entry(leaf: Any) -> bool:
+    """Whether it is a tensor, or something unreadable that may be or hold one."""
+    return type(leaf) is Tensor or (type(leaf) is Inert and leaf.refusal is not None)
+
+
 def _entries(leaves: list[tuple[str, Any]]) -> list[str]:
     """The top-level entries that hold tensors."""
-    tops = (name.partition(".")[0] for name, leaf in leaves if type(leaf) is Tensor)
+    tops = (name.partition(".")[0] for name, leaf in leaves if _is_entry(leaf))
     return list(dict.fromkeys(tops))
 
 
@@ -84,7 +101,9 @@ def _under(key: str, leaves: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         if name == key or name.startswith(prefix)
     ]
     if not chosen:
-        _refuse_objects([(name, leaf) for name, leaf in leaves if _holds(name, key)], [])
+        for name, leaf in leaves:
+            if type(leaf) is Inert and leaf.refusal and (not name or key.startswith(f"{name}.")):
+                raise FormatError(leaf.refusal.cause, tensor=name, hint=leaf.refusal.hint)
         entries = listing(_entries(leaves), 10)
         raise FormatError(
             f"the file has no entry `{key}`",
@@ -93,42 +112,45 @@ def _under(key: str, leaves: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     return chosen
 
 
-def _holds(name: str, key: str) -> bool:
-    return not name or key.startswith(f"{name}.")
-
-
-def _refuse_objects(leaves: list[tuple[str, Any]], entries: list[str]) -> None:
-    for name, leaf in leaves:
-        if type(leaf) is Inert and leaf.refusal:
-            cause, hint = leaf.refusal
-            others = [entry for entry in entries if entry != name.partition(".")[0]]
-            if others and hint == SAVE_STATE:
-                hint += f"; or read one entry with --key: {listing(others)}"
-            raise FormatError(cause, tensor=name, hint=hint)
-
-
 def _left_out(leaves: list[tuple[str, Any]]) -> list[str]:
     """Each entry without tensors is named once, rather than all that is in it."""
     entries = set(_entries(leaves))
-    names = (name for name, leaf in leaves if type(leaf) is not Tensor and leaf is not None)
+    names = (name for name, leaf in leaves if not _is_entry(leaf) and leaf is not None)
     tops = (name if (top := name.partition(".")[0]) in entries else top for name in names)
     return list(dict.fromkeys(tops))
+
+
+def _snapshot(
+    name: str, leaf: Tensor | Inert, contents: Contents, request: Request
+) -> TensorSnapshot:
+    if isinstance(leaf, Inert):
+        assert leaf.refusal
+        shape = shape_of(leaf)[: request.limits.rank]
+        return unreadable(request.location.name, name, leaf.refusal, shape, 0)
+    element_count(name, leaf.shape, request.limits)
+    if leaf.storage.inline is None:
+        data = payload_of(name, leaf, contents.storages[leaf.storage.key], contents.big_endian)
+    else:
+        data = payload_of(name, leaf, InMemory(leaf.storage.inline), big_endian=False)
+    return TensorSnapshot(name, leaf.dtype, leaf.shape, data)
 
 
 def read(source: Source, request: Request) -> Checkpoint:
     limits = request.limits
     contents = (read_zip if source.read(0, 2) == b"PK" else read_older)(source, request)
-    leaves = everything = list(_leaves(contents.root, limits))
-    if request.key is not None:
-        leaves = _under(str(request.key), everything)
-    _refuse_objects(leaves, _entries(leaves) if request.key is None else [])
-    tensors, total = [], 0
-    for path, leaf in leaves:
-        if type(leaf) is Tensor:
-            name = BARE_TENSOR if leaf is contents.root else path
-            total += element_count(name, leaf.shape, limits) * leaf.dtype.itemsize
-            data = payload_of(name, leaf, contents.storages[leaf.storage.key], contents.big_endian)
-            tensors.append(TensorSnapshot(name, leaf.dtype, leaf.shape, data))
+    kinds: dict[str, str] = {}
+    leaves = everything = list(_leaves(root := contents.root, limits, kinds))
+    if (key := request.key) is not None:
+        leaves = _under(key, everything)
+        inside = (path for path in kinds if f"{path}.".startswith(f"{key}."))
+        kinds = {path[len(key) + 1 :]: kinds[path] for path in inside}
+    if type(root) is Inert and root.refusal and everything == [("", root)]:  # there is no rest
+        raise FormatError(root.refusal.cause, hint=root.refusal.hint)
+    tensors = [
+        _snapshot(BARE_TENSOR if leaf is root else path, leaf, contents, request)
+        for path, leaf in leaves
+        if _is_entry(leaf)
+    ]
     if not tensors:
         entries = listing(_entries(everything))
         raise FormatError(
@@ -138,8 +160,10 @@ def read(source: Source, request: Request) -> Checkpoint:
             hint=f"Pass --key with one of {entries}" if entries else SAVE_STATE,
         )
     # A stride of zero, or one storage under many names, makes more bytes than the file has.
+    total = sum(tensor.nbytes for tensor in tensors)
     if total > limits.inflated_bytes + PLAUSIBLE_RATIO * source.size:
         raise limits.exceeded("inflated_bytes", f"the tensors expand to {total:,} bytes")
     if names := _left_out(leaves):
         request.notices.add(f"left out what is no tensor: {listing(names)}")
-    return Checkpoint(by_name(tensors), orientation=Orientation.PYTORCH)
+    notice_packed(named := by_name(tensors), request.notices)
+    return Checkpoint(named, orientation=Orientation.PYTORCH, module_kinds=kinds)

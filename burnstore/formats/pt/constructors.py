@@ -2,14 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from ...core.dtypes import NUMPY_NAMES, DType
 from ...core.limits import Limits
-from .pickles import Inert, Name, Pairs
+from ..unreadable import Refusal, foreign_type
+from .pickles import Inert, Name, Pairs, named
 
 SAVE_STATE = "Save the state dict instead: torch.save(model.state_dict(), path)"
 _AS_PLAIN = "Save it as a dense tensor of floats, integers or bools"
+QUANTIZED = Refusal(
+    "quantized",
+    "this is quantized by PyTorch",
+    "Convert the model that it was made from, or save each weight's .dequantize()",
+)
+_BY_BITSANDBYTES = Refusal(
+    "quantized", "this is quantized by bitsandbytes", "Convert the model that it was made from"
+)
 
 _STORAGES = {
     "DoubleStorage": DType.F64,
@@ -31,33 +41,51 @@ _FOREIGN_WIDTHS = {
     **dict.fromkeys(("QInt8Storage", "QUInt8Storage", "QUInt4x2Storage", "QUInt2x4Storage"), 1),
 }
 _DTYPES = {f"torch.{name}": dtype for dtype, name in NUMPY_NAMES.items()}
+_NUMPY_CODES = {f"{dtype[0]}{dtype.itemsize}": dtype for dtype in NUMPY_NAMES if dtype != "bf16"}
 
-# Settings that training scripts save beside their weights.
+# Functions and lower-case classes that make the settings which scripts save beside their weights.
 _HARMLESS = frozenset(
-    {"argparse.Namespace", "types.SimpleNamespace", "torch.device", "torch.Size", "_codecs.encode"}
-    | {"numpy.dtype", "torch.torch_version.TorchVersion"}
-    | {f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")}
+    {"torch.device", "torch.serialization._get_layout", "_codecs.encode", "numpy.dtype"}
+    | {"functools.partial", "collections.deque", "re._compile", "array._array_reconstructor"}
+    | {f"datetime.{name}" for name in ("date", "time", "datetime", "timedelta", "timezone")}
     | {
         f"{module}.{name}"
         for modules, names in (
-            ("builtins __builtin__", "set frozenset bytes bytearray complex range slice"),
+            ("builtins __builtin__", "set frozenset bytes bytearray complex slice getattr object"),
+            ("builtins __builtin__", "range xrange"),
             ("numpy.core.multiarray numpy._core.multiarray", "scalar _reconstruct"),
             ("numpy.core.numeric numpy._core.numeric", "_frombuffer"),
-            ("pathlib pathlib._local", "PosixPath WindowsPath"),
+            ("numpy.random._pickle", "__randomstate_ctor __generator_ctor __bit_generator_ctor"),
         )
         for module in modules.split()
         for name in names.split()
     }
 )
 _UNREAD_TENSORS = {
-    "torch._utils._rebuild_qtensor": ("is quantized by PyTorch", "Save its .dequantize()"),
-    "torch._utils._rebuild_sparse_tensor": ("is sparse", "Save its .to_dense()"),
-    "torch._utils._rebuild_nested_tensor": ("is nested", _AS_PLAIN),
-    "torch._utils._rebuild_meta_tensor_no_storage": (
-        "was on the meta device, so it has no values",
+    "torch._utils._rebuild_qtensor": QUANTIZED,
+    "torch._utils._rebuild_sparse_tensor": Refusal(
+        "sparse", "this tensor is sparse", "Save its .to_dense()"
+    ),
+    "torch._utils._rebuild_nested_tensor": Refusal("nested", "this tensor is nested", _AS_PLAIN),
+    "torch._utils._rebuild_meta_tensor_no_storage": Refusal(
+        "meta",
+        "this tensor was on the meta device, so it has no values",
         "Save the model after loading its weights",
     ),
+    **{
+        f"torch.nn.parameter.Uninitialized{name}": Refusal(
+            "uninitialized", "this tensor has no values yet", "Run the model once before saving it"
+        )
+        for name in ("Parameter", "Buffer")
+    },
 }
+_QUANTIZING_PACKAGES = ("torchao", "optimum.quanto", "quanto", "bitsandbytes", "hqq")
+_NEGATED = Refusal("negated", "this tensor is a negated view", "Save its .clone()")
+
+
+def pickled(name: str) -> Refusal:
+    cause = f"this is a pickled {name}, and burnstore runs no pickled code"
+    return Refusal("object", cause, SAVE_STATE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +95,8 @@ class Storage:
     key: str
     dtype: DType | str
     start: int = 0
+    inline: bytes | None = None
+    """The bytes, where the pickle itself holds them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,12 +121,11 @@ class Constructors:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._copied = 0
+        self._copied = self._inline_bytes = 0
         self.storage_sizes: dict[str, tuple[int, int]] = {}
         """The count and the width of each storage's elements."""
         self._known: dict[str, Callable[..., Any]] = {
             "collections.OrderedDict": self._dict,
-            "collections.Counter": lambda *_: Inert("a Counter"),
             "collections.defaultdict": lambda *_: Pairs([]),
             "torch._utils._rebuild_tensor": self._tensor,
             "torch._utils._rebuild_tensor_v2": self._tensor,
@@ -104,19 +133,23 @@ class Constructors:
             "torch._utils._rebuild_parameter": _parameter,
             "torch._utils._rebuild_parameter_with_state": _parameter,
             "torch.nn.parameter.Parameter": _parameter,
+            "torch._tensor._rebuild_from_type": self._with_attributes,
             "torch._tensor._rebuild_from_type_v2": self._with_attributes,
+            "torch._utils._rebuild_wrapper_subclass": _wrapper,
+            "torch._utils._rebuild_device_tensor_from_cpu_tensor": _parameter,
+            "torch._utils._rebuild_device_tensor_from_numpy": self._from_numpy,
+            "torch._utils._rebuild_xla_tensor": self._from_numpy,
+            "copyreg._reconstructor": _reconstructed,
+            "copy_reg._reconstructor": _reconstructed,
         }
 
     def construct(self, name: str, arguments: tuple[Any, ...]) -> Any:
         if known := self._known.get(name):
             return known(*arguments[:9])
-        if name in _HARMLESS:
-            return Inert(name)
         if name in _UNREAD_TENSORS:
-            cause, hint = _UNREAD_TENSORS[name]
-            return Inert(name, (f"this tensor {cause}", hint))
-        cause = f"this is a pickled {name}, and burnstore runs no pickled code"
-        return Inert(name, (cause, SAVE_STATE))
+            return Inert(name, arguments, _UNREAD_TENSORS[name])
+        is_class = name.rpartition(".")[2].lstrip("_")[:1].isupper()
+        return Inert(name, arguments, None if is_class or name in _HARMLESS else pickled(name))
 
     def storage(self, described: Any) -> Any:
         if type(described) is not tuple or type(described[0]) is not str:
@@ -163,9 +196,9 @@ class Constructors:
         self._limits.check("rank", len(shape), "dimensions")
         dtype = dtype or storage.dtype
         if not isinstance(dtype, DType):
-            return Inert(dtype, (f"Burn has no tensors of type {dtype}", _AS_PLAIN))
+            return Inert(dtype, (shape,), foreign_type(dtype))
         if type(flags) is Pairs and flags.flat:
-            return Inert("a view", ("this tensor is a negated view", "Save its .clone()"))
+            return Inert("a view", (shape,), _NEGATED)
         sizes, steps = tuple(map(_size, shape)), tuple(map(_size, strides))
         return Tensor(storage, dtype, _size(offset), sizes, steps)
 
@@ -176,13 +209,61 @@ class Constructors:
             *arguments[:6], *arguments[7:], dtype=_DTYPES.get(dtype.text, dtype.text)
         )
 
-    def _with_attributes(self, rebuild: Any, _class: Any, arguments: Any, _state: Any) -> Any:
+    def _with_attributes(self, rebuild: Any, _class: Any, arguments: Any, state: Any) -> Any:
         if type(rebuild) is not Name or type(arguments) is not tuple or "from_type" in rebuild.text:
             raise TypeError
-        return self.construct(rebuild.text, arguments)
+        return _parameter(self.construct(rebuild.text, arguments), state)
+
+    def _from_numpy(self, array: Any, dtype: Any, *_: Any) -> Tensor | Inert:
+        """How torch saved a tensor of an XLA device until 2.4."""
+        if type(array) is not Inert or type(dtype) is not Name:
+            raise TypeError
+        if array.state is None:  # protocol 5
+            data, element, shape, order = array.arguments[:4]
+        else:
+            _, shape, element, is_fortran, data = array.state
+            order = "F" if is_fortran is True else "C"
+        if type(data) is Inert and type(text := data.arguments[0]) is str:
+            data = text.encode("latin-1")
+        if type(element) is not Inert or type(shape) is not tuple or type(data) is not bytes:
+            raise TypeError
+        self._inline_bytes += len(data)
+        self._limits.check("header_bytes", self._inline_bytes, "bytes of arrays")
+        self._limits.check("rank", len(shape), "dimensions")
+        stored = _NUMPY_CODES.get(element.arguments[0])
+        # NumPy has no bf16, so such a tensor was widened, and stays so.
+        if stored is None or element.state[1] == ">" or order not in ("C", "F"):
+            return Inert(dtype.text, (shape,), foreign_type(dtype.text))
+        sizes = tuple(map(_size, shape))
+        strides = (
+            prod(sizes[:at] if order == "F" else sizes[at + 1 :]) for at in range(len(sizes))
+        )
+        return Tensor(Storage("", stored, inline=data), stored, 0, sizes, tuple(strides))
 
 
-def _parameter(tensor: Any, *_: Any) -> Any:
+def _parameter(tensor: Any, *rest: Any) -> Any:
     if type(tensor) not in (Tensor, Inert):
         raise TypeError
+    attributes = named(rest[-1]) if rest else {}
+    if any(attributes.get(name) is not None for name in ("quant_state", "SCB")):
+        return Inert("a parameter", (getattr(tensor, "shape", ()),), _BY_BITSANDBYTES)
     return tensor
+
+
+def _wrapper(cls: Any, *arguments: Any) -> Inert:
+    """A tensor of a class that keeps its values in its own way."""
+    if type(cls) is not Name:
+        raise TypeError
+    refusal = pickled(cls.text)._replace(what="subclass", hint=_AS_PLAIN)
+    for package in _QUANTIZING_PACKAGES:
+        if cls.text.startswith(f"{package}."):
+            refusal = QUANTIZED._replace(cause=f"this is quantized by {package}")
+    return Inert(cls.text, arguments, refusal)
+
+
+def _reconstructed(cls: Any, _base: Any, value: Any) -> Inert:
+    """How protocol 1 makes an object."""
+    if type(cls) is not Name:
+        raise TypeError
+    entries = value if type(value) is Pairs else Pairs([])
+    return Inert(cls.text, (value,), entries=entries, items=value if type(value) is list else [])

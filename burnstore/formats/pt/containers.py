@@ -22,7 +22,8 @@ from ..request import Request
 from .constructors import Constructors
 from .pickles import Unpickler
 
-_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_MAGIC = 0x1950A86A20F9469CFC6C
+_MAGICS = (_MAGIC.to_bytes(10, "little"), b"L%dL" % _MAGIC)  # protocol 1 spells it out
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZIP_ERRORS = (
     zipfile.BadZipFile,
@@ -50,7 +51,7 @@ def _unpickler(span: Span, request: Request) -> tuple[Unpickler, Constructors, C
 
 
 def read_older(source: Source, request: Request) -> Contents:
-    if _MAGIC not in source.read(0, 32):
+    if not any(magic in bytes(source.read(0, 32)) for magic in _MAGICS):
         raise NotACheckpointError(
             "this is a Python pickle, but not one that torch.save wrote",
             hint="Load it in Python if you trust it, and save its arrays with burnstore.save",

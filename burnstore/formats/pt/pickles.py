@@ -7,13 +7,14 @@ given. Here nothing is imported, called or hashed. A global is a `Name`, and cal
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..._codec import Cursor, ScanError
 from ...core.errors import FormatError, damaged
 from ...core.limits import Limits
 from ..checks import scan_error
+from ..unreadable import Refusal
 
 _STEPS_PER_STORAGE = 64
 _LONGEST_LINE = 1000
@@ -33,17 +34,29 @@ class Pairs:
     flat: list[Any]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Inert:
-    """An object that was not built. `refusal` is None if it is known to hold no tensor."""
+    """An object that was not built, and all that it would have been built from."""
 
     what: str
-    refusal: tuple[str, str] | None = None
-    """The cause and the way out."""
+    arguments: tuple[Any, ...] = ()
+    refusal: Refusal | None = None
+    """Set for a tensor that cannot be read, and for a call that might give one."""
+    state: Any = None
+    entries: Pairs = field(default_factory=lambda: Pairs([]))
+    """Those of a dict of some other class."""
+    items: list[Any] = field(default_factory=list)
+    """Those of a list of some other class."""
+
+
+def named(given: Any) -> dict[str, Any]:
+    """The entries of a dict whose keys are text. Anything else has none."""
+    flat = given.flat if type(given) is Pairs else []
+    return {k: v for k, v in zip(flat[::2], flat[1::2], strict=True) if type(k) is str}
 
 
 def _text(data: bytes) -> str:
-    return data.decode()
+    return data.decode(errors="surrogatepass")
 
 
 def _old_text(data: bytes) -> str:
@@ -117,7 +130,7 @@ class Unpickler:
 
     def _call(self, callee: Any, arguments: Any) -> Any:
         if type(callee) is Inert:
-            return callee
+            return Inert(callee.what, (callee, arguments), callee.refusal)
         if type(callee) is not Name or type(arguments) is not tuple:
             raise TypeError
         return self._construct(callee.text, arguments)
@@ -187,10 +200,19 @@ class Unpickler:
                         raise TypeError
                     stack.append(Name(f"{module[:_LONGEST_LINE]}.{name[:_LONGEST_LINE]}"))
                 case 0x92:  # NEWOBJ_EX
-                    _, arguments = stack.pop(), stack.pop()
+                    keywords, arguments = stack.pop(), stack.pop()
                     stack[-1] = self._call(stack[-1], arguments)
-                case 0x62 | 0x30:  # BUILD and POP: an object's attributes are never weights
+                    if type(stack[-1]) is Inert:
+                        stack[-1].arguments += (keywords,)
+                case 0x62:  # BUILD: the attributes of a dict or a tensor are never weights
+                    state = stack.pop()
+                    if type(stack[-1]) is Inert:
+                        stack[-1].state = state
+                case 0x30:  # POP
                     stack.pop()
+                case 0x49 | 0x4C:  # INT and LONG, which protocol 1 writes as text
+                    line = self._line()
+                    stack.append(line == "01" if line in ("00", "01") else int(line.rstrip("L")))
                 case 0x31:  # POP_MARK
                     stack = outer.pop()
                 case 0x80:  # PROTO
@@ -203,7 +225,8 @@ class Unpickler:
                     return stack[0]
                 case _:
                     raise FormatError(
-                        f"the pickle has the opcode {code:#04x}, which torch.save never writes",
+                        f"the pickle has the opcode {code:#04x}, so it is damaged or of protocol 0,"
+                        " which torch cannot load either",
                         offset=self._cursor.offset - 1,
                         hint="Restore the file, or save it with torch.save's default protocol",
                     )
@@ -211,14 +234,14 @@ class Unpickler:
 
 
 def _set_items(target: Any, items: list[Any]) -> None:
-    if type(target) is Pairs and len(items) % 2 == 0:
-        target.flat.extend(items)
-    elif type(target) is not Inert:
+    target = target.entries if type(target) is Inert else target
+    if type(target) is not Pairs or len(items) % 2:
         raise TypeError
+    target.flat.extend(items)
 
 
 def _extend(target: Any, items: list[Any]) -> None:
-    if type(target) is list:
-        target.extend(items)
-    elif type(target) is not Inert:
+    target = target.items if type(target) is Inert else target
+    if type(target) is not list:
         raise TypeError
+    target.extend(items)

@@ -31,7 +31,7 @@ def _merged(tensor: Tensor) -> Axes:
     return axes
 
 
-def payload_of(name: str, tensor: Tensor, storage: Span, big_endian: bool) -> Payload:
+def payload_of(name: str, tensor: Tensor, storage: Payload, big_endian: bool) -> Payload:
     if 0 in tensor.shape:
         return InMemory(b"")
     width, axes = tensor.dtype.itemsize, _merged(tensor)
@@ -40,7 +40,7 @@ def payload_of(name: str, tensor: Tensor, storage: Span, big_endian: bool) -> Pa
         raise damaged(
             f"it reaches byte {start + nbytes:,} of a storage of {storage.nbytes:,} bytes",
             tensor=name,
-            offset=storage.offset,
+            offset=storage.offset if isinstance(storage, Span) else None,
         )
     data = sliced(storage, start, nbytes)
     match axes:

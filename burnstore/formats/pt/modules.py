@@ -1,0 +1,53 @@
+"""The state dict of a pickled `torch.nn.Module`, put together from its attributes."""
+
+from typing import Any
+
+from ...pytorch.fused import LAYERS
+from ...pytorch.rules import CONV1D, NORM_ORDERS, kind_called
+from .constructors import QUANTIZED
+from .pickles import Inert, Pairs, named
+
+
+def _attributes(module: Inert) -> dict[str, Any]:
+    """A module that torch.fx has traced passes them as an argument."""
+    given = named(module.state) or named(next(iter(module.arguments), None))
+    parts = (given.get(name) for name in ("_parameters", "_buffers", "_modules"))
+    return given if all(type(part) is Pairs for part in parts) else {}
+
+
+def _is_quantized(module: Inert) -> bool:
+    """Their weights are packed objects, which only their own code adds to a state dict."""
+    return module.what.startswith("torch.") and ".quantized." in module.what
+
+
+def state_dict_in(module: Inert) -> Pairs | None:
+    """Its parameters, its persistent buffers and its children. None for any other object."""
+    attributes = _attributes(module)
+    is_packed = not attributes or any(name.startswith(("_packed", "param")) for name in attributes)
+    if is_packed and _is_quantized(module):
+        return Pairs(["weight", Inert("packed weights", refusal=QUANTIZED)])
+    if not attributes:
+        return None
+    passing = attributes.get("_non_persistent_buffers_set")
+    if type(passing) is Inert:  # before protocol 4, a set is a call
+        passing = next(iter(passing.arguments), None)
+    skipped = {name for name in passing if type(name) is str} if type(passing) is list else set()
+    buffers = {k: v for k, v in named(attributes["_buffers"]).items() if k not in skipped}
+    entries = named(attributes["_parameters"]) | buffers | named(attributes["_modules"])
+    return Pairs([part for entry in entries.items() for part in entry])
+
+
+def kind_of(module: Inert) -> str | None:
+    """By its class, where that is a well-known one. A pickle does not tell what a class extends."""
+    package, _, name = module.what.rpartition(".")
+    attributes = _attributes(module)
+    if name == CONV1D and "nf" in attributes:
+        return CONV1D
+    if not (attributes and package.startswith("torch.nn.modules.")):
+        return None
+    if name in LAYERS:
+        is_first = attributes.get("norm_first") is True
+        return next(kind for kind, first in NORM_ORDERS.items() if first == is_first)
+    has_weight = named(attributes["_parameters"]).get("weight") is not None
+    plain = name.removesuffix("Bag").removeprefix("NonDynamicallyQuantizable")
+    return kind_called(plain) if has_weight else None
