@@ -119,6 +119,9 @@ WIDTHS = {
     "Linear": ("io", "weight::io bias::o | weight::oi bias::o"),
     **dict.fromkeys(("Conv1d", "Conv2d", "Conv3d", "DeformConv2d"), _CONVOLUTION),
     **dict.fromkeys(("BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm"), _NORM),
+    "Embedding": ("nd", "weight::nd"),
+    "RmsNorm": ("n", "gamma::n"),
+    "PRelu": ("n", "alpha::n"),
     "SwiGlu": (
         "io",
         _parts("Linear", "io", "linear_inner linear_outer")
@@ -142,6 +145,42 @@ WIDTHS = {
     "TransformerEncoder": ("df", "layers:TransformerEncoderLayer:df"),
     "TransformerDecoder": ("df", "layers:TransformerDecoderLayer:df"),
 }
+
+_SLIDING = "stride, padding, dilation, groups"
+_STACK_CONFIG = (
+    "::new({d}, {f}, 1, {layers}){norm_first}",
+    "n_heads (1 here), norm_first, activation, dropout, epsilon",
+)
+# How to make each built-in, with the letters of `WIDTHS`, and the settings that shapes do not show.
+CONFIGS = {
+    "Linear": ("::new({i}, {o}){no_bias}", ""),
+    "Embedding": ("::new({n}, {d})", ""),
+    "Conv": ("::new({channels}, {kernel}){no_bias}", _SLIDING),
+    "ConvTranspose": ("::new({channels}, {kernel}){groups}{no_bias}", f"{_SLIDING}, padding_out"),
+    "BatchNorm": ("::new({n})", "epsilon, momentum"),
+    "LayerNorm": ("::new({n}){no_bias}", "epsilon"),
+    "GroupNorm": ("::new(1, {n})", "num_groups (1 here), epsilon"),
+    "InstanceNorm": ("::new({n})", "epsilon"),
+    "RmsNorm": ("::new({n})", "epsilon"),
+    "PRelu": ("::new().with_num_parameters({n})", ""),
+    "SwiGlu": ("::new({i}, {o}).with_bias({bias})", ""),
+    "MultiHeadAttention": ("::new({d}, 1)", "n_heads (1 here), dropout"),
+    "PositionWiseFeedForward": ("::new({d}, {f})", "activation, dropout"),
+    **dict.fromkeys(("TransformerEncoder", "TransformerDecoder"), _STACK_CONFIG),
+    **dict.fromkeys(
+        ("Lstm", "BiLstm", "Gru", "BiGru", "Rnn", "BiRnn"),
+        ("::new({i}, {h}, {bias})", "activations, and which dimension is the batch"),
+    ),
+}
+# The modules of the crate that hold built-ins, by how their names start. The rest are in `nn`.
+HOMES = {
+    "nn::conv": ("Conv", "DeformConv"),
+    "nn::attention": ("MultiHeadAttention", "CrossAttention"),
+    "nn::transformer": ("Transformer", "PositionWise"),
+    "nn::gru": ("Gru", "BiGru"),
+    "nn::activation": ("Activation",),
+}
+BATCH_NORM_HAS_RANK_UNTIL = 18
 
 # Burn 0.13 kept an InstanceNorm's fields one level down, under this name.
 INSTANCE_NORM_LEVEL = "group_norm"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from .._codec import Slot
-from ..checkpoint.record import Node
+from ..checkpoint.record import Node, leaves_of
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import Shape
 from ..releases.modules import WIDTHS
@@ -47,6 +47,18 @@ def _outvoted(widths: list[tuple[TensorSnapshot, list[str]]]) -> list[Misshapen]
     agreed = {letter: Counter(sizes).most_common(1)[0][0] for letter, sizes in votes.items()}
     wanted = ((t, [*map(agreed.__getitem__, ws), *t.shape[len(ws) :]]) for t, ws in widths)
     return [(tensor, shape) for tensor, shape in wanted if list(tensor.shape) != shape]
+
+
+def widths_of(
+    kind: str, node: dict[str, Node], tensors: Mapping[str, TensorSnapshot]
+) -> dict[str, int] | None:
+    """By their letters. None unless the default way to configure it gives all its tensors."""
+    if kind not in WIDTHS:
+        return None if impossible_shapes(kind, node, tensors) else {}
+    found = [(tensors[name], widths) for name, widths in _tensors_in(_rules(kind)[0], node, {})]
+    if _outvoted(found) or len(found) != sum(isinstance(each, Slot) for each in leaves_of(node)):
+        return None
+    return {k: size for tensor, ws in found for k, size in zip(ws, tensor.shape, strict=False)}
 
 
 def _suits_groups(weight: Shape, bias: Shape) -> bool:

@@ -1,14 +1,11 @@
 """Models as `#[derive(Module)]` allows them, and their Rust source."""
 
-from collections.abc import Iterator
 from itertools import count
 
 from hypothesis import strategies as st
 
 from ..checkpoint.types import (
-    CONST,
     Builtin,
-    Collapsing,
     Enum,
     Items,
     Option,
@@ -20,28 +17,14 @@ from ..checkpoint.types import (
 )
 from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..schema.builtins import builtin_type
+from ..schema.printing.declarations import CONSTANTS, declare
 from ._tensors import FIELD_NAMES, written_release
 
 ORIGIN = "a generated model"
 _DEEPEST = 3
-_CONSTANTS: dict[Type, str] = {
-    CONST: "usize",
-    Collapsing(Items((CONST, CONST), "array")): "[usize; 2]",
-    Collapsing(Option(CONST)): "Option<f64>",
-    Collapsing(Vec(CONST)): "Vec<usize>",
-}
 # Between them, these meet each way in which a built-in's layout has changed.
-_BUILTINS = {
-    "Linear": "nn",
-    "Embedding": "nn",
-    "Conv2d": "nn::conv",
-    "LayerNorm": "nn",
-    "GroupNorm": "nn",
-    "PRelu": "nn",
-    "Activation": "nn::activation",
-}
-_ELEMENTS = {"float": "", "int": ", Int", "bool": ", Bool"}
-_PARAMS = st.builds(Tensor, st.sampled_from(list(_ELEMENTS)), st.integers(1, 4))
+_BUILTINS = ("Linear", "Embedding", "Conv2d", "LayerNorm", "GroupNorm", "PRelu", "Activation")
+_PARAMS = st.builds(Tensor, st.sampled_from(["float", "int", "bool"]), st.integers(1, 4))
 
 
 class _Drawing:
@@ -64,7 +47,7 @@ class _Drawing:
     def field(self, depth: int) -> Type:
         if self.draw(st.booleans()):
             return self.module(depth)
-        return self.draw(st.sampled_from(list(_CONSTANTS)))
+        return self.draw(st.sampled_from(list(CONSTANTS)))
 
     def module(self, depth: int, optional: bool = True) -> Type:
         forms = ["param", "builtin"]
@@ -98,30 +81,4 @@ def schemas(draw: st.DrawFn, *, burn: str = str(DEFAULT_FOR_RECORDS)) -> Schema:
 
 def rust_source(schema: Schema) -> str:
     """The declarations of a generated model."""
-    declarations: dict[str, None] = {}
-
-    def members(parts: tuple[tuple[str, Type], ...], template: str) -> Iterator[str]:
-        return (f"    {template.format(name, spelled(kind))},\n" for name, kind in parts)
-
-    def spelled(kind: Type) -> str:
-        match kind:
-            case Tensor(element, rank) if element:
-                return f"Param<Tensor<B, {rank}{_ELEMENTS[element]}>>"
-            case Builtin(name):
-                return f"{_BUILTINS[name]}::{name}<B>"
-            case Option(inner) | Vec(inner):
-                return f"{type(kind).__name__}<{spelled(inner)}>"
-            case Items(items, "array"):
-                return f"[{spelled(items[0])}; {len(items)}]"
-            case Items(items):
-                return f"({', '.join(map(spelled, items))})"
-            case Struct(name, parts) | Enum(name, parts):
-                keyword, member = ("enum", "{}({})") if type(kind) is Enum else ("struct", "{}: {}")
-                body = "".join(members(parts, member))
-                head = f"#[derive(Module, Debug)]\npub {keyword} {name}<B: Backend>"
-                declarations[f"{head} {{\n{body}}}\n"] = None
-                return f"{name}<B>"
-        return _CONSTANTS[kind]
-
-    spelled(schema.root)
-    return "\n".join(["use burn::{module::Param, nn, prelude::*};\n", *declarations])
+    return declare(schema.root, DEFAULT_FOR_RECORDS)

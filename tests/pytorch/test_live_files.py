@@ -1,10 +1,11 @@
 """What today's torch writes, and the pretrained models."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ignoring_notices
+from support import assert_same, ignoring_notices
 
 import burnstore
 
@@ -38,9 +39,72 @@ def test_large_views(zipped, protocol, tmp_path):
             assert np.array_equal(arrays[name], view), name
 
 
-def test_a_whole_module_in_the_older_layout_gets_advice(tmp_path):
-    torch.save(torch.nn.Linear(2, 2), tmp_path / "a.pt", _use_new_zipfile_serialization=False)
-    with pytest.raises(burnstore.FormatError, match=r"Linear.*state_dict\(\)"):
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lookup = torch.nn.Embedding(4, 4)
+        self.body = torch.nn.Sequential(torch.nn.Linear(4, 4, bias=False), torch.nn.BatchNorm1d(4))
+        self.tied = self.lookup
+        self.register_buffer("kept", torch.rand(2))
+        self.register_buffer("passing", torch.rand(2), persistent=False)
+        self.attribute, self.cycle = torch.rand(2), [self]
+
+
+@dataclass
+class Settings:
+    value: object
+
+
+class Attributes(dict):
+    pass
+
+
+class Reduced:
+    """Pickles as a tensor on an XLA device does."""
+
+    def __init__(self, function, data):
+        self.call = getattr(torch._utils, function), (data, torch.float32, "xla:0", False)
+
+    def __reduce__(self):
+        return self.call
+
+
+every_way = pytest.mark.parametrize(
+    "way",
+    [
+        {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+        for protocol in (1, 2, 5)
+        for zipped in (True, False)
+    ],
+)
+
+
+@every_way
+def test_a_whole_module_gives_its_state_dict_and_its_kinds(way, tmp_path):
+    torch.save({"net": (net := Net())}, tmp_path / "a.pt", **way)
+    expected = {name: tensor.numpy() for name, tensor in net.state_dict().items()}
+    assert_same(burnstore.load(tmp_path / "a.pt", key="net"), expected)
+    with ignoring_notices():
+        arrays = burnstore.load(tmp_path / "a.pt", key="net", from_pytorch=True, strict=True)
+    assert np.array_equal(arrays["lookup.weight"], expected["lookup.weight"])
+    assert np.array_equal(arrays["body.0.weight"], expected["body.0.weight"].T)
+
+
+@every_way
+def test_whatever_lies_beside_the_tensors(way, tmp_path):
+    base = torch.rand(2, 3)
+    content = {
+        "xla": Reduced("_rebuild_device_tensor_from_cpu_tensor", base),
+        "old_xla": Reduced("_rebuild_device_tensor_from_numpy", np.asfortranarray(base.numpy())),
+        "own_dict": Attributes(a=base),
+        "settings": Settings([True, 2**70, "caf\udce9", Path("a")]),
+        "holder": Settings(base),
+    }
+    torch.save(content, tmp_path / "a.pt", **way)
+    with pytest.warns(burnstore.BurnstoreWarning, match="no tensor: settings"):
+        arrays = burnstore.load(tmp_path / "a.pt", exclude="holder")
+    assert_same(arrays, dict.fromkeys(("xla", "old_xla", "own_dict.a"), base.numpy()))
+    with pytest.raises(burnstore.FormatError, match="holder: .*Settings.*--exclude holder"):
         burnstore.load(tmp_path / "a.pt")
 
 
@@ -80,6 +144,9 @@ def test_tensors_that_burn_cannot_hold_stop_only_their_own_entry(make, message, 
     with pytest.raises(burnstore.FormatError, match=f"odd: .*{message}"):
         burnstore.load(tmp_path / "a.pt")
     assert list(burnstore.load(tmp_path / "a.pt", key="model")) == ["a"]
+    assert list(burnstore.load(tmp_path / "a.pt", exclude="odd")) == ["model.a"]
+    with burnstore.open(tmp_path / "a.pt") as listed:
+        assert listed["odd"].shape == tuple(make().shape)
 
 
 @pytest.mark.parametrize(

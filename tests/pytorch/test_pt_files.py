@@ -83,12 +83,13 @@ def test_key_picks_an_entry(suffix):
         burnstore.load(path, key="epoch")
 
 
-def test_a_whole_module_gets_advice():
-    with pytest.raises(burnstore.FormatError, match=r"Linear.*state_dict\(\)"):
-        burnstore.load(FIXTURES / "module.pt")
+def test_a_whole_module_gives_its_state_dict():
+    with burnstore.open(FIXTURES / "module.pt") as module:
+        found = {name: (tensor.shape, tensor.kind) for name, tensor in module.items()}
+    assert found == {"weight": ((2, 2), "Linear"), "bias": ((2,), "Linear")}
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("protocol", [1, 2, 3, 4, 5])
 def test_no_pickled_code_runs(protocol, tmp_path):
     class MakesFolder:
         def __reduce__(self):
@@ -209,6 +210,24 @@ def test_pickled_shards_and_a_folder_without_an_index(tmp_path):
     (tmp_path / "pytorch_model.bin").rename(tmp_path / "a.bin")
     write_index(tmp_path, dict.fromkeys(VIEWS, "a.bin"), "pytorch_model.bin.index.json")
     assert_same(burnstore.load(tmp_path), VIEWS)
+
+
+def test_a_folder_resolves_as_in_transformers(sharded):
+    save_file({"whole": BASE}, sharded.with_name("model.safetensors"))
+    with pytest.warns(burnstore.BurnstoreWarning, match="and not model.safetensors.index.json"):
+        assert list(burnstore.load(sharded.parent)) == ["whole"]
+    save_file({"chosen": BASE}, sharded.with_name("ema.safetensors"))
+    sharded.with_name("config.json").write_text('{"transformers_weights": "ema.safetensors"}')
+    assert list(burnstore.load(sharded.parent)) == ["chosen"]
+    sharded.with_name("config.json").write_text('{"transformers_weights": "../a.safetensors"}')
+    with pytest.raises(burnstore.FormatError, match="outside its folder"):
+        burnstore.load(sharded.parent)
+
+
+def test_a_folder_can_be_a_schema(sharded):
+    assert_same(burnstore.load(sharded, schema=sharded.parent), MODEL)
+    with pytest.raises(burnstore.SchemaError, match="missing: fc.bias"):
+        burnstore.load(sharded, schema=sharded.parent, exclude="*bias")
 
 
 def test_an_incomplete_model_is_refused(sharded):

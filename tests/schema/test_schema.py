@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from pathlib import Path
 
 import msgpack
@@ -178,3 +179,77 @@ def test_a_record_as_schema_serves_another_release(convert):
     assert (result["sizes"], result["act"]) == ([None, None], {"Relu": None})
     with pytest.raises(SchemaError, match=r"\[3\], and the schema has \[2\]"):
         convert({"norm.gamma": weights(3)}, mpk(item))
+
+
+def test_roots_that_differ_only_in_constants_give_one_flat_file(convert):
+    code = module("fc: Linear<B>") + module("fc: Linear<B>, act: Relu", "Other")
+    convert({"fc.weight": W}, code, "bpk")
+    record = mpk({"fc": {"weight": param(W), "bias": None}})
+    assert list(convert(record, code)[0]) == ["fc"]
+
+
+def test_a_stray_name_does_not_make_a_part_the_root(convert):
+    code = module("norm: RmsNorm<B>, fc: Linear<B>", "Head") + module("a: Linear<B>, head: Head<B>")
+    arrays = {"norm.gamma": VECTOR, "x.weight": W, "y.weight": W, "z.weight": W}
+    with pytest.raises(SchemaError, match="do not fit Model"):
+        convert(arrays, code, "bpk")
+    with pytest.raises(SchemaError, match="do not fit Head"):
+        convert({"net.norm.gamma": VECTOR, "net.fc.weight": W}, code, "bpk")
+
+
+def linears(names, shape):
+    return {f"m.{name}.weight": shape for name in names.split()}
+
+
+GATES = "input_gate forget_gate output_gate cell_gate"
+LSTM = linears(" ".join(f"{gate}.input_transform" for gate in GATES.split()), (2, 3))
+LSTM |= linears(" ".join(f"{gate}.hidden_transform" for gate in GATES.split()), (3, 3))
+NORM = dict.fromkeys(("m.gamma", "m.beta", "m.running_mean", "m.running_var"), (3,))
+
+
+@pytest.mark.parametrize(
+    ("kind", "shapes", "wrong"),
+    [
+        ("Linear", {"m.weight": (2, 3), "m.bias": (3,)}, {"m.bias": (4,)}),
+        ("Linear", {"m.weight": (3, 2), "m.bias": (3,)}, {"m.bias": (4,)}),  # the column layout
+        ("Conv1d", {"m.weight": (4, 2, 3), "m.bias": (4,)}, {"m.bias": (2,)}),
+        ("ConvTranspose1d", {"m.weight": (4, 3, 1), "m.bias": (6,)}, {"m.bias": (9,)}),
+        ("BatchNorm", NORM, {"m.gamma": (2,)}),
+        ("MultiHeadAttention", linears("query key value output", (4, 4)), linears("key", (4, 2))),
+        ("Lstm", LSTM, linears("input_gate.hidden_transform", (2, 3))),
+    ],
+)
+def test_shapes_that_no_config_gives(kind, shapes, wrong, convert):
+    def check(shapes):
+        convert({name: weights(*shape) for name, shape in shapes.items()}, code, "bpk")
+
+    code = module(f"m: {kind}<B>")
+    check(shapes)
+    with pytest.raises(SchemaError, match=f"misshapen: {next(iter(wrong))} is f32"):
+        check(shapes | wrong)
+
+
+def test_an_lstm_may_lose_its_forget_gate_for_0_22(convert):
+    arrays, code = {name: weights(*shape) for name, shape in LSTM.items()}, module("m: Lstm<B>")
+    record = io.BytesIO()
+    burnstore.save(arrays, record, to="bpk")
+    for source in (arrays, record.getvalue()):
+        convert(source, code, "bpk", exclude="*.forget_gate.*", burn="0.22")
+    with pytest.raises(SchemaError, match="missing: m.forget_gate"):
+        convert(arrays, code, "bpk", exclude="*.forget_gate.*", burn="0.21")
+
+
+def test_the_modules_of_0_22_are_known():
+    registry = Path(os.environ.get("CARGO_HOME", "~/.cargo")).expanduser() / "registry/src"
+    if not (folder := next(registry.glob("*/burn-nn-0.22.?/src"), None)):
+        pytest.skip("Cargo has not fetched this release of Burn")
+    code = "\n".join(path.read_text(encoding="utf-8") for path in folder.rglob("*.rs"))
+    derived = r"^#\[derive\([^)]*Module[^)]*\)\]\n(?:#.*\n)*pub "
+    names = re.findall(derived + r"(?:struct|enum) (\w+)", code, re.MULTILINE)
+    assert len(names) > 80
+    assert [name for name in names if builtin_type(name, 22) is None] == []
+    enums = re.findall(derived + r"enum (\w+) \{([^}]*)\}", code, re.MULTILINE)
+    assert len(enums) == 2
+    for name, body in enums:
+        variants = re.findall(r"^ +(\w+)\(", body, re.MULTILINE)
+        assert list(dict(builtin_type(name, 22).variants)) == variants

@@ -8,7 +8,18 @@ from itertools import combinations, islice
 
 from tree_sitter import Node
 
-from ...checkpoint.types import Collapsing, Const, Enum, Schema, Struct, Type, Unknown
+from ...checkpoint.types import (
+    Builtin,
+    Collapsing,
+    Const,
+    Enum,
+    Items,
+    Schema,
+    Struct,
+    Type,
+    Unknown,
+    Vec,
+)
 from ...core.errors import SchemaError, listing
 from .configs import read_settings
 from .crates import Crates
@@ -155,7 +166,10 @@ class _Source:
 
     def _models(self, items: list[Item]) -> list[Schema]:
         schemas = self._roots(list(filter(self._is_module, items)))
-        return [each for each in schemas if isinstance(each.root, Struct | Enum | Unknown)]
+        structs = [each for each in schemas if isinstance(each.root, Struct | Enum | Unknown)]
+        # `burnstore schema --rust` declares a Sequential, or a lone layer, by such an alias.
+        aliases = self._roots([i for i in items if (i.node.type, i.name) == ("type_item", "Model")])
+        return [each for each in aliases if isinstance(each.root, Items | Vec | Builtin)] + structs
 
     def _borrowed(self) -> list[Item]:
         return [

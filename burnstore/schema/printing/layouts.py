@@ -1,0 +1,219 @@
+"""The Rust types that give a checkpoint's tensors their names.
+
+A file shows one value of each type. So the items of a list are merged into one type, in which
+what some of them lack is an `Option`.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import chain, count
+
+from ..._codec import Slot
+from ...checkpoint import Checkpoint
+from ...checkpoint.facts import Orientation
+from ...checkpoint.kinds import kinds_holding
+from ...checkpoint.record import Node
+from ...checkpoint.types import CONST, Builtin, Enum, Items, Option, Struct, Tensor, Type, Vec
+from ...core.errors import ConversionError
+from ...core.names import names_variant
+from ...releases import Release
+from ...releases.modules import NAMES
+from ..infer import Recogniser
+from .configs import Config, config_for
+from .declarations import GAP
+
+_LONGEST_TUPLE = 10  # of those that Burn takes for a module
+_FIELD = re.compile(r"(?!(?:self|Self|super|crate|_)$)[A-Za-z_][A-Za-z0-9_]*")
+_TAKEN = NAMES | {"B", "Backend", "Bool", "Box", "Config", "Debug", "Device", "Float", "Int"}
+_TAKEN |= {"Module", "None", "Ok", "Err", "Option", "Param", "Result", "Self", "Shape", "Some"}
+_TAKEN |= {"Clone", "Default", "Into", "From", "String", "Tensor", "TensorData", "Vec"}
+# For a module whose kind is not recorded, the likeliest first.
+_GUESSES = [
+    *(f"Conv{family}{rank}d" for family in ("", "Transpose") for rank in (1, 2, 3)),
+    *("BatchNorm", "RmsNorm", "LayerNorm", "PRelu", "MultiHeadAttention"),
+    *("PositionWiseFeedForward", "SwiGlu", "TransformerEncoder", "TransformerDecoder"),
+    *("Lstm", "BiLstm", "Gru", "BiGru", "Rnn", "BiRnn"),
+]
+
+
+@dataclass
+class Layout:
+    root: Type = CONST
+    configs: dict[int, Config] = field(default_factory=dict)
+    """For each node of the tree that is a built-in, by its `id`."""
+    variants: dict[int, str] = field(default_factory=dict)
+    """Likewise, for the items that became variants of an enum which the file does not have."""
+
+
+def _merged(one: Type, other: Type, anyhow: bool = False) -> Type | None:
+    """A type of which both could be values. CONST stands for a gap.
+
+    Unless `anyhow`, structs with few fields in common are different things.
+    """
+    if one == other:
+        return one
+    match one, other:
+        case (Option(inner), rest) | (rest, Option(inner)):
+            rest = rest.inner if isinstance(rest, Option) else rest
+            both = inner if rest == CONST else _merged(inner, rest, anyhow)
+            return both and Option(both)
+        case _ if CONST in (one, other):
+            return Option(other if one == CONST else one)
+        case Vec(first), Vec(second):
+            return (both := _merged(first, second, anyhow)) and Vec(both)
+        case Items(first), Items(second) if len(first) == len(second):
+            items = [_merged(a, b, anyhow) for a, b in zip(first, second, strict=True)]
+            return Items(tuple(filter(None, items)), "tuple") if all(items) else None
+        case (Struct(fields=ours), Struct(fields=theirs)) | (Enum(_, ours), Enum(_, theirs)):
+            return _merged_parts(one, dict(ours), dict(theirs), anyhow)
+    return None
+
+
+def _merged_parts(
+    like: Type, ours: dict[str, Type], theirs: dict[str, Type], anyhow: bool
+) -> Type | None:
+    is_enum = isinstance(like, Enum)
+    if not (is_enum or anyhow) and 2 * len(ours.keys() & theirs) < min(len(ours), len(theirs)):
+        return None
+    parts = []
+    for name, either in (ours | theirs).items():
+        absent = either if is_enum else CONST
+        if not (both := _merged(ours.get(name, absent), theirs.get(name, absent), anyhow=True)):
+            return None
+        parts.append((name, both))
+    return Enum("", tuple(parts)) if is_enum else Struct(None, tuple(parts))
+
+
+def _all_merged(items: list[Type], anyhow: bool = False) -> Type | None:
+    first: Type | None = items[0]
+    return reduce(lambda one, other: one and _merged(one, other, anyhow), items, first)
+
+
+class _Builder:
+    def __init__(
+        self, checkpoint: Checkpoint, release: Release, is_import: bool, norm_first: bool | None
+    ) -> None:
+        self.layout, self._tensors, self._release = Layout(), checkpoint, release
+        self._is_import, self._norm_first = is_import, norm_first
+        is_torch = checkpoint.orientation is Orientation.PYTORCH
+        self._kinds = {} if is_torch else kinds_holding(checkpoint, checkpoint.module_kinds)
+        self._recogniser = Recogniser(checkpoint, release, self._kinds)
+        # A record shows every built-in, and in another layout than Burn's a guess would mislead.
+        self._may_guess = checkpoint.orientation is Orientation.BURN and not checkpoint.record
+
+    def _guesses(self, path: str) -> list[str]:
+        if self._kinds or self._is_import:  # then a matrix without a kind is meant to have none
+            return _GUESSES
+        is_table = re.search(r"emb|token|wte|wpe", path.rpartition(".")[2])
+        return [*["Embedding"] * bool(is_table), "Linear", *_GUESSES]
+
+    def _builtin(self, node: dict[str, Node], path: str) -> Builtin | None:
+        declared = self._kinds.get(path, "")
+        is_open = self._may_guess and (declared not in NAMES or declared.startswith("Conv"))
+        for kind in [declared, *(self._guesses(path) if is_open else ())]:
+            if not self._recogniser.matches(Builtin(kind), node, self._release.minor):
+                continue
+            if config := config_for(kind, node, self._tensors, self._norm_first):
+                doubts = ("" if kind == declared else f"whether it is a {kind}", config.untold)
+                untold = "; ".join(filter(None, doubts))
+                self.layout.configs[id(node)] = config._replace(untold=untold)
+                return Builtin(kind)
+        return None
+
+    def type_of(self, node: Node, path: str, opened: bool = False) -> Type:
+        """With `opened`, the node is a struct even if it has the tensors of a built-in."""
+        dot = f"{path}." if path else ""
+        if isinstance(node, Slot):
+            tensor = self._tensors[node.name]
+            return Tensor(tensor.dtype.element, len(tensor.shape) or 1)
+        if type(node) is list:
+            return self._list(node, path)
+        if node is None:
+            return CONST
+        if not opened and (builtin := self._builtin(node, path)):
+            return builtin
+        parts = []
+        for step, child in node.items():
+            if not _FIELD.fullmatch(name := step.removeprefix("r#")):
+                raise _unnameable(dot + step, "this is no name for a field in Rust")
+            parts.append((name, self.type_of(child, dot + step)))
+        if len(parts) == 1 and names_variant(parts[0][0]) and path and not opened:
+            return Enum("", tuple(parts))
+        return Struct(None, tuple(parts))
+
+    def _list(self, nodes: list[Node], path: str) -> Type:
+        dot = f"{path}." if path else ""
+        items = [self.type_of(node, f"{dot}{index}") for index, node in enumerate(nodes)]
+        if item := _all_merged(items):
+            return Vec(item)
+        if len(items) <= _LONGEST_TUPLE and self._release.counts_in_tuples:
+            return Items(tuple(GAP if each == CONST else each for each in items), "tuple")
+        if self._is_import:
+            return Vec(self._choice(nodes, items))
+        # The names must stay, so one struct has the fields of every item.
+        items = [self.type_of(node, f"{dot}{at}", opened=True) for at, node in enumerate(nodes)]
+        if item := _all_merged(items, anyhow=True):
+            return Vec(item)
+        raise _unnameable(path, "Rust has no type for so long a list of such different items")
+
+    def _choice(self, nodes: list[Node], items: list[Type]) -> Enum:
+        """An import puts in the names of the variants, and closes the gaps."""
+        kinds = list(dict.fromkeys(each for each in items if each != CONST))
+        names = {k: getattr(k, "name", None) or f"Kind{at}" for at, k in enumerate(kinds, 1)}
+        pairs = zip(nodes, items, strict=True)
+        self.layout.variants |= {id(node): names[item] for node, item in pairs if item != CONST}
+        return Enum("", tuple((name, kind) for kind, name in names.items()))
+
+
+def _unnameable(path: str, cause: str) -> ConversionError:
+    return ConversionError(cause, tensor=path, hint="Give it another name with --rename")
+
+
+def _with_names(root: Type, root_name: str) -> Type:
+    """Names each struct after the first field that holds one. Those that are alike share a name."""
+    named: dict[Type, Type] = {}
+    taken = {*_TAKEN, root_name}
+
+    def title(steps: list[str]) -> str:
+        words = ["".join(w[:1].upper() + w[1:] for w in step.split("_")) for step in steps]
+        tails = ("".join(words[-length:]) for length in range(1, min(len(words), 3) + 1))
+        numbered = (f"Part{number}" for number in count(len(taken) - len(_TAKEN)))
+        # Burn derives a type called `XRecord` for each X.
+        free = (n for n in chain(tails, numbered) if n not in taken and n[:1].isalpha())
+        taken.add(name := next(each for each in free if "Record" not in each[1:]))
+        return name
+
+    def visit(kind: Type, steps: list[str]) -> Type:
+        match kind:
+            case Option(inner):
+                return Option(visit(inner, steps))
+            case Vec(item):
+                return Vec(visit(item, [*steps[:-1], re.sub(r"(?<=..[^s])s$", "", steps[-1])]))
+            case Items(items):
+                return Items(tuple(visit(each, [*steps, "part"]) for each in items), "tuple")
+            case Struct(fields=parts) | Enum(variants=parts):
+                if kind not in named:
+                    name = root_name if kind is root else title(steps)
+                    parts = tuple((step, visit(part, [*steps, step])) for step, part in parts)
+                    named[kind] = Enum(name, parts) if type(kind) is Enum else Struct(name, parts)
+                return named[kind]
+        return kind
+
+    return visit(root, [root_name] if isinstance(root, Struct) else ["layers"])
+
+
+def lay_out(
+    checkpoint: Checkpoint,
+    tree: Node,
+    name: str,
+    release: Release,
+    is_import: bool,
+    norm_first: bool | None,
+) -> Layout:
+    """`tree` is nested from the names. `name` is for the top struct."""
+    if not _FIELD.fullmatch(name) or name in _TAKEN:
+        raise ConversionError(f"a struct cannot be called {name}", hint="Give another --root")
+    builder = _Builder(checkpoint, release, is_import, norm_first)
+    root = builder.type_of(tree, "")
+    return replace(builder.layout, root=_with_names(root, name))
