@@ -66,6 +66,11 @@ def rust_for(source: Location, options: Options, root: str | None) -> str:
                 "a long list of different layers became a Vec of an enum, whose variants are part"
                 " of the names; so convert with this source as --schema"
             )
+        for step, field in layout.renamed.items():
+            checkpoint.notices.add(
+                f"Rust allows no field `{step}`, so it is `{field}`; convert with this source as"
+                " --schema"
+            )
         if checkpoint.orientation is not Orientation.BURN:
             checkpoint.notices.add(
                 "nothing shows these tensors to be in Burn's layout, so they are bare parameters;"

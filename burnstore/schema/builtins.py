@@ -113,6 +113,12 @@ def child_type(layout: Type | None, step: str) -> Type | None:
     return None
 
 
+def field_for(step: str) -> str:
+    """The nearest name that a field can have in Rust, such as `self_` for BERT's `self`."""
+    name = re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", step.removeprefix("r#"))
+    return f"{name}_" if name in ("self", "Self", "super", "crate", "_") else name
+
+
 def optimizer_type(state: str) -> IdMap:
     ranks = Enum("Rank", tuple((f"Rank{rank}", Builtin(state)) for rank in range(9)))
     return IdMap(Enum("AdaptorRecord", (("V1", ranks),)))

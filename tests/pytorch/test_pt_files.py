@@ -160,9 +160,9 @@ def test_every_truncation_is_refused(suffix):
             burnstore.load(data[:end])
 
 
-@both_layouts
-def test_a_changed_byte_gives_tensors_or_our_error(suffix):
-    data, refused = (FIXTURES / f"training{suffix}").read_bytes(), 0
+@pytest.mark.parametrize("name", ["training.pt", "training-older.pt", "module.pt"])
+def test_a_changed_byte_gives_tensors_or_our_error(name):
+    data, refused = (FIXTURES / name).read_bytes(), 0
     for at in range(len(data)):
         try:
             with ignoring_notices():

@@ -61,6 +61,7 @@ MODELS = {
     "sequential": sequence("", CONV, {}, batch_norm(4), {}, linear(4, 3)),
     "with_gaps": sequence("head.", linear(2, 3), {}, linear(3, 5)),
     "long": sequence("features.", *[CONV, batch_norm(4), {}] * 4),
+    "misnamed": under("attention.self.query", linear(2, 3)) | {"mask-token": (2,)},
     "lone": linear(2, 3),
 }
 

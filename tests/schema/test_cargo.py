@@ -140,6 +140,9 @@ def test_an_unknown_type_without_a_backend_is_named(tmp_path):
     (schema := tmp_path / "net.rs").write_text(code)
     with pytest.raises(SchemaError, match="net.rs:1: the type `Trunk` is unknown"):
         burnstore.save({"base.weight": W, "top.weight": W}, tmp_path / "a.bpk", schema=schema)
+    burn = Burn(21)
+    with pytest.raises(SchemaError, match="net.rs:1: the type `Trunk` is unknown"):
+        burnstore.load(burn.file(burn.linear(W), burn.linear(W)), schema=schema)
     with pytest.warns(burnstore.BurnstoreWarning, match="`Trunk` is unknown.*under base"):
         burnstore.save({"top.weight": W}, tmp_path / "a.bpk", schema=schema)
 

@@ -1,6 +1,7 @@
 """`burnstore schema`. That Burn compiles its Rust is tested in tests/conformance."""
 
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def test_a_crate_shows_its_top_structs(tmp_path):
 
 
 @pytest.mark.parametrize("burn", ["0.16", "0.22"])
-@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"long"}))
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"long", "misnamed"}))
 def test_printed_rust_is_a_schema_that_changes_no_name(name, burn, tmp_path):
     source = write_model(name, tmp_path)
     (rust := tmp_path / "model.rs").write_text(
@@ -62,8 +63,17 @@ def test_what_shapes_do_not_tell_is_marked():
 @pytest.mark.parametrize("name", ["a-b.weight", "self.weight", "a.0x.weight"])
 def test_a_name_that_rust_cannot_have(name, tmp_path):
     burnstore.save({name: np.ones(2, "f4")}, tmp_path / "a.bpk")
-    assert "--rename" in run(tmp_path / "a.bpk", "--rust", status=1)
-    assert "pub weight" in run(tmp_path / "a.bpk", "--rust", "--rename", r"^.*\.", "")
+    hint = run(tmp_path / "a.bpk", "--rust", status=1).partition(" pass ")[2].strip()
+    assert "pub weight" in run(tmp_path / "a.bpk", "--rust", *shlex.split(hint.removesuffix(".")))
+
+
+def test_an_import_gives_such_a_name_the_nearest_field(tmp_path):
+    source = write_model("misnamed", tmp_path)
+    (rust := tmp_path / "model.rs").write_text(run(source, "--rust", "--from-pytorch"))
+    with ignoring_notices():
+        burnstore.convert(source, tmp_path / "a.bpk", from_pytorch=True, schema=rust)
+        assert "attention.self_.query.weight" in burnstore.load(tmp_path / "a.bpk")
+        assert_same(burnstore.load(tmp_path / "a.bpk", to_pytorch=True), burnstore.load(source))
 
 
 def test_wrong_usage(tmp_path):

@@ -19,6 +19,7 @@ from ...checkpoint.types import (
     Struct,
     Tensor,
     Type,
+    Unseen,
     Value,
     Vec,
 )
@@ -90,6 +91,8 @@ class Reading:
         match layout := resolve(layout, self.release):
             case Const():
                 if self.release.constants_take_a_byte and (byte := cursor.byte()):
+                    if isinstance(layout, Unseen):
+                        raise unknown_type(layout)
                     raise mismatch(cursor.offset - 1, f"a constant should be 00, not {byte:02x}")
                 return None
             case Tensor():

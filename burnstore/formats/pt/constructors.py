@@ -230,7 +230,7 @@ class Constructors:
         self._inline_bytes += len(data)
         self._limits.check("header_bytes", self._inline_bytes, "bytes of arrays")
         self._limits.check("rank", len(shape), "dimensions")
-        stored = _NUMPY_CODES.get(element.arguments[0])
+        stored = _NUMPY_CODES.get(code) if type(code := element.arguments[0]) is str else None
         # NumPy has no bf16, so such a tensor was widened, and stays so.
         if stored is None or element.state[1] == ">" or order not in ("C", "F"):
             return Inert(dtype.text, (shape,), foreign_type(dtype.text))
@@ -244,7 +244,7 @@ class Constructors:
 def _parameter(tensor: Any, *rest: Any) -> Any:
     if type(tensor) not in (Tensor, Inert):
         raise TypeError
-    attributes = named(rest[-1]) if rest else {}
+    attributes = named(rest[-1], most=64) if rest else {}
     if any(attributes.get(name) is not None for name in ("quant_state", "SCB")):
         return Inert("a parameter", (getattr(tensor, "shape", ()),), _BY_BITSANDBYTES)
     return tensor

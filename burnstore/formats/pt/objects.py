@@ -42,8 +42,11 @@ class Objects:
         return self._opened[id(node)]
 
     def _open(self, node: Inert) -> Any:
+        # Many objects can share one vast dict of attributes.
+        for attributes in (node.state, *node.arguments[:1]):
+            for part in (attributes, *_parts(attributes)):
+                self._spend(1 + len(_parts(part)))
         if (state := state_dict_in(node)) is not None:
-            self._spend(len(state.flat))
             self.kinds[id(node)] = kind_of(node)
             return state
         if node.refusal or node.what in _SETTINGS or not self._holds_tensors(node):
@@ -80,6 +83,7 @@ def shape_of(tensor: Inert) -> Shape:
     inner = (part for each in tensor.arguments[:9] if type(each) is tuple for part in each[:9])
     for each in (*tensor.arguments[:9], *inner):
         sizes = each.arguments[0] if type(each) is Inert and each.arguments else each
-        if type(sizes) is tuple and all(type(size) is int and size >= 0 for size in sizes):
-            return sizes
+        is_short = type(sizes) is tuple and len(sizes) <= 64
+        if is_short and all(type(size) is int and size >= 0 for size in sizes):
+            return tuple(sizes)
     return ()

@@ -49,9 +49,9 @@ class Inert:
     """Those of a list of some other class."""
 
 
-def named(given: Any) -> dict[str, Any]:
+def named(given: Any, most: int | None = None) -> dict[str, Any]:
     """The entries of a dict whose keys are text. Anything else has none."""
-    flat = given.flat if type(given) is Pairs else []
+    flat = given.flat[: most and 2 * most] if type(given) is Pairs else []
     return {k: v for k, v in zip(flat[::2], flat[1::2], strict=True) if type(k) is str}
 
 
@@ -203,7 +203,7 @@ class Unpickler:
                     keywords, arguments = stack.pop(), stack.pop()
                     stack[-1] = self._call(stack[-1], arguments)
                     if type(stack[-1]) is Inert:
-                        stack[-1].arguments += (keywords,)
+                        stack[-1].arguments = (arguments, keywords)
                 case 0x62:  # BUILD: the attributes of a dict or a tensor are never weights
                     state = stack.pop()
                     if type(stack[-1]) is Inert:

@@ -5,6 +5,7 @@ what some of them lack is an `Option`.
 """
 
 import re
+import shlex
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import chain, count
@@ -16,15 +17,15 @@ from ...checkpoint.kinds import kinds_holding
 from ...checkpoint.record import Node
 from ...checkpoint.types import CONST, Builtin, Enum, Items, Option, Struct, Tensor, Type, Vec
 from ...core.errors import ConversionError
-from ...core.names import names_variant
+from ...core.names import names_variant, with_raw_prefixes
 from ...releases import Release
 from ...releases.modules import NAMES
+from ..builtins import field_for
 from ..infer import Recogniser
 from .configs import Config, config_for
 from .declarations import GAP
 
 _LONGEST_TUPLE = 10  # of those that Burn takes for a module
-_FIELD = re.compile(r"(?!(?:self|Self|super|crate|_)$)[A-Za-z_][A-Za-z0-9_]*")
 _TAKEN = NAMES | {"B", "Backend", "Bool", "Box", "Config", "Debug", "Device", "Float", "Int"}
 _TAKEN |= {"Module", "None", "Ok", "Err", "Option", "Param", "Result", "Self", "Shape", "Some"}
 _TAKEN |= {"Clone", "Default", "Into", "From", "String", "Tensor", "TensorData", "Vec"}
@@ -44,6 +45,8 @@ class Layout:
     """For each node of the tree that is a built-in, by its `id`."""
     variants: dict[int, str] = field(default_factory=dict)
     """Likewise, for the items that became variants of an enum which the file does not have."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """The field for each part of a name that Rust does not allow."""
 
 
 def _merged(one: Type, other: Type, anyhow: bool = False) -> Type | None:
@@ -135,10 +138,14 @@ class _Builder:
             return builtin
         parts = []
         for step, child in node.items():
-            if not _FIELD.fullmatch(name := step.removeprefix("r#")):
-                raise _unnameable(dot + step, "this is no name for a field in Rust")
+            if (name := field_for(step)) != step.removeprefix("r#"):
+                if not self._is_import or name in node:
+                    raise _no_field(dot + step, step, name + "_" * (name in node))
+                self.layout.renamed[step] = name
             parts.append((name, self.type_of(child, dot + step)))
-        if len(parts) == 1 and names_variant(parts[0][0]) and path and not opened:
+        if len(dict(parts)) < len(parts):
+            raise _no_field(dot + step, step, f"{name}_")
+        if len(parts) == 1 and names_variant(step) and step == name and path and not opened:
             return Enum("", tuple(parts))
         return Struct(None, tuple(parts))
 
@@ -155,7 +162,11 @@ class _Builder:
         items = [self.type_of(node, f"{dot}{at}", opened=True) for at, node in enumerate(nodes)]
         if item := _all_merged(items, anyhow=True):
             return Vec(item)
-        raise _unnameable(path, "Rust has no type for so long a list of such different items")
+        raise ConversionError(
+            "Rust has no type for so long a list of such different items",
+            tensor=path,
+            hint="Give the items names with --rename, here and when converting",
+        )
 
     def _choice(self, nodes: list[Node], items: list[Type]) -> Enum:
         """An import puts in the names of the variants, and closes the gaps."""
@@ -166,8 +177,13 @@ class _Builder:
         return Enum("", tuple((name, kind) for kind, name in names.items()))
 
 
-def _unnameable(path: str, cause: str) -> ConversionError:
-    return ConversionError(cause, tensor=path, hint="Give it another name with --rename")
+def _no_field(path: str, step: str, name: str) -> ConversionError:
+    option = shlex.join(["--rename", f"(?<![^.]){re.escape(step)}(?![^.])", name])
+    return ConversionError(
+        "this is no name for a field in Rust",
+        tensor=path,
+        hint=f"Here and when converting, pass {option}",
+    )
 
 
 def _with_names(root: Type, root_name: str) -> Type:
@@ -212,7 +228,7 @@ def lay_out(
     norm_first: bool | None,
 ) -> Layout:
     """`tree` is nested from the names. `name` is for the top struct."""
-    if not _FIELD.fullmatch(name) or name in _TAKEN:
+    if with_raw_prefixes(field_for(name)) != name or name in _TAKEN:
         raise ConversionError(f"a struct cannot be called {name}", hint="Give another --root")
     builder = _Builder(checkpoint, release, is_import, norm_first)
     root = builder.type_of(tree, "")

@@ -11,6 +11,7 @@ from ...core.dtypes import burn_shape
 from ...core.names import with_raw_prefixes
 from ...releases import Release
 from ...releases.modules import BATCH_NORM_HAS_RANK_UNTIL
+from ..builtins import field_for
 from .declarations import GAP, declare, path_to, tensor_type
 from .layouts import Layout
 
@@ -52,7 +53,7 @@ class _Values:
             case Tensor():
                 return self._parameter(kind, burn_shape(self._tensors[node.name].shape))
             case Struct(name, fields):
-                given = {step.removeprefix("r#"): child for step, child in node.items()}
+                given = {field_for(step): child for step, child in node.items()}
                 values = ((with_raw_prefixes(f), self.of(k, given.get(f))) for f, k in fields)
                 return _block(f"{name} {{", (_after(f"{f}: ", value) for f, value in values), "}")
             case Enum(name, variants):

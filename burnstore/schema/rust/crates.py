@@ -71,7 +71,7 @@ class Crates(Workspace):
         manifests = [self._cargo.manifest_for(folder) for _, folder in given]
         plain = [each for each in self.manifest.dependencies.values() if each.is_plain]
         by_path = [each for each in plain if each.folder and not is_burn(each.package)]
-        folders = [each.folder for each in (*by_path, *manifests) if each.folder]
+        folders = filter(None, [d.folder for d in by_path] + [m.folder for m in manifests])
         around = [self._shown(f) for each in folders for f in rust_files(os.path.join(each, "src"))]
         own = Workspace()
         if not {*map(os.path.realpath, around)} <= {*map(os.path.realpath, files)}:

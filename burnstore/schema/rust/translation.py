@@ -255,8 +255,9 @@ class Translator:
             hint = "Mend the declaration"
             return Unknown(f"`{item.name}` is not valid Rust", _error_place(item), hint)
         depth = len(self._open) + (found.height if found else 0)
-        if depth > _DEEPEST or (found is None and self._open.count(item) > 8):
-            self._found.is_cut = True
+        is_growing = found is None and self._open.count(item) > 8
+        if depth > _DEEPEST or is_growing:
+            self._found.is_cut |= is_growing
             return Unknown(f"`{item.name}` is nested too deeply", place, "Check the source")
         if found is None:
             self._open.append(item)
