@@ -7,6 +7,7 @@ import click
 from .convert import convert
 from .diff import diff
 from .inspect import inspect
+from .schema import schema
 from .verify import verify
 
 
@@ -61,5 +62,5 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-for command in (convert, diff, inspect, verify):
+for command in (convert, diff, inspect, schema, verify):
     main.add_command(command)

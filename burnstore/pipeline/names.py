@@ -8,8 +8,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
 from ..checkpoint.types import Schema
 from ..pytorch.orientation import require_orientation
-from ..releases import DEFAULT_FOR_RECORDS
-from ..schema.fit import Fit, best_fit
+from ..schema.fit import Fit, best_fit_for
 from ..schema.infer import schema_of, tree_of
 from ..schema.mismatch import compare_tensors
 from ..training import optimizers
@@ -18,6 +17,7 @@ from ..transforms.half import mark_batch_norms
 from ..transforms.plan import apply_plan
 from ..transforms.renames import plan_renames, plan_selection, rename_all, select_names
 from .options import Options
+from .weights import require_weights
 
 if TYPE_CHECKING:
     from ..pytorch.evidence import Evidence
@@ -36,6 +36,7 @@ def change_names(
         return _rename(_to_pytorch(checkpoint, options), options), ()
     schemas: Sequence[Schema] = () if checkpoint.schema else options.schemas
     result = _select(checkpoint, options)
+    require_weights(checkpoint, result, options)
     if options.from_pytorch:
         result, schemas = _from_pytorch(checkpoint, _rename(result, options), options, guide)
     elif options.kind:
@@ -54,8 +55,8 @@ def change_names(
 
 
 def _fit(checkpoint: Checkpoint, schemas: Sequence[Schema], options: Options) -> Fit:
-    release = checkpoint.origin.release or DEFAULT_FOR_RECORDS
-    return best_fit(schemas, tree_of(checkpoint, options.limits), checkpoint, release).require()
+    tree = tree_of(checkpoint, options.limits)
+    return best_fit_for(schemas, tree, checkpoint, options.burn).require()
 
 
 def _select(checkpoint: Checkpoint, options: Options) -> Checkpoint:
@@ -116,6 +117,7 @@ def _to_pytorch(whole: Checkpoint, options: Options) -> Checkpoint:
     elif whole.record and not (schema or whole.origin.positional):
         schema = schema_of(whole, options.limits)
     selected = _select(whole, options)
+    require_weights(whole, selected, options)
     if options.dequantize:  # now, because a quantized matrix cannot be transposed
         selected = dequantize(selected)
     return to_pytorch(selected, schema, _evidence(whole, selected, options), options.fuse)

@@ -9,6 +9,7 @@ from ..core.dtypes import DType
 from ..core.errors import OptionError, SchemaError, listing
 from ..core.names import glob_matcher
 from ..formats.envelope import with_declared_types
+from ..formats.unreadable import require_readable
 from ..training import optimizers
 from ..transforms.casts import cast_floats, cast_to_precision, dequantize
 from ..transforms.half import narrowed_by_default
@@ -47,6 +48,7 @@ def run_steps(
         checkpoint = take_place_of(like, checkpoint)
     if target is None:
         return _change_types(checkpoint, options, holds_state)
+    require_readable(checkpoint.values())
     checkpoint = _with_extras(checkpoint, options, to_record)
     if to_record:
         if holds_state and not checkpoint.record:

@@ -21,8 +21,9 @@ from ..core.dtypes import burn_shape
 from ..core.errors import SchemaError, listing
 from ..core.names import is_index, names_variant
 from ..releases import DEFAULT_FOR_RECORDS
-from ..schema.builtins import resolve
+from ..schema.builtins import field_for, resolve
 from ..schema.mismatch import only_reading
+from ..schema.roots import likeliest_root
 from .clues import why_dropped
 from .fused import burn_forms
 from .rules import PARAM, Rules, burn_kind, exact_glob, kind_option
@@ -175,7 +176,7 @@ class _Aligner:
     ) -> Alignment:
         result, free, placed = Alignment(), dict(fields), {}
         for name, leaf in branch.leaves.items():
-            for alias in _ALIASES.get(name, (name, f"r#{name}")):
+            for alias in _ALIASES.get(name, (name, f"r#{name}", field_for(name))):
                 if alias not in free or (alias != name and alias in branch.leaves):
                     continue
                 if isinstance(wanted := _plain(free[alias]), Tensor):
@@ -188,6 +189,7 @@ class _Aligner:
         result.sites.append(Site(branch, prefix, derived, self._kind(layout, prefix), placed))
         for name, child in branch.children.items():
             name = f"r#{name}" if f"r#{name}" in free else names.get(name, name)
+            name = field_for(name) if name not in free and field_for(name) in free else name
             if name in free:
                 result.add(self.align(free.pop(name), child, f"{prefix}{name}.", derived))
             else:
@@ -265,7 +267,10 @@ def align(root: Branch, schemas: Sequence[Schema], rules: Rules) -> tuple[list[S
     if whole := [(schema, trial) for schema, trial in trials if not trial.faults]:
         schema, chosen = only_reading(whole, Alignment.outline)
     else:
-        schema, chosen = min(trials, key=lambda pair: pair[1].distance())
+        scores = [(-trial.distance()[0], trial.faults) for _, trial in trials]
+        sites = _as_they_are(root, "", False)
+        names = [site.prefix + name for site in sites for name in site.branch.leaves]
+        schema, chosen = trials[likeliest_root(schemas, names, scores)]
     if chosen.doubts:
         raise chosen.doubts[0]
     return chosen.sites, schema

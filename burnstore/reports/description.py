@@ -5,6 +5,7 @@ from typing import Any
 
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType
+from ..formats.unreadable import Unreadable
 from ..pipeline.doors import read
 from ..pipeline.options import Options
 from ..quantization.schemes import scheme_in
@@ -28,11 +29,12 @@ def describe_file(source: Location, options: Options, stats: bool) -> dict[str, 
     with read(source, options) as checkpoint:
         entries = list(map(_entry, checkpoint.values()))
         if stats:
-            from .statistics import measure, tracked
+            from .statistics import Statistics, measure, tracked
 
             tensors = tracked(checkpoint.values(), "reading", options.progress)
             for tensor, entry in zip(tensors, entries, strict=True):
-                entry |= asdict(measure(tensor))
+                is_read = not isinstance(tensor.data, Unreadable)
+                entry |= asdict(measure(tensor) if is_read else Statistics())
         return {
             "format": checkpoint.format,
             "burn_version": checkpoint.burn_version,
