@@ -9,7 +9,12 @@ from . import flags
 _changing = flags.group(
     click.option("--dtype", type=flags.FLOAT_TYPES, help="Cast every float tensor."),
     click.option("--half", is_flag=True, help="Narrow the usual modules to f16; not BatchNorm."),
-    click.option("--keep", metavar="GLOB", multiple=True, help="Exempt tensors from the cast."),
+    click.option(
+        "--keep",
+        metavar="GLOB",
+        multiple=True,
+        help="Exempt tensors from --quantize, or else from the cast.",
+    ),
     click.option(
         "--on-overflow",
         type=click.Choice(["error", "inf", "clamp"]),
@@ -172,6 +177,7 @@ def _convert_one(source: str, destination: str, to: str | None, given: dict[str,
     from ..pipeline.doors import write
     from ..streams.locations import locate
     from .display import show_notices, size_text, working
+    from .quantizing import show_quantizing
 
     with working(given, to=to) as options:
         report = write(locate(source), locate(destination), options)
@@ -184,3 +190,4 @@ def _convert_one(source: str, destination: str, to: str | None, given: dict[str,
         f" {size_text(report.bytes_read)} to {size_text(report.bytes_written)}"
         f" in {report.seconds:.2f} s"
     )
+    show_quantizing([report])

@@ -1,9 +1,12 @@
 """Every change that the options and the target ask for, in its one order."""
 
+from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Target
+from ..checkpoint.lora import find_adapters, without_factors
 from ..checkpoint.record import name_contents
 from ..core.dtypes import DType
 from ..core.errors import OptionError, SchemaError, listing
@@ -15,8 +18,9 @@ from ..transforms.half import narrowed_by_default
 from ..transforms.like import take_place_of
 from ..transforms.renames import notice_idle_globs, rename_all
 from ..transforms.trees import for_record, for_store
-from .names import change_names
+from .adapters import change_adapted_names, settle_adapters, with_adapters_following
 from .options import Options
+from .quantizing import quantize, require_quantizable
 from .state import is_state, options_for_state, retarget_state, with_constant_schedule
 
 
@@ -26,8 +30,13 @@ def run_steps(
     target: Target | None = None,
     like: Checkpoint | None = None,
 ) -> Checkpoint:
-    """Changes names, then the tree, then types. Without a `target`, the result goes to no file."""
+    """Merges adapters, then changes names, the tree and types.
+
+    Without a `target`, the result goes to no file.
+    """
     to_record = target is not None and target.format.is_record
+    if not is_state(checkpoint):
+        checkpoint, options = settle_adapters(checkpoint, options, target)
     if options.policy.precision:
         checkpoint = cast_to_precision(checkpoint, options.policy.precision)
     if like is not None and _describes_source(like, checkpoint, options):
@@ -38,11 +47,15 @@ def run_steps(
     if to_record:
         checkpoint = with_constant_schedule(checkpoint, options)
     if holds_state := is_state(checkpoint):
+        if options.quantize and options.policy.options_fit_each_file:
+            checkpoint.notices.add("--quantize leaves training state as it is")
         checkpoint = retarget_state(checkpoint, target, options) if target else checkpoint
         options = options_for_state(checkpoint, options)
+    if target and options.quantize:
+        require_quantizable(options, target)
     if target:
         _check_source(checkpoint, target, options)
-    checkpoint, schemas = change_names(checkpoint, options, like)
+    checkpoint, schemas = change_adapted_names(checkpoint, options, like)
     if like is not None:
         checkpoint = take_place_of(like, checkpoint)
     if target is None:
@@ -52,11 +65,12 @@ def run_steps(
         if holds_state and not checkpoint.record:
             checkpoint = optimizers.rebuild(checkpoint, target.release, options.limits)
         checkpoint = for_record(checkpoint, target, schemas, options.limits)
-        checkpoint = _change_types(checkpoint, options, holds_state)
+        checkpoint = _change_types(checkpoint, options, holds_state, target)
         return checkpoint if target.release.dtype_names else with_declared_types(checkpoint, target)
-    checkpoint = _change_types(checkpoint, options, holds_state)
+    checkpoint = _change_types(checkpoint, options, holds_state, target)
     if target.format is Format.BURNPACK or (target.named and not options.to_pytorch):
-        checkpoint = for_store(checkpoint, target.release, schemas, options.limits)
+        step = partial(for_store, release=target.release, schemas=schemas, limits=options.limits)
+        checkpoint = with_adapters_following(checkpoint, step)
     return replace(checkpoint, record=None)
 
 
@@ -106,22 +120,32 @@ def _with_extras(checkpoint: Checkpoint, options: Options, to_record: bool) -> C
     return replace(checkpoint, metadata=metadata, scalars=scalars)
 
 
-def _change_types(checkpoint: Checkpoint, options: Options, holds_state: bool) -> Checkpoint:
+def _change_types(
+    checkpoint: Checkpoint, options: Options, holds_state: bool, target: Target | None = None
+) -> Checkpoint:
     if options.dequantize:
         checkpoint = dequantize(checkpoint)
+    if options.dtype or options.half or options.quantize:
+        notice_idle_globs(checkpoint, "--keep", options.keep)
+    if options.quantize and target:
+        checkpoint = quantize(checkpoint, options, target.release)
+        options = options.without("keep")  # it has named what stays a float, which is still cast
     if not (options.dtype or options.half):
         return checkpoint
-    notice_idle_globs(checkpoint, "--keep", options.keep)
     dtype, kept = options.dtype or DType.F16, glob_matcher(options.keep)
+    chosen: Container[str] = checkpoint.tensors
     if options.half:
         # A schema says nothing of PyTorch's fused modules.
         complete = not options.to_pytorch and any(each.has_constants for each in options.schemas)
-        chosen = narrowed_by_default(checkpoint, kinds_complete=complete)
+        chosen = narrowed_by_default(without_factors(checkpoint), kinds_complete=complete)
     elif holds_state and not (options.policy.model_options_reach_state or options.optimizer_dtype):
         # Only widened: f16 and bf16 each lose values of the other.
         chosen = {name for name, each in checkpoint.items() if each.dtype.itemsize < dtype.itemsize}
-    else:
-        return cast_floats(checkpoint, dtype, options.on_overflow, lambda name: not kept(name))
-    return cast_floats(
-        checkpoint, dtype, options.on_overflow, lambda n: n in chosen and not kept(n)
-    )
+    # Burn computes an adapted weight in the type of its factors, so they go as it goes.
+    adapters = find_adapters(checkpoint)
+
+    def is_cast(name: str) -> bool:
+        weight = adapters.get(name, name)
+        return (name in chosen or weight in chosen) and not (kept(name) or kept(weight))
+
+    return cast_floats(checkpoint, dtype, options.on_overflow, is_cast)

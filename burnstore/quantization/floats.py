@@ -6,8 +6,10 @@ from math import prod
 
 import numpy as np
 
-from ..core.arrays import Array, bytes_of
-from ..core.payloads import CHUNK, Payload, Span
+from .. import _codec
+from ..core.arrays import Array
+from ..core.dtypes import Shape
+from ..core.payloads import CHUNK, Payload, Span, scratch
 from .packings import Packing, grid_of, stored_bits, tile_of, tiles_are_runs
 from .schemes import SCALE_BYTES, Quantized, Scheme
 
@@ -56,34 +58,24 @@ def _read_scales(reader: _Reader, scale_type: str, count: int) -> Array:
     return _byte_scales(scale_type)[raw]
 
 
-@cache
-def _fields(bits: int) -> Array:
-    """For each byte, its signed values, lowest bits first."""
-    raised = np.arange(256)[:, None] << np.arange(8 - bits, -1, -bits)
-    return raised.astype(np.uint8).view(np.int8) >> (8 - bits)
-
-
 class _BlockScales:
-    """Gives each value's scale. It holds only the rows of the grid that a chunk touches."""
+    """The scales of a grid of tiles. It holds only the rows of the grid that a chunk touches."""
 
-    def __init__(self, reader: _Reader, tensor: Quantized, scheme: Scheme, scale_type: str) -> None:
+    def __init__(self, reader: _Reader, scale_type: str, shape: Shape, tile: Shape) -> None:
         self._reader, self._scale_type = reader, scale_type
-        self._shape, self._tile = tensor.shape, tile_of(scheme, tensor.shape)
-        if tiles_are_runs(scheme, tensor.shape):
-            self._shape, self._tile = (prod(self._shape),), (prod(self._tile),)
-        self._grid = grid_of(self._tile, self._shape)
+        self._band, self._width = tile[0] * prod(shape[1:]), prod(grid_of(tile, shape)[1:])
         self._first, self._held = 0, np.empty(0, np.float32)
 
-    def between(self, start: int, stop: int) -> Array:
-        band, width = self._tile[0] * prod(self._shape[1:]), prod(self._grid[1:])
-        first, last = start // band * width, -(-stop // band) * width
-        more = _read_scales(self._reader, self._scale_type, last - self._first - len(self._held))
-        self._first, self._held = first, np.concatenate([self._held[first - self._first :], more])
-        if len(self._shape) == 1 and band <= _STEP:
-            return np.repeat(self._held, band)[start % band :][: stop - start]
-        places = np.unravel_index(np.arange(start, stop), self._shape)
-        blocks = [place // step for place, step in zip(places, self._tile, strict=True)]
-        return np.take(self._held, np.ravel_multi_index(blocks, self._grid) - first)
+    def between(self, start: int, stop: int) -> tuple[Array, int]:
+        """Scales that cover those elements, and the number of the first."""
+        first, last = start // self._band * self._width, -(-stop // self._band) * self._width
+        if count := last - self._first - len(self._held):
+            more = _read_scales(self._reader, self._scale_type, count)
+            self._first, self._held = (
+                first,
+                np.concatenate([self._held[first - self._first :], more]),
+            )
+        return self._held, self._first
 
 
 class Dequantized(Payload):
@@ -103,6 +95,8 @@ class Dequantized(Payload):
             _Reader(tensor.data, self._packing.value_bytes),
         )
         blocks, offset, scale = None, 0, np.ones(1, np.float32)
+        shape: Shape = (count,)
+        tile = shape
         if scheme.inline:
             scale[0], offset = scheme.inline
         elif scheme.block is None:
@@ -110,17 +104,24 @@ class Dequantized(Payload):
                 offset = int(parameters.take(4).view(np.int8)[0])
             scale = _read_scales(parameters, scale_type, 1)
         else:
-            blocks = _BlockScales(parameters, tensor, scheme, scale_type)
+            tile = tile_of(scheme, tensor.shape)
+            if tiles_are_runs(scheme, tensor.shape):
+                tile = (prod(tile),)
+            else:
+                shape = tensor.shape
+            blocks = _BlockScales(parameters, scale_type, shape, tile)
             if outer := scheme.outer_scale_type:
                 tail = _Reader(tensor.data, tensor.data.nbytes - SCALE_BYTES[outer])
                 scale = _read_scales(tail, outer, 1)
-        for start in range(0, count, _STEP):
-            length = min(_STEP, count - start)
-            raw = values.take(-(-length * bits // 8))
-            whole = raw.view(np.int8) if bits == 8 else _fields(bits).take(raw, axis=0).ravel()
-            floats = whole[:length].astype(np.float32)
-            with np.errstate(all="ignore"):
-                if offset:
-                    floats -= offset
-                floats *= scale * blocks.between(start, start + length) if blocks else scale
-            yield bytes_of(floats)
+        with scratch(min(self.nbytes, CHUNK)) as buffer:
+            for start in range(0, count, _STEP):
+                length = min(_STEP, count - start)
+                scales, first = blocks.between(start, start + length) if blocks else (scale, 0)
+                if blocks and scheme.outer_scale_type:
+                    with np.errstate(all="ignore"):
+                        scales = scale * scales
+                raw, out = values.take(-(-length * bits // 8)), buffer[: 4 * length]
+                _codec.dequantize(
+                    raw.data, scales.data, out, bits, shape, tile, start, first, offset
+                )
+                yield out

@@ -6,11 +6,12 @@ from itertools import groupby
 from typing import Any
 
 from ..checkpoint import Checkpoint
+from ..checkpoint.lora import find_adapters
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import Schema
 from ..core.dtypes import DType, burn_shape, holds_elements
-from ..core.errors import BurnstoreError, BurnstoreWarning
-from ..core.names import parent_of, without_raw_prefixes
+from ..core.errors import BurnstoreError, BurnstoreWarning, ConversionError, listing
+from ..core.names import fold_layers, parent_of, without_raw_prefixes
 from ..core.notices import warn
 from ..pipeline.memory import from_arrays
 from ..releases import DEFAULT_FOR_FLAT, Release
@@ -21,6 +22,8 @@ from ..transforms.renames import plan_selection
 from .adapters import Adapter, ChainAdapter, WholeAdapter, adapt_tensor, module_kind, steps_of
 from .filters import PathFilter, passes
 from .results import ApplyError, ApplyResult, StoreError
+
+_UNTUNED = "the filter leaves out the LoRA adapters of {tensors}, so the untuned weights are loaded"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,8 +183,25 @@ def _require(result: ApplyResult, transfer: Transfer, path: str) -> None:
     raise error
 
 
+def _require_no_adapters(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> None:
+    """A module here cannot hold a LoRA adapter, and without it a weight is the untuned one."""
+    adapters = find_adapters(checkpoint)
+    chosen = {n: weight for n, weight in adapters.items() if passes(transfer.chosen, checkpoint[n])}
+    if lost := {weight: None for name, weight in chosen.items() if name not in weights.tensors}:
+        raise ConversionError(
+            f"the module has no place for the LoRA adapters of {listing(fold_layers(lost))}",
+            path=checkpoint.origin.name,
+            hint="Give the store, `open` or `load_into` merge_lora=ALPHA, or convert the file with"
+            " --merge-lora ALPHA, to fold them into their weights",
+        )
+    for weight in (weight for name, weight in adapters.items() if name not in chosen):
+        if weight in checkpoint and passes(transfer.chosen, checkpoint[weight]):
+            checkpoint.notices.tally(_UNTUNED, weight)
+
+
 def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> ApplyResult:
     """Loads the tensors into the module. All are read first, so that a failure changes nothing."""
+    _require_no_adapters(checkpoint, weights, transfer)
     checkpoint = weights.for_module(checkpoint, transfer.adapter)
     result, notices = ApplyResult(), checkpoint.notices
     targets = dict(zip(weights.tensors, weights.for_store(transfer).values(), strict=True))

@@ -1,0 +1,161 @@
+"""`--quantize`: which matrices it takes, under which scheme, and what became of them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TypedDict
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Target
+from ..checkpoint.lora import without_factors
+from ..checkpoint.snapshot import TensorSnapshot
+from ..core.dtypes import FLOATS, DType
+from ..core.errors import ConversionError, OptionError
+from ..core.names import glob_matcher
+from ..quantization.codes import Coded
+from ..quantization.schemes import FIRST_SHARED, FIRST_WITH_TILES, Scheme, spell
+from ..releases import RELEASES, Release
+from ..releases.backends import backends_seen, ndarray_refuses
+from ..transforms.columns import columns_by_bias, columns_test
+from .options import Options
+
+_DEFAULT_BLOCK, _LONGEST_BLOCK, _WORD_BITS = 32, 255, 32
+_KINDS = ("Linear", "Conv1D", "Embedding")
+_UNDECIDED = (
+    "--quantize cannot tell whether a Linear or an Embedding holds {tensors}, and left floats;"
+    " pass --schema or --kind"
+)
+_TURNED = (
+    "before Burn {release}, a backend for CPUs misplaces the blocks of a Linear with the column"
+    " layout, so these stay floats: {{tensors}}; --block 0 takes them"
+)
+
+
+class QuantizeSummary(TypedDict):
+    """What `--quantize` made of one file. Sizes are those of the tensors that it took."""
+
+    scheme: str
+    tensors: int
+    bytes_before: int
+    bytes_after: int
+    worst_tensor: str | None
+    worst_error: float | None
+    """Its root-mean-square error as a share of its values' own. None after a dry run."""
+    burn: str
+    backends: list[str]
+    """Those of that release which were seen to run the scheme."""
+
+
+def _bits_and_block(options: Options) -> tuple[int, int]:
+    assert options.quantize
+    bits = int(options.quantize.removeprefix("q"))
+    block, word = _DEFAULT_BLOCK if options.block is None else options.block, _WORD_BITS // bits
+    # Burn keeps a block's size in a byte, and its GPU kernels read one scale for each word.
+    if block > _LONGEST_BLOCK or block % word:
+        raise OptionError(
+            f"Burn cannot run {options.quantize} in blocks of {block}",
+            hint=f"Give --block a multiple of {word} up to {_LONGEST_BLOCK // word * word}, or 0",
+        )
+    return bits, block
+
+
+def require_quantizable(options: Options, target: Target) -> None:
+    """Refuses `--quantize` for an output that could not hold its result."""
+    _bits_and_block(options)
+    if options.to_pytorch:
+        raise OptionError("--quantize and --to-pytorch contradict each other", hint="Pass one")
+    if not target.format.is_burns:
+        raise OptionError(
+            f"{target.label} cannot hold a quantized tensor", hint="Write .bpk, or drop --quantize"
+        )
+    if target.release.minor < FIRST_SHARED:
+        raise ConversionError(
+            f"Burn {target.release} has no packed, quantized tensors",
+            hint=f"Pass --burn {RELEASES[FIRST_SHARED]} or later",
+        )
+
+
+def _weights(checkpoint: Checkpoint, options: Options) -> Iterator[tuple[TensorSnapshot, bool]]:
+    """The weights of Linears and Embeddings that are not kept, and whether each is a table."""
+    from ..pytorch.tree import grow
+    from ..pytorch.words import matrix_named
+
+    kept = glob_matcher(options.keep)
+    kinds_complete = any(schema.has_constants for schema in options.schemas) or (
+        checkpoint.origin.envelope is not None and not checkpoint.origin.positional
+    )
+    for module in grow(checkpoint.values(), checkpoint.module_kinds, options.limits).walk():
+        for field, leaf in module.leaves.items():
+            tensor, shape = leaf.tensor, leaf.shape
+            if len(shape) != 2 or tensor.dtype.element != "float" or kept(tensor.name):
+                continue
+            if module.kind or kinds_complete:
+                if module.kind in _KINDS and field == "weight":
+                    yield tensor, module.kind == "Embedding"
+            elif module.children or field != "weight" or module.leaves.keys() - {"weight", "bias"}:
+                checkpoint.notices.tally(_UNDECIDED, tensor.name)
+            elif "bias" not in module.leaves:
+                yield tensor, matrix_named(module) == "Embedding"
+            elif module.shape("bias") in (shape[:1], shape[1:]):
+                yield tensor, False
+            else:
+                checkpoint.notices.tally(_UNDECIDED, tensor.name)
+
+
+def _coded(tensor: TensorSnapshot, scheme: Scheme) -> TensorSnapshot:
+    floats = tensor.data
+    if tensor.dtype is not DType.F32:  # what overflows becomes infinite, which coding refuses
+        floats = floats.cast(tensor.dtype, DType.F32, lambda *losses: None, False)
+    data = Coded(floats, scheme, tensor.name, tensor.nbytes)
+    return tensor.replace(dtype=DType.QFLOAT, data=data, tag=spell(scheme, scheme.releases[0]))
+
+
+def quantize(checkpoint: Checkpoint, options: Options, release: Release) -> Checkpoint:
+    """The checkpoint with its Linears' and Embeddings' weights quantized, unread."""
+    (bits, block), notices = _bits_and_block(options), checkpoint.notices
+    minors = release.minor, release.minor
+    full = Scheme(minors, f"Q{bits}F", "PackedU32", block=(block,) if block else None)
+    # On Flex, a Linear reshapes its weight, which quantizes blocks again by their peaks. Only
+    # balanced codes come through that unchanged; with the lowest code the error would grow by 30%.
+    balanced = replace(full, value=f"Q{bits}S") if block else full
+    misplaces_columns = block and release.minor < FIRST_WITH_TILES
+    has_columns = columns_test(columns_by_bias(checkpoint), options.schemas)
+    length = block or _WORD_BITS // bits
+    coded = {}
+    for tensor, is_table in _weights(without_factors(checkpoint), options):
+        if tensor.dtype not in FLOATS:
+            notices.tally("already quantized: {tensors}; --dequantize starts afresh", tensor.name)
+        elif tensor.shape[1] % length:
+            notices.tally(
+                f"rows that are no multiple of {length} stay floats: {{tensors}}", tensor.name
+            )
+        elif misplaces_columns and not is_table and has_columns(tensor.name) is not False:
+            notices.tally(_TURNED.format(release=RELEASES[FIRST_WITH_TILES]), tensor.name)
+        elif tensor.nbytes:
+            coded[tensor.name] = _coded(tensor, full if is_table else balanced)
+    if not coded:
+        notices.add("--quantize found no weight of a Linear or an Embedding that it could take")
+    elif ndarray_refuses(release, bits):
+        notices.add(f"Burn {release}'s NdArray backend cannot load {options.quantize}; it takes q8")
+    return checkpoint.with_values(coded.get(name, tensor) for name, tensor in checkpoint.items())
+
+
+def summarise_quantizing(
+    checkpoint: Checkpoint, options: Options, release: Release
+) -> QuantizeSummary | None:
+    tensors = checkpoint.items() if options.quantize else ()
+    coded = {name: each.data for name, each in tensors if isinstance(each.data, Coded)}
+    if not coded:
+        return None
+    bits, block = _bits_and_block(options)
+    errors = {name: data.error for name, data in coded.items() if data.error is not None}
+    worst = max(errors, key=errors.__getitem__, default=None)
+    return QuantizeSummary(
+        scheme=f"q{bits} in blocks of {block}" if block else f"q{bits} with one scale a tensor",
+        tensors=len(coded),
+        bytes_before=sum(data.source_bytes for data in coded.values()),
+        bytes_after=sum(data.nbytes for data in coded.values()),
+        worst_tensor=worst,
+        worst_error=None if worst is None else errors[worst],
+        burn=str(release),
+        backends=backends_seen(release, bits),
+    )

@@ -1,0 +1,103 @@
+"""Folding LoRA adapters into their weights, a band of rows at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.lora import factors_of, find_adapters, without_factors
+from ..checkpoint.snapshot import TensorSnapshot
+from ..checkpoint.types import Schema
+from ..core.arrays import bytes_of, numpy_dtype
+from ..core.dtypes import DType
+from ..core.errors import ConversionError, SchemaError
+from ..core.payloads import CHUNK, Payload, in_step
+from .casts import Caster
+from .columns import columns_by_bias, columns_test
+
+
+class _Merged(Payload):
+    """`base + scale * left @ right`, where the three tensors are all f32 or all f64."""
+
+    __slots__ = ("_scale", "_tensors", "_transposed")
+
+    def __init__(self, tensors: Sequence[TensorSnapshot], scale: float, transposed: bool) -> None:
+        self._tensors, self._scale, self._transposed = tensors, scale, transposed
+        self.nbytes = tensors[0].nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        if not self.nbytes:
+            return
+        base, a, b = self._tensors
+        left, right = (b.numpy().T, a.numpy().T) if self._transposed else (a.numpy(), b.numpy())
+        rows = max(CHUNK // (self.nbytes // len(left)), 1)
+        products = ((left[n : n + rows] @ right).ravel() for n in range(0, len(left), rows))
+        values = (np.frombuffer(chunk, numpy_dtype(base.dtype)) for chunk in base.chunks())
+        for delta, own in in_step(products, values):
+            with np.errstate(all="ignore"):
+                delta *= self._scale
+                delta += own
+            yield bytes_of(delta)
+
+
+def _parts_of(checkpoint: Checkpoint, weight: str) -> list[TensorSnapshot]:
+    names = (weight, *factors_of(weight))
+    if missing := [name for name in names if name not in checkpoint]:
+        raise ConversionError(
+            f"its LoRA adapter cannot be merged without {missing[0]}",
+            tensor=weight,
+            hint="Save the whole adapted model, with each weight and both of its factors",
+        )
+    base, a, b = parts = [checkpoint[name].dequantize() for name in names]
+    if not (
+        all(len(each.shape) == 2 and each.dtype.element == "float" for each in parts)
+        and a.shape[1] == b.shape[0] > 0
+        and (a.shape[0], b.shape[1]) in (base.shape, base.shape[::-1])
+    ):
+        raise ConversionError(
+            "its LoRA factors are not [in, rank] and [rank, out] floats",
+            tensor=weight,
+            details=(f"{each.name}  {each.dtype}  {list(each.shape)}" for each in parts),
+            hint="Check that the adapter was trained for this model",
+        )
+    return parts
+
+
+def merge_adapters(
+    checkpoint: Checkpoint,
+    alpha: float,
+    caster: Caster,
+    schemas: Sequence[Schema],
+    in_schema: Mapping[str, str],
+) -> Checkpoint:
+    """Each adapted weight as Burn computes it, and in the type of its factors, as there.
+
+    `in_schema` gives the name under which the schemas know each tensor.
+    """
+    weights = dict.fromkeys(find_adapters(checkpoint).values())
+    adapted = {name: _parts_of(checkpoint, name) for name in weights}
+    shown = columns_by_bias(checkpoint) | {
+        name: base.shape[0] != a.shape[0]
+        for name, (base, a, _) in adapted.items()
+        if base.shape[0] != base.shape[1]
+    }
+    has_columns = columns_test({in_schema[name]: each for name, each in shown.items()}, schemas)
+    merged = {}
+    for name, parts in adapted.items():
+        base, a, _ = parts
+        if (transposed := has_columns(in_schema[name])) is None:
+            raise SchemaError(
+                "the model has Linears with the column layout, and this square matrix does not"
+                " show which way round its LoRA adapter belongs",
+                tensor=name,
+                hint="Pass Rust source that spells out each layout as --schema, or call"
+                " materialize() in Burn before saving",
+            )
+        wide = DType.F64 if a.dtype is DType.F64 else DType.F32
+        widened = [caster.tensor(each, wide) for each in parts]
+        data = _Merged(widened, alpha / a.shape[1], transposed)
+        merged[name] = caster.tensor(base.replace(dtype=wide, data=data, tag=None), a.dtype)
+        if checkpoint[name].dtype is DType.QFLOAT:
+            checkpoint.notices.tally("merging made floats of the quantized {tensors}", name)
+    bases = without_factors(checkpoint)
+    return bases.with_values(merged.get(name, tensor) for name, tensor in bases.items())
