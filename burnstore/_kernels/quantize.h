@@ -4,7 +4,9 @@
  * peak should come to before rounding. The codes q that a candidate gives to the fractions y are
  * best served by the step sum(yq) / sum(qq), which leaves the least error where sum(yq) * step is
  * largest. These sums are integers, and no product of floats feeds a sum that decides a bit, so
- * the scalar twin, AVX2 and NEON write the same bytes even where a compiler fuses operations. */
+ * the scalar twin, AVX2 and NEON write the same bytes even where a compiler fuses operations.
+ *
+ * Codes of 8 bits have one candidate: more would double the time, for an error that is 5% less. */
 #ifndef BURNSTORE_QUANTIZE_H
 #define BURNSTORE_QUANTIZE_H
 
@@ -20,6 +22,7 @@
 
 typedef struct {
     int bits, low, high;              /* of a code */
+    int candidates;                   /* how many of `pairs` count */
     float unit;                       /* the size of the peak's fraction */
     int16_t pairs[2 * BS_CANDIDATES]; /* each candidate twice, times 32768 / unit */
 } bs_grid;
@@ -33,9 +36,9 @@ typedef struct {
  * the codes are balanced, the scale is positive, and the peak takes an outermost code. */
 static inline bs_grid bs_grid_of(int bits, int full) {
     int high = (1 << (bits - 1)) - 1;
-    bs_grid grid = {bits, -high - full, high, bits == 4 ? 2048.f : 4096.f, {0}};
-    int first = bits == 4 ? (full ? 112 : 106) : (full ? 1003 : 1013);
-    int step = bits == 4 ? (full ? 4 : 3) : (full ? 3 : 1);
+    bs_grid grid = {bits, -high - full, high, bits == 4 ? BS_CANDIDATES : 1, 2048.f, {0}};
+    /* For 4 bits, the peak comes to between 6.6 and 7.9, or with `full` between 7 and 8.75. */
+    int first = bits == 8 ? 16 * -grid.low : full ? 112 : 106, step = full ? 4 : 3;
     for (int slot = 0; slot < 2 * BS_CANDIDATES; slot++)
         grid.pairs[slot] = (int16_t)(first + slot / 2 * step);
     return grid;
@@ -70,11 +73,12 @@ static inline void bs_make_fractions(const uint8_t *values, size_t count, float 
 }
 
 /* Of candidates that score the same, the first wins. */
-static inline float bs_pick_step(const int32_t *products, const int32_t *squares) {
+static inline float bs_pick_step(const int32_t *products, const int32_t *squares, int candidates) {
     float best = -1.f, chosen = 0.f;
-    for (int candidate = 0; candidate < BS_CANDIDATES; candidate++) {
-        float step = (float)products[candidate] / (float)(squares[candidate] ? squares[candidate] : 1);
-        float score = step * (float)products[candidate];
+    for (int candidate = 0; candidate < candidates; candidate++) {
+        float product = (float)products[candidate];
+        float step = product / (float)(squares[candidate] ? squares[candidate] : 1);
+        float score = step * product;
         if (score > best) best = score, chosen = step;
     }
     return chosen;
@@ -82,14 +86,14 @@ static inline float bs_pick_step(const int32_t *products, const int32_t *squares
 
 static inline float bs_best_step(const bs_grid *grid, const int16_t *fractions, size_t count) {
     int32_t products[BS_CANDIDATES] = {0}, squares[BS_CANDIDATES] = {0};
-    for (int candidate = 0; candidate < BS_CANDIDATES; candidate++)
+    for (int candidate = 0; candidate < grid->candidates; candidate++)
         for (size_t index = 0; index < count; index++) {
             int code = (fractions[index] * grid->pairs[2 * candidate] + 0x4000) >> 15;
             code = code < grid->low ? grid->low : code > grid->high ? grid->high : code;
             products[candidate] += fractions[index] * code;
             squares[candidate] += code * code;
         }
-    return bs_pick_step(products, squares);
+    return bs_pick_step(products, squares, grid->candidates);
 }
 
 /* Codes an even number of values, lowest bits first. The sums are in squared steps. */
@@ -112,6 +116,12 @@ static inline bs_energies bs_make_codes(const bs_grid *grid, const uint8_t *valu
 /* The vector forms of those four steps take a multiple of 16 values. */
 #if defined(BS_X86)
 #define BS_QUANTIZE_VECTOR BS_AVX2
+/* Keeps the compiler from regrouping two sums, which spills their terms. It changes no result. */
+#if defined(BS_MSVC)
+#define BS_IN_ORDER(first, second) ((void)0)
+#else
+#define BS_IN_ORDER(first, second) __asm__("" : "+x"(first), "+x"(second))
+#endif
 
 BS_AVX2 static inline uint32_t bs_turned_peak_vector(const uint8_t *values, size_t count) {
     __m256i most = _mm256_setzero_si256();
@@ -139,20 +149,37 @@ BS_AVX2 static inline void bs_make_fractions_vector(const uint8_t *values, size_
     }
 }
 
-/* A lane for each candidate, and two fractions at a time, so that no sum crosses lanes. */
+/* Adds to each lane's sums those of a pair of fractions under a candidate. */
+BS_AVX2 static inline void bs_try_avx2(const bs_grid *grid, __m256i fractions, __m256i candidates,
+                                       __m256i *products, __m256i *squares) {
+    __m256i codes = _mm256_mulhrs_epi16(fractions, candidates);
+    codes = _mm256_max_epi16(codes, _mm256_set1_epi16((short)grid->low));
+    codes = _mm256_min_epi16(codes, _mm256_set1_epi16((short)grid->high));
+    *products = _mm256_add_epi32(*products, _mm256_madd_epi16(fractions, codes));
+    *squares = _mm256_add_epi32(*squares, _mm256_madd_epi16(codes, codes));
+}
+
 BS_AVX2 static inline float bs_best_step_vector(const bs_grid *grid, const int16_t *fractions,
                                                 size_t count) {
-    __m256i candidates = _mm256_loadu_si256((const __m256i *)grid->pairs);
-    __m256i low = _mm256_set1_epi16((short)grid->low), high = _mm256_set1_epi16((short)grid->high);
     __m256i products = _mm256_setzero_si256(), squares = products;
-    for (size_t done = 0; done < count; done += 8)
-        for (size_t index = 0; index < 8; index += 2) {
-            __m256i pair = _mm256_set1_epi32((int)bs_load_u32((const uint8_t *)(fractions + done + index)));
-            __m256i codes = _mm256_mulhrs_epi16(pair, candidates);
-            codes = _mm256_min_epi16(_mm256_max_epi16(codes, low), high);
-            products = _mm256_add_epi32(products, _mm256_madd_epi16(pair, codes));
-            squares = _mm256_add_epi32(squares, _mm256_madd_epi16(codes, codes));
-        }
+    if (grid->candidates == 1) {
+        for (size_t done = 0; done < count; done += 16)
+            bs_try_avx2(grid, _mm256_loadu_si256((const __m256i *)(fractions + done)),
+                        _mm256_set1_epi16(grid->pairs[0]), &products, &squares);
+        __m256i both = _mm256_add_epi32(_mm256_unpacklo_epi32(products, squares),
+                                        _mm256_unpackhi_epi32(products, squares));
+        __m128i half = _mm_add_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
+        half = _mm_add_epi32(half, _mm_shuffle_epi32(half, 0x4e));
+        __m128 sums = _mm_cvtepi32_ps(_mm_max_epi32(half, _mm_setr_epi32(0, 1, 0, 1)));
+        return _mm_cvtss_f32(_mm_div_ss(sums, _mm_movehdup_ps(sums)));
+    }
+    /* A lane for each candidate, so that no sum crosses lanes. */
+    __m256i candidates = _mm256_loadu_si256((const __m256i *)grid->pairs);
+    for (size_t done = 0; done < count; done += 2) {
+        int pair = (int)bs_load_u32((const uint8_t *)(fractions + done));
+        bs_try_avx2(grid, _mm256_set1_epi32(pair), candidates, &products, &squares);
+        BS_IN_ORDER(products, squares);
+    }
     squares = _mm256_max_epi32(squares, _mm256_set1_epi32(1));
     __m256 steps = _mm256_div_ps(_mm256_cvtepi32_ps(products), _mm256_cvtepi32_ps(squares));
     __m256 scores = _mm256_mul_ps(steps, _mm256_cvtepi32_ps(products));
@@ -179,7 +206,8 @@ BS_AVX2 static inline bs_energies bs_make_codes_vector(const bs_grid *grid, cons
             signals = _mm256_add_ps(signals, _mm256_mul_ps(exact, exact));
         }
         __m256i shorts = _mm256_permute4x64_epi64(_mm256_packs_epi32(whole[0], whole[1]), 0xd8);
-        __m128i bytes = _mm_packs_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1));
+        __m128i bytes =
+            _mm_packs_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1));
         if (grid->bits == 8) {
             _mm_storeu_si128((__m128i *)(codes + done), bytes);
         } else {
@@ -187,7 +215,8 @@ BS_AVX2 static inline bs_energies bs_make_codes_vector(const bs_grid *grid, cons
             _mm_storel_epi64((__m128i *)(codes + done / 2), _mm_packus_epi16(bytes, bytes));
         }
     }
-    __m256 both = _mm256_add_ps(_mm256_unpacklo_ps(errors, signals), _mm256_unpackhi_ps(errors, signals));
+    __m256 both =
+        _mm256_add_ps(_mm256_unpacklo_ps(errors, signals), _mm256_unpackhi_ps(errors, signals));
     __m128 half = _mm_add_ps(_mm256_castps256_ps128(both), _mm256_extractf128_ps(both, 1));
     bs_energies sums;
     _mm_storeu_pd((double *)&sums, _mm_cvtps_pd(_mm_add_ps(half, _mm_movehl_ps(half, half))));
@@ -203,8 +232,10 @@ static inline float32x4_t bs_times_neon(const uint8_t *values, float factor) {
 
 static inline void bs_make_fractions_vector(const uint8_t *values, size_t count, float factor,
                                             int16_t *fractions) {
-    for (size_t done = 0; done < count; done += 4)
-        vst1_s16(fractions + done, vqmovn_s32(vcvtnq_s32_f32(bs_times_neon(values + 4 * done, factor))));
+    for (size_t done = 0; done < count; done += 4) {
+        int32x4_t whole = vcvtnq_s32_f32(bs_times_neon(values + 4 * done, factor));
+        vst1_s16(fractions + done, vqmovn_s32(whole));
+    }
 }
 
 static inline float bs_best_step_vector(const bs_grid *grid, const int16_t *fractions, size_t count) {
@@ -212,7 +243,8 @@ static inline float bs_best_step_vector(const bs_grid *grid, const int16_t *frac
     int16x8_t low = vdupq_n_s16((int16_t)grid->low), high = vdupq_n_s16((int16_t)grid->high);
     int32x4_t sums[4] = {vdupq_n_s32(0), vdupq_n_s32(0), vdupq_n_s32(0), vdupq_n_s32(0)};
     for (size_t index = 0; index < count; index++) {
-        int16x8_t codes = vminq_s16(vmaxq_s16(vqrdmulhq_n_s16(candidates, fractions[index]), low), high);
+        int16x8_t codes = vqrdmulhq_n_s16(candidates, fractions[index]);
+        codes = vminq_s16(vmaxq_s16(codes, low), high);
         sums[0] = vmlal_n_s16(sums[0], vget_low_s16(codes), fractions[index]);
         sums[1] = vmlal_high_n_s16(sums[1], codes, fractions[index]);
         sums[2] = vmlal_s16(sums[2], vget_low_s16(codes), vget_low_s16(codes));
@@ -220,7 +252,7 @@ static inline float bs_best_step_vector(const bs_grid *grid, const int16_t *frac
     }
     int32_t stored[2 * BS_CANDIDATES];
     for (int part = 0; part < 4; part++) vst1q_s32(stored + 4 * part, sums[part]);
-    return bs_pick_step(stored, stored + BS_CANDIDATES);
+    return bs_pick_step(stored, stored + BS_CANDIDATES, grid->candidates);
 }
 
 static inline bs_energies bs_make_codes_vector(const bs_grid *grid, const uint8_t *values,
@@ -304,8 +336,8 @@ static inline void bs_add_energies(bs_energies *sums, bs_energies in_steps, floa
         for (size_t n = 0; n < taken; n++) { \
             uint8_t *to = codes + (first + n) * (block * own.bits / 8); \
             float inverse = bs_divide_or_zero(1.f, chosen[n]); \
-            bs_add_energies( \
-                &total, bs_make_codes##form(&own, from + 4 * block * n, block, inverse, to), chosen[n]); \
+            bs_energies each = bs_make_codes##form(&own, from + 4 * block * n, block, inverse, to); \
+            bs_add_energies(&total, each, chosen[n]); \
         } \
         memcpy(scales + 4 * first, chosen, 4 * taken); \
     } \

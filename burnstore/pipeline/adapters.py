@@ -54,7 +54,10 @@ def _require_places(checkpoint: Checkpoint, options: Options, target: Target | N
     """Refuses to lose an adapter or to part it from its weight. One that is not chosen goes."""
     adapters, is_chosen = find_adapters(checkpoint), _selection(options)
     if lost := [w for n, w in adapters.items() if w in checkpoint and is_chosen(w) > is_chosen(n)]:
-        raise _refusal("--include and --exclude would keep the weights but lose", lost)
+        refusal = _refusal("--include and --exclude keep the weights but leave out", lost)
+        if target:
+            raise refusal
+        checkpoint.notices.add(f"{refusal.cause}; --merge-lora ALPHA folds them in")
     kept = {name: weight for name, weight in adapters.items() if is_chosen(name)}
     if kept and (options.to_pytorch or options.from_pytorch):
         raise _refusal("a change of layout would misplace", kept.values())
@@ -104,10 +107,12 @@ def with_adapters_following(
     marked = (t.replace(data=marks[n]) if n in marks else t for n, t in bases.items())
     result, old_names = step(bases.with_values(marked)), {id(m): n for n, m in marks.items()}
     moved = {old_names[id(t.data)]: n for n, t in result.items() if id(t.data) in old_names}
+    if changed := [weight for weight in marks if weight not in moved]:
+        raise _refusal("dropping or rearranging the weights would misplace", changed)
     names = {name: moved[weight] + name.removeprefix(weight) for name, weight in adapters.items()}
     factors = apply_plan(plan_names(checkpoint, names), checkpoint)
     if clashes := [name for name in factors if name in result]:
-        raise _refusal(f"another tensor would get the name {clashes[0]} from", moved)
+        raise _refusal(f"giving another tensor the name {clashes[0]} would misplace", moved)
     tensors = {}
     for name, tensor in result.items():
         tensors[name] = tensor
@@ -121,10 +126,6 @@ def change_adapted_names(
     checkpoint: Checkpoint, options: Options, guide: Checkpoint | None = None
 ) -> tuple[Checkpoint, Sequence[Schema]]:
     """`change_names`, for a model that may have adapters, of which a schema says nothing."""
-    if not (
-        options.include or options.exclude or options.rename or options.kind or options.schemas
-    ):
-        return change_names(checkpoint, options, guide and without_factors(guide))
     schemas: Sequence[Schema] = ()
 
     def step(bases: Checkpoint) -> Checkpoint:

@@ -30,6 +30,12 @@ _TURNED = (
 )
 
 
+_MIXED = (
+    "a quantized Embedding gives its rows in the device's float type, which must be that of the"
+    " other weights: configure the device for {dtype}, or pass --dtype f32"
+)
+
+
 class QuantizeSummary(TypedDict):
     """What `--quantize` made of one file. Sizes are those of the tensors that it took."""
 
@@ -80,7 +86,8 @@ def _weights(checkpoint: Checkpoint, options: Options) -> Iterator[tuple[TensorS
     from ..pytorch.words import matrix_named
 
     kept = glob_matcher(options.keep)
-    kinds_complete = any(schema.has_constants for schema in options.schemas) or (
+    schemas = filter(None, (*options.schemas, checkpoint.schema))
+    kinds_complete = any(schema.has_constants for schema in schemas) or (
         checkpoint.origin.envelope is not None and not checkpoint.origin.positional
     )
     for module in grow(checkpoint.values(), checkpoint.module_kinds, options.limits).walk():
@@ -120,7 +127,7 @@ def quantize(checkpoint: Checkpoint, options: Options, release: Release) -> Chec
     misplaces_columns = block and release.minor < FIRST_WITH_TILES
     has_columns = columns_test(columns_by_bias(checkpoint), options.schemas)
     length = block or _WORD_BITS // bits
-    coded = {}
+    coded, has_tables = {}, False
     for tensor, is_table in _weights(without_factors(checkpoint), options):
         if tensor.dtype not in FLOATS:
             notices.tally("already quantized: {tensors}; --dequantize starts afresh", tensor.name)
@@ -132,10 +139,18 @@ def quantize(checkpoint: Checkpoint, options: Options, release: Release) -> Chec
             notices.tally(_TURNED.format(release=RELEASES[FIRST_WITH_TILES]), tensor.name)
         elif tensor.nbytes:
             coded[tensor.name] = _coded(tensor, full if is_table else balanced)
+            has_tables |= is_table
     if not coded:
         notices.add("--quantize found no weight of a Linear or an Embedding that it could take")
     elif ndarray_refuses(release, bits):
         notices.add(f"Burn {release}'s NdArray backend cannot load {options.quantize}; it takes q8")
+    if has_tables and release.keeps_stored_dtypes:
+        asked = DType.F16 if options.half else options.dtype
+        rest = {
+            asked or t.dtype for n, t in checkpoint.items() if t.dtype in FLOATS and n not in coded
+        }
+        for dtype in sorted(rest - {DType.F32}):
+            notices.add(_MIXED.format(dtype=dtype))
     return checkpoint.with_values(coded.get(name, tensor) for name, tensor in checkpoint.items())
 
 

@@ -8,7 +8,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Target
 from ..checkpoint.lora import find_adapters, without_factors
 from ..checkpoint.record import name_contents
-from ..core.dtypes import DType
+from ..core.dtypes import FLOATS, DType
 from ..core.errors import OptionError, SchemaError, listing
 from ..core.names import glob_matcher
 from ..formats.envelope import with_declared_types
@@ -146,6 +146,7 @@ def _change_types(
 
     def is_cast(name: str) -> bool:
         weight = adapters.get(name, name)
-        return (name in chosen or weight in chosen) and not (kept(name) or kept(weight))
+        leads = weight in checkpoint and checkpoint[weight].dtype in FLOATS
+        return (weight in chosen or not leads) and not (kept(name) or kept(weight))
 
     return cast_floats(checkpoint, dtype, options.on_overflow, is_cast)

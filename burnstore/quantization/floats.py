@@ -105,7 +105,7 @@ class Dequantized(Payload):
             scale = _read_scales(parameters, scale_type, 1)
         else:
             tile = tile_of(scheme, tensor.shape)
-            if tiles_are_runs(scheme, tensor.shape):
+            if tiles_are_runs(scheme, tensor.shape) or not tensor.shape:
                 tile = (prod(tile),)
             else:
                 shape = tensor.shape

@@ -26,7 +26,7 @@ def columns_test(
 
     Where neither tells, a model that is seen to use that layout leaves it open, with None.
     """
-    telling = [schema for schema in schemas if schema.has_types or schema.settings]
+    telling = [schema for schema in schemas if any(s == COLUMNS for s, _ in schema.settings)]
     otherwise = None if any(shown.values()) else False
 
     def has_columns(name: str) -> bool | None:
