@@ -69,12 +69,30 @@ def test_burn_computes_with_exactly_our_values(release, width, ending, block, tm
     assert 0 < np.abs(report["outputs"] - forward(weights())).max() < {"q8": 0.05, "q4": 0.6}[width]
 
 
+def test_half_precision_beside_a_quantized_embedding_needs_such_a_device(tmp_path):
+    path = tmp_path / "net.bpk"
+    with pytest.warns(burnstore.BurnstoreWarning) as notices:
+        burnstore.save(weights(), path, quantize="q4", dtype="f16", schema=SOURCES["0.22"])
+    assert any("configure the device for f16" in str(each.message) for each in notices)
+    assert "dtype" in run_burn("0.22", "shrink", "run", path, check=False).stderr
+    expected = forward(burnstore.load(path))
+    np.testing.assert_allclose(ask("0.22", "half", path)["outputs"], expected, atol=0.01)
+
+
 def test_flex_would_change_a_linear_that_used_the_lowest_code(tmp_path):
     """The reason why Linears get balanced codes. When this fails, they can have the better ones."""
     with ignoring_notices():
         burnstore.save(weights(), tmp_path / "net.bpk", quantize="q4", kind={"up": "Embedding"})
     up, exact = ask("0.22", "run", tmp_path / "net.bpk")["up"], weights()["up.weight"].ravel()
     assert np.std(up["applied"] - exact) > 1.2 * np.std(up["values"] - exact)
+
+
+def test_the_old_ndarray_backend_would_misplace_the_blocks_of_a_column_layout(tmp_path):
+    path = tmp_path / "net.bpk"
+    with ignoring_notices():
+        burnstore.save(weights(), path, quantize="q8", burn="0.21", kind={"square": "Embedding"})
+    ours = burnstore.load(path)["square.weight"].T.ravel()
+    assert np.abs(ask("0.21", "run", path)["square"]["values"] - ours).max() > 0.1
 
 
 def test_the_old_ndarray_backend_refuses_four_bits_as_the_notice_says(tmp_path):
@@ -101,7 +119,10 @@ def test_merged_adapters_give_the_outputs_of_burns_adapted_model(command, tmp_pa
 def test_adapters_that_are_carried_along_still_load_over_quantized_weights(tmp_path):
     tuned, small, schema = tmp_path / "tuned.bpk", tmp_path / "small.bpk", SOURCES["0.22"]
     ask("0.22", "tune", tuned)
-    assert burnstore.convert(tuned, small, quantize="q4", schema=schema).quantized["tensors"] == 4
+    report = burnstore.convert(
+        tuned, small, quantize="q4", schema=schema, exclude="turned.*.lora.*"
+    )
+    assert report.quantized["tensors"] == 4
     with ignoring_notices():
         expected = forward(burnstore.load(small, merge_lora=6, schema=schema))
     np.testing.assert_allclose(ask("0.22", "adapted", small)["outputs"], expected, atol=1e-5)

@@ -1,7 +1,8 @@
 //! Quantized weights and LoRA adapters, as Burn sees them. Each command prints JSON.
 //!
-//!   run FILE       loads the file strictly into `Net`
-//!   adapted FILE   the same, into a `Net` with adapters
+//!   run FILE       loads the file strictly into `Net`, through a store
+//!   half FILE      loads it with `load_file`, on a device that computes in f16
+//!   adapted FILE   loads it into a `Net` with adapters on all but `turned`
 //!   tune FILE      saves a `Net` with adapters that are not zero
 //!   tune-q FILE    the same, over quantized weights
 
@@ -9,7 +10,7 @@ use burn::module::{Lora, Module, ModuleMapper, Param, ParamGroup, QLora, Quantiz
 use burn::nn::*;
 use burn::store::{BurnpackStore, ModuleSnapshot};
 use burn::tensor::quantization::{Calibration, QuantScheme, QuantStore, QuantValue, ScaleDtype};
-use burn::tensor::{DType, Device, Distribution, Int, Tensor};
+use burn::tensor::{DType, Device, Distribution, FloatDType, Int, Tensor};
 use serde_json::{json, Value};
 
 #[derive(Module, Debug)]
@@ -83,11 +84,16 @@ const RANK: usize = 4;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().collect();
-    let (command, path, device) = (arguments[1].as_str(), &arguments[2], &Device::default());
+    let (command, path, device) = (arguments[1].as_str(), &arguments[2], &mut Device::default());
+    if command == "half" {
+        device.configure(FloatDType::F16).unwrap();
+    }
     device.seed(1);
     let lora = Lora::new(RANK, 6.0);
     let mut model = match command {
-        "run" => Net::new(device),
+        "run" | "half" => Net::new(device),
+        // Burn cannot load an adapted, oblong Linear with the column layout, even from its own file.
+        "adapted" => Net { turned: Net::new(device).turned, ..Net::new(device).apply_lora(lora) },
         "tune-q" => {
             let scheme =
                 QuantScheme::default().with_value(QuantValue::Q8S).with_store(QuantStore::Native);
@@ -101,8 +107,7 @@ fn main() {
     if command.starts_with("tune") {
         model = model.map(&mut Nudge);
         model.clone().save_file(path).unwrap();
-    } else if command == "adapted" {
-        // A store would refuse the column layout's shapes, once adapters have initialised them.
+    } else if command == "half" {
         model = model.load_file(path);
     } else {
         let result = model.load_from(&mut BurnpackStore::from_file(path)).unwrap();
