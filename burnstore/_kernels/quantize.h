@@ -1,19 +1,20 @@
 /* f32 to signed codes of 8 or 4 bits, with the scale for each block that leaves the least error.
  *
- * A block is turned into 16-bit fractions of its peak, and each of eight candidates says what the
+ * A block is turned into 16-bit fractions of its peak, and each of four candidates says what the
  * peak should come to before rounding. The codes q that a candidate gives to the fractions y are
  * best served by the step sum(yq) / sum(qq), which leaves the least error where sum(yq) * step is
  * largest. These sums are integers, and no product of floats feeds a sum that decides a bit, so
  * the scalar twin, AVX2 and NEON write the same bytes even where a compiler fuses operations.
  *
- * Codes of 8 bits have one candidate: more would double the time, for an error that is 5% less. */
+ * More candidates would take only 0.3% off the error of 4 bits. Codes of 8 bits have just one,
+ * since their error is small already. */
 #ifndef BURNSTORE_QUANTIZE_H
 #define BURNSTORE_QUANTIZE_H
 
 #include "cpu.h"
 
 #define BS_LONGEST_BLOCK 256
-#define BS_CANDIDATES 8
+#define BS_CANDIDATES 4
 #define BS_BLOCKS_AT_ONCE 16
 #define BS_SIGN_BIT 0x80000000u
 /* From 2^126 on, Burn's own arithmetic on a peak overflows. Below 2^-112, ours would. */
@@ -21,10 +22,10 @@
 #define BS_PEAK_TOO_SMALL 0x07800000u
 
 typedef struct {
-    int bits, low, high;              /* of a code */
-    int candidates;                   /* how many of `pairs` count */
-    float unit;                       /* the size of the peak's fraction */
-    int16_t pairs[2 * BS_CANDIDATES]; /* each candidate twice, times 32768 / unit */
+    int bits, low, high;               /* of a code */
+    int candidates;                    /* how many are tried */
+    float unit;                        /* the size of the peak's fraction */
+    int16_t spread[4 * BS_CANDIDATES]; /* each candidate four times, in sixteenths of a code */
 } bs_grid;
 
 /* The sums of the squares of the errors and of the values. */
@@ -37,10 +38,10 @@ typedef struct {
 static inline bs_grid bs_grid_of(int bits, int full) {
     int high = (1 << (bits - 1)) - 1;
     bs_grid grid = {bits, -high - full, high, bits == 4 ? BS_CANDIDATES : 1, 2048.f, {0}};
-    /* For 4 bits, the peak comes to between 6.6 and 7.9, or with `full` between 7 and 8.75. */
-    int first = bits == 8 ? 16 * -grid.low : full ? 112 : 106, step = full ? 4 : 3;
-    for (int slot = 0; slot < 2 * BS_CANDIDATES; slot++)
-        grid.pairs[slot] = (int16_t)(first + slot / 2 * step);
+    /* For 4 bits, the peak comes to between 6.7 and 7.8, or with `full` between 7.2 and 8.7. */
+    int first = bits == 8 ? 16 * -grid.low : full ? 115 : 107, step = full ? 8 : 6;
+    for (int slot = 0; slot < 4 * BS_CANDIDATES; slot++)
+        grid.spread[slot] = (int16_t)(first + slot / 4 * step);
     return grid;
 }
 
@@ -88,7 +89,7 @@ static inline float bs_best_step(const bs_grid *grid, const int16_t *fractions, 
     int32_t products[BS_CANDIDATES] = {0}, squares[BS_CANDIDATES] = {0};
     for (int candidate = 0; candidate < grid->candidates; candidate++)
         for (size_t index = 0; index < count; index++) {
-            int code = (fractions[index] * grid->pairs[2 * candidate] + 0x4000) >> 15;
+            int code = (fractions[index] * grid->spread[4 * candidate] + 0x4000) >> 15;
             code = code < grid->low ? grid->low : code > grid->high ? grid->high : code;
             products[candidate] += fractions[index] * code;
             squares[candidate] += code * code;
@@ -116,12 +117,6 @@ static inline bs_energies bs_make_codes(const bs_grid *grid, const uint8_t *valu
 /* The vector forms of those four steps take a multiple of 16 values. */
 #if defined(BS_X86)
 #define BS_QUANTIZE_VECTOR BS_AVX2
-/* Keeps the compiler from regrouping two sums, which spills their terms. It changes no result. */
-#if defined(BS_MSVC)
-#define BS_IN_ORDER(first, second) ((void)0)
-#else
-#define BS_IN_ORDER(first, second) __asm__("" : "+x"(first), "+x"(second))
-#endif
 
 BS_AVX2 static inline uint32_t bs_turned_peak_vector(const uint8_t *values, size_t count) {
     __m256i most = _mm256_setzero_si256();
@@ -165,7 +160,7 @@ BS_AVX2 static inline float bs_best_step_vector(const bs_grid *grid, const int16
     if (grid->candidates == 1) {
         for (size_t done = 0; done < count; done += 16)
             bs_try_avx2(grid, _mm256_loadu_si256((const __m256i *)(fractions + done)),
-                        _mm256_set1_epi16(grid->pairs[0]), &products, &squares);
+                        _mm256_set1_epi16(grid->spread[0]), &products, &squares);
         __m256i both = _mm256_add_epi32(_mm256_unpacklo_epi32(products, squares),
                                         _mm256_unpackhi_epi32(products, squares));
         __m128i half = _mm_add_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
@@ -173,21 +168,21 @@ BS_AVX2 static inline float bs_best_step_vector(const bs_grid *grid, const int16
         __m128 sums = _mm_cvtepi32_ps(_mm_max_epi32(half, _mm_setr_epi32(0, 1, 0, 1)));
         return _mm_cvtss_f32(_mm_div_ss(sums, _mm_movehdup_ps(sums)));
     }
-    /* A lane for each candidate, so that no sum crosses lanes. */
-    __m256i candidates = _mm256_loadu_si256((const __m256i *)grid->pairs);
-    for (size_t done = 0; done < count; done += 2) {
-        int pair = (int)bs_load_u32((const uint8_t *)(fractions + done));
-        bs_try_avx2(grid, _mm256_set1_epi32(pair), candidates, &products, &squares);
-        BS_IN_ORDER(products, squares);
+    /* Two lanes for each candidate, and four fractions at a time. */
+    __m256i candidates = _mm256_loadu_si256((const __m256i *)grid->spread);
+    for (size_t done = 0; done < count; done += 4) {
+        long long four = (long long)bs_load_u64((const uint8_t *)(fractions + done));
+        bs_try_avx2(grid, _mm256_set1_epi64x(four), candidates, &products, &squares);
     }
+    products = _mm256_add_epi32(products, _mm256_shuffle_epi32(products, 0xb1));
+    squares = _mm256_add_epi32(squares, _mm256_shuffle_epi32(squares, 0xb1));
     squares = _mm256_max_epi32(squares, _mm256_set1_epi32(1));
     __m256 steps = _mm256_div_ps(_mm256_cvtepi32_ps(products), _mm256_cvtepi32_ps(squares));
     __m256 scores = _mm256_mul_ps(steps, _mm256_cvtepi32_ps(products));
     __m256 best = _mm256_max_ps(scores, _mm256_permute2f128_ps(scores, scores, 1));
     best = _mm256_max_ps(best, _mm256_shuffle_ps(best, best, 0x4e));
-    best = _mm256_max_ps(best, _mm256_shuffle_ps(best, best, 0xb1));
     int first = __builtin_ctz(_mm256_movemask_ps(_mm256_cmp_ps(scores, best, _CMP_EQ_OQ)));
-    float each[BS_CANDIDATES];
+    float each[8];
     _mm256_storeu_ps(each, steps);
     return each[first];
 }
@@ -239,20 +234,22 @@ static inline void bs_make_fractions_vector(const uint8_t *values, size_t count,
 }
 
 static inline float bs_best_step_vector(const bs_grid *grid, const int16_t *fractions, size_t count) {
-    int16x8_t candidates = vld2q_s16(grid->pairs).val[0];
     int16x8_t low = vdupq_n_s16((int16_t)grid->low), high = vdupq_n_s16((int16_t)grid->high);
-    int32x4_t sums[4] = {vdupq_n_s32(0), vdupq_n_s32(0), vdupq_n_s32(0), vdupq_n_s32(0)};
-    for (size_t index = 0; index < count; index++) {
-        int16x8_t codes = vqrdmulhq_n_s16(candidates, fractions[index]);
-        codes = vminq_s16(vmaxq_s16(codes, low), high);
-        sums[0] = vmlal_n_s16(sums[0], vget_low_s16(codes), fractions[index]);
-        sums[1] = vmlal_high_n_s16(sums[1], codes, fractions[index]);
-        sums[2] = vmlal_s16(sums[2], vget_low_s16(codes), vget_low_s16(codes));
-        sums[3] = vmlal_high_s16(sums[3], codes, codes);
+    int32_t products[BS_CANDIDATES] = {0}, squares[BS_CANDIDATES] = {0};
+    for (int candidate = 0; candidate < grid->candidates; candidate++) {
+        int32x4_t product = vdupq_n_s32(0), square = product;
+        for (size_t done = 0; done < count; done += 8) {
+            int16x8_t eight = vld1q_s16(fractions + done);
+            int16x8_t codes = vqrdmulhq_n_s16(eight, grid->spread[4 * candidate]);
+            codes = vminq_s16(vmaxq_s16(codes, low), high);
+            product = vmlal_s16(product, vget_low_s16(codes), vget_low_s16(eight));
+            product = vmlal_high_s16(product, codes, eight);
+            square = vmlal_s16(square, vget_low_s16(codes), vget_low_s16(codes));
+            square = vmlal_high_s16(square, codes, codes);
+        }
+        products[candidate] = vaddvq_s32(product), squares[candidate] = vaddvq_s32(square);
     }
-    int32_t stored[2 * BS_CANDIDATES];
-    for (int part = 0; part < 4; part++) vst1q_s32(stored + 4 * part, sums[part]);
-    return bs_pick_step(stored, stored + BS_CANDIDATES, grid->candidates);
+    return bs_pick_step(products, squares, grid->candidates);
 }
 
 static inline bs_energies bs_make_codes_vector(const bs_grid *grid, const uint8_t *values,

@@ -96,15 +96,14 @@ def _parse(tag: Any) -> Scheme:
             scheme = Scheme(_spelled(*ways), _name(value, VALUE_BITS), *_store(store))
             return replace(scheme, block=_level(level), scale_type=_name(scale, SCALE_BYTES))
         case {"value": value, "store": store, "mode": mode, "tensor": outer, "block": block}:
-            scheme = Scheme(_spelled("tiles"), _name(value, VALUE_BITS), *_store(store))
-            scheme = replace(scheme, mode=_name(mode, ("Symmetric", "Lookup")))
+            mode = _name(mode, ("Symmetric", "Lookup"))
+            common = _spelled("tiles"), _name(value, VALUE_BITS), *_store(store), mode
             outer = None if outer is None else _name(outer, SCALE_BYTES)
             match block:
                 case None:
-                    return replace(scheme, scale_type=outer or "F32")
+                    return Scheme(*common, scale_type=outer or "F32")
                 case {"size": size, "dtype": scale}:
-                    scheme = replace(scheme, block=_block(size), outer_scale_type=outer)
-                    return replace(scheme, scale_type=_name(scale, SCALE_BYTES))
+                    return Scheme(*common, _block(size), _name(scale, SCALE_BYTES), outer)
     raise ValueError
 
 

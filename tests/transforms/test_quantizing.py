@@ -212,4 +212,4 @@ def test_a_batch_sums_up_and_leaves_optimizer_state(tmp_path):
     assert "seen to run in Burn 0.22 on Flex" in result.output
     assert_same(burnstore.load(tmp_path / "out" / "optim.bpk"), moments)
     lines = map(json.loads, (tmp_path / "lines").read_text().splitlines())
-    assert sorted((line["quantized"] or {}).get("tensors", 0) for line in lines) == [0, 1, 2]
+    assert sorted(line.get("quantized", {}).get("tensors", 0) for line in lines) == [0, 1, 2]
