@@ -69,6 +69,19 @@ def dequantize(
     zero_point: int = 0,
     scalar: bool = False,
 ) -> None: ...
+def quantize_blocks(
+    values: ReadableBuffer,
+    codes: WriteableBuffer,
+    scales: WriteableBuffer,
+    bits: int,
+    block: int,
+    full: bool,
+    scalar: bool = False,
+) -> tuple[float, float]: ...
+def find_peak(values: ReadableBuffer) -> float: ...
+def quantize_with(
+    values: ReadableBuffer, codes: WriteableBuffer, bits: int, scale: float, scalar: bool = False
+) -> tuple[float, float]: ...
 def find_repeats(source: ReadableBuffer) -> bytes: ...
 def deflate_literals(source: ReadableBuffer, scalar: bool = False) -> bytes: ...
 def decode_numbers(

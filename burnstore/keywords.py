@@ -53,6 +53,7 @@ class NameKeywords(ReadKeywords, total=False):
     kind: KindRules | None
     norm_first: bool | None
     strict: bool | None
+    merge_lora: float | None
 
 
 class LoadKeywords(NameKeywords, total=False):
@@ -62,7 +63,6 @@ class LoadKeywords(NameKeywords, total=False):
     allow_missing: Globs | None
     plan: PathLike | None
     save_plan: PathLike | None
-    merge_lora: float | None
     dtype: FloatType | None
     half: bool | None
     keep: Globs | None

@@ -138,6 +138,8 @@ def _open_report(path: str) -> BinaryIO:
 
 def _write_line(file: BinaryIO, report: Report) -> None:
     line = {name: value for name, value in vars(report).items() if name != "plan"}
+    if not report.quantized:
+        del line["quantized"]
     sink = StreamSink(file, file.name)
     sink.write(json.dumps(line).encode() + b"\n")
     sink.flush()

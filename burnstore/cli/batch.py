@@ -12,6 +12,7 @@ from ..core.errors import listing, printable
 from ..keywords import BatchKeywords, parse_options
 from ..pipeline.doors import Report
 from .display import progress_bar, show_notices, size_text
+from .quantizing import show_quantizing
 
 _STATUSES = {
     "converted": "converted",
@@ -73,6 +74,7 @@ def _summarise(reports: list[Report], seconds: float) -> None:
         written = sum(each.bytes_written for each in converted)
         summary += f"; {size_text(read)} to {size_text(written)} in {seconds:.2f} s"
     click.echo(summary)
+    show_quantizing(converted)
     for each in reports:
         if each.status == "failed":
             click.echo(f"  failed: {printable(each.source)}")

@@ -76,3 +76,8 @@ def _show(file: str, description: dict[str, Any], stats: bool) -> None:
         f" {counted(sum(prod(tensor['shape']) for tensor in tensors), 'element')},"
         f" {size_text(sum(tensor['nbytes'] for tensor in tensors))}"
     )
+    if adapted := {tensor["adapts"] for tensor in tensors if tensor.get("adapts")}:
+        click.echo(
+            f"LoRA adapters on {counted(len(adapted), 'weight')}:"
+            " convert --merge-lora ALPHA folds them in"
+        )

@@ -15,6 +15,7 @@ from .advice import advise
 from .index import borrow, read_index
 from .options import Options
 from .output import commit, fill
+from .quantizing import QuantizeSummary, summarise_quantizing
 from .schemas import with_schemas
 from .steps import run_steps
 
@@ -37,6 +38,7 @@ class Report:
     notices: list[str] = field(default_factory=list)
     error: str | None = None
     plan: list[str] = field(default_factory=list, repr=False)
+    quantized: QuantizeSummary | None = None
 
 
 @contextmanager
@@ -109,6 +111,7 @@ def write(
         time.perf_counter() - started,
         notices,
         plan=_describe_plan(checkpoint, target) if options.dry_run else [],
+        quantized=summarise_quantizing(checkpoint, options, target.release),
     )
 
 

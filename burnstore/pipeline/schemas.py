@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
+from ..checkpoint.lora import without_factors
 from ..core.errors import SchemaError, blame
 from ..core.payloads import Payload
 from ..schema.infer import schema_of
@@ -30,7 +31,7 @@ def with_schemas(options: Options) -> Options:
                 "a bincode record has no names, so it cannot serve as a schema",
                 hint="Pass the model's Rust source, or a checkpoint in another format",
             )
-        schema = schema_of(given, options.limits)
+        schema = schema_of(without_factors(given), options.limits)
     if given.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
         from ..pytorch.live import TorchSchema
 

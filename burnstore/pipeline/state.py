@@ -12,8 +12,8 @@ from ..releases import DEFAULT_FOR_FLAT
 from ..training import optimizers, schedulers
 from ..training.recognition import kind_named, models_named_like, models_nearby
 from ..transforms.trees import with_current_fields
+from .adapters import change_adapted_names
 from .index import read_index
-from .names import change_names
 from .options import MODEL_OPTIONS, NAME_OPTIONS, TYPE_OPTIONS, Options
 
 
@@ -75,7 +75,7 @@ def _paths_in(model: Checkpoint, wanted: set[int], options: Options) -> dict[int
     if model.origin.positional:
         raise SchemaError("it is bincode, which has no names", hint="Pass --schema")
     if not options.policy.model_options_reach_state:
-        model = change_names(model, options)[0]
+        model = change_adapted_names(model, options)[0]
     spelled = with_raw_prefixes if model.origin.envelope else str
     tensors = with_current_fields(model, options.limits).items()
     return {t.param_id: spelled(name) for name, t in tensors if t.param_id is not None}

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from ..checkpoint.lora import find_adapters
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType
 from ..pipeline.doors import read
@@ -27,6 +28,10 @@ def _entry(tensor: TensorSnapshot) -> dict[str, Any]:
 def describe_file(source: Location, options: Options, stats: bool) -> dict[str, Any]:
     with read(source, options) as checkpoint:
         entries = list(map(_entry, checkpoint.values()))
+        adapters = find_adapters(checkpoint)
+        for entry in entries if adapters else ():
+            if entry["name"] in adapters:
+                entry["adapts"] = adapters[entry["name"]]
         if stats:
             from .statistics import measure, tracked
 

@@ -18,7 +18,7 @@ from ..formats.registry import for_release
 from ..keywords import check_keywords, listing_keywords, parse_options
 from ..models import weights_of
 from ..pipeline.doors import read, write
-from ..pipeline.options import KindRules, parse_flag
+from ..pipeline.options import KindRules, Policy, parse_flag
 from ..releases import DEFAULT_FOR_FLAT, RELEASES, Release, minor_of
 from ..streams.locations import PathLike, is_path, locate
 from ..streams.sinks import Bytes
@@ -49,6 +49,7 @@ class Settings(TypedDict, total=False):
     burn: str | None
     sync: bool
     limits: Limits | None
+    merge_lora: float | None
 
 
 class ModuleStore:
@@ -60,7 +61,8 @@ class ModuleStore:
     def __init__(self, place: str | bytes | None, **settings: Unpack[Settings]) -> None:
         check_keywords(settings, Settings)
         self._place, self._settings = place, settings
-        shared = {name: settings.get(name) for name in ("overwrite", "burn", "sync", "limits")}
+        names = ("overwrite", "burn", "sync", "limits", "merge_lora")
+        shared = {name: settings.get(name) for name in names}
         self._options = replace(parse_options(shared), listener=warn)
         for name in (name for name, hint in Settings.__annotations__.items() if hint is bool):
             parse_flag(name, settings.get(name))
@@ -113,9 +115,10 @@ class ModuleStore:
             )
 
     @contextmanager
-    def _read(self, keep_open: bool = False) -> Iterator[Checkpoint]:
+    def _read(self, keep_open: bool = False, **changes: Any) -> Iterator[Checkpoint]:
         """The store's tensors under their remapped names."""
-        with read(locate(self._source()), self._options, self._require_format, keep_open) as found:
+        options = replace(self._options, **changes)
+        with read(locate(self._source()), options, self._require_format, keep_open) as found:
             found = apply_plan(plan_renames(found, self._rules), found)
             if self._settings.get("map_indices_contiguous"):
                 found = apply_plan(plan_contiguous_indices(found), found)
@@ -134,7 +137,9 @@ class ModuleStore:
     def apply_to(self, module: Any) -> ApplyResult:
         """Loads into a `Module` or a torch module, which a failure leaves as it was."""
         weights = weights_of(module)
-        with self._read() as checkpoint:
+        # Only the module tells which way round an adapter belongs on a square matrix.
+        schema = None if self._options.merge_lora is None else (weights.schema(),)
+        with self._read(schema=schema, policy=Policy(schema_must_fit=False)) as checkpoint:
             release = checkpoint.origin.release or RELEASES.get(
                 minor_of(checkpoint.burn_version) or 0
             )
@@ -158,7 +163,9 @@ class ModuleStore:
             if self._remaps_on_saving:
                 checkpoint = apply_plan(plan_renames(checkpoint, self._rules), checkpoint)
         write(
-            checkpoint, locate(path or buffer), replace(self._options, to=target, metadata=metadata)
+            checkpoint,
+            locate(path or buffer),
+            replace(self._options, to=target, metadata=metadata, merge_lora=None),
         )
         self._opened, self._place = None, self._place if path else buffer.getvalue()
         checkpoint.notices.deliver(warn)
