@@ -174,5 +174,7 @@ def _without_report(found: list[Found], report: Node, options: Options) -> list[
 
 def _write_line(sink: Sink, report: Report) -> None:
     line = {name: value for name, value in vars(report).items() if name != "plan"}
+    if not report.quantized:
+        del line["quantized"]
     sink.write(json.dumps(line).encode() + b"\n")
     sink.flush()

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
+from ..checkpoint.lora import without_factors
 from ..core.errors import OptionError, SchemaError, blame
 from ..core.payloads import Payload
 from ..formats.unreadable import require_readable
@@ -43,7 +44,7 @@ def with_schemas(options: Options) -> Options:
                 hint="Pass the model's Rust source, or a checkpoint in another format",
             )
         require_readable(given.values())
-        schema = schema_of(given, options.limits)
+        schema = schema_of(without_factors(given), options.limits)
     if given.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
         from ..pytorch.live import TorchSchema
 
