@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from .wording import ends_in_argument, keywords_beside, unmarked, verbatim
+
 RESTORE = "Restore the file from its source, or save it again"
 MOST_LINES = 20
 
@@ -14,14 +16,15 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(
-        char if char.isprintable() else char.encode("unicode_escape").decode() for char in text
+        char if char.isprintable() else char.encode("unicode_escape").decode()
+        for char in unmarked(text)
     )
 
 
 def listing(names: Iterable[str], most: int = 5) -> str:
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return ", ".join(map(verbatim, names[:most])) + rest
 
 
 def abridged(lines: Sequence[str], label: str = "and") -> list[str]:
@@ -43,6 +46,7 @@ class BurnstoreError(Exception):
 
     `path`, `tensor` and `offset` say where, as far as that is known; `cause` says what, and
     `hint` what to do. `details` are further lines, such as one for each missing tensor.
+    Options are spelled as flags; in Python, the message adds their keywords.
     """
 
     def __init__(
@@ -69,10 +73,16 @@ class BurnstoreError(Exception):
             place = f"{place} (byte {self.offset:,})" if place else f"byte {self.offset:,}"
         parts = (printable(self.path or ""), place, _clipped(self.cause, 1000))
         message = ": ".join(part for part in parts if part)
-        hint = f"{printable(self.hint)}." if self.hint else ""
+        beside = printable(keywords_beside(self.cause[:1000], self.hint or ""))
+        hint = printable(self.hint or "") + beside
+        if self.hint and (beside or not ends_in_argument(self.hint)):
+            hint += "."
         if not self.details:
-            return f"{message}. {hint}" if hint else message
-        lines = (f"  {_clipped(line, 1000)}" for line in self.details)
+            return f"{message}. {hint}" if self.hint else message + hint
+        lines = (
+            f"  {_clipped(line, 1000)}{printable(keywords_beside(line[:1000]))}"
+            for line in self.details
+        )
         return "\n".join([f"{message}:", *lines, hint]).rstrip()
 
 

@@ -62,7 +62,7 @@ def select(checkpoint: Checkpoint, kept: set[str]) -> Checkpoint:
     if partial := staying & owners_of(checkpoint.keys() - kept):
         checkpoint.notices.add(
             f"the selection keeps only a part of the state of {listing(sorted(partial))}, from"
-            " which Burn cannot resume; select whole parameters, as with --include 'ID.*'"
+            " which Burn cannot resume; select whole parameters, with globs such as 'ID.*'"
         )
     elif checkpoint.record:
         item = {k: v for k, v in checkpoint.record.item.items() if str(id_value(k)) in staying}

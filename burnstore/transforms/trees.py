@@ -139,7 +139,7 @@ def _lay_out(
             details=abridged(result.undecided),
             hint="Pass a record of the same model as --schema",
         )
-    _notice_gaps(checkpoint, result, target)
+    _notice_gaps(checkpoint, result, target, bool(schemas))
     # Only bincode is written by types; an inferred schema would pin a second tree.
     schema = None if target.format.has_names else result.schema
     tree = result.tree
@@ -147,20 +147,24 @@ def _lay_out(
     return _with_tree(checkpoint, tree, schema)
 
 
-def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target) -> None:
+def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target, has_schema: bool) -> None:
     for text in result.assumed:
         checkpoint.notices.add(text)
     seen = result.schema.release
+    if checkpoint.kind in ("optimizer", "scheduler"):  # which hold no modules
+        return
+    way_out = "pass the model's Rust source as --schema"
+    if has_schema:
+        way_out = "make the model's Rust source the schema, in place of a checkpoint"
     if not result.schema.has_constants and target.format.has_names:
         checkpoint.notices.add(
             "the record was made by nesting names on their dots, so it may lack constants that"
-            " Burn needs; pass the model's Rust source as --schema to fill them in"
+            f" Burn needs; {way_out} to fill them in"
         )
     elif seen and seen.collapses_constants and not target.release.collapses_constants:
         checkpoint.notices.add(
             "if a module of your own has an array, tuple or Vec of constants, Burn"
-            f" {target.release} needs their number, which 0.21 does not store; pass its Rust"
-            " source as --schema"
+            f" {target.release} needs their number, which 0.21 does not store; {way_out}"
         )
 
 

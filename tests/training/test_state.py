@@ -208,7 +208,7 @@ def test_scheduler_keys(tmp_path, item, version, kind, expected):
 def test_a_bare_counter_is_written_for_every_scheduler(tmp_path):
     data, notices = converted(tmp_path, scheduler(9))
     keys = {"0.remaining_iters", "0.current_iter", "0.step", "0.iter_idx"}
-    assert bpk_header(data)["scalars"].keys() == keys and "--lr-schedule" in notices
+    assert bpk_header(data)["scalars"].keys() == keys and "lr_schedule=" in notices
     (tmp_path / "scheduler.mpk").write_bytes(scheduler(9))
     converted(tmp_path, scheduler(9), lr_schedule="noam")
     assert run_cli("diff", tmp_path / "scheduler.mpk", tmp_path / "out.bpk").returncode == 0
