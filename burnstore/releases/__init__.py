@@ -57,6 +57,20 @@ class Release:
     def __str__(self) -> str:
         return f"0.{self.minor}"
 
+    @property
+    def saves_cosine_as_linear(self) -> bool:
+        """Whether a composed scheduler's record calls a cosine part `Linear`."""
+        return self.minor <= 20 or self == EARLY_21
+
+    @property
+    def cast_on_loading(self) -> str:
+        """How a program gets floats of its model's type, where a store keeps the file's."""
+        if self.minor >= 22:
+            return "cast on loading with `cast_to_module_dtype()` or `FloatCastAdapter`"
+        if self.minor == 21:
+            return "cast f16 on loading with `HalfPrecisionAdapter`, or cast the loaded module"
+        return "cast the module after loading"
+
 
 RELEASES = {
     minor: Release(

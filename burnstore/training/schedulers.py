@@ -13,8 +13,15 @@ from ..checkpoint import Checkpoint, Scalar, Signed
 from ..checkpoint.facts import Format, Target
 from ..checkpoint.record import Node, Record, name_contents
 from ..checkpoint.types import Enum, Items, Struct, Type, Unit, Value, Vec
-from ..core.errors import ConversionError, OptionError, listing
-from ..releases import DEFAULT_FOR_RECORDS, RELEASES, SCHEDULED_SINCE, Release
+from ..core.errors import ConversionError, OptionError, counted, listing
+from ..releases import (
+    DEFAULT_FOR_RECORDS,
+    EARLY_21,
+    EARLY_21_STAMP,
+    RELEASES,
+    SCHEDULED_SINCE,
+    Release,
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ _SCHEDULERS = {
 }
 _NAMES = ("constant", *_SCHEDULERS, "composed")
 _COMPOSABLE = {"Linear": "linear", "Cosine": "cosine", "Exponential": "exponential", "Noam": "noam"}
+# The parts that some releases save alike, as `Linear`, though every release loads them apart.
+_CONFUSED = ("linear", "cosine")
 # Burn 0.13 and 0.14 stored the settings beside the state: the schedule, and the state's place.
 _TUPLES = {2: ("exponential", 0), 3: ("linear", 2), 5: ("cosine", 4)}
 _TAGS: dict[str, type[Scalar]] = {"noam": float, "step": Signed}
@@ -63,6 +72,11 @@ class State:
     def schedules(self) -> list[str]:
         return ["composed"] if self.parts is not None else list(self.readings) or ["constant"]
 
+    @property
+    def doubtful_parts(self) -> list[int]:
+        """The places of the parts that may be linear or cosine."""
+        return [index for index, part in enumerate(self.parts or ()) if len(part) > 1]
+
 
 def scheduler_types(release: Release) -> list[Type]:
     """What a release's bincode may hold. A development build has the next release's stamp."""
@@ -85,6 +99,8 @@ def state_of(checkpoint: Checkpoint) -> State:
     if not checkpoint.record:
         return _in_scalars(checkpoint.scalars)
     release = checkpoint.origin.release or DEFAULT_FOR_RECORDS
+    if release.minor == EARLY_21.minor and EARLY_21_STAMP.search(checkpoint.origin.stamp or ""):
+        release = EARLY_21
     return _in_record(checkpoint.record.item, release, checkpoint.origin.format is Format.BINCODE)
 
 
@@ -93,12 +109,18 @@ def retarget(checkpoint: Checkpoint, target: Target, named: str | None, insist: 
     record, to_record = checkpoint.record, target.format.is_record
     if not (record or to_record):
         return checkpoint
+    names_parts = bool(named) and set(str(named).split(",")) <= set(_CONFUSED)
     if record and to_record and not isinstance(record.item, int):
         is_tuple = isinstance(record.item, list)
-        if target.keeps_release or (is_tuple and target.release.stores_schedule_settings):
+        is_kept = target.keeps_release and not (names_parts and isinstance(record.item, dict))
+        if is_kept or (is_tuple and target.release.stores_schedule_settings):
             return checkpoint
     state = state_of(checkpoint)
-    if insist or len(state.schedules) > 1 or named in state.schedules:
+    if state.doubtful_parts and (names_parts or named in (None, "composed")):
+        # A flat file keeps both readings whatever is named, since Burn takes only its own key.
+        if to_record:
+            state = _with_parts_settled(state, named if names_parts else None, checkpoint)
+    elif insist or len(state.schedules) > 1 or named in state.schedules:
         state = _narrow(state, named)
     elif named:
         told = state.schedules[0]
@@ -114,7 +136,9 @@ def retarget(checkpoint: Checkpoint, target: Target, named: str | None, insist: 
 
 
 def parse_schedule(given: object) -> str:
-    if (schedule := str(given).lower()) not in _NAMES:
+    """One scheduler, or for a composed one's linear and cosine parts, a list such as "a,b"."""
+    schedule = str(given).lower()
+    if schedule not in _NAMES and not set(schedule.split(",")) <= set(_CONFUSED):
         raise OptionError(
             f"{given!r} is no value of --lr-schedule", hint=f"Use {', '.join(_NAMES)}"
         )
@@ -154,6 +178,8 @@ def _in_record(item: Node, release: Release, is_bincode: bool) -> State:
             parts = [{_COMPOSABLE[k]: v for k, v in part.items()} for part in item["schedulers"]]
         except (KeyError, TypeError, AttributeError):
             raise _foreign() from None
+        if release.saves_cosine_as_linear:
+            parts = [dict.fromkeys(_CONFUSED, p["linear"]) if "linear" in p else p for p in parts]
         return State({}, list(map(_possible, parts)))
     if isinstance(item, float):
         return State(_possible({"exponential": item}))
@@ -200,6 +226,31 @@ def _narrow(state: State, named: str | None) -> State:
             hint="Name that scheduler, or drop --lr-schedule",
         )
     return State({named: state.readings[named]}) if state.readings else state
+
+
+def _with_parts_settled(state: State, named: str | None, source: Checkpoint) -> State:
+    """Gives each part the one name that a record has room for. Burn panics at a wrong one."""
+    parts, places = list(state.parts or ()), state.doubtful_parts
+    names = (named or "linear").split(",")
+    names *= len(places) if len(names) == 1 else 1
+    if len(names) != len(places) or any(
+        n not in parts[i] for i, n in zip(places, names, strict=True)
+    ):
+        raise ConversionError(
+            f"--lr-schedule is {named}, but this schedule has {counted(len(places), 'part')} that"
+            " may be linear or cosine",
+            hint="Name each of those, in order",
+        )
+    if not named:
+        example = ",".join(["linear"] * (len(places) - 1) + ["cosine"])
+        source.notices.add(
+            "the Burn that saved this composed schedule called its cosine parts linear, and Burn"
+            " panics on loading one so; if it has any, name its linear and cosine parts in order,"
+            f" as with --lr-schedule {example}"
+        )
+    for place, name in zip(places, names, strict=True):
+        parts[place] = {name: parts[place][name]}
+    return State({}, parts)
 
 
 def as_scalars(state: State) -> dict[str, Scalar]:

@@ -1,0 +1,122 @@
+"""Which of the changes between Burn's releases a conversion crosses, and for which modules."""
+
+from collections.abc import Iterator, Sequence
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Target
+from ..checkpoint.types import (
+    Builtin,
+    Collapsing,
+    Enum,
+    Items,
+    Option,
+    Schema,
+    Struct,
+    Type,
+    Vec,
+)
+from ..core.errors import BurnstoreError, listing
+from ..releases import NEWEST, minor_of
+from ..releases.changes import CHANGES, CONVOLUTIONS, SIGNS, Change
+from ..releases.modules import CONSTANTS
+from ..schema.fit import best_fit
+from ..schema.infer import tree_of
+from .options import Options
+
+_TENSORLESS = frozenset(" ".join(CONSTANTS.values()).split())
+_NAMED = 3
+
+
+def changes_crossed(checkpoint: Checkpoint, target: Target, options: Options) -> Iterator[str]:
+    """A notice for each change between the source's release and the target's that concerns it."""
+    origin, new = checkpoint.origin, target.release.minor
+    old = origin.release.minor if origin.release else minor_of(origin.stamp)
+    # A safetensors file that stays one is for the same reader as before.
+    if old is None or (origin.format is target.format and not (target.named or origin.release)):
+        return
+    crossed = [change for change in CHANGES if change.lies_between(min(old, NEWEST), new)]
+    if options.to_pytorch:
+        crossed = [change for change in crossed if change.reaches_pytorch and old < new]
+    if not crossed:
+        return
+    kinds = {kind for change in crossed for kind in change.modules.split()}
+    shown = _modules_shown(checkpoint, kinds, target, options)
+    for change in crossed:
+        paths = [path for kind in change.modules.split() for path in shown[kind]]
+        if change.dropped_field:
+            paths = _with_field(checkpoint, paths, change.dropped_field, present=old < new)
+        if paths:
+            yield _notice(change, paths, old < new)
+
+
+def _notice(change: Change, paths: list[str], is_upward: bool) -> str:
+    places = listing((path or "the top module" for path in paths), _NAMED)
+    way_out = change.upward if is_upward else change.downward
+    return f"from Burn 0.{change.since} on, {change.what} ({places}); {way_out}"
+
+
+def _with_field(checkpoint: Checkpoint, paths: list[str], field: str, present: bool) -> list[str]:
+    if not paths:
+        return paths
+    step = f".{field}."
+    holders = {f".{name}".rpartition(step)[0][1:] for name in checkpoint if step in f".{name}"}
+    return [path for path in paths if (path in holders) == present]
+
+
+def _modules_shown(
+    checkpoint: Checkpoint, kinds: set[str], target: Target, options: Options
+) -> dict[str, list[str]]:
+    """The paths of the modules of each of these kinds."""
+    known = dict(checkpoint.module_kinds.items())
+    schemas = [checkpoint.schema] if checkpoint.schema else options.schemas
+    if not (known or schemas or checkpoint.origin.envelope):
+        known = _kinds_by_signs(checkpoint)
+    if kinds & _TENSORLESS:
+        known |= _tensorless_modules(checkpoint, options.schemas or schemas, target, options)
+    shown: dict[str, list[str]] = {kind: [] for kind in kinds}
+    for path, kind in known.items():
+        if kind in shown:
+            shown[kind].append(path)
+    return shown
+
+
+def _kinds_by_signs(checkpoint: Checkpoint) -> dict[str, str]:
+    found, endings = {}, tuple(signs[0] for signs in SIGNS.values())
+    for name, tensor in checkpoint.items():
+        if len(tensor.shape) in CONVOLUTIONS and f".{name}".endswith(".weight"):
+            found[name.rpartition(".")[0]] = CONVOLUTIONS[len(tensor.shape)]
+        for kind, signs in SIGNS.items() if name.endswith(endings) else ():
+            prefix = name.removesuffix(signs[0])
+            if prefix[-1:] in ("", ".") and all(prefix + sign in checkpoint for sign in signs):
+                found[prefix[:-1]] = kind
+    return found
+
+
+def _tensorless_modules(
+    checkpoint: Checkpoint, schemas: Sequence[Schema], target: Target, options: Options
+) -> dict[str, str]:
+    """Modules such as pools, which only a schema can show. `*` stands for any index."""
+    found = [dict(_tensorless_in(schema.root, "")) for schema in schemas]
+    if all(each == found[0] for each in found):
+        return found[0] if found else {}
+    try:
+        fit = best_fit(schemas, tree_of(checkpoint, options.limits), checkpoint, target.release)
+    except BurnstoreError:  # the names are no longer the schema's, so no root can be told
+        return {}
+    return dict(_tensorless_in(fit.schema.root, ""))
+
+
+def _tensorless_in(layout: Type, path: str) -> Iterator[tuple[str, str]]:
+    match layout:
+        case Builtin(name) if name in _TENSORLESS:
+            yield path[1:], name
+        case Struct(fields=parts) | Enum(variants=parts):
+            for step, part in parts:
+                yield from _tensorless_in(part, f"{path}.{step}")
+        case Items(items):
+            for index, item in enumerate(items):
+                yield from _tensorless_in(item, f"{path}.{index}")
+        case Vec(item):
+            yield from _tensorless_in(item, f"{path}.*")
+        case Option(inner) | Collapsing(inner):
+            yield from _tensorless_in(inner, path)
