@@ -25,6 +25,8 @@ def build(release, program, optimised=False):
     manifest = Path(__file__).parent / f"v{suffix}" / "Cargo.toml"
     command = ["cargo", "build", "--locked", "--quiet", "--bin", name, "--manifest-path", manifest]
     command += ["--target-dir", TARGET, *(["--release"] if optimised else [])]
+    # Only the Learner's programs need burn-train, with which all of Burn is built a second time.
+    command += ["--features", "learner"] if program == "learner" else []
     subprocess.run(command, check=True)
     return TARGET / ("release" if optimised else "debug") / name
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import msgpack
 import numpy as np
 import pytest
 from conformance.live import run_burn
@@ -104,6 +105,24 @@ def test_a_half_precision_run_resumes_once_its_model_is_widened(trained, tmp_pat
     folder, whole = trained
     out = migrate(folder / "half", tmp_path, dtype="f32", optimizer_dtype=optimizer_dtype)
     assert_resumed(answer("0.22", out, "adam"), whole, tolerance=3e-3)
+
+
+@pytest.mark.parametrize("release", ["0.21", "0.22"])
+def test_a_composed_cosine_that_was_saved_as_linear_resumes(trained, tmp_path, release):
+    folder, whole = trained
+    path = shutil.copytree(folder / "mpk", tmp_path / "old") / "rmsprop/checkpoint/scheduler-1.mpk"
+    record = msgpack.unpackb(path.read_bytes())
+    parts = record["item"]["schedulers"]
+    parts[1], record["metadata"]["version"] = {"Linear": parts[1]["Cosine"]}, "0.20.1"
+    path.write_bytes(msgpack.packb(record))
+    if release == "0.22":
+        resumed = answer(release, migrate(tmp_path / "old", tmp_path / "new"), "rmsprop")
+    else:
+        burnstore.convert(path, path, burn=release, lr_schedule="linear,cosine", overwrite=True)
+        for each in list((tmp_path / "old").rglob("*-1.mpk")):
+            each.rename(each.with_name(each.name.replace("-1", "-2")))
+        resumed = answer(release, "resume", tmp_path / "old", 5)
+    assert_resumed(resumed, whole)
 
 
 def test_uuid_ids_and_tuple_states_resume(tmp_path):
