@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Format, Target
+from ..checkpoint.facts import Format, Orientation, Target
 from ..core.dtypes import FLOATS, DType
 from ..core.errors import listing
 from ..formats.pieces import Piece
@@ -31,7 +31,8 @@ def address_notices(checkpoint: Checkpoint, options: Options) -> None:
 def advise(checkpoint: Checkpoint, pieces: list[Piece], target: Target, options: Options) -> None:
     """Adds a notice for each surprise that the reader of `pieces` would have."""
     notices = _header_limits(checkpoint, pieces, target)
-    if target.format.is_burns or (target.named and not options.to_pytorch):
+    is_for_burn = target.named or checkpoint.orientation is Orientation.BURN
+    if target.format.is_burns or (is_for_burn and not options.to_pytorch):
         sizes = _size_limits(checkpoint, pieces, target)
         notices = chain(notices, sizes, _precision(checkpoint, target, options))
     if not (options.to_pytorch or is_state(checkpoint)):
@@ -113,11 +114,11 @@ def _precision(checkpoint: Checkpoint, target: Target, options: Options) -> Iter
         return
     found = {tensor.dtype for tensor in checkpoint.values()}
     types = sorted(found.intersection(FLOATS), key=lambda each: (each.itemsize, each))
-    if types in ([], [DType.F32]) or not checkpoint.origin.format:
+    is_chosen = options.dtype or options.half
+    if types in ([], [DType.F32]) or not (checkpoint.origin.format or is_chosen):
         return  # the types of arrays in memory are the caller's own choice
     label = "burnpack" if target.format is Format.BURNPACK else "file"
     loads = f"Burn {release} will load the {label} as {' and '.join(types)}"
-    is_chosen = options.dtype or options.half
     on_loading = release.cast_on_loading
     way_out = on_loading if is_chosen else f"pass --dtype f32, or {on_loading}"
     if len(types) > 1:

@@ -190,7 +190,7 @@ def test_the_limit_on_nesting_in_json(tmp_path, steps):
         ("f4 f4", "out.bpk", {"dtype": "f16"}, None),
         ("f2 f4", "out.bpk", {"dtype": "f32"}, None),
         ("f2 f4", "out.bpk", {"burn": "0.19"}, None),
-        ("f2 f4", "out.safetensors", {}, None),
+        ("f2 f4", "out.safetensors", {"to_pytorch": True, "kind": ("*", "Linear")}, None),
         ("f4 i8", "out.bpk", {}, None),
     ],
 )
@@ -198,6 +198,19 @@ def test_precision(notices, types, name, options, expected):
     source = bpk({f"{n}.weight": np.ones((2, 2), each) for n, each in enumerate(types.split())})
     found = notices(source, name, **options)
     assert len(found) == bool(expected) and all(re.search(expected, each) for each in found), found
+
+
+def test_an_import_is_for_burn_in_any_format(notices):
+    source = bpk(
+        {"fc.weight": np.ones((2, 3), "f2"), "fc.bias": np.ones(2, "f2")}, {"format": "pt"}
+    )
+    assert "half precision" in notices(source, "out.safetensors", from_pytorch=True)[-1]
+
+
+def test_saving_arrays_is_noticed_where_an_option_mixes_their_types(tmp_path):
+    arrays = {"a": np.ones(2, "f4"), "b": np.ones(2, "f4")}
+    with pytest.warns(burnstore.BurnstoreWarning, match="mixed precision"):
+        burnstore.save(arrays, tmp_path / "out.bpk", dtype="f16", keep="a")
 
 
 def parts_of(path):
