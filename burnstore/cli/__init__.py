@@ -17,7 +17,9 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from ..core.errors import BurnstoreError, OptionError
+        from ..core.wording import speaking
 
+        ctx.with_resource(speaking(flags=True))
         try:
             return super().invoke(ctx)
         except BurnstoreError as error:

@@ -32,8 +32,6 @@ _PREFIX = struct.Struct("<4sHI")
 _ALIGNMENT = 256
 _PADDING = [bytes(length) for length in range(_ALIGNMENT)]
 _MAP = 0xA0
-# What Burn itself refuses to load.
-_MOST_TENSORS, _LARGEST_HEADER, _LARGEST_TENSOR = 100_000, 100 << 20, 10 << 30
 
 
 def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
@@ -170,13 +168,6 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
         data += (_PADDING[-end % alignment], payload)
         starts[name] = end + -end % alignment
         end = starts[name] + payload.nbytes
-        if payload.nbytes > _LARGEST_TENSOR:
-            checkpoint.notices.tally("Burn refuses to load a tensor over 10 GiB: {tensors}", name)
     header = _header(checkpoint, target, starts)
-    if len(starts) > _MOST_TENSORS or len(header) > _LARGEST_HEADER:
-        checkpoint.notices.add(
-            f"Burn refuses to load a burnpack of over {_MOST_TENSORS:,} tensors or with a header"
-            " over 100 MiB; split it with --include"
-        )
     padding = _PADDING[-(_PREFIX.size + len(header)) % alignment]
     return [_PREFIX.pack(b"NRUB", 1, len(header)), header, padding, *data]

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Origin, Target
 from ..core.errors import blame, printable
+from ..core.notices import worded
 from ..formats.registry import for_release, target_for, write_format
 from ..streams.locations import Location
-from .advice import advise
+from .advice import address_notices, advise, advise_export
 from .index import borrow, read_index
 from .options import Options
 from .output import commit, fill
@@ -37,6 +38,9 @@ class Report:
     notices: list[str] = field(default_factory=list)
     error: str | None = None
     plan: list[str] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        self.notices[:] = map(worded, self.notices)
 
 
 @contextmanager
@@ -88,6 +92,7 @@ def write(
             with ExitStack() as briefly:
                 like = None if options.like is None else _open(options.like, options, briefly)
             target = _keep_release(target, (checkpoint if like is None else like).origin)
+            advise_export(checkpoint, target, options)
             checkpoint = run_steps(checkpoint, options, target, like)
             pieces = write_format(checkpoint, target)
             advise(checkpoint, pieces, target, options)
@@ -120,9 +125,11 @@ def _open(
 ) -> Checkpoint:
     """A caller's checkpoint stays the caller's to close."""
     if isinstance(source, Checkpoint):
-        return borrow(source)
-    checkpoint = read_index(source, options, spool_folder)
-    files.callback(checkpoint.origin.close)  # not the checkpoint, so that its index can be freed
+        checkpoint = borrow(source)
+    else:
+        checkpoint = read_index(source, options, spool_folder)
+        files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
+    address_notices(checkpoint, options)
     return checkpoint
 
 

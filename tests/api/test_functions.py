@@ -100,7 +100,7 @@ def test_selecting_and_renaming_in_order(tmp_path):
     assert {name: entry["param_id"] for name, entry in header["tensors"].items()} == {
         "x.weight": 1000
     }
-    assert report.notices == ["--include 'nothing' matches no tensor"]
+    assert report.notices == ['include="nothing" matches no tensor']
     assert (report.status, report.tensors, report.error) == ("converted", 1, None)
     assert report.bytes_written == (tmp_path / "out.bpk").stat().st_size
 
@@ -183,5 +183,5 @@ def test_converting_never_holds_a_tensor(old, new, tmp_path):
 def test_options_and_layouts_that_go_unused_get_a_notice(tmp_path):
     source = safetensors.numpy.save({"w": WEIGHT}, {"format": "pt"})
     unused_key, layout = burnstore.convert(source, tmp_path / "out.bpk", key="model").notices
-    assert "--key was not used" in unused_key
-    assert "pass --from-pytorch" in layout
+    assert "key= was not used" in unused_key
+    assert "pass from_pytorch=True" in layout

@@ -341,7 +341,7 @@ def test_an_entry_of_ones_own():
 def halved(source, tmp_path, **options):
     report = burnstore.convert(source, tmp_path / "half.bpk", half=True, overwrite=True, **options)
     with burnstore.open(tmp_path / "half.bpk") as checkpoint:
-        return dtypes(checkpoint.values()), " ".join(report.notices)
+        return dtypes(checkpoint.values()), " ".join(n for n in report.notices if "half=" in n)
 
 
 def test_half_narrows_what_the_adapter_does(tmp_path):

@@ -51,7 +51,7 @@ NAMED = {"layers.0.weight": A, "layers.1.weight": B, "layers.1.bias": C}
 def test_positions_come_with_a_notice_and_are_never_written_as_names():
     arrays, notices = loaded(model(Burn(21)))
     assert_same(arrays, {"param_0": A, "param_1": B, "param_2": C})
-    assert "--schema" in notices and "account" not in notices
+    assert "schema=" in notices and "account" not in notices
     for to in ("bpk", "mpk", "json"):
         with pytest.raises(SchemaError, match="--schema"):
             converted(model(Burn(21)), to)

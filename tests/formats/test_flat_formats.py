@@ -17,7 +17,8 @@ STORE = {"format": "burnpack", "producer": "burn"}
 def test_every_dtype_in_a_burnpack(tmp_path):
     data = bpk(EVERY_TYPE, STORE | {"version": "0.20.1"})
     assert_same(burnstore.load(data), EVERY_TYPE)
-    assert rewritten(data, tmp_path, "out.bpk") == (data, [])
+    again, [notice] = rewritten(data, tmp_path, "out.bpk")
+    assert again == data and "mixed precision" in notice
 
 
 def test_tensors_come_in_the_order_of_their_data():

@@ -70,7 +70,7 @@ def test_a_cast_changes_the_precision_in_the_metadata(tmp_path):
 
 
 def test_flat_tensors_nest_on_dots(tmp_path):
-    with pytest.warns(burnstore.BurnstoreWarning, match="constants.*--schema"):
+    with pytest.warns(burnstore.BurnstoreWarning, match="constants.*schema="):
         burnstore.save({"layers.0.w": WEIGHT, "layers.2.w": WEIGHT}, tmp_path / "out.mpk")
     root = msgpack.unpackb((tmp_path / "out.mpk").read_bytes())
     first, gap, last = root["item"]["layers"]
@@ -119,7 +119,7 @@ def test_the_old_layout(spell, extension, precision, values, floats, integers, t
 def test_old_half_tensors_that_could_be_integers(tmp_path):
     norm = {"gamma": old([15360]), "beta": old([0]), "epsilon": None}
     data = mpk({"norm": norm, "own": old([15360])}, version="0.13.2", precision="Half")
-    with pytest.warns(burnstore.BurnstoreWarning, match="took f16 for own. Pass --schema"):
+    with pytest.warns(burnstore.BurnstoreWarning, match="took f16 for own. Pass schema="):
         assert {array.dtype.name for array in burnstore.load(data).values()} == {"float16"}
     (tmp_path / "model.rs").write_text(
         "#[derive(Module)] struct M<B: Backend> { norm: LayerNorm<B>, own: Param<Tensor<B,1,Int>> }"
@@ -172,5 +172,5 @@ def test_other_json_is_not_a_damaged_record():
 def test_a_half_record_becoming_a_burnpack_says_how_to_widen(tmp_path):
     data = mpk({"w": param(WEIGHT.astype(np.float16))}, precision="Half")
     [notice] = rewritten(data, tmp_path, "out.bpk")[1]
-    assert "Burn 0.22 will load the burnpack as f16" in notice and "--dtype f32" in notice
+    assert "Burn 0.22 will load the burnpack as f16" in notice and 'dtype="f32"' in notice
     assert rewritten(data, tmp_path, "out.bpk", dtype="f16")[1] == []

@@ -134,7 +134,7 @@ def test_the_users_rule_comes_first_and_the_most_exact_wins(imported):
     kind = [("a", "Embedding"), ("c.weight", "embedding"), ("*", "Linear"), ("z", "RMSNorm")]
     state, result, report = imported(shapes, kind=kind)
     assert turned(state, result) == {"b"}
-    assert report.notices == ["--kind z RmsNorm matches no module that holds tensors"]
+    assert report.notices == ['kind={"z": "RmsNorm"} matches no module that holds tensors']
     assert turned(*imported(shapes, kind=[*kind, ("bare", "Linear")])[:2]) == {"b", "bare"}
     with pytest.raises(ValueError, match="does not suit b.weight"):
         imported(shapes, kind={"b": "Conv1d"})
@@ -154,7 +154,7 @@ def test_a_lone_vector(imported):
             assert_same(result, {f"n.{field}": state["n.weight"]})
     _, result, report = imported(shapes)
     assert list(result) == ["n.weight"]
-    assert re.search("n.weight.*undecided.*--kind n RmsNorm or --kind n PRelu", report.notices[0])
+    assert re.search('n.weight.*undecided.*"RmsNorm"} or kind={"n": "PRelu"}', report.notices[0])
 
 
 def test_a_variant_is_inserted_and_two_candidates_are_an_error(imported):
@@ -319,7 +319,7 @@ def test_what_is_kept_but_probably_not_meant_gets_a_notice(imported):
     shapes = {"a.weight_g": (2, 1), "a.weight_v": (2, 2), "optimizer.state.0.exp_avg": (2, 2)}
     state, result, report = imported(shapes)
     assert_same(result, state)
-    assert re.search("parametrization.*a.weight_v.*--key", " ".join(report.notices))
+    assert re.search("parametrization.*a.weight_v.*key=", " ".join(report.notices))
 
 
 def test_a_quantized_matrix_needs_dequantize():

@@ -203,6 +203,9 @@ def test_saving_with_options(tmp_path):
     model = randomised(Small())
     burnstore.save(model, tmp_path / "a.safetensors", to_pytorch=True)
     assert_same_state(load_file(tmp_path / "a.safetensors"), model.state_dict())
-    burnstore.save(model, tmp_path / "a.bpk", include="layers.*", rename=("layers", "x"), half=True)
+    with pytest.warns(burnstore.BurnstoreWarning, match="precision"):
+        burnstore.save(
+            model, tmp_path / "a.bpk", include="layers.*", rename=("layers", "x"), half=True
+        )
     stored = burnstore.load(tmp_path / "a.bpk")
     assert np.array_equal(stored["x.1.weight"], model.layers[1].weight.detach().T.half())

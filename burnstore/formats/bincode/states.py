@@ -59,7 +59,7 @@ def _sample(checkpoint: Checkpoint) -> bytes:
 
 def _naming(state: str) -> str:
     root = f"HashMap<ParamId, AdaptorRecord<{state.removesuffix('State')}, B>>"
-    return f"pass any Rust source as --schema, with --root '{root}'"
+    return f"pass --root '{root}' and --schema with any Rust source"
 
 
 def require_known_optimizer(item: Node, inferred: Schema) -> None:
