@@ -5,6 +5,7 @@ from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 
 from ..core.errors import BurnstoreError
+from ..core.wording import speaks_flags
 from ..pipeline.doors import Report
 from ..pipeline.options import Options
 from ..streams.nodes import Node, NodeStatus
@@ -18,6 +19,7 @@ class Order:
     out: Node
     options: Options
     options_digest: str
+    speaks_flags: bool = field(default_factory=speaks_flags)
     nonce: bytes = field(default_factory=lambda: os.urandom(8))
     """So that an executor which caches, as Dask's does, takes no run for an earlier one."""
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..core.errors import BurnstoreError, ExistingFileError, NotACheckpointError
+from ..core.wording import speaking
 from ..pipeline.doors import Report, write
 from ..pipeline.index import read_index
 from ..pipeline.options import NAME_OPTIONS, Options
@@ -26,6 +27,11 @@ _COPY_STEP = 1 << 20
 
 def run_task(order: Order, task: Task, progress: Progress | None = None) -> Report:
     """Converts or copies one file. Whatever goes wrong fails this file alone."""
+    with speaking(order.speaks_flags):
+        return _attempt(order, task, progress)
+
+
+def _attempt(order: Order, task: Task, progress: Progress | None) -> Report:
     started, options = time.perf_counter(), replace(order.options, progress=progress)
     output = task.output
     try:

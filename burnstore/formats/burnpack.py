@@ -33,8 +33,6 @@ _ALIGNMENT = 256
 _PADDING = [bytes(length) for length in range(_ALIGNMENT)]
 _MAP = 0xA0
 _Place = tuple[tuple[bytes, bytes], int, int, int | None]
-# What Burn itself refuses to load.
-_MOST_TENSORS, _LARGEST_HEADER, _LARGEST_TENSOR = 100_000, 100 << 20, 10 << 30
 
 
 def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
@@ -172,13 +170,6 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
         data += (_PADDING[start - end], payload)
         end = start + payload.nbytes
         places[name] = fields, start, end, tensor.param_id
-        if payload.nbytes > _LARGEST_TENSOR:
-            checkpoint.notices.tally("Burn refuses to load a tensor over 10 GiB: {tensors}", name)
     header = _header(checkpoint, target, places)
-    if len(places) > _MOST_TENSORS or len(header) > _LARGEST_HEADER:
-        checkpoint.notices.add(
-            f"Burn refuses to load a burnpack of over {_MOST_TENSORS:,} tensors or with a header"
-            " over 100 MiB; split it with --include"
-        )
     padding = _PADDING[-(_PREFIX.size + len(header)) % alignment]
     return [_PREFIX.pack(b"NRUB", 1, len(header)), header, padding, *data]

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Origin, Target
 from ..core.errors import blame, printable
+from ..core.notices import worded
 from ..formats.registry import for_release, target_for, write_format
-from ..streams.locations import Location, Status
-from .advice import advise
-from .index import borrow, read_index
+from ..streams.locations import Location
+from .advice import address_notices, advise, advise_export
+from .index import borrow, collector_paused, read_index
 from .options import Options
 from .output import commit, fill
 from .pickling import make_picklable
@@ -39,6 +40,9 @@ class Report:
     error: str | None = None
     plan: list[str] = field(default_factory=list, repr=False)
     quantized: QuantizeSummary | None = None
+
+    def __post_init__(self) -> None:
+        self.notices[:] = map(worded, self.notices)
 
 
 @contextmanager
@@ -70,17 +74,8 @@ def read(
             files.pop_all()
 
 
-def write(
-    source: Location | Checkpoint,
-    destination: Location,
-    options: Options,
-    before_commit: Callable[[Status], None] | None = None,
-) -> Report:
-    """Writes the source, with the options applied, whole or not at all.
-
-    `before_commit` sees the finished file just before it takes its name. At a URL it has no stamp
-    yet: `destination.status()` tells that afterwards.
-    """
+def write(source: Location | Checkpoint, destination: Location, options: Options) -> Report:
+    """Writes the source, with the options applied, whole or not at all."""
     started = time.perf_counter()
     target = for_release(_target_at(destination, options), options.burn)
     is_binary = target.gzipped or target.format is not Format.JSON
@@ -94,14 +89,16 @@ def write(
             with ExitStack() as briefly:
                 like = None if options.like is None else _open(options.like, options, briefly)
             target = _keep_release(target, (checkpoint if like is None else like).origin)
-            checkpoint = run_steps(checkpoint, options, target, like)
-            pieces = write_format(checkpoint, target)
+            advise_export(checkpoint, target, options)
+            with collector_paused:
+                checkpoint = run_steps(checkpoint, options, target, like)
+                pieces = write_format(checkpoint, target)
             advise(checkpoint, pieces, target, options)
             if not options.dry_run:
                 with destination.create(options.overwrite, options.sync, options.verify) as draft:
                     written = fill(draft, pieces, checkpoint, target, options, spool_folder)
                     files.close()  # Windows cannot replace a file that is open
-                    commit(draft, checkpoint.notices, before_commit)
+                    commit(draft, checkpoint.notices)
     notices = list(checkpoint.notices)
     if options.listener:
         checkpoint.notices.deliver(options.listener)
@@ -132,9 +129,11 @@ def _open(
 ) -> Checkpoint:
     """A caller's checkpoint stays the caller's to close."""
     if isinstance(source, Checkpoint):
-        return borrow(source)
-    checkpoint = read_index(source, options, spool_folder)
-    files.callback(checkpoint.origin.close)  # not the checkpoint, so that its index can be freed
+        checkpoint = borrow(source)
+    else:
+        checkpoint = read_index(source, options, spool_folder)
+        files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
+    address_notices(checkpoint, options)
     return checkpoint
 
 

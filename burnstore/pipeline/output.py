@@ -1,6 +1,5 @@
 """Pouring a writer's pieces into an output, reading it back, and giving it its name."""
 
-from collections.abc import Callable
 from contextlib import closing
 
 from ..checkpoint import Checkpoint
@@ -8,7 +7,7 @@ from ..checkpoint.facts import Target
 from ..core.notices import Notices
 from ..formats.pieces import Piece, is_mostly_computed, pour
 from ..streams.gzip import GzipSink
-from ..streams.locations import Draft, Opened, Status
+from ..streams.locations import Draft, Opened
 from ..streams.sinks import BackgroundSink, FileSink, Sink
 from ..streams.workers import Workers
 from .options import Options
@@ -46,9 +45,7 @@ def fill(
     return sink.size
 
 
-def commit(draft: Draft | Sink, notices: Notices, before: Callable[[Status], None] | None) -> None:
+def commit(draft: Draft | Sink, notices: Notices) -> None:
     if not isinstance(draft, Sink):
-        if before:
-            before(draft.final_status())
         for notice in draft.commit():
             notices.add(notice)

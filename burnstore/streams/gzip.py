@@ -338,6 +338,7 @@ class GzipSink(Sink):
             self._library, self._level = zlib, level
         self._inner, self._workers = inner, workers
         self._block, self._filled, self._before = _codec.allocate(_BLOCK), 0, b""
+        self._spare: list[memoryview] = []  # reused, because freed blocks fragment the heap
         self._checksum = 0
         inner.write(_HEADER)
 
@@ -362,11 +363,17 @@ class GzipSink(Sink):
         return b"".join(parts)
 
     def _take_block(self, flush: int) -> Callable[[], bytes]:
-        block, before = self._block[: self._filled], self._before
-        self._block, self._filled = _codec.allocate(_BLOCK), 0
+        whole, block, before = self._block, self._block[: self._filled], self._before
+        self._block, self._filled = self._spare.pop() if self._spare else _codec.allocate(_BLOCK), 0
         self._before = bytes(block[-_WINDOW:])
         self._checksum = self._crc32(block, self._checksum)
-        return partial(self._deflate, block, before, flush)
+
+        def deflate() -> bytes:
+            compressed = self._deflate(block, before, flush)
+            self._spare.append(whole)
+            return compressed
+
+        return deflate
 
     def _emit(self, data: memoryview) -> None:
         data = data.cast("B")

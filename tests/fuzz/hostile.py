@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import resource
 import struct
 import subprocess
 import sys
@@ -25,6 +24,8 @@ def convert_capped(source, destination, *flags):
     command = [sys.executable, "-m", "burnstore", "convert", source, destination, *flags]
 
     def cap():
+        import resource  # Windows has none
+
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))  # a hang becomes a failure
 
