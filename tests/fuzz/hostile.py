@@ -21,11 +21,11 @@ _ONE = support.tensor(np.ones(1, "f4"))
 
 def convert_capped(source, destination, *flags):
     """Runs the command with 1 GiB of address space: its status, its errors and what it used."""
+    import resource  # Windows has none
+
     command = [sys.executable, "-m", "burnstore", "convert", source, destination, *flags]
 
     def cap():
-        import resource  # Windows has none
-
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))  # a hang becomes a failure
 
