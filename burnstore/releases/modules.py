@@ -105,6 +105,44 @@ MODULES: list[Row] = [
     ("LeakyRelu", 13, 13, "negative_slope phantom"),
 ]
 
+
+def _parts(kind: str, widths: str, names: str) -> str:
+    return " ".join(f"{name}:{kind}:{widths}" for name in names.split())
+
+
+_NORM = ("n", _parts("", "n", "gamma beta running_mean running_var"))
+_CONVOLUTION = ("o", "weight::o bias::o")
+_ENCODER_WIDTHS = "pwff:PositionWiseFeedForward:df " + _parts("LayerNorm", "d", "norm_1 norm_2")
+# The widths that a built-in's config sets, a letter each, and where they show: a field, its kind if
+# it is a module, and its own widths or its leading dimensions. `|` parts the ways to configure it.
+WIDTHS = {
+    "Linear": ("io", "weight::io bias::o | weight::oi bias::o"),
+    **dict.fromkeys(("Conv1d", "Conv2d", "Conv3d", "DeformConv2d"), _CONVOLUTION),
+    **dict.fromkeys(("BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm"), _NORM),
+    "SwiGlu": (
+        "io",
+        _parts("Linear", "io", "linear_inner linear_outer")
+        + f" | {_parts('Columns', 'io', 'linear_inner linear_outer')}",
+    ),
+    "Columns": ("io", "weight::oi bias::o"),  # a Linear with the column layout
+    "GateController": ("ih", "input_transform:Linear:ih hidden_transform:Linear:hh"),
+    "Lstm": ("ih", _parts("GateController", "ih", "input_gate forget_gate output_gate cell_gate")),
+    "Gru": ("ih", _parts("GateController", "ih", "update_gate reset_gate new_gate")),
+    "Rnn": ("ih", "gate:GateController:ih"),
+    **{f"Bi{k}": ("ih", _parts(k, "ih", "forward reverse")) for k in ("Lstm", "Gru", "Rnn")},
+    "MultiHeadAttention": ("d", _parts("Linear", "dd", "query key value output")),
+    "CrossAttention": ("dcqk", "query:Linear:dq key:Linear:ck value:Linear:ck output:Linear:qd"),
+    "PositionWiseFeedForward": ("df", "linear_inner:Linear:df linear_outer:Linear:fd"),
+    "TransformerEncoderLayer": ("df", f"mha:MultiHeadAttention:d {_ENCODER_WIDTHS}"),
+    "TransformerDecoderLayer": (
+        "df",
+        _parts("MultiHeadAttention", "d", "cross_attn self_attn")
+        + f" {_ENCODER_WIDTHS} norm_3:LayerNorm:d",
+    ),
+    "TransformerEncoder": ("df", "layers:TransformerEncoderLayer:df"),
+    "TransformerDecoder": ("df", "layers:TransformerDecoderLayer:df"),
+}
+
 # Burn 0.13 kept an InstanceNorm's fields one level down, under this name.
 INSTANCE_NORM_LEVEL = "group_norm"
 
@@ -118,21 +156,18 @@ EARLY_MODULES: list[Row] = [
 _ACTIVATIONS = "Gelu PRelu:PRelu Relu LeakyRelu SwiGlu:SwiGlu"
 _ACTIVATIONS_21 = f"{_ACTIVATIONS} Selu Sigmoid Tanh HardSigmoid HardSwish Softplus Softsign Elu"
 _ACTIVATIONS_21 += " Celu ThresholdedRelu HardShrink SoftShrink Shrink"
+_NORMS = "Batch:BatchNorm Group:GroupNorm Instance:InstanceNorm Layer:LayerNorm Rms:RmsNorm"
 ENUMS: list[Row] = [
     ("Activation", 19, 19, f"{_ACTIVATIONS} Sigmoid Tanh HardSigmoid"),
     ("Activation", 20, 20, f"{_ACTIVATIONS} Sigmoid Tanh HardSigmoid HardSwish Softplus"),
     ("Activation", 21, 21, _ACTIVATIONS_21),
-    (
-        "Normalization",
-        19,
-        21,
-        "Batch:BatchNorm Group:GroupNorm Instance:InstanceNorm Layer:LayerNorm Rms:RmsNorm",
-    ),
+    ("Normalization", 19, 21, _NORMS),
 ]
 
 # Where a release after 0.21 differs from it, as far as a flat file can show.
 LATER: list[Row] = [
     ("Activation", 22, NEWEST, f"Identity {_ACTIVATIONS_21}"),
+    ("Normalization", 22, NEWEST, f"Identity {_NORMS}"),
     (
         "Lstm",
         22,
@@ -154,7 +189,14 @@ CONSTANTS = {
     20: "GaussianNoise HardSwish Softplus",
     21: "CTCLoss Celu Elu HardShrink KLDivLoss LocalResponseNorm LpLoss RNNTLoss Selu Shrink"
     " SmoothL1Loss SoftShrink Softsign ThresholdedRelu",
+    22: "AdaptiveAvgPool3d CosineSimilarity Fold4d GaussianNLLLoss Hardtanh HingeEmbeddingLoss"
+    " Identity LogSigmoid MarginRankingLoss Mish MultiMarginLoss PairwiseDistance PixelShuffle"
+    " PixelUnshuffle RRelu Relu6 SiLU SoftMarginLoss Tanhshrink Threshold TripletMarginLoss",
 }
+# Those that no release with records has. In a record, a user's own would stand in for each.
+NEWER_CONSTANTS = frozenset(
+    name for first, names in CONSTANTS.items() if first > LAST for name in names.split()
+)
 
 STATES: list[Row] = [
     ("AdamState", 13, 21, "momentum:AdaptiveMomentumState"),
