@@ -5,12 +5,14 @@ from importlib import import_module as _import_module
 # Each name is imported on first use, so that the command line starts at once. Type checkers read
 # __init__.pyi instead, and a test keeps the two alike.
 _NAMES = {
-    "api": "cast convert load load_into open save",
+    "api": "cast convert diff inspect load load_into open save verify",
     "batch": "convert_many",
     "checkpoint": "Checkpoint",
     "checkpoint.snapshot": "TensorSnapshot",
     "core.dtypes": "DType",
-    "core.errors": "BurnstoreError BurnstoreWarning FormatError SchemaError",
+    "core.errors": """
+        BurnstoreError BurnstoreWarning ConversionError FormatError OptionError SchemaError
+    """,
     "core.limits": "Limits",
     "module.classes": "Module",
     "nn": "nn",
@@ -40,6 +42,8 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return _import_module("importlib.metadata").version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     home = _import_module(f"{__name__}.{_HOMES[name]}")

@@ -1,10 +1,17 @@
 from . import nn
-from .api import cast, convert, load, load_into, open, save
+from .api import cast, convert, diff, inspect, load, load_into, open, save, verify
 from .batch import convert_many
 from .checkpoint import Checkpoint
 from .checkpoint.snapshot import TensorSnapshot
 from .core.dtypes import DType
-from .core.errors import BurnstoreError, BurnstoreWarning, FormatError, SchemaError
+from .core.errors import (
+    BurnstoreError,
+    BurnstoreWarning,
+    ConversionError,
+    FormatError,
+    OptionError,
+    SchemaError,
+)
 from .core.limits import Limits
 from .module.classes import Module
 from .pipeline.doors import Report
@@ -45,6 +52,7 @@ from .weights.filters import KeyRemapper, PathFilter
 from .weights.results import ApplyError, ApplyResult, StoreError
 from .weights.torch_adapters import BurnToPyTorchAdapter, PyTorchToBurnAdapter
 
+__version__: str
 __all__ = [
     "ApplyError",
     "ApplyResult",
@@ -59,6 +67,7 @@ __all__ = [
     "ChainAdapter",
     "Checkpoint",
     "CompactRecorder",
+    "ConversionError",
     "DType",
     "DefaultFileRecorder",
     "DefaultRecorder",
@@ -79,6 +88,7 @@ __all__ = [
     "NamedMpkBytesRecorder",
     "NamedMpkFileRecorder",
     "NamedMpkGzFileRecorder",
+    "OptionError",
     "PackTensor",
     "PathFilter",
     "PrecisionSettings",
@@ -96,6 +106,8 @@ __all__ = [
     "cast",
     "convert",
     "convert_many",
+    "diff",
+    "inspect",
     "load",
     "load_into",
     "nn",
@@ -103,4 +115,5 @@ __all__ = [
     "save",
     "snapshot_to_tensor",
     "tensor_to_snapshot",
+    "verify",
 ]

@@ -1,8 +1,10 @@
 """The functions of the library: thin fronts on the pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from io import IOBase
+from os import fsdecode
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from .checkpoint import Checkpoint, Scalar
 from .checkpoint.facts import Orientation
@@ -11,20 +13,26 @@ from .core.errors import OptionError, blame
 from .core.notices import Notices, warn
 from .keywords import (
     ConvertKeywords,
+    DiffKeywords,
     FormatName,
     LoadKeywords,
     NameKeywords,
+    ReadKeywords,
     listing_keywords,
+    parse_metadata,
     parse_options,
 )
 from .pipeline.doors import Report, read, write
 from .pipeline.index import collector_paused
 from .pipeline.options import Options, Policy, parse_flag
-from .streams.locations import Input, Output
+from .streams.locations import Input, Output, PathLike, is_path
 from .transforms.casts import Caster, OnOverflow, parse_on_overflow
 
 if TYPE_CHECKING:
     from .core.arrays import Array
+    from .reports.description import Description
+    from .reports.diff import Comparison
+    from .reports.verify import Verdict
     from .weights.results import ApplyResult
 
 
@@ -43,21 +51,41 @@ def open(source: Input, **options: Unpack[LoadKeywords]) -> Checkpoint:
         return checkpoint.label_snapshots()
 
 
+@overload
+def load(
+    source: Input, *, framework: Literal["numpy"] = "numpy", **options: Unpack[LoadKeywords]
+) -> dict[str, "Array"]: ...
+@overload
+def load(
+    source: Input, *, framework: Literal["torch"], **options: Unpack[LoadKeywords]
+) -> dict[str, Any]: ...
 @listing_keywords(LoadKeywords)
-def load(source: Input, **options: Unpack[LoadKeywords]) -> dict[str, "Array"]:
-    """Reads every tensor into a writable NumPy array of its own, in the file's order.
+def load(
+    source: Input,
+    *,
+    framework: Literal["numpy", "torch"] = "numpy",
+    **options: Unpack[LoadKeywords],
+) -> dict[str, Any]:
+    """Reads every tensor into a writable NumPy array or torch tensor of its own, in file order.
 
     `source` is a path, bytes or a binary file object. The options are the command line's for
-    reading, selecting, renaming and casting.
+    reading, selecting, renaming and casting. `framework` changes no name and no layout.
     """
+    from .core.frameworks import as_torch, require_torch
     from .pipeline.memory import load_arrays
 
+    if framework == "torch":
+        require_torch()
+    elif framework not in ("numpy", None):
+        raise OptionError(f"{framework!r} is no value of framework", hint='Use "numpy" or "torch"')
     parsed = _warning(parse_options(options, LoadKeywords))
     with collector_paused:
         with read(parsed.locate(source), parsed) as checkpoint:
-            arrays = load_arrays(checkpoint, parsed.threads)
+            arrays = load_arrays(checkpoint, parsed.threads, parsed.progress)
         del checkpoint  # before the collector can walk it
-    return arrays
+    return (
+        {name: as_torch(each) for name, each in arrays.items()} if framework == "torch" else arrays
+    )
 
 
 @listing_keywords(ConvertKeywords)
@@ -73,18 +101,22 @@ def save(
     """Writes a mapping of names to arrays or snapshots, a `Module` or a torch module.
 
     `like` is a checkpoint of the same model, whose ids, tree and metadata are kept. `to` names the
-    format where `destination` does not. The other options are those of `convert`.
+    format where `destination` does not. The other options are those of `convert`, but that empty
+    text in `metadata` is stored: None removes a key.
     """
     from .pipeline.memory import from_arrays
 
+    metadata = parse_metadata(options.pop("metadata", None) or {}, verbatim=True)
     parsed = _warning(parse_options(options, like=like, to=to, scalars=scalars))
+    parsed = replace(parsed, metadata=metadata)
+    given = {key: text for key, text in metadata.items() if text is not None}
     place, model = parsed.locate(destination), None
     with blame(place.name):
         if not isinstance(arrays, Mapping):
             from .models import model_to_save
 
             model = model_to_save(arrays, parsed)
-        checkpoint, parsed = model or (from_arrays(arrays, parsed.metadata), parsed)
+        checkpoint, parsed = model or (from_arrays(arrays, given), parsed)
     write(checkpoint, place, parsed)
 
 
@@ -134,9 +166,58 @@ def load_into(
     if given.schema is None:
         reading = replace(reading, schema=(weights.schema(),), policy=Policy(schema_must_fit=False))
     with read(given.locate(source), reading) as checkpoint:
+        partly = parse_flag("allow_partial", allow_partial)
         return apply_to(
-            checkpoint, weights, Transfer(allow_partial=parse_flag("allow_partial", allow_partial))
+            checkpoint, weights, Transfer(allow_partial=partly, progress=given.progress)
         )
+
+
+@listing_keywords(ReadKeywords)
+def inspect(source: Input, stats: bool = False, **options: Unpack[ReadKeywords]) -> "Description":
+    """Lists a checkpoint's format, metadata, scalars and tensors, as `inspect --json` does.
+
+    Only with `stats` does it read the data, for each tensor's range, NaNs and infinities.
+    """
+    from .reports.description import describe_file
+
+    parsed = _warning(parse_options(options, ReadKeywords))
+    return describe_file(parsed.locate(source), parsed, parse_flag("stats", stats))
+
+
+@listing_keywords(DiffKeywords)
+def diff(
+    a: Input,
+    b: Input,
+    atol: float | None = None,
+    rtol: float | None = None,
+    **options: Unpack[DiffKeywords],
+) -> "Comparison":
+    """Compares two checkpoints of any formats by name. The result's `same` is the verdict.
+
+    Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). Options that rename or change layout
+    act on `a`, so those that converted `a` to `b` will check that conversion.
+    """
+    from .reports.diff import Tolerance, compare_files
+
+    parsed = parse_options(options, DiffKeywords)
+    return compare_files(parsed.locate(a), parsed.locate(b), parsed, Tolerance(atol, rtol))
+
+
+@listing_keywords(ReadKeywords)
+def verify(
+    paths: PathLike | Iterable[PathLike], **options: Unpack[ReadKeywords]
+) -> list["Verdict"]:
+    """Reads every checkpoint among files, globs and folders, for damage, NaN and infinity.
+
+    A bad file raises nothing: its `status` is "failed" or "non-finite".
+    """
+    from .batch.verdicts import verify_many
+
+    is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | IOBase)
+    given: list[Any] = [*paths] if is_many else [paths]  # type: ignore[misc]
+    if not all(map(is_path, given)):
+        raise OptionError("`verify` takes only paths", hint="Use inspect(source, stats=True)")
+    return verify_many(list(map(fsdecode, given)), parse_options(options, ReadKeywords))
 
 
 def cast(

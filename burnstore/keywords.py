@@ -14,9 +14,10 @@ from numbers import Real
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 from .checkpoint import Checkpoint, Scalar
+from .checkpoint.facts import OWN_PREFIX
 from .checkpoint.types import Schema
 from .core.dtypes import FloatType, float_type
-from .core.errors import OptionError
+from .core.errors import ConversionError, OptionError
 from .core.limits import Limits
 from .formats.registry import target_called
 from .pipeline.options import KindRules, Options, parse_flag, parse_pairs
@@ -53,16 +54,19 @@ class NameKeywords(ReadKeywords, total=False):
     kind: KindRules | None
     norm_first: bool | None
     strict: bool | None
+    merge_lora: float | None
 
 
-class LoadKeywords(NameKeywords, total=False):
+class DiffKeywords(NameKeywords, total=False):
     fuse: bool | None
     match: bool | None
     rotary: Literal["reorder", "keep"] | None
     allow_missing: Globs | None
     plan: PathLike | None
+
+
+class LoadKeywords(DiffKeywords, total=False):
     save_plan: PathLike | None
-    merge_lora: float | None
     dtype: FloatType | None
     half: bool | None
     keep: Globs | None
@@ -74,7 +78,7 @@ class LoadKeywords(NameKeywords, total=False):
 class ConvertKeywords(LoadKeywords, total=False):
     quantize: Literal["q8", "q4"] | None
     block: int | None
-    metadata: Mapping[str, str] | None
+    metadata: Mapping[str, str | None] | None
     burn: str | None
     lr_schedule: Schedule | None
     gzip_level: Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9] | None
@@ -136,6 +140,32 @@ def _scalars(given: Mapping[str, Any]) -> dict[str, Scalar]:
     return scalars
 
 
+def _is_text(given: object) -> bool:
+    """Bytes of a command line that are not UTF-8 arrive as lone surrogates, which no file holds."""
+    return isinstance(given, str) and given.encode(errors="ignore").decode() == given
+
+
+def parse_metadata(given: Any, verbatim: bool = False) -> dict[str, str | None]:
+    """Each key with its text, or with None to remove it.
+
+    Empty text removes a key too, and burnstore's own keys are refused. With `verbatim`, for fronts
+    that may be handed all of another file's metadata, both are stored.
+    """
+    edits = {}
+    for key, text in parse_pairs(given):
+        if not (_is_text(key) and (text is None or _is_text(text))):
+            raise ConversionError(
+                f"the metadata {key!r} is not text", hint="Give strings that UTF-8 can spell"
+            )
+        if key.startswith(OWN_PREFIX) and (text is None or not verbatim):
+            raise OptionError(
+                f"burnstore keeps the metadata `{key}` itself, so that it stays true",
+                hint=f"Choose a key that does not start with `{OWN_PREFIX}`",
+            )
+        edits[key] = text if verbatim else text or None
+    return edits
+
+
 def _schema(given: Any, place: Callable[[object], Location]) -> dict[str, Any]:
     """The options for one schema, or for several pieces of Rust source."""
     items = list(given) if isinstance(given, list | tuple) else [given]
@@ -184,7 +214,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
         )
     ),
     "progress": lambda given: _require(given, callable(given), "progress", "Give a function"),
-    "metadata": lambda given: dict(parse_pairs(given)),
+    "metadata": parse_metadata,
     "storage_options": dict,
     "scalars": _scalars,
     **dict.fromkeys(("dtype", "optimizer_dtype"), float_type),

@@ -1,6 +1,10 @@
 """The command line. Commands import the library only when they run, so that --help is instant."""
 
-from typing import Any
+import errno
+import os
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import click
 
@@ -9,11 +13,32 @@ from .diff import diff
 from .inspect import inspect
 from .verify import verify
 
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
+
+
+def _fail_to_print(error: OSError) -> NoReturn:
+    from ..core.errors import access_error
+
+    with suppress(OSError):
+        click.echo(f"error: {access_error(error, 'standard output', 'write')}", err=True)
+    # Python would try what is still buffered again as it exits, and report that too.
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(1)
+
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
-        # On Windows click would expand every argument as a glob, patterns of tensor names too.
-        return super().main(*arguments, **{"windows_expand_args": False, **keywords})
+        try:
+            # On Windows click would expand every argument as a glob, patterns of tensor names too.
+            return super().main(*arguments, **{"windows_expand_args": False, **keywords})
+        except OSError as error:  # the library's own were reported by `invoke`
+            if error.errno not in _UNWRITABLE or error.filename:
+                raise
+            _fail_to_print(error)
 
     def invoke(self, ctx: click.Context) -> Any:
         from ..core.errors import BurnstoreError, OptionError
@@ -54,8 +79,6 @@ def main() -> None:
     Exit status: 0 for success; 1 for a bad file, a failed conversion or a difference; 2 for wrong
     usage.
     """
-    import sys
-
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no error
             stream.reconfigure(errors="backslashreplace")

@@ -15,29 +15,40 @@ if TYPE_CHECKING:
 @click.argument("b")
 @click.option("--atol", type=float, metavar="X", help="The absolute error to allow.")
 @click.option("--rtol", type=float, metavar="X", help="The relative error to allow.")
+@flags.every_row
 @flags.as_json
+@flags.naming
 @flags.reading
 def diff(
-    a: str, b: str, atol: float | None, rtol: float | None, as_json: bool, **given: Any
+    a: str,
+    b: str,
+    atol: float | None,
+    rtol: float | None,
+    every_row: bool,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Compare the checkpoints A and B by name. The exit status is 1 if they differ.
 
     Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). Without a tolerance the types must
     be the same too; with one, a checkpoint can equal its cast.
+
+    Options that rename or change layout act on A, so those that converted A to B will check that
+    conversion.
     """
     from dataclasses import asdict
 
     from ..reports.diff import Tolerance, compare_files
-    from ..streams.locations import locate
     from .display import show_json, show_notices, working
 
     with working(given) as options:
-        result = compare_files(locate(a), locate(b), options, Tolerance(atol, rtol))
+        first, second = options.locate(a), options.locate(b)
+        result = compare_files(first, second, options, Tolerance(atol, rtol))
     show_notices(result.notices)
     if as_json:
         show_json(asdict(result))
     else:
-        _show(a, b, result)
+        _show(first.name, second.name, result, every_row)
     if not result.same:
         raise SystemExit(1)
 
@@ -53,18 +64,29 @@ def _row(each: "Difference") -> list[str]:
     ]
 
 
-def _show(a: str, b: str, result: "Comparison") -> None:
-    from ..core.errors import counted, printable
+def _show_plainly(a: str, b: str, result: "Comparison", shown: list["Difference"]) -> None:
+    from ..core.errors import printable
     from .display import show_table
 
     for path, names in ((a, result.only_in_a), (b, result.only_in_b)):
         for name in names:
             click.echo(printable(f"only in {path}: {name}"))
-    shared = [*result.tensors, *result.scalars]
-    shown = [e for e in shared if not e.same or e.max_abs_error or len(set(e.dtype)) > 1]
     if shown:
         heads = ["name", "dtype", "shape", "max abs error", "max rel error", "mismatched", ""]
         show_table(heads, map(_row, shown), numeric=heads[3:6])
+
+
+def _show(a: str, b: str, result: "Comparison", every_row: bool) -> None:
+    from ..core.errors import counted
+    from .screen import is_terminal
+    from .summaries import show_comparison
+
+    shared = [*result.tensors, *result.scalars]
+    shown = [e for e in shared if not e.same or e.max_abs_error or len(set(e.dtype)) > 1]
+    if is_terminal():
+        show_comparison(a, b, result, shown, every_row)
+    else:
+        _show_plainly(a, b, result, shown)
     compared = counted(len(result.tensors), "tensor")
     if result.scalars:
         compared += f" and {counted(len(result.scalars), 'scalar')}"

@@ -48,7 +48,7 @@ def show_json(result: Any) -> None:
     click.echo(json.dumps(_finite(result), indent=2))
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
     if text.isascii():
         return len(text)
     wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
@@ -58,12 +58,12 @@ def _width(text: str) -> int:
 def show_table(heads: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[str]) -> None:
     """Plain columns that never cut or wrap a name, and take no markup from one."""
     table = [list(heads), *([printable(cell) for cell in row] for row in rows)]
-    widths = [min(max(map(_width, column)), 100) for column in zip(*table, strict=True)]
+    widths = [min(max(map(text_width, column)), 100) for column in zip(*table, strict=True)]
     lines = []
     for row in table:
         cells = []
         for head, cell, width in zip(heads, row, widths, strict=True):
-            gap = " " * (width - _width(cell))
+            gap = " " * (width - text_width(cell))
             cells.append(gap + cell if head in numeric else cell + gap)
         lines.append("  ".join(cells).rstrip())
     click.secho(lines[0], bold=True)

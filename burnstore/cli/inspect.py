@@ -1,33 +1,48 @@
 """`burnstore inspect`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import flags
 
+if TYPE_CHECKING:
+    from ..reports.description import Description
+    from ..reports.statistics import Spread
+
 
 @click.command(short_help="List a checkpoint's tensors.")
 @click.argument("file")
 @click.option("--stats", is_flag=True, help="Read the data: ranges, and NaN and infinity counts.")
+@flags.every_row
 @flags.as_json
 @flags.reading
-def inspect(file: str, stats: bool, as_json: bool, **given: Any) -> None:
-    """List the tensors, the scalars and the metadata of the checkpoint FILE."""
+def inspect(file: str, stats: bool, every_row: bool, as_json: bool, **given: Any) -> None:
+    """List the tensors, the scalars and the metadata of the checkpoint FILE.
+
+    A terminal gets one screen, with repeated layers folded, and a pipe gets every tensor.
+    """
     from dataclasses import replace
 
-    from ..reports.description import describe_file
-    from ..streams.locations import locate
+    from ..reports import description
     from .display import show_json, show_notices, working
+    from .screen import is_terminal
+    from .summaries import show_description
 
     notices: list[str] = []
+    spreads: dict[str, Spread] | None = {} if stats and is_terminal() and not as_json else None
     with working(given) as options:
-        description = describe_file(locate(file), replace(options, listener=notices.append), stats)
+        source, options = options.locate(file), replace(options, listener=notices.append)
+        found = description.describe_file(source, options, stats, spreads)
     show_notices(notices)
+    origin = f", Burn {found.burn_version}" if found.burn_version else ""
+    title = f"{source.name}: {found.format}, {found.kind}{origin}"
     if as_json:
-        show_json(description)
+        show_json(description.as_json(found))
+    elif is_terminal():
+        show_description(title, found, spreads, every_row)
     else:
-        _show(file, description, stats)
+        _show_plainly(title, found, stats)
 
 
 def _number(value: float | None) -> str:
@@ -36,43 +51,30 @@ def _number(value: float | None) -> str:
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-def _show(file: str, description: dict[str, Any], stats: bool) -> None:
-    from collections import Counter
-    from math import prod
-
-    from ..core.errors import counted, printable
+def _show_plainly(title: str, found: "Description", stats: bool) -> None:
+    from ..core.errors import printable
     from .display import show_table, size_text
+    from .summaries import totals_of
 
-    version, tensors = description["burn_version"], description["tensors"]
-    origin = f", Burn {version}" if version else ""
-    click.echo(printable(f"{file}: {description['format']}, {description['kind']}{origin}"))
-    for key, text in description["metadata"].items():
+    click.echo(printable(title))
+    for key, text in found.metadata.items():
         click.echo(printable(f"  {key}: {text if len(text) <= 110 else text[:100] + '…'}"))
     click.echo()
-    heads = ["name", "dtype", "shape", "size", "id"]
+    heads = ["name", "dtype", "shape", "size", *(["min", "max", "NaN", "inf"] if stats else ["id"])]
     rows = [
         [
-            tensor["name"],
-            " ".join(filter(None, (tensor["dtype"], tensor.get("scheme")))),
-            str(tensor["shape"]),
-            size_text(tensor["nbytes"]),
-            *([] if stats else [tensor["param_id"] or "-"]),
-            *(_number(tensor[key]) for key in ("min", "max", "nan", "inf") if stats),
+            each.name,
+            " ".join(filter(None, (each.dtype, each.scheme))),
+            str(list(each.shape)),
+            size_text(each.nbytes),
+            *map(_number, (each.min, each.max, each.nan, each.inf) if stats else [each.param_id]),
         ]
-        for tensor in tensors
+        for each in found.tensors
     ]
-    if stats:
-        heads[4:] = ["min", "max", "NaN", "inf"]
     if rows:
         show_table(heads, rows, numeric=heads[3:])
         click.echo()
-    if scalars := description["scalars"]:
+    if scalars := found.scalars:
         show_table(["scalar", "value"], ([name, str(v)] for name, v in scalars.items()), ["value"])
         click.echo()
-    dtypes = Counter(tensor["dtype"] for tensor in tensors)
-    mix = ", ".join(f"{count:,} {dtype}" for dtype, count in dtypes.most_common())
-    click.echo(
-        f"{counted(len(tensors), 'tensor')}{f' ({mix})' if mix else ''},"
-        f" {counted(sum(prod(tensor['shape']) for tensor in tensors), 'element')},"
-        f" {size_text(sum(tensor['nbytes'] for tensor in tensors))}"
-    )
+    click.echo(totals_of(found.tensors))

@@ -126,12 +126,13 @@ class Module(Declared):
         """A copy of the weights, with their ids and their tree, for a recorder to write."""
         return in_memory(Survey(self).as_record())
 
-    def load_record(self, record: Mapping[str, Any]) -> Self:
+    def load_record(self, record: Mapping[str, Any], *, allow_unused: bool = False) -> Self:
         """Takes the record's values, in the module's own types, and its ids. Returns the module.
 
-        Names and shapes must agree exactly; if they do not, the module is left as it was.
+        Names and shapes must agree exactly; if they do not, the module is left as it was. With
+        `allow_unused`, the record may also hold tensors that the module has no place for.
         """
-        load_record(Survey(self), record)
+        load_record(Survey(self), record, allow_unused)
         return self
 
     def save_file(self, path: PathLike, recorder: _FileRecorder) -> None:
@@ -139,11 +140,13 @@ class Module(Declared):
         _expect(recorder, _FileRecorder, "a file recorder, such as CompactRecorder()")
         recorder.record(self, path)
 
-    def load_file(self, path: PathLike, recorder: _FileRecorder) -> Self:
+    def load_file(
+        self, path: PathLike, recorder: _FileRecorder, *, allow_unused: bool = False
+    ) -> Self:
         """Like `load_record`, straight from the file. Returns the module."""
         _expect(recorder, _FileRecorder, "a file recorder, such as CompactRecorder()")
-        with recorder.open_record(path, self) as record:
-            load_record(Survey(self), record)
+        with recorder.open_record(path, None if allow_unused else self) as record:
+            load_record(Survey(self), record, allow_unused)
         return self
 
     def save_into(self, store: _Store) -> None:

@@ -10,12 +10,11 @@ from ..core.errors import SchemaError, blame
 from ..core.limits import Limits
 from ..core.notices import Notices
 from ..pipeline.memory import from_arrays
+from ..pipeline.options import parse_flag
 from ..transforms.trees import with_current_fields
 from ..weights.apply import Transfer, apply_to
 from .param import Param
 from .survey import Survey
-
-_WHOLE = Transfer(allow_unused=False, keeps_dtypes=True)
 
 
 def _check_variants(survey: Survey, tree: Node) -> None:
@@ -43,7 +42,7 @@ def _flatten(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, node._snapshot(path) if isinstance(node, Param) else node
 
 
-def load_record(survey: Survey, record: Mapping[str, Any]) -> None:
+def load_record(survey: Survey, record: Mapping[str, Any], allow_unused: bool) -> None:
     if not isinstance(record, Mapping):
         raise TypeError(f"expected a record, such as into_record gives, not {type(record)}")
     checkpoint = record if isinstance(record, Checkpoint) else from_arrays(dict(_flatten(record)))
@@ -59,4 +58,5 @@ def load_record(survey: Survey, record: Mapping[str, Any]) -> None:
             # Try today's names. The module confirms or refutes them, so they need no notice.
             renamed = with_current_fields(replace(checkpoint, notices=Notices()), Limits())
             checkpoint = replace(renamed, notices=checkpoint.notices)
-        apply_to(checkpoint, survey, _WHOLE)
+        unused = parse_flag("allow_unused", allow_unused)
+        apply_to(checkpoint, survey, Transfer(allow_unused=unused, keeps_dtypes=True))

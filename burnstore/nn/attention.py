@@ -18,12 +18,16 @@ class MultiHeadAttention(Builtin):
         dropout: float = 0.1,
         min_float: float = -1e4,
         quiet_softmax: bool = False,
+        query_bias: bool = True,
+        key_bias: bool = True,
+        value_bias: bool = True,
+        output_bias: bool = True,
         initializer: Initializer = KAIMING,
     ) -> None:
+        biases = {"query": query_bias, "key": key_bias, "value": value_bias, "output": output_bias}
         linears = {
-            field: Linear(d_model, d_model, initializer=initializer)
-            for field, spec in self._specs.items()
-            if spec is Linear
+            field: Linear(d_model, d_model, bias, initializer=initializer)
+            for field, bias in biases.items()
         }
         self._set(locals(), **linears, d_k=d_model // n_heads)
 

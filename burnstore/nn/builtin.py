@@ -6,7 +6,8 @@ from ..checkpoint import types
 from ..core.errors import OptionError
 from ..module.classes import Enum, Module
 from ..module.fields import Declared, Spec
-from ..releases.modules import CONSTANTS, LAST, MODULES, NAMES
+from ..releases import NEWEST
+from ..releases.modules import CONSTANTS, MODULES, NAMES
 from ..schema.builtins import builtin_type
 
 CLASSES: dict[str, type[Module]] = {}
@@ -29,7 +30,7 @@ def register(cls: type[Declared]) -> None:
     """A class that bears a built-in's name is that built-in. Its parts must come before it."""
     name = cls.__name__
     if name in NAMES and name not in CLASSES and issubclass(cls, Module):
-        layout = builtin_type(name, LAST)
+        layout = builtin_type(name, NEWEST)
         parts = getattr(layout, "fields", None) or getattr(layout, "variants", ())
         cls._builtin, cls._specs = name, {field: _spec(part) for field, part in parts}
         CLASSES[name] = cls

@@ -102,7 +102,7 @@ class Activation(BuiltinEnum):
 
 
 class Normalization(BuiltinEnum):
-    """Made as `Normalization.Layer(nn.LayerNorm(8))`; also Batch, Group, Instance and Rms."""
+    """Made as `Normalization.Layer(nn.LayerNorm(8))`; or Batch, Group, Instance, Rms, Identity."""
 
 
 def activation_from(given: object) -> Activation:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..core.errors import OptionError
 from .builtin import Builtin
 from .initializers import XAVIER, Initializer
 from .layers import Activation, Linear, activation_from
@@ -11,6 +12,7 @@ _DEFAULTS = {
     "reverse": False,
     "clip": None,
     "input_forget": False,
+    "forget_gate": True,
     "reset_after": True,
     "gate_activation": "Sigmoid",
     "cell_activation": "Tanh",
@@ -40,8 +42,14 @@ class _Recurrent(Builtin):
         if unknown := settings.keys() - (_DEFAULTS.keys() & self._specs.keys()):
             raise TypeError(f"{type(self).__name__} has no setting {min(unknown)!r}")
         values: dict[str, Any] = _DEFAULTS | settings
+        if not (values["forget_gate"] or values["input_forget"]):
+            raise OptionError(
+                "only coupled gates do without a forget gate", hint="Add input_forget=True"
+            )
         for field, spec in self._specs.items():
-            if spec is GateController:
+            if field == "forget_gate" and not values[field]:
+                values[field] = None
+            elif spec is GateController or field == "forget_gate":
                 values[field] = GateController(d_input, d_hidden, bias, initializer=initializer)
             elif spec is Activation:
                 values[field] = activation_from(values[field])
@@ -49,7 +57,10 @@ class _Recurrent(Builtin):
 
 
 class Lstm(_Recurrent):
-    """Input, forget, output and cell gates."""
+    """Input, forget, output and cell gates.
+
+    From Burn 0.22, `input_forget=True` has no forget gate: add `forget_gate=False` for that.
+    """
 
 
 class Gru(_Recurrent):

@@ -1,43 +1,103 @@
-"""A checkpoint in plain data, as `inspect --json` prints it."""
+"""What a checkpoint holds, as `inspect` tells it."""
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
+from ..checkpoint import Scalar
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.dtypes import DType
+from ..core.dtypes import DType, Shape
 from ..pipeline.doors import read
 from ..pipeline.options import Options
+from ..pipeline.progress import tracked
 from ..quantization.schemes import scheme_in
 from ..streams.locations import Location
 
-
-def _entry(tensor: TensorSnapshot) -> dict[str, Any]:
-    entry = {
-        "name": tensor.name,
-        "dtype": str(tensor.dtype),
-        "shape": list(tensor.shape),
-        "param_id": None if tensor.stored_id is None else str(tensor.param_id),
-        "nbytes": tensor.nbytes,
-    }
-    if tensor.dtype is DType.QFLOAT:
-        entry["scheme"] = str(scheme_in(tensor))
-    return entry
+if TYPE_CHECKING:
+    from .statistics import Spread
 
 
-def describe_file(source: Location, options: Options, stats: bool) -> dict[str, Any]:
+@dataclass(slots=True)
+class TensorDescription:
+    """`scheme` is None unless it is quantized, and the last four are None without `stats`.
+
+    `min` and `max` are of the finite values. `nan` and `inf` count the others.
+    """
+
+    name: str
+    dtype: DType
+    shape: Shape
+    param_id: int | None
+    nbytes: int
+    scheme: str | None = None
+    min: float | None = None
+    max: float | None = None
+    nan: int | None = None
+    inf: int | None = None
+
+
+@dataclass
+class Description:
+    """`kind` is "model", "optimizer", "scheduler" or "other". `tensors` are in the file's order."""
+
+    format: str | None
+    burn_version: str | None
+    kind: str
+    metadata: dict[str, str]
+    scalars: dict[str, Scalar]
+    tensors: list[TensorDescription] = field(repr=False)
+
+
+def _describe(tensor: TensorSnapshot) -> TensorDescription:
+    scheme = str(scheme_in(tensor)) if tensor.dtype is DType.QFLOAT else None
+    return TensorDescription(
+        tensor.name, tensor.dtype, tensor.shape, tensor.param_id, tensor.nbytes, scheme
+    )
+
+
+def describe_file(
+    source: Location, options: Options, stats: bool, spreads: "dict[str, Spread] | None" = None
+) -> Description:
+    """With `stats` it reads the data, and then also fills `spreads`, which takes longer."""
     with read(source, options) as checkpoint:
-        entries = list(map(_entry, checkpoint.values()))
+        entries = list(map(_describe, checkpoint.values()))
         if stats:
-            from .statistics import measure, tracked
+            from .statistics import Spread, measure
 
             tensors = tracked(checkpoint.values(), "reading", options.progress)
             for tensor, entry in zip(tensors, entries, strict=True):
-                entry |= asdict(measure(tensor))
-        return {
-            "format": checkpoint.format,
-            "burn_version": checkpoint.burn_version,
-            "kind": checkpoint.kind,
-            "metadata": checkpoint.metadata,
-            "scalars": checkpoint.scalars,
-            "tensors": entries,
-        }
+                spread = None if spreads is None else spreads.setdefault(entry.name, Spread())
+                if not tensor.dtype.element:  # a type that Burn lacks, which is only listed
+                    entry.nan = entry.inf = 0
+                    continue
+                found = measure(tensor, spread)
+                entry.min, entry.max = found.min, found.max
+                entry.nan, entry.inf = found.nan, found.inf
+            checkpoint.require_unchanged()
+        return Description(
+            checkpoint.format,
+            checkpoint.burn_version,
+            checkpoint.kind,
+            checkpoint.metadata,
+            checkpoint.scalars,
+            entries,
+        )
+
+
+def _tensor_as_json(tensor: TensorDescription) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "name": tensor.name,
+        "dtype": str(tensor.dtype),
+        "shape": list(tensor.shape),
+        "param_id": None if tensor.param_id is None else str(tensor.param_id),
+        "nbytes": tensor.nbytes,
+    }
+    if tensor.scheme:
+        entry["scheme"] = tensor.scheme
+    if tensor.nan is not None:
+        entry |= {"min": tensor.min, "max": tensor.max, "nan": tensor.nan, "inf": tensor.inf}
+    return entry
+
+
+def as_json(description: Description) -> dict[str, Any]:
+    """Plain data. An id is text there, since many readers of JSON would round a u64."""
+    return vars(description) | {"tensors": list(map(_tensor_as_json, description.tensors))}

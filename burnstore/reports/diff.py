@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,16 @@ from ..checkpoint.record import Node, children_of, name_contents
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array
 from ..core.dtypes import DType, burn_shape
-from ..core.errors import OptionError, SchemaError, blame, counted
+from ..core.errors import OptionError, blame, counted
 from ..core.names import names_variant
 from ..core.payloads import in_step, same_bytes
-from ..pipeline.index import read_index
 from ..pipeline.options import Options
-from ..pipeline.schemas import with_schemas
+from ..pipeline.progress import tracked
 from ..schema.mismatch import compare_names
 from ..streams.locations import Location
 from ..training import optimizers, schedulers
-from ..transforms.plan import apply_plan
-from ..transforms.store_names import plan_record_names
-from ..transforms.trees import with_current_fields, without_rank_zero
-from .statistics import tracked, value_chunks
+from .sides import open_both
+from .statistics import value_chunks
 
 _STEP = 1 << 15  # elements, so that the f64 temporaries stay in the cache
 _BEYOND_F64 = 1 << 11  # an integer of 64 bits has this much more precision than an f64
@@ -41,7 +39,8 @@ class Tolerance:
     rtol: float | None = None
 
     def __post_init__(self) -> None:
-        if not all(0 <= bound < math.inf for bound in (self.atol or 0, self.rtol or 0)):
+        bounds = [bound for bound in (self.atol, self.rtol) if bound is not None]
+        if not all(isinstance(bound, Real) and 0 <= float(bound) < math.inf for bound in bounds):
             raise OptionError("a tolerance is negative or not finite", hint="Give 0 or more")
 
 
@@ -64,6 +63,8 @@ class Difference:
 
 @dataclass
 class Comparison:
+    """`tensors` and `scalars` have an entry for each name that both sides have."""
+
     same: bool = True
     only_in_a: list[str] = field(default_factory=list)
     only_in_b: list[str] = field(default_factory=list)
@@ -205,6 +206,11 @@ def _compare_structure(a: Checkpoint, b: Checkpoint, result: Comparison) -> None
                 " types; pass --schema with the model's Rust source"
             )
         return
+    if any(side.origin.envelope and not side.record for side in (a, b)):
+        # Selecting or renaming has taken a record's tree apart.
+        if any(side.record and any(_is_more_than_tensors(side.record.item)) for side in (a, b)):
+            result.notices.append("variants and strings were not compared, as names were changed")
+        return
     if a.record and b.record:
         result.scalars += _compare_trees(a.record.item, b.record.item)
     # Only a flat optimizer has paths, and one that lacks them loads all the same.
@@ -223,37 +229,13 @@ def _is_more_than_tensors(node: Node) -> Iterator[bool]:
         yield from _is_more_than_tensors(child)
 
 
-def _open_both(
-    first: Location, second: Location, options: Options, stack: ExitStack
-) -> list[Checkpoint]:
-    """Both sides, under common names. Bincode without a schema takes the other side's."""
-    options = with_schemas(options)
-    places = [stack.enter_context(each.held()) for each in (first, second)]
-    sides = [stack.enter_context(read_index(place, options)) for place in places]
-    for own, other in ((0, 1), (1, 0)):
-        if sides[own].origin.positional and not sides[other].origin.positional:
-            try:
-                named = with_schemas(replace(options, schema=sides[other]))
-                sides[own] = stack.enter_context(read_index(places[own], named))
-            except SchemaError as error:
-                error.hint = "Pass --schema with the Rust source of this bincode record's model"
-                raise
-    if len({side.origin.release is None for side in sides}) > 1:  # one is in no format of Burn's
-        sides = list(map(without_rank_zero, sides))
-    if len({side.record is None for side in sides}) > 1:
-        # A record and the flat file made from it name a few tensors differently.
-        sides = [with_current_fields(side, options.limits) for side in sides]
-        sides = [apply_plan(plan_record_names(side), side) for side in sides]
-    return sides
-
-
 def compare_files(
     first: Location, second: Location, options: Options, tolerance: Tolerance
 ) -> Comparison:
     """Compares all that Burn loads, by name. Ids, other metadata and order do not count."""
     result = Comparison()
     with ExitStack() as stack, blame(f"{first.name} or {second.name}"):
-        a, b = _open_both(first, second, options, stack)
+        a, b = open_both(first, second, options, stack)
         ours, theirs = _scalars(a, b), _scalars(b, a)
         names = compare_names({**a, **ours}, {**b, **theirs})
         result.only_in_a, result.only_in_b = names.unused, names.missing

@@ -1,7 +1,8 @@
 """A tensor's values in passing, a chunk at a time."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
@@ -9,19 +10,9 @@ from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array, numpy_dtype
 from ..core.dtypes import DType
 from ..core.payloads import Cast
-from ..streams.sources import Progress
 
-
-def tracked(
-    tensors: Collection[TensorSnapshot], stage: str, progress: Progress | None
-) -> Iterator[TensorSnapshot]:
-    """Gives each tensor, and reports it as done when the next is asked for."""
-    total, done = sum(tensor.nbytes for tensor in tensors), 0
-    for tensor in tensors:
-        yield tensor
-        done += tensor.nbytes
-        if progress:
-            progress(stage, done, total)
+_SAMPLE = 1024
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples fall evenly, and in step with no row's length
 
 
 def value_chunks(tensor: TensorSnapshot) -> Iterator[Array]:
@@ -44,7 +35,52 @@ class Statistics:
     inf: int = 0
 
 
-def measure(tensor: TensorSnapshot) -> Statistics:
+@dataclass
+class Spread:
+    """The exact mean and deviation of finite values, and a sample of them for a histogram."""
+
+    count: int = 0
+    mean: float = 0.0
+    squares: float = 0.0
+    """The sum of the squared distances from the mean."""
+    samples: list[tuple[Array, int]] = field(default_factory=list)
+    """Each with the number of values that it stands for."""
+
+    @property
+    def deviation(self) -> float:
+        return float((self.squares / self.count) ** 0.5)
+
+    def merge(self, other: "Spread") -> None:
+        if other.count:
+            shift, share = other.mean - self.mean, other.count / (self.count + other.count)
+            self.squares += other.squares + self.count * share * shift * shift
+            self.mean += shift * share
+            self.count += other.count
+            self.samples += other.samples
+
+    def add(self, values: Array, share: float) -> None:
+        """Takes in finite values, which are that share of their tensor."""
+        wide, size = values.astype(np.float64), max(round(_SAMPLE * share), 1)
+        places = (np.arange(size) * _GOLDEN % 1 * len(wide)).astype(np.intp)
+        sample = wide[places] if size < len(wide) else wide.copy()
+        with np.errstate(all="ignore"):
+            mean = float(wide.mean())
+            wide -= mean
+            squares = float(np.einsum("i,i", wide, wide))
+        self.merge(Spread(len(wide), mean, squares, [(sample, len(wide))]))
+
+    def histogram(self, low: float, high: float, bins: int) -> Sequence[float]:
+        """About how many values lie in each of equal parts of their range."""
+        values = np.concatenate([sample for sample, _ in self.samples])
+        weights = np.concatenate([np.full(len(s), count / len(s)) for s, count in self.samples])
+        width = high / 2 - low / 2  # halved, so that the widest range of f64 stays finite
+        places = (values / 2 - low / 2) / width if width else np.full(len(values), 0.5)
+        found = np.clip((places * bins).astype(np.intp), 0, bins - 1)
+        return list(np.bincount(found, weights, bins))
+
+
+def measure(tensor: TensorSnapshot, spread: Spread | None = None) -> Statistics:
+    """Reads the tensor once, and adds its finite values to `spread`."""
     result = Statistics()
     for values in value_chunks(tensor):
         with np.errstate(invalid="ignore"):
@@ -56,6 +92,8 @@ def measure(tensor: TensorSnapshot) -> Statistics:
             if not values.size:
                 continue
             low, high = values.min(), values.max()
+        if spread:
+            spread.add(values, len(values) / prod(tensor.shape))
         result.min = low.item() if result.min is None else min(result.min, low.item())
         result.max = high.item() if result.max is None else max(result.max, high.item())
     return result

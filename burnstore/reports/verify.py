@@ -7,8 +7,9 @@ from ..core.dtypes import DType
 from ..core.errors import damaged
 from ..pipeline.doors import read
 from ..pipeline.options import Options
+from ..pipeline.progress import tracked
 from ..streams.locations import Location
-from .statistics import measure, tracked
+from .statistics import measure
 
 
 @dataclass

@@ -1,14 +1,17 @@
 """Between a `TensorSnapshot` and a plain entry of a burnpack."""
 
 import builtins
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import partial
 from math import prod
 
+from ..checkpoint.declared import declared_dtype, declared_shape
 from ..checkpoint.snapshot import TensorSnapshot
+from ..core.deferred import Deferred
 from ..core.dtypes import DType
-from ..core.errors import ConversionError, OptionError, listing
+from ..core.errors import ConversionError
 from ..core.ids import checked_id
-from ..core.payloads import InMemory, Payload
+from ..core.payloads import InMemory
 from ..streams.sinks import Bytes
 
 
@@ -23,14 +26,8 @@ def _checked(data: Bytes, name: str, nbytes: int) -> InMemory:
     return InMemory(view.cast("B") if view.c_contiguous and nbytes else view.tobytes())
 
 
-class _Deferred(Payload):
-    __slots__ = ("_name", "_provide")
-
-    def __init__(self, provide: Callable[[], Bytes], name: str, nbytes: int) -> None:
-        self._provide, self._name, self.nbytes = provide, name, nbytes
-
-    def chunks(self) -> Iterator[memoryview]:
-        return _checked(self._provide(), self._name, self.nbytes).chunks()
+def _provided(provide: Callable[[], Bytes], name: str, nbytes: int) -> InMemory:
+    return _checked(provide(), name, nbytes)
 
 
 class PackTensor:
@@ -49,17 +46,15 @@ class PackTensor:
         param_id: int | None,
         bytes: Bytes | Callable[[], Bytes],
     ) -> None:
-        plain, shape = [each for each in DType if each.itemsize], tuple(map(int, shape))
-        if dtype not in plain:
-            raise OptionError(
-                f"{dtype!r} is not a plain dtype", tensor=name, hint=f"Use {listing(plain, 20)}"
-            )
-        if min(shape, default=0) < 0:
-            raise OptionError("a size is not a u64", tensor=name, hint="Correct it")
+        dtype, shape = declared_dtype(dtype, name), declared_shape(shape, name)
         param_id = None if param_id is None else checked_id(param_id, name)
-        nbytes = prod(shape) * DType(dtype).itemsize
-        data = _Deferred(bytes, name, nbytes) if callable(bytes) else _checked(bytes, name, nbytes)
-        self._tensor = TensorSnapshot(name, DType(dtype), shape, data, param_id)
+        nbytes = prod(shape) * dtype.itemsize
+        data = (
+            Deferred(partial(_provided, bytes, name, nbytes), nbytes)
+            if callable(bytes)
+            else _checked(bytes, name, nbytes)
+        )
+        self._tensor = TensorSnapshot(name, dtype, shape, data, param_id)
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self, TypedDict, Unpack
@@ -15,7 +15,7 @@ from ..core.limits import Limits
 from ..core.notices import warn
 from ..formats.marks import store_stamps
 from ..formats.registry import for_release
-from ..keywords import check_keywords, listing_keywords, parse_options
+from ..keywords import check_keywords, listing_keywords, parse_metadata, parse_options
 from ..models import weights_of
 from ..pipeline.doors import read, write
 from ..pipeline.options import KindRules, parse_flag
@@ -26,9 +26,10 @@ from ..transforms.plan import apply_plan
 from ..transforms.renames import plan_contiguous_indices, plan_renames
 from ..weights.adapters import Adapter, steps_of
 from ..weights.apply import Transfer, apply_to, collect
-from ..weights.filters import KeyRemapper, PathFilter, Patterns
+from ..weights.filters import KeyRemapper, PathFilter, Patterns, Regex
 from ..weights.results import ApplyResult
 from ..weights.torch_adapters import PyTorchToBurnAdapter
+from .entries import PackTensor, snapshot_to_tensor
 
 
 class Settings(TypedDict, total=False):
@@ -46,6 +47,8 @@ class Settings(TypedDict, total=False):
     validate: bool
     skip_enum_variants: bool
     map_indices_contiguous: bool
+    map_indices_contiguous_except: Regex | Iterable[Regex] | None
+    """Lists whose indices stay, by a regex that is searched for in the path before the index."""
     burn: str | None
     sync: bool
     limits: Limits | None
@@ -68,6 +71,13 @@ class ModuleStore:
         steps_of(settings.get("to_adapter"))
         remap = settings.get("remap")
         self._rules = (remap if isinstance(remap, KeyRemapper) else KeyRemapper(remap or ())).rules
+        kept = settings.get("map_indices_contiguous_except")
+        if kept is not None and "map_indices_contiguous" not in settings:
+            raise OptionError(
+                "map_indices_contiguous_except does nothing alone",
+                hint="Add map_indices_contiguous=True",
+            )
+        self._kept_lists = PathFilter(regexes=() if kept is None else kept)
         self._opened: Checkpoint | None = None
 
     @classmethod
@@ -118,7 +128,7 @@ class ModuleStore:
         with read(locate(self._source()), self._options, self._require_format, keep_open) as found:
             found = apply_plan(plan_renames(found, self._rules), found)
             if self._settings.get("map_indices_contiguous"):
-                found = apply_plan(plan_contiguous_indices(found), found)
+                found = apply_plan(plan_contiguous_indices(found, self._kept_lists.matches), found)
             yield found.label_snapshots()
 
     def _transfer(self, adapter: Adapter | None, release: Release | None) -> Transfer:
@@ -148,15 +158,15 @@ class ModuleStore:
         path = self._with_extension(self._place) if isinstance(self._place, str) else None
         target = for_release(TARGETS[self._format.value], self._options.burn)
         target = replace(target, marked=not settings.get("clear_metadata"))
-        metadata = (store_stamps(target) if target.marked else {}) | dict(
-            settings.get("metadata") or {}
-        )
+        metadata = parse_metadata(settings.get("metadata") or {}, verbatim=True)
         with blame(path or "<bytes>"):
             checkpoint = collect(
                 weights_of(module), self._transfer(settings.get("to_adapter"), None)
             )
             if self._remaps_on_saving:
                 checkpoint = apply_plan(plan_renames(checkpoint, self._rules), checkpoint)
+        if target.marked:
+            checkpoint = replace(checkpoint, metadata=checkpoint.metadata | store_stamps(target))
         write(
             checkpoint, locate(path or buffer), replace(self._options, to=target, metadata=metadata)
         )
@@ -173,6 +183,15 @@ class ModuleStore:
     def get_snapshot(self, name: str) -> TensorSnapshot | None:
         return self.get_all_snapshots().get(name)
 
+    def get_all_tensors(self) -> dict[str, PackTensor]:
+        """Burn 0.22's form of `get_all_snapshots`: plain entries, sorted by name and unread."""
+        snapshots = self.get_all_snapshots()
+        return {name: snapshot_to_tensor(snapshots[name]) for name in sorted(snapshots)}
+
+    def get_tensor(self, name: str) -> PackTensor | None:
+        snapshot = self.get_snapshot(name)
+        return None if snapshot is None else snapshot_to_tensor(snapshot)
+
     def keys(self) -> list[str]:
         """The remapped names, sorted as Burn sorts them."""
         with self._read() as checkpoint:
@@ -186,7 +205,7 @@ class ModuleStore:
             return bytes(source.read(0, source.size))
 
     def close(self) -> None:
-        """Closes the file that `get_snapshot` opened. Saving and loading leave none open."""
+        """Closes the file that a `get_` method opened. Saving and loading leave none open."""
         if self._opened is not None:
             self._opened.close()
             self._opened = None
@@ -237,6 +256,8 @@ class PytorchStore(ModuleStore):
         given = steps_of(common.get("from_adapter"))
         if not any(isinstance(step, PyTorchToBurnAdapter) for step in given):
             common["from_adapter"] = own.chain(common["from_adapter"]) if given else own
+        if common.get("map_indices_contiguous_except") is not None:
+            common.setdefault("map_indices_contiguous", True)  # as in Burn
         super().__init__(place, **common)
         self._options = replace(self._options, key=alias if key is None else key)
 

@@ -11,6 +11,7 @@ import burnstore
 PUBLIC = """
     open load load_into save convert convert_many cast Checkpoint TensorSnapshot DType Limits Report
     BurnstoreError BurnstoreWarning FormatError SchemaError RecorderError StoreError
+    inspect diff verify ConversionError OptionError
     Module nn
     Recorder FileRecorder BytesRecorder BinBytesRecorder NamedMpkBytesRecorder
     BinFileRecorder BinGzFileRecorder JsonGzFileRecorder PrettyJsonFileRecorder

@@ -1,0 +1,89 @@
+"""A caller's metadata and scalars, and the facts that change with them."""
+
+from dataclasses import replace
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import HISTORY_KEY, Format, Orientation, Target
+from ..core.dtypes import DType
+from ..core.errors import OptionError
+from ..formats.marks import marked_orientation, stamp_in
+from ..releases import minor_of
+from .options import Options
+
+_MARK = "format"
+_MARKED = (Orientation.PYTORCH, Orientation.FOREIGN)
+
+
+def with_declared_layout(checkpoint: Checkpoint, options: Options) -> Checkpoint:
+    """The source as the key `format` describes it, which comes before every change of layout."""
+    if _MARK not in options.metadata or options.to_pytorch or checkpoint.kind != "model":
+        return checkpoint
+    was, text = checkpoint.orientation, options.metadata[_MARK]
+    if text is None and was in _MARKED:
+        checkpoint.notices.add(f"nothing marks these weights as being in {was.value} layout now")
+        return replace(checkpoint, orientation=Orientation.UNKNOWN)
+    declared = marked_orientation({_MARK: text or ""})
+    if declared in (None, was):
+        return checkpoint
+    assert declared
+    if was is not Orientation.UNKNOWN:
+        checkpoint.notices.add(
+            f"these weights seemed to be in {was.value} layout, and the metadata `{_MARK}` now says"
+            f" {declared.value}; no tensor was changed for that"
+        )
+    metadata = {key: text for key, text in checkpoint.metadata.items() if key != HISTORY_KEY}
+    return replace(checkpoint, orientation=declared, history=None, metadata=metadata)
+
+
+def _facts_contradicted(
+    checkpoint: Checkpoint, edited: dict[str, str], options: Options, target: Target
+) -> dict[str, str]:
+    """The edited keys that would say something false of the output, each with the reason."""
+    reasons, layout = {}, checkpoint.orientation
+    marked = marked_orientation({_MARK: edited.get(_MARK, "")})
+    is_changed = options.from_pytorch or options.to_pytorch
+    if marked is not layout and (layout in _MARKED or (marked and is_changed)):
+        reasons[_MARK] = f"it says whose layout this is, and the output is in {layout.value}"
+    elif marked and checkpoint.kind != "model":
+        reasons[_MARK] = "only a model's weights have a layout"
+    if target.format is Format.BURNPACK:
+        # A reader goes by the stamp to find unpadded data, and to make sense of quantized data.
+        is_needed = not target.release.pads_burnpack or any(
+            tensor.dtype is DType.QFLOAT for tensor in checkpoint.values()
+        )
+        reason = f"it tells readers that this is for Burn {target.release}; see --burn"
+        if (is_needed or stamp_in(edited)) and (
+            minor_of(edited.get("version")) != target.release.minor
+        ):
+            reasons["version"] = reason
+        if is_needed and stamp_in(checkpoint.metadata) and not stamp_in(edited):
+            reasons["producer"] = reason
+    return reasons
+
+
+def _edit(metadata: dict[str, str], edits: dict[str, str | None]) -> dict[str, str]:
+    return {key: text for key, text in (metadata | edits).items() if text is not None}
+
+
+def with_extras(checkpoint: Checkpoint, options: Options, target: Target) -> Checkpoint:
+    """Sets and removes keys of the metadata, and sets scalars."""
+    edits, notices = dict(options.metadata), checkpoint.notices
+    if not (edits or options.scalars):
+        return checkpoint
+    if checkpoint.origin.envelope and target.format.is_record:
+        raise OptionError(
+            "a record's own tree has no place for further metadata or scalars",
+            hint="Write .bpk or .safetensors",
+        )
+    reasons = _facts_contradicted(checkpoint, _edit(checkpoint.metadata, edits), options, target)
+    for key in reasons.keys() & edits.keys():
+        notices.add(f"the metadata `{key}` was not changed as asked: {reasons[key]}")
+        del edits[key]
+    for key, text in edits.items() if options.policy.options_fit_each_file else ():
+        if text is None and key != _MARK and key not in checkpoint.metadata:
+            notices.add(f"there is no metadata `{key}` to remove")
+    return replace(
+        checkpoint,
+        metadata=_edit(checkpoint.metadata, edits),
+        scalars={**checkpoint.scalars, **options.scalars},
+    )

@@ -1,0 +1,33 @@
+"""The modules and variants that Burn 0.22 added, through Burn itself and back."""
+
+from conformance.live import run_burn
+from support import assert_same
+
+import burnstore
+from burnstore import BurnpackStore, nn
+
+
+class Newer(burnstore.Module):
+    act: nn.Activation
+    norm: nn.Normalization
+    silu: nn.SiLU
+    lstm: nn.Lstm
+    mha: nn.MultiHeadAttention
+
+
+def newer():
+    return Newer(
+        nn.Activation.Identity(),
+        nn.Normalization.Identity(nn.Identity()),
+        nn.SiLU(),
+        nn.Lstm(1, 1, False, input_forget=True, forget_gate=False),
+        nn.MultiHeadAttention(2, 1, key_bias=False, output_bias=False),
+    )
+
+
+def test_burn_loads_them_and_gives_them_back(tmp_path):
+    ours, theirs, model = tmp_path / "ours.bpk", tmp_path / "theirs.bpk", newer()
+    newer().save_into(BurnpackStore.from_file(ours))
+    run_burn("0.22", "newer_modules", ours, theirs)
+    assert not model.load_from(BurnpackStore.from_file(theirs)).unused
+    assert_same({each.name: each.numpy() for each in model.collect()}, burnstore.load(ours))
