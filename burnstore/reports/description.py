@@ -58,7 +58,7 @@ def describe_file(
     source: Location, options: Options, stats: bool, spreads: "dict[str, Spread] | None" = None
 ) -> Description:
     """With `stats` it reads the data, and then also fills `spreads`, which takes longer."""
-    with read(source, options) as checkpoint:
+    with read(source, options.in_order()) as checkpoint:
         entries = list(map(_describe, checkpoint.values()))
         if stats:
             from .statistics import Spread, measure

@@ -54,7 +54,7 @@ def inflate(
     progress: Progress | None = None,
     step: int = _OUTPUT_STEP,
     threads: int = 1,
-) -> Iterator[bytes]:
+) -> Generator[bytes, None, None]:
     """Every member in turn, checksums checked, at most `step` bytes at a time.
 
     Each chunk is new, and the caller's to keep. With two or more `threads`, that many decode a
@@ -67,6 +67,14 @@ def inflate(
                 _vet(source, limits, progress, step)
                 vetted = True
             yield chunk
+
+
+def likely_size(source: Source) -> int:
+    """What the trailer says of the inflated size, if that is plausible, or else 0."""
+    size = int.from_bytes(source.read(max(source.size - 4, 0), 4), "little")
+    while size < source.size // 2:  # the trailer holds only the low 32 bits
+        size += 1 << 32
+    return size if size <= PLAUSIBLE_RATIO * source.size else 0
 
 
 def _vet(source: Source, limits: Limits, progress: Progress | None, step: int) -> None:
@@ -161,6 +169,8 @@ def _kernel_is_faster(source: Source, threads: int) -> bool:
             sample.read(piece[: sample.position // 8 - offset + _SAMPLE], offset)
             # Matches are copied in order, so threads make up for only so many.
             votes += sample.literals > sample.matches * (2 if threads < 2 else 1)
+        if count // 2 < max(votes, number + 1 - votes):
+            break
     return 2 * votes > count
 
 
@@ -359,6 +369,7 @@ class GzipSink(Sink):
         return partial(self._deflate, block, before, flush)
 
     def _emit(self, data: memoryview) -> None:
+        data = data.cast("B")
         while data:
             part, data = data[: _BLOCK - self._filled], data[_BLOCK - self._filled :]
             self._block[self._filled : self._filled + len(part)] = part

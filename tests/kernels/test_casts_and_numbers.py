@@ -1,5 +1,6 @@
 """The kernels against NumPy, ml_dtypes, msgpack and json, on the vector path and the scalar one."""
 
+import base64
 import json
 import struct
 
@@ -7,6 +8,8 @@ import ml_dtypes
 import msgpack
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from burnstore import _codec
 
@@ -127,7 +130,7 @@ def test_transpose(shape, old, new, scalar):
 
 
 @both_paths
-@pytest.mark.parametrize("shape", [(16, 8), (256, 32), (528, 72), (2048, 4104)])
+@pytest.mark.parametrize("shape", [(8, 16), (256, 64), (520, 144), (2048, 4104)])
 def test_a_transpose_of_halves_keeps_their_bits(shape, scalar):
     matrix = np.random.default_rng(0).integers(0, 1 << 16, shape, np.uint16)
     out = np.empty(shape[::-1], np.uint16)
@@ -238,3 +241,10 @@ def test_every_number_of_three_digits_as_a_json_byte(scalar):
         else:
             with pytest.raises(_codec.ScanError):
                 _codec.decode_numbers("json", "u8", text, out, scalar)
+
+
+@given(st.integers(0, 2**64 - 1))
+def test_an_id_decodes_as_base32_does(number):
+    text = base64.b32hexencode(number.to_bytes(8, "little")).decode().rstrip("=").lower()
+    assert _codec.decode_id(text) == number
+    assert _codec.decode_id(text[1:]) is _codec.decode_id(f"w{text[1:]}") is None
