@@ -2,17 +2,20 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import chain
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Target
+from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, blame, listing
-from ..core.names import glob_matcher
+from ..core.names import glob_matcher, with_raw_prefixes
 from ..core.notices import Notices
 from ..pipeline.index import read_index
 from ..pipeline.options import Options, Policy
 from ..pipeline.schemas import with_schemas
 from ..pipeline.steps import run_steps
 from ..streams.locations import Location
+from ..training import optimizers
 from ..transforms.plan import apply_plan
 from ..transforms.renames import plan_selection, rename_all
 from ..transforms.store_names import plan_record_names
@@ -40,11 +43,16 @@ def _convert(source: Checkpoint, result: Checkpoint, options: Options) -> Checkp
     if options.from_pytorch and release and result.origin.format is Format.BURNPACK:
         target = Target(Format.BURNPACK, release)
     policy = Policy(schema_must_fit=_changes_layout(options))
+    # A quantized matrix cannot be transposed, so an export of one was dequantized.
+    dequantize = options.to_pytorch and all(t.dtype is not DType.QFLOAT for t in result.values())
     with blame(source.origin.name):
-        # A quantized matrix cannot be transposed, and is compared by its floats in any case.
-        return run_steps(
-            source, replace(options, policy=policy, dequantize=options.to_pytorch), target
-        )
+        return run_steps(source, replace(options, policy=policy, dequantize=dequantize), target)
+
+
+def _select(side: Checkpoint, kept: set[str]) -> Checkpoint:
+    if side.kind == "optimizer":
+        return optimizers.select(side, kept)
+    return apply_plan(plan_selection(side, kept), side)
 
 
 def _without_unselected(
@@ -58,14 +66,17 @@ def _without_unselected(
         quiet = replace(source, notices=Notices())
         left_out.update(_convert(quiet, result, options.without("include", "exclude")))
     left_out -= {*converted, *converted.scalars}
-    return apply_plan(plan_selection(result, {*result, *result.scalars} - left_out), result)
+    return _select(result, {*result, *result.scalars} - left_out)
 
 
 def _select_both(sides: list[Checkpoint], options: Options) -> list[Checkpoint]:
     """Both sides by the same globs, which may leave one of them empty."""
     chosen, refused = glob_matcher(options.include or ["*"]), glob_matcher(options.exclude)
     names = dict.fromkeys(name for side in sides for name in (*side, *side.scalars))
-    kept = {name for name in names if chosen(name) and not refused(name)}
+    spellings = {name: (name, with_raw_prefixes(name)) for name in names}
+    kept = {
+        n for n, both in spellings.items() if any(map(chosen, both)) and not any(map(refused, both))
+    }
     if names and not kept:
         raise ConversionError(
             "--include and --exclude leave nothing to compare",
@@ -73,9 +84,9 @@ def _select_both(sides: list[Checkpoint], options: Options) -> list[Checkpoint]:
         )
     for option, globs in (("--include", options.include), ("--exclude", options.exclude)):
         for glob in globs:
-            if not any(map(glob_matcher([glob]), names)):
+            if not any(map(glob_matcher([glob]), chain(*spellings.values()))):
                 sides[0].notices.add(f"{option} '{glob}' matches no tensor")
-    return [apply_plan(plan_selection(side, kept), side) for side in sides]
+    return [_select(side, kept) for side in sides]
 
 
 def open_both(

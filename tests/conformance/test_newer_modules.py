@@ -1,28 +1,11 @@
 """The modules and variants that Burn 0.22 added, through Burn itself and back."""
 
+from burn_api.test_burn_0_22 import newer
 from conformance.live import run_burn
 from support import assert_same
 
 import burnstore
-from burnstore import BurnpackStore, nn
-
-
-class Newer(burnstore.Module):
-    act: nn.Activation
-    norm: nn.Normalization
-    silu: nn.SiLU
-    lstm: nn.Lstm
-    mha: nn.MultiHeadAttention
-
-
-def newer():
-    return Newer(
-        nn.Activation.Identity(),
-        nn.Normalization.Identity(nn.Identity()),
-        nn.SiLU(),
-        nn.Lstm(1, 1, False, input_forget=True, forget_gate=False),
-        nn.MultiHeadAttention(2, 1, key_bias=False, output_bias=False),
-    )
+from burnstore import BurnpackStore
 
 
 def test_burn_loads_them_and_gives_them_back(tmp_path):

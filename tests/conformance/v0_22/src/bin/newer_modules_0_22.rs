@@ -1,10 +1,10 @@
 //! `newer_modules IN.bpk OUT.bpk` strictly loads a model of what Burn 0.22 added, and saves it again.
 
 use burn::module::Module;
-use burn::nn::activation::{Activation, ActivationConfig};
+use burn::nn::activation::{Activation, ActivationConfig, SiLU};
 use burn::nn::attention::{MultiHeadAttention, MultiHeadAttentionConfig};
 use burn::nn::norm::{Normalization, NormalizationConfig};
-use burn::nn::{Lstm, LstmConfig, SiLU};
+use burn::nn::{Lstm, LstmConfig};
 use burn::store::{BurnpackStore, ModuleSnapshot};
 
 #[derive(Module, Debug)]
