@@ -16,59 +16,9 @@ _changing = flags.group(
         help="What to do with a finite value that the new type cannot hold.  [default: error]",
     ),
     click.option("--dequantize", is_flag=True, help="Turn quantized tensors into floats."),
-    click.option("--include", metavar="GLOB", multiple=True, help="Take only these tensors."),
-    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these tensors out."),
-    click.option(
-        "--rename",
-        metavar="REGEX TEXT",
-        nargs=2,
-        multiple=True,
-        help="Rename tensors. Several renames apply in order.",
-    ),
-    click.option(
-        "--from-pytorch",
-        is_flag=True,
-        default=None,
-        help="Change PyTorch's names and layout to Burn's.",
-    ),
-    click.option("--to-pytorch", is_flag=True, help="Change Burn's names and layout to PyTorch's."),
-    click.option(
-        "--kind",
-        metavar="GLOB KIND",
-        nargs=2,
-        multiple=True,
-        help="Declare a module's kind, such as Embedding.",
-    ),
-    click.option("--fuse", is_flag=True, help="Join gates and attention weights as PyTorch does."),
-    click.option(
-        "--norm-first/--no-norm-first",
-        default=None,
-        help="Whether the transformer layers normalise first, which reorders their norms.",
-    ),
-    click.option("--strict", is_flag=True, help="Stop where a name alone would decide a tensor."),
-    click.option(
-        "--match", is_flag=True, help="Pair tensors with the schema's fields of other names."
-    ),
-    click.option(
-        "--rotary",
-        type=click.Choice(["reorder", "keep"]),
-        help="Whether q and k change from paired halves to paired neighbours.",
-    ),
-    click.option(
-        "--allow-missing",
-        metavar="GLOB",
-        multiple=True,
-        help="Fields of the schema that the output may lack.",
-    ),
+    flags.naming,
     click.option(
         "--save-plan", metavar="FILE", help="Write the plan as TOML, open questions included."
-    ),
-    click.option("--plan", metavar="FILE", help="Carry out a saved plan."),
-    click.option(
-        "--merge-lora",
-        type=float,
-        metavar="ALPHA",
-        help="Fold Burn's LoRA adapters into their weights.",
     ),
     click.option(
         "--quantize",

@@ -12,6 +12,7 @@ from ..core.errors import blame, printable
 from ..formats.registry import for_release, target_for, write_format
 from ..streams.locations import Location
 from .advice import advise
+from .closures import computed_once
 from .index import borrow, read_index
 from .options import Options
 from .output import commit, fill
@@ -88,6 +89,7 @@ def write(
             with ExitStack() as briefly:
                 like = None if options.like is None else _open(options.like, options, briefly)
             target = _keep_release(target, (checkpoint if like is None else like).origin)
+            checkpoint = computed_once(checkpoint, target, options, spool_folder, files)
             checkpoint = run_steps(checkpoint, options, target, like)
             pieces = write_format(checkpoint, target)
             advise(checkpoint, pieces, target, options)

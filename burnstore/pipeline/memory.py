@@ -20,6 +20,7 @@ from ..core.notices import Notices
 from ..core.payloads import SMALL, InMemory, Span
 from ..formats.marks import marked_orientation
 from ..pytorch.orientation import Voucher, orientation_of
+from ..streams.sources import Progress
 from ..streams.workers import Workers
 from .index import borrow, collector_paused
 
@@ -35,22 +36,34 @@ def _reads(tensor: TensorSnapshot, array: Array) -> Iterator[Callable[[], None]]
         yield partial(data.source.read_into, data.offset + start, out[start : start + _SLICE])
 
 
-def load_arrays(checkpoint: Checkpoint, threads: int = 0) -> dict[str, Array]:
+def load_arrays(
+    checkpoint: Checkpoint, threads: int = 0, progress: Progress | None = None
+) -> dict[str, Array]:
     """An array for each tensor, so that keeping one does not pin the memory of the others."""
     arrays, others = _codec.read_small(checkpoint.tensors, Span, SMALL, np.empty, _PLAIN)
     if sum(tensor.nbytes for tensor in others) <= _SLICE:
         threads = 0
+    total = sum(tensor.nbytes for tensor in checkpoint.values()) if progress else 0
+    done = total - sum(tensor.nbytes for tensor in others)
     with Workers[None](threads, backlog=4 * threads) as workers:
         for tensor in others:
             if not isinstance(tensor.data, Span) or tensor.dtype is DType.QFLOAT:
                 arrays[tensor.name] = tensor.numpy()
+                done += tensor.nbytes
+                if progress and done < total:
+                    progress("reading", done, total)
                 continue
             array = array_over(_codec.allocate(tensor.nbytes), tensor.dtype, tensor.shape)
             arrays[tensor.name] = array
-            for read in _reads(tensor, array):
+            for count, read in enumerate(_reads(tensor, array)):
                 workers.submit(read)
+                if progress:
+                    progress("reading", done + count * _SLICE, total)
+            done += tensor.nbytes
         list(workers.drain())
     checkpoint.require_unchanged()
+    if progress:
+        progress("reading", total, total)
     return arrays
 
 

@@ -78,7 +78,8 @@ class Options:
     to: Target | None = None
     burn: Release | None = None
     like: Location | Checkpoint | None = None
-    metadata: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, str | None] = field(default_factory=dict)
+    """None removes a key."""
     scalars: Mapping[str, Scalar] = field(default_factory=dict)
     lr_schedule: str | None = None
     gzip_level: int | None = None

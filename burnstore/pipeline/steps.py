@@ -6,7 +6,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Target
 from ..checkpoint.record import name_contents
 from ..core.dtypes import DType
-from ..core.errors import OptionError, SchemaError, listing
+from ..core.errors import SchemaError, listing
 from ..core.names import glob_matcher
 from ..formats.envelope import with_declared_types
 from ..training import optimizers
@@ -15,6 +15,7 @@ from ..transforms.half import narrowed_by_default
 from ..transforms.like import take_place_of
 from ..transforms.renames import notice_idle_globs, rename_all
 from ..transforms.trees import for_record, for_store
+from .extras import with_declared_layout, with_extras
 from .names import change_names
 from .options import Options
 from .state import is_state, options_for_state, retarget_state, with_constant_schedule
@@ -28,6 +29,7 @@ def run_steps(
 ) -> Checkpoint:
     """Changes names, then the tree, then types. Without a `target`, the result goes to no file."""
     to_record = target is not None and target.format.is_record
+    checkpoint = with_declared_layout(checkpoint, options)
     if options.policy.precision:
         checkpoint = cast_to_precision(checkpoint, options.policy.precision)
     if like is not None and _describes_source(like, checkpoint, options):
@@ -47,7 +49,7 @@ def run_steps(
         checkpoint = take_place_of(like, checkpoint)
     if target is None:
         return _change_types(checkpoint, options, holds_state)
-    checkpoint = _with_extras(checkpoint, options, to_record)
+    checkpoint = with_extras(checkpoint, options, target)
     if to_record:
         if holds_state and not checkpoint.record:
             checkpoint = optimizers.rebuild(checkpoint, target.release, options.limits)
@@ -89,21 +91,6 @@ def _check_source(checkpoint: Checkpoint, target: Target, options: Options) -> N
         checkpoint.notices.add(
             "these weights keep PyTorch's names and layout; pass --from-pytorch to get Burn's"
         )
-
-
-def _with_extras(checkpoint: Checkpoint, options: Options, to_record: bool) -> Checkpoint:
-    if not (options.metadata or options.scalars):
-        return checkpoint
-    if checkpoint.origin.envelope and to_record:
-        raise OptionError(
-            "a record's own tree has no place for further metadata or scalars",
-            hint="Write .bpk or .safetensors",
-        )
-    metadata, scalars = (
-        {**checkpoint.metadata, **options.metadata},
-        {**checkpoint.scalars, **options.scalars},
-    )
-    return replace(checkpoint, metadata=metadata, scalars=scalars)
 
 
 def _change_types(checkpoint: Checkpoint, options: Options, holds_state: bool) -> Checkpoint:

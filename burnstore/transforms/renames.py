@@ -1,7 +1,7 @@
 """Plans that select and rename, by globs, by regular expressions and by closing gaps."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ..checkpoint import Checkpoint
 from ..core.errors import ConversionError, OptionError, listing
@@ -48,6 +48,9 @@ def compile_rename(pattern: str | re.Pattern[str], text: str) -> Rename:
         compiled = re.compile(pattern)
         python = _RUST_GROUP.sub(lambda m: rf"\g<{m[1] or m[2]}>" if m[1] or m[2] else "$", text)
         compiled.sub(python, "")
+        text.encode()
+    except UnicodeError:  # such bytes of a command line arrive as lone surrogates
+        raise OptionError(f"the new name {text!r} is not UTF-8", hint="Give it in UTF-8") from None
     except (re.error, IndexError, TypeError) as error:
         raise OptionError(
             f"cannot rename {pattern!r} to {text!r}: {error}",
@@ -78,7 +81,7 @@ def plan_renames(
     return plan_names(checkpoint, names, scalars)
 
 
-def plan_contiguous_indices(checkpoint: Checkpoint) -> Plan:
+def plan_contiguous_indices(checkpoint: Checkpoint, is_kept: Callable[[str], bool]) -> Plan:
     """Numbers the items of each list from 0, closing the gaps that tensorless layers leave."""
     paths = [tuple(name.split(".")) for name in checkpoint]
     seen: dict[tuple[str, ...], set[str]] = {}
@@ -89,6 +92,7 @@ def plan_contiguous_indices(checkpoint: Checkpoint) -> Plan:
     closed = {
         (*parent, step): str(index)
         for parent, steps in seen.items()
+        if not is_kept(".".join(parent))
         for index, step in enumerate(sorted(steps, key=lambda step: (len(step), step)))
     }
     new = (".".join(closed.get(p[: n + 1], step) for n, step in enumerate(p)) for p in paths)

@@ -34,7 +34,7 @@ def with_ids(checkpoint: Checkpoint) -> Checkpoint:
     matrices = (each for each in checkpoint.values() if len(each.shape) > 1 and each.nbytes)
     sample = next(matrices, None) or next(iter(checkpoint.values()))
     salt = b""
-    for chunk in sample.chunks():
+    for chunk in sample.data.chunks():
         salt += chunk[: _SALT_BYTES - len(salt)]
         if len(salt) == _SALT_BYTES:
             break

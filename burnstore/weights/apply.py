@@ -13,8 +13,10 @@ from ..core.errors import BurnstoreError, BurnstoreWarning
 from ..core.names import parent_of, without_raw_prefixes
 from ..core.notices import warn
 from ..pipeline.memory import from_arrays
+from ..pipeline.progress import tracked
 from ..releases import DEFAULT_FOR_FLAT, Release
 from ..schema.mismatch import Mismatch
+from ..streams.sources import Progress
 from ..transforms.casts import Caster
 from ..transforms.plan import apply_plan, plan_names
 from ..transforms.renames import plan_selection
@@ -37,6 +39,7 @@ class Transfer:
     allow_unused: bool = True
     keeps_dtypes: bool = False
     """Whether values take the module's types, as from a record, rather than keep the file's."""
+    progress: Progress | None = None
 
 
 class Weights:
@@ -168,8 +171,10 @@ def _misfit(tensor: TensorSnapshot, target: TensorSnapshot) -> ApplyError | None
 def _require(result: ApplyResult, transfer: Transfer, path: str) -> None:
     if transfer.validate and result.errors:
         hint = "Check the module's sizes, and whether the tensors need an adapter"
-    elif not transfer.allow_unused and (result.missing or result.unused):
+    elif result.missing and transfer.keeps_dtypes:
         hint = "Build the module as the one that was saved, or use `apply` to load a part"
+    elif result.unused and not transfer.allow_unused:
+        hint = "Build the module as the one that was saved, or pass allow_unused=True"
     elif result.missing and not transfer.allow_partial:
         hint = "Remap the names, or pass allow_partial=True to load the rest"
     else:
@@ -207,7 +212,8 @@ def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> Ap
     _require(result, transfer, checkpoint.origin.name)
 
     staged = {}
-    for name, tensor in fitting.items():
+    tensors = tracked(fitting.values(), "reading", transfer.progress)
+    for name, tensor in zip(fitting, tensors, strict=True):
         try:
             staged[name] = weights.stage(name, tensor)
         except BurnstoreError as error:

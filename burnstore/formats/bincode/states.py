@@ -52,7 +52,7 @@ def _sample(checkpoint: Checkpoint) -> bytes:
     for tensor in islice(checkpoint.values(), 8):
         width = tensor.dtype.itemsize or 1
         signs += b"".join(
-            bytes(chunk[width - 1 : 4096 : width]) for chunk in islice(tensor.chunks(), 1)
+            bytes(chunk[width - 1 : 4096 : width]) for chunk in islice(tensor.data.chunks(), 1)
         )
     return signs
 

@@ -137,7 +137,7 @@ def _require_alike(checkpoint: Checkpoint, names: list[str], keys: list[object])
     digests: dict[object, bytes] = {}
     for name, key in zip(names, keys, strict=True):
         digest = blake2b()
-        for chunk in checkpoint[name].chunks():
+        for chunk in checkpoint[name].data.chunks():
             digest.update(chunk)
         if digests.setdefault(key, digest.digest()) != digest.digest():
             raise SchemaError(
