@@ -12,6 +12,7 @@ from ..core.notices import worded
 from ..formats.registry import for_release, target_for, write_format
 from ..streams.locations import Location
 from .advice import address_notices, advise, advise_export
+from .closures import computed_once
 from .index import borrow, collector_paused, read_index
 from .options import Options
 from .output import commit, fill
@@ -90,6 +91,7 @@ def write(source: Location | Checkpoint, destination: Location, options: Options
                 like = None if options.like is None else _open(options.like, options, briefly)
             target = _keep_release(target, (checkpoint if like is None else like).origin)
             advise_export(checkpoint, target, options)
+            checkpoint = computed_once(checkpoint, target, options, spool_folder, files)
             with collector_paused:
                 checkpoint = run_steps(checkpoint, options, target, like)
                 pieces = write_format(checkpoint, target)

@@ -9,7 +9,7 @@ from ..checkpoint.facts import Format, Orientation, Target
 from ..checkpoint.lora import find_adapters, without_factors
 from ..checkpoint.record import name_contents
 from ..core.dtypes import FLOATS, DType
-from ..core.errors import OptionError, SchemaError, listing
+from ..core.errors import SchemaError, listing
 from ..core.names import glob_matcher
 from ..formats.envelope import with_declared_types
 from ..formats.unreadable import require_readable
@@ -20,6 +20,7 @@ from ..transforms.like import take_place_of
 from ..transforms.renames import notice_idle_globs, rename_all
 from ..transforms.trees import for_record, for_store
 from .adapters import change_adapted_names, settle_adapters, with_adapters_following
+from .extras import with_declared_layout, with_extras
 from .options import Options
 from .quantizing import quantize, require_quantizable
 from .state import is_state, options_for_state, retarget_state, with_constant_schedule
@@ -36,6 +37,7 @@ def run_steps(
     Without a `target`, the result goes to no file.
     """
     to_record = target is not None and target.format.is_record
+    checkpoint = with_declared_layout(checkpoint, options)
     if not is_state(checkpoint):
         checkpoint, options = settle_adapters(checkpoint, options, target)
     if options.policy.precision:
@@ -62,7 +64,7 @@ def run_steps(
     if target is None:
         return _change_types(checkpoint, options, holds_state)
     require_readable(checkpoint.values())
-    checkpoint = _with_extras(checkpoint, options, to_record)
+    checkpoint = with_extras(checkpoint, options, target)
     if to_record:
         if holds_state and not checkpoint.record:
             checkpoint = optimizers.rebuild(checkpoint, target.release, options.limits)
@@ -105,21 +107,6 @@ def _check_source(checkpoint: Checkpoint, target: Target, options: Options) -> N
         checkpoint.notices.add(
             "these weights keep PyTorch's names and layout; pass --from-pytorch to get Burn's"
         )
-
-
-def _with_extras(checkpoint: Checkpoint, options: Options, to_record: bool) -> Checkpoint:
-    if not (options.metadata or options.scalars):
-        return checkpoint
-    if checkpoint.origin.envelope and to_record:
-        raise OptionError(
-            "a record's own tree has no place for further metadata or scalars",
-            hint="Write .bpk or .safetensors",
-        )
-    metadata, scalars = (
-        {**checkpoint.metadata, **options.metadata},
-        {**checkpoint.scalars, **options.scalars},
-    )
-    return replace(checkpoint, metadata=metadata, scalars=scalars)
 
 
 def _change_types(
