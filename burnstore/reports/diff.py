@@ -201,7 +201,7 @@ def _compare_structure(a: Checkpoint, b: Checkpoint, result: Comparison) -> None
     elif any(kept):
         other = b if kept[0] else a
         if other.record and any(_is_more_than_tensors(other.record.item)):
-            result.notices.append(
+            other.notices.add(
                 "variants and strings were not compared, since bincode shows them only by its"
                 " types; pass --schema with the model's Rust source"
             )

@@ -172,12 +172,13 @@ class ModuleStore:
                 checkpoint = apply_plan(plan_renames(checkpoint, self._rules), checkpoint)
         if target.marked:
             checkpoint = replace(checkpoint, metadata=checkpoint.metadata | store_stamps(target))
+        self._opened = None  # Windows cannot replace a file that is open
         write(
             checkpoint,
             locate(path or buffer),
             replace(self._options, to=target, metadata=metadata, merge_lora=None),
         )
-        self._opened, self._place = None, self._place if path else buffer.getvalue()
+        self._place = self._place if path else buffer.getvalue()
         checkpoint.notices.deliver(warn)
 
     def get_all_snapshots(self) -> Checkpoint:
