@@ -14,7 +14,11 @@ from support import assert_same
 from weights import first_bytes
 
 import burnstore
+from burnstore.core.notices import Notices
 from burnstore.streams import gzip
+from burnstore.streams.sinks import Sink
+from burnstore.streams.sources import Source
+from burnstore.streams.workers import Workers
 
 isal_zlib = pytest.importorskip("isal.isal_zlib")
 TYPES = {"f32": np.float32, "f16": np.float16}
@@ -24,7 +28,7 @@ every_stream = pytest.mark.parametrize(
 both_counts = pytest.mark.parametrize("cores", [1, 2])
 
 
-class OpenFile(gzip.Source):
+class OpenFile(Source):
     def __init__(self, file, size):
         self.name, self.size, self._descriptor = file.name, size, file.fileno()
 
@@ -32,7 +36,7 @@ class OpenFile(gzip.Source):
         assert os.preadv(self._descriptor, [out], offset) == len(out)
 
 
-class Kept(gzip.Sink):
+class Kept(Sink):
     """Holds what it is given, as a peer holds its result."""
 
     def __init__(self):
@@ -46,7 +50,7 @@ class Kept(gzip.Sink):
 def our_chunks(path, threads):
     with path.open("rb") as file:
         source = OpenFile(file, path.stat().st_size)
-        yield from gzip.inflate(source, burnstore.Limits(), gzip.Notices(), threads=threads)
+        yield from gzip.inflate(source, burnstore.Limits(), Notices(), threads=threads)
 
 
 def isal_chunks(path):
@@ -216,7 +220,7 @@ def test_deflating(race, weights, name):
 
     def ours():
         kept = Kept()
-        sink = gzip.GzipSink(kept, gzip.Workers(0, 0))
+        sink = gzip.GzipSink(kept, Workers(0, 0))
         for chunk in chunks:
             sink.write(chunk)
         sink.finish()

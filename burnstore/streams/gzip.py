@@ -8,7 +8,6 @@ import struct
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from functools import partial
 from itertools import dropwhile, groupby
 from typing import Any
 
@@ -18,6 +17,7 @@ from ..core.limits import PLAUSIBLE_RATIO, Limits
 from ..core.notices import Notices
 from .sinks import Sink
 from .sources import Progress, Source
+from .tokens import INPUT_STEP, LONGEST_LIKELY_BLOCK, Batches, cut_short
 from .workers import Workers
 
 MAGIC = b"\x1f\x8b"
@@ -26,16 +26,10 @@ _HAS_CHECKSUM, _HAS_EXTRA, _HAS_NAME, _HAS_COMMENT, _RESERVED_FLAGS = 2, 4, 8, 1
 _TRAILER = struct.Struct("<II")  # the checksum, and the size's low bits
 _WITH_HEADER, _RAW = 31, -15
 _BLOCK, _WINDOW = 1 << 20, 32 << 10
-_INPUT_STEP = 256 << 10
 _OUTPUT_STEP = 1 << 20
 _SUSPECT_EXCESS = 32 << 20
 
-_LONGEST_BLOCK_HEADER = 1 << 10
-_LONGEST_LIKELY_BLOCK = 128 << 10
-_SHARED_INPUT = 2 << 20  # among all threads, which bounds their memory
-_MOST_THREADS = 4  # one thread makes all the bytes, and cannot keep up with more
 _MOST_SAMPLES, _SAMPLE_SPACING, _SAMPLE = 7, 4 << 20, 8 << 10
-_NEVER = 1 << 63
 
 
 def _library() -> tuple[Any, int]:
@@ -95,7 +89,7 @@ def _members(
 ) -> Generator[tuple[bytes, int], None, None]:
     """Each chunk, with how far the total so far exceeds what weights would inflate to."""
     offset = inflated = 0
-    with closing(_Batches(source, threads)) as batches:
+    with closing(Batches(source, threads)) as batches:
         by_kernel = _kernel_is_faster(source, batches.threads)
         while source.read(offset, 2) == MAGIC:
             body = _skip_header(source, offset)
@@ -120,13 +114,9 @@ def _damaged(source: Source, cause: object, offset: int) -> FormatError:
     return damaged(f"the gzip stream is damaged ({cause})", path=source.name, offset=offset)
 
 
-def _cut_short(source: Source) -> FormatError:
-    return damaged("the gzip stream is cut short", path=source.name, offset=source.size)
-
-
 def _read_exactly(source: Source, offset: int, count: int) -> bytearray:
     if count > source.size - offset:
-        raise _cut_short(source)
+        raise cut_short(source)
     return source.read(offset, count)
 
 
@@ -144,7 +134,7 @@ def _skip_header(source: Source, start: int) -> int:
         while flags & text:
             part, zero, _ = source.read(offset, 4096).partition(b"\0")
             if not (part or zero):
-                raise _cut_short(source)
+                raise cut_short(source)
             checksum = zlib.crc32(part + zero, checksum)
             offset += len(part) + len(zero)
             if zero:
@@ -158,14 +148,14 @@ def _skip_header(source: Source, start: int) -> int:
 
 def _kernel_is_faster(source: Source, threads: int) -> bool:
     """Judged from samples all over the source, since its start is often unlike the rest."""
-    if source.size <= _INPUT_STEP or _library()[0] is zlib:
+    if source.size <= INPUT_STEP or _library()[0] is zlib:
         return True
     count = min(_MOST_SAMPLES, source.size // _SAMPLE_SPACING) | 1
     sample, votes = _codec.Tokenizer(), 0
     for number in range(count):
         offset = source.size * (2 * number + 1) // (2 * count)
-        piece = memoryview(source.read(offset, _LONGEST_LIKELY_BLOCK + _SAMPLE))
-        if sample.find_block(piece, offset, _LONGEST_LIKELY_BLOCK):
+        piece = memoryview(source.read(offset, LONGEST_LIKELY_BLOCK + _SAMPLE))
+        if sample.find_block(piece, offset, LONGEST_LIKELY_BLOCK):
             sample.read(piece[: sample.position // 8 - offset + _SAMPLE], offset)
             # Matches are copied in order, so threads make up for only so many.
             votes += sample.literals > sample.matches * (2 if threads < 2 else 1)
@@ -184,19 +174,19 @@ def _inflate_by_library(source: Source, offset: int, step: int) -> Iterator[tupl
         if not pending:
             pending = bytes(source.read(offset, input_step))
             offset += len(pending)
-            input_step = min(input_step * 4, _INPUT_STEP)
+            input_step = min(input_step * 4, INPUT_STEP)
         try:
             chunk = member.decompress(pending, step)
         except library.error as error:
             raise _damaged(source, error, offset - len(pending)) from None
         if not (chunk or pending or member.eof):
-            raise _cut_short(source)
+            raise cut_short(source)
         pending = member.unconsumed_tail
         yield chunk, offset - len(member.unused_data if member.eof else pending)
 
 
 def _inflate_by_kernel(
-    source: Source, offset: int, step: int, batches: "_Batches"
+    source: Source, offset: int, step: int, batches: Batches
 ) -> Iterator[tuple[bytes, int]]:
     """Each chunk of a member with the offset reached, which at last is the member's end."""
     crc32, expander = _library()[0].crc32, _codec.Expander()
@@ -222,105 +212,6 @@ def _inflate_by_kernel(
     if stated_size != size & 0xFFFFFFFF:
         raise _damaged(source, "its stated size is wrong", offset + 4)
     yield b"", offset + _TRAILER.size
-
-
-class _Reader:
-    """A tokenizer, with the piece of the source that it is in."""
-
-    def __init__(self, source: Source, room: int) -> None:
-        self.batch = _codec.Tokenizer()
-        self._source, self._room = source, _codec.allocate(min(room, source.size))
-        self._offset, self._piece = 0, self._room[:0]
-
-    def _load(self, offset: int, count: int) -> None:
-        self._offset, self._piece = offset, self._room[: min(count, self._source.size - offset)]
-        self._source.read_into(offset, self._piece)
-
-    @property
-    def has_the_end(self) -> bool:
-        return self._offset + len(self._piece) == self._source.size
-
-    def read_batch(self, stop: int) -> None:
-        """Reads on, but begins no block at or after the bit `stop`."""
-        offset = self.batch.position // 8
-        left = self._offset + len(self._piece) - offset
-        if offset < self._offset or (left < _LONGEST_BLOCK_HEADER and not self.has_the_end):
-            self._load(offset, _INPUT_STEP)
-        self.batch.read(self._piece, self._offset, stop)
-
-    def guess(self, offset: int, count: int) -> "_Reader":
-        """Reads the blocks that seem to begin in a stretch. If none does, the batch is at bit 0."""
-        self._load(offset, count + _LONGEST_LIKELY_BLOCK)
-        if self.batch.find_block(self._piece, offset, _LONGEST_LIKELY_BLOCK):
-            self.read_batch(8 * (offset + count))
-        else:
-            self.batch.restart(0)
-        return self
-
-
-class _Batches:
-    """The tokens of a source in order, which threads may have read ahead of time.
-
-    A thread can only guess where in its stretch a block begins. Its batch is used if the blocks
-    before it end on that very bit, and otherwise the stretch is read again.
-    """
-
-    def __init__(self, source: Source, threads: int) -> None:
-        self._source = source
-        self.threads = min(threads, _MOST_THREADS) if source.size >= 2 * _SHARED_INPUT else 1
-        self._stretch = _SHARED_INPUT // max(self.threads, 2)
-        self._spare: list[_Reader] = []
-        self._reader = self._free_reader()
-        self._guesses = self._guess_ahead()
-        self._guess: _Reader | None = None
-        # The first stretch needs no guess, so a caller that wants only the head starts no thread.
-        self._next_stretch = 8 * self._stretch if self.threads > 1 else _NEVER
-
-    def _free_reader(self) -> _Reader:
-        room = self._stretch + _LONGEST_LIKELY_BLOCK if self.threads > 1 else _INPUT_STEP
-        return self._spare.pop() if self._spare else _Reader(self._source, room)
-
-    def _guess_ahead(self) -> Generator[_Reader, None, None]:
-        starts = range(self._stretch, self._source.size, self._stretch)
-        with Workers[_Reader](self.threads, backlog=self.threads) as workers:
-            yield from workers.run(
-                partial(self._free_reader().guess, start, self._stretch) for start in starts
-            )
-
-    def _guess_from(self, position: int) -> _Reader | None:
-        """The first guess at or after a bit, once that bit is in the guess's stretch."""
-        while not (self._guess and self._guess.batch.batch_start >= position):
-            if self._guess:
-                self._spare.append(self._guess)
-                self._guess = None
-            if position < self._next_stretch:
-                break
-            self._guess = next(self._guesses, None)
-            self._next_stretch = self._next_stretch + 8 * self._stretch if self._guess else _NEVER
-        return self._guess
-
-    def _advance(self) -> None:
-        batch = self._reader.batch
-        guess = self._guess_from(batch.position)
-        if guess is None:
-            self._reader.read_batch(self._next_stretch)
-        elif guess.batch.batch_start == batch.position and batch.between_blocks:
-            self._spare.append(self._reader)
-            self._reader, self._guess = guess, None
-        else:
-            self._reader.read_batch(guess.batch.batch_start)
-
-    def of_member(self, offset: int) -> Iterator[_codec.Tokenizer]:
-        """Each batch from the block at `offset` to the last block. It lasts until the next."""
-        self._reader.batch.restart(8 * offset)
-        while not self._reader.batch.ended:
-            self._advance()
-            yield self._reader.batch
-            if self._reader.batch.needs_input and self._reader.has_the_end:
-                raise _cut_short(self._source)
-
-    def close(self) -> None:
-        self._guesses.close()
 
 
 class GzipSink(Sink):

@@ -24,7 +24,7 @@ from kernels.deflate_streams import (
 
 from burnstore import FormatError, Limits, _codec
 from burnstore.core.notices import Notices
-from burnstore.streams import gzip
+from burnstore.streams import gzip, tokens
 from burnstore.streams.sources import MemorySource
 
 MIB = 1 << 20
@@ -294,14 +294,14 @@ def test_threads_give_the_same_bytes(by_kernel, name, threads):
 
 @pytest.mark.parametrize("name,used", [("weights", True), ("decoys", False)])
 def test_only_true_guesses_are_used(by_kernel, monkeypatch, name, used):
-    read_batch, read_here = gzip._Reader.read_batch, []
+    read_batch, read_here = tokens._Reader.read_batch, []
 
     def counting(reader, stop):
         read_batch(reader, stop)
         if threading.current_thread() is threading.main_thread():
             read_here.append(reader.batch.size)
 
-    monkeypatch.setattr(gzip._Reader, "read_batch", counting)
+    monkeypatch.setattr(tokens._Reader, "read_batch", counting)
     size = len(inflate(large(name), threads=2))
     assert sum(read_here) < size / 3 if used else sum(read_here) == size
 
