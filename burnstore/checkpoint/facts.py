@@ -1,11 +1,11 @@
 """What a reader decides about a checkpoint, once, and what a writer is asked for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from ..core.dtypes import Precision
+from ..core.dtypes import Precision, Shape
 from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
 from ..streams.locations import Location
 from ..streams.sources import Source
@@ -55,6 +55,13 @@ class Orientation(Enum):
     UNKNOWN = "an unknown"
 
 
+class Recipe(NamedTuple):
+    """How a plan made a tensor: the names and shapes of its sources, and the steps taken."""
+
+    sources: tuple[tuple[str, Shape], ...]
+    steps: tuple[str, ...]
+
+
 class TorchName(NamedTuple):
     """Where a tensor came from: one of `parts` equal runs of the rows of PyTorch's `name`."""
 
@@ -64,6 +71,22 @@ class TorchName(NamedTuple):
     parts: int = 1
     fused: bool = False
     """Whether PyTorch has this name only in one of its fused modules."""
+    recipe: Recipe | None = None
+    """The whole way, where `--match` or a plan file chose it."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a model's `forward` code shows of its fields, each struct under its name."""
+
+    order: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The fields in the order of their first use."""
+    activated: frozenset[tuple[str, str]] = frozenset()
+    """The fields whose output goes straight into an activation."""
+    adding_one: frozenset[str] = frozenset()
+    """The structs that add 1 to a tensor of their own before they use it."""
+    rotary: frozenset[str] = frozenset()
+    """Which kinds of rotary encoding the code mentions: see `schema.settings`."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ..checkpoint.facts import (
     Format,
     Orientation,
     Origin,
+    Recipe,
     Target,
     TorchName,
 )
@@ -69,14 +70,31 @@ def _history_in(
     for key, row in _table(metadata, HISTORY_KEY).items():
         tensor = tensors.get(key) or tensors.get(with_raw_prefixes(key))
         match row:
-            case [str(name), bool(turned), int(part), int(parts), bool()] if (
+            case [str(name), bool(turned), int(part), int(parts), bool(fused), *rest] if (
                 tensor
                 and 0 <= part < parts <= _MOST_PARTS
                 and name.isprintable()
                 and (not turned or len(tensor.shape) == 2)
             ):
-                history[tensor.name] = TorchName(*row)
+                if (recipe := _recipe_in(rest)) or not rest:
+                    history[tensor.name] = TorchName(name, turned, part, parts, fused, recipe)
     return history
+
+
+def _recipe_in(rest: list[Any]) -> Recipe | None:
+    match rest:
+        case [[list(sources), list(steps)]] if (
+            sources and all(map(_is_source, sources)) and all(type(step) is str for step in steps)
+        ):
+            return Recipe(tuple((name, tuple(shape)) for name, shape in sources), tuple(steps))
+    return None
+
+
+def _is_source(entry: Any) -> bool:
+    match entry:
+        case [str(name), list(shape)]:
+            return name.isprintable() and all(type(size) is int and size >= 0 for size in shape)
+    return False
 
 
 def marked_orientation(metadata: Mapping[str, str]) -> Orientation | None:
@@ -139,7 +157,8 @@ def metadata_for(checkpoint: Checkpoint, target: Target, restamp: bool) -> dict[
     if (history := checkpoint.history) is not None and (
         HISTORY_KEY not in metadata or history != _history_in(metadata, checkpoint)
     ):
-        metadata[HISTORY_KEY] = compact_json(history)
+        rows = {name: entry if entry.recipe else entry[:-1] for name, entry in history.items()}
+        metadata[HISTORY_KEY] = compact_json(rows)
     declared = _kinds_in(metadata)
     if (kinds := declared | kinds_holding(checkpoint, checkpoint.module_kinds)) != declared:
         metadata[KINDS_KEY] = compact_json(kinds)

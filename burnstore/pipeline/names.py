@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Orientation
+from ..checkpoint.facts import Orientation, Usage
 from ..checkpoint.types import Schema
+from ..core.errors import OptionError, listing
+from ..core.names import fold_layers, glob_matcher
 from ..pytorch.orientation import require_orientation
 from ..releases import DEFAULT_FOR_RECORDS
 from ..schema.fit import Fit, best_fit
@@ -21,6 +23,7 @@ from .options import Options
 
 if TYPE_CHECKING:
     from ..pytorch.evidence import Evidence
+    from ..pytorch.porting.entries import Port
 
 
 def change_names(
@@ -32,11 +35,12 @@ def change_names(
     result is PyTorch's, and the result otherwise. Renames act on PyTorch's names. `guide` is a
     Burn checkpoint whose structure an import should follow, where there is no other.
     """
+    _require_import(options)
     if options.to_pytorch:
         return _rename(_to_pytorch(checkpoint, options), options), ()
     schemas: Sequence[Schema] = () if checkpoint.schema else options.schemas
     result = _select(checkpoint, options)
-    if options.from_pytorch:
+    if options.from_pytorch or options.plan:
         result, schemas = _from_pytorch(checkpoint, _rename(result, options), options, guide)
     elif options.kind:
         from ..pytorch.plans import declared_kinds
@@ -53,9 +57,36 @@ def change_names(
     return result.with_kinds(fit.kinds), schemas
 
 
+def _require_import(options: Options) -> None:
+    if options.plan and (options.to_pytorch or options.rotary or options.kind):
+        cause = "a plan says all that is done, so --to-pytorch, --rotary and --kind have no part"
+        raise OptionError(cause, hint="Drop them, or edit the plan")
+    if (options.save_plan or options.rotary) and not (options.from_pytorch or options.plan):
+        option = "--save-plan" if options.save_plan else "--rotary"
+        if options.policy.options_fit_each_file:
+            raise OptionError(f"{option} does nothing alone", hint="Add --from-pytorch")
+
+
 def _fit(checkpoint: Checkpoint, schemas: Sequence[Schema], options: Options) -> Fit:
     release = checkpoint.origin.release or DEFAULT_FOR_RECORDS
-    return best_fit(schemas, tree_of(checkpoint, options.limits), checkpoint, release).require()
+    fit = best_fit(schemas, tree_of(checkpoint, options.limits), checkpoint, release)
+    mismatch, may_lack = fit.mismatch, glob_matcher(options.allow_missing)
+    if lacking := [name for name in mismatch.missing if may_lack(name)]:
+        mismatch.missing = [name for name in mismatch.missing if not may_lack(name)]
+        checkpoint.notices.add(
+            f"the output lacks {listing(fold_layers(lacking))}, so load it with allow_partial(true)"
+        )
+    mismatch.add_shapes(checkpoint, fit.schema.tensors or {})
+    if mismatch and options.plan:
+        mismatch.require_none(fit.schema.origin, "Correct the plan, or pass --allow-missing GLOB")
+    if mismatch and options.from_pytorch and not options.match:
+        from ..pytorch.evidence import config_beside
+        from ..pytorch.porting.cases import explain_import
+
+        explain_import(mismatch, checkpoint, fit.schema, config_beside(checkpoint.origin.location))
+        hint = "Pass --match to pair modules of other names, or check --schema and --root"
+        mismatch.require_none(fit.schema.origin, hint)
+    return fit.require()
 
 
 def _select(checkpoint: Checkpoint, options: Options) -> Checkpoint:
@@ -79,17 +110,26 @@ def _evidence(whole: Checkpoint, selected: Checkpoint, options: Options) -> "Evi
     left_out = [whole[old].replace(name=new) for old, new in names.items() if new not in selected]
     config = config_beside(whole.origin.location) if options.from_pytorch else {}
     settings = options.norm_first, options.limits, options.dry_run, options.strict
-    return Evidence(options.kind, left_out, config, *settings)
+    return Evidence(
+        options.kind, left_out, config, *settings, options.rotary, options.allow_missing
+    )
 
 
 def _from_pytorch(
     whole: Checkpoint, selected: Checkpoint, options: Options, guide: Checkpoint | None
 ) -> tuple[Checkpoint, Sequence[Schema]]:
     from ..pytorch.live import TorchSchema
-    from ..pytorch.plans import plan_import
+    from ..pytorch.plans import pair_import, plan_pairs
+    from ..pytorch.porting import importing
+    from ..pytorch.porting.entries import port_of
 
     schemas: Sequence[Schema] = options.schemas
-    exact = True
+    exact, evidence = True, _evidence(whole, selected, options)
+    if options.plan:
+        return _carry_out(importing.saved_port(selected, options.plan), selected, options), schemas
+    if options.match:
+        port, schema = importing.match_port(selected, schemas, evidence)
+        return _carry_out(port, selected, options, schema.origin), [schema]
     if schemas and isinstance(model := schemas[0], TorchSchema):
         if not model.is_mirror:
             hint = "Check --schema, or use --rename and --exclude"
@@ -98,8 +138,30 @@ def _from_pytorch(
             selected, schemas = selected.with_kinds(model.state.module_kinds), ()
     if guide and not schemas:
         schemas, exact = [schema_of(guide, options.limits)], False
-    plan, schemas = plan_import(selected, schemas, _evidence(whole, selected, options), exact)
-    return apply_plan(plan, selected), schemas if exact else ()
+    unwrap = not options.schemas and whole.origin.format is not None
+    pairing, schemas = pair_import(selected, schemas, evidence, exact, unwrap)
+    port = port_of(pairing, selected)
+    if options.rotary == "reorder" or options.save_plan:
+        importing.settle_rotary(port, selected, evidence, schemas[0].usage if schemas else Usage())
+        return _carry_out(port, selected, options), schemas if exact else ()
+    result = apply_plan(plan_pairs(pairing), selected)
+    if exact and schemas and options.policy.schema_must_fit and schemas[0].usage.rotary:
+        _fit(result, schemas, options)  # a mismatch is the first thing to mend
+    importing.tell_what_is_needed(port, selected, evidence, schemas[0] if schemas else None)
+    return result, schemas if exact else ()
+
+
+def _carry_out(
+    port: "Port", source: Checkpoint, options: Options, model: str = "Burn"
+) -> Checkpoint:
+    from ..pytorch.porting.importing import plan_port, save_port
+
+    if options.save_plan and not options.policy.options_fit_each_file:
+        raise OptionError("--save-plan is for one file", hint="Save it first, and pass --plan here")
+    if options.save_plan:
+        save_port(port, source, options.save_plan, options.overwrite)
+    explain = options.match or options.dry_run
+    return apply_plan(plan_port(port, source, model, options.save_plan, explain), source)
 
 
 def _to_pytorch(whole: Checkpoint, options: Options) -> Checkpoint:

@@ -21,13 +21,14 @@ from ..core.dtypes import burn_shape
 from ..core.errors import SchemaError, listing
 from ..core.names import is_index, names_variant
 from ..releases import DEFAULT_FOR_RECORDS
-from ..schema.builtins import resolve
+from ..schema.builtins import child_type, resolve
 from ..schema.mismatch import only_reading
 from .clues import why_dropped
 from .fused import burn_forms
 from .rules import PARAM, Rules, burn_kind, exact_glob, kind_option
 from .tree import Branch
 
+_WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _ALIASES = {"weight": ("weight", "gamma", "alpha"), "bias": ("bias", "beta")}
 
 
@@ -60,7 +61,9 @@ class Alignment:
         return [(site.prefix, site.kind, site.fields) for site in self.sites]
 
     def distance(self) -> tuple[int, int]:
-        return -sum(len(site.fields or ()) for site in self.sites), self.faults
+        """With nothing placed, a small struct is no nearer for lacking less."""
+        placed = sum(len(site.fields or ()) for site in self.sites)
+        return -placed, self.faults if placed else 0
 
 
 def _forms(branch: Branch, rules: Rules) -> Iterator[Branch]:
@@ -68,15 +71,26 @@ def _forms(branch: Branch, rules: Rules) -> Iterator[Branch]:
     return iter(()) if branch.derived or (ruled and ruled.kind == PARAM) else burn_forms(branch)
 
 
+def _wrapped(branch: Branch) -> Branch | None:
+    """What DataParallel, torch.compile and their like hold, if this is one of them."""
+    is_wrapper = len(branch.children) == 1 and not branch.leaves
+    return next(
+        (branch.children.get(n) for n in _WRAPPERS if is_wrapper and n in branch.children), None
+    )
+
+
 def usual_sites(
-    branch: Branch, rules: Rules, prefix: str = "", derived: bool = False
+    branch: Branch, rules: Rules, prefix: str = "", derived: bool = False, unwrap: bool = False
 ) -> Iterator[Site]:
     """The sites where there is no schema: paths stay as they are, except inside fused modules."""
+    # Further down, `module` is as likely to be a field's own name.
+    while unwrap and (inner := _wrapped(branch)) and not (prefix and inner.name == "module"):
+        branch = inner
     branch = next(_forms(branch, rules), branch)
     derived |= branch.derived
     yield Site(branch, prefix, derived)
     for name, child in branch.children.items():
-        yield from usual_sites(child, rules, f"{prefix}{name}.", derived)
+        yield from usual_sites(child, rules, f"{prefix}{name}.", derived, unwrap)
 
 
 def _as_they_are(branch: Branch, prefix: str, derived: bool) -> Iterator[Site]:
@@ -85,27 +99,27 @@ def _as_they_are(branch: Branch, prefix: str, derived: bool) -> Iterator[Site]:
         yield from _as_they_are(child, f"{prefix}{name}.", derived)
 
 
-def _resolved(layout: Type) -> Type:
+def resolved_type(layout: Type) -> Type:
     """An unknown type takes nothing here. Fitting the result reports it, if it matters."""
     return CONST if isinstance(layout, Unknown) else resolve(layout, DEFAULT_FOR_RECORDS)
 
 
 def _plain(layout: Type) -> Type:
-    layout = _resolved(layout)
+    layout = resolved_type(layout)
     return _plain(layout.inner) if isinstance(layout, Option) else layout
 
 
-def _has_tensors(layout: Type, always: bool) -> bool:
+def has_tensors(layout: Type, always: bool) -> bool:
     """Whether a field of this type holds a tensor: always, or at least for some value."""
-    match layout := _resolved(layout):
+    match layout := resolved_type(layout):
         case Struct():
-            return any(_has_tensors(kind, always) for _, kind in layout.fields)
+            return any(has_tensors(kind, always) for _, kind in layout.fields)
         case Items():
-            return any(_has_tensors(kind, always) for kind in layout.items)
+            return any(has_tensors(kind, always) for kind in layout.items)
         case Enum():
-            return (all if always else any)(_has_tensors(k, always) for _, k in layout.variants)
+            return (all if always else any)(has_tensors(k, always) for _, k in layout.variants)
         case Option(inner) | Vec(inner):
-            return not always and _has_tensors(inner, always)
+            return not always and has_tensors(inner, always)
     return isinstance(layout, Tensor)
 
 
@@ -126,6 +140,10 @@ class _Aligner:
 
     def align(self, layout: Type, branch: Branch, prefix: str, derived: bool) -> Alignment:
         layout = _plain(layout)
+        if (inner := _wrapped(branch)) and (
+            isinstance(layout, Vec) or child_type(layout, inner.name) is None
+        ):
+            return self.align(layout, inner, prefix, derived)
         if variants := _variants(layout, branch):
             return self._variant(variants, branch, prefix, derived)
         best = None
@@ -155,11 +173,11 @@ class _Aligner:
             case Items():
                 fields = {str(index): kind for index, kind in enumerate(layout.items)}
                 yield fields, {}
-                holders = [name for name, kind in fields.items() if _has_tensors(kind, False)]
+                holders = [name for name, kind in fields.items() if has_tensors(kind, False)]
                 if len(holders) == len(indices):
                     yield fields, dict(zip(indices, holders, strict=True))
             case Vec():
-                closes = _has_tensors(layout.item, always=True)
+                closes = has_tensors(layout.item, always=True)
                 names = {name: str(at) if closes else name for at, name in enumerate(indices)}
                 places = [*names.values(), *filter(is_index, branch.leaves)]
                 yield dict.fromkeys(places, layout.item), names
@@ -192,7 +210,7 @@ class _Aligner:
                 result.add(self.align(free.pop(name), child, f"{prefix}{name}.", derived))
             else:
                 result.add(self._unplaced(child, f"{prefix}{name}.", derived))
-        result.faults += sum(_has_tensors(kind, always=True) for kind in free.values())
+        result.faults += sum(has_tensors(kind, always=True) for kind in free.values())
         return result
 
     def _could_be(self, shape: tuple[int, ...], wanted: Tensor, name: str) -> bool:
@@ -226,7 +244,7 @@ class _Aligner:
         trials = {
             name: self.align(kind, branch, f"{prefix}{name}.", derived)
             for name, kind in variants.items()
-            if _has_tensors(kind, always=False)
+            if has_tensors(kind, always=False)
         }
         if not trials:
             return self._unplaced(branch, prefix, derived)
@@ -251,7 +269,7 @@ def _two_variants(branch: Branch, trials: dict[str, Alignment]) -> SchemaError:
     return SchemaError(
         f"this module fits several variants of its enum: {listing(trials)}",
         tensor=branch.path,
-        hint=f"Choose with {' or '.join(options)}",
+        hint=f"Pass {' or '.join(options)} to choose one",
     )
 
 

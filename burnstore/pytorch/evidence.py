@@ -33,6 +33,8 @@ class Evidence:
     limits: Limits = field(default_factory=Limits)
     dry_run: bool = False
     strict: bool = False
+    rotary: str | None = None
+    allow_missing: Sequence[str] = ()
 
     def modules_of(self, checkpoint: Checkpoint) -> tuple[Branch, Rules]:
         """The tree of modules, and the user's rules once they are checked against it."""

@@ -23,7 +23,7 @@ class Pair:
     finding: Finding
 
     def line(self, from_torch: bool) -> str:
-        name, transposed, part, parts, _ = self.torch
+        name, transposed, part, parts, *_ = self.torch
         torch = name + f" (part {part + 1} of {parts})" * (parts > 1)
         old, new = (torch, self.burn) if from_torch else (self.burn, torch)
         action = "transposed" if transposed else "kept" if old == new else "renamed"
@@ -33,7 +33,7 @@ class Pair:
         )
 
     def into_burn(self) -> Move:
-        name, transposed, part, parts, _ = self.torch
+        name, transposed, part, parts, *_ = self.torch
         operations: list[Operation] = [Split(part, parts)] if parts > 1 else []
         return Move(self.burn, (Term(name, (*operations, *[Transpose()] * transposed)),))
 

@@ -11,7 +11,7 @@ from ..core.names import parent_of
 from ..schema.infer import schema_of
 from ..schema.mismatch import compare_tensors
 from ..schema.settings import NORM_FIRST, setting_at
-from ..transforms.plan import Move, Plan, Term, apply_plan
+from ..transforms.plan import Move, Plan, Term, apply_plan, plan_names
 from ..transforms.store_names import plan_record_names
 from .align import Site, align, usual_sites
 from .clues import Clues
@@ -38,6 +38,18 @@ def plan_import(
 
     A schema that is not `exact` only guides: the tensors may be more or fewer than it has.
     """
+    pairing, schemas = pair_import(checkpoint, schemas, evidence, exact)
+    return plan_pairs(pairing), schemas
+
+
+def pair_import(
+    checkpoint: Checkpoint,
+    schemas: Sequence[Schema],
+    evidence: Evidence,
+    exact: bool = True,
+    unwrap: bool = False,
+) -> tuple[Pairing, Sequence[Schema]]:
+    """Pairs tensors by their names. `unwrap` drops wrappers' prefixes although no schema asks."""
     require_orientation(checkpoint, Orientation.PYTORCH, "--from-pytorch")
     schema = None
     if schemas and isinstance(model := schemas[0], TorchSchema):
@@ -46,7 +58,9 @@ def plan_import(
     if schemas and not isinstance(schemas[0], TorchSchema):
         sites, schema = align(root, schemas, rules)
     else:
-        sites = list(usual_sites(root, rules))
+        sites = list(usual_sites(root, rules, unwrap=unwrap))
+        if sites[0].branch.prefix:
+            checkpoint.notices.add(f"dropped the wrapper's prefix `{sites[0].branch.prefix}`")
     clues = evidence.clues(checkpoint, root, from_torch=True)
     pairing = pair_for_burn(sites, clues, rules, schema, exact)
 
@@ -59,14 +73,17 @@ def plan_import(
     pairing.settle(root, checkpoint.notices, evidence.dry_run, evidence.strict)
     places = {name: place for place, name in enumerate(checkpoint)}
     pairing.pairs.sort(key=lambda pair: (places[pair.torch.name], pair.torch.part))
-    plan = Plan(
+    return pairing, [schema] if schema else schemas
+
+
+def plan_pairs(pairing: Pairing) -> Plan:
+    return Plan(
         [pair.into_burn() for pair in pairing.pairs],
         reasons=pairing.lines(),
         orientation=Orientation.BURN,
         kinds=pairing.kinds,
         history={pair.burn: pair.torch for pair in pairing.pairs if is_unusual(pair)},
     )
-    return plan, [schema] if schema else schemas
 
 
 def _plan_of(pairing: Pairing, checkpoint: Checkpoint, others: Iterable[Move] = ()) -> Plan:
@@ -94,17 +111,40 @@ def to_pytorch(
             "optimizer state is keyed by parameter id, so nothing shows its layout",
             hint="Drop --to-pytorch",
         )
-    if not isinstance(schema, TorchSchema):
+    is_port = any(entry.recipe for entry in (checkpoint.history or {}).values())
+    if is_port and (fuse or isinstance(schema, TorchSchema)):
+        result = _undo_port(checkpoint, evidence)
+        if not isinstance(schema, TorchSchema):
+            return result
+    elif not isinstance(schema, TorchSchema):
+        if is_port:
+            checkpoint.notices.add(
+                "these keep the names and the order of rows that their plan gave them; --fuse"
+                " undoes the plan"
+            )
         checkpoint = apply_plan(plan_record_names(checkpoint), checkpoint)
         pairing = pair_for_torch(checkpoint, schema, evidence, fuse)
         return apply_plan(_plan_of(pairing, checkpoint), checkpoint)
-    result = for_torch_model(checkpoint, schema, evidence)
+    else:
+        result = for_torch_model(checkpoint, schema, evidence)
     mismatch = compare_tensors(result, schema.state)
     mismatch.missing = [
         n for n in mismatch.missing if not (evidence.left_out or n in schema.buffers)
     ]
     mismatch.require_none(schema.origin, "Check the model, or use --exclude")
     return result
+
+
+def _undo_port(checkpoint: Checkpoint, evidence: Evidence) -> Checkpoint:
+    """A tensor that its plan did not make goes the usual way."""
+    from .porting.undoing import undoing_moves
+
+    moves, undone = undoing_moves(checkpoint)
+    rest = apply_plan(
+        plan_names(checkpoint, {n: n for n in checkpoint if n not in undone}), checkpoint
+    )
+    pairing = pair_for_torch(rest, None, evidence, fuse=True)
+    return apply_plan(_plan_of(pairing, rest, moves), checkpoint)
 
 
 def for_torch_model(checkpoint: Checkpoint, model: TorchSchema, evidence: Evidence) -> Checkpoint:

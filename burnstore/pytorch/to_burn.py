@@ -42,7 +42,7 @@ _LEFTOVERS = {
 }
 
 
-class _Judge:
+class Judge:
     """The order of trust: the user's rule, a live module, a schema, and then the clues."""
 
     def __init__(self, clues: Clues, rules: Rules, schema: Schema | None) -> None:
@@ -149,7 +149,7 @@ def pair_for_burn(
     sites: Iterable[Site], clues: Clues, rules: Rules, schema: Schema | None, exact: bool = True
 ) -> Pairing:
     """Pairs each tensor with its place in Burn. An `exact` schema will refuse what it lacks."""
-    pairing, judge = Pairing(from_torch=True), _Judge(clues, rules, schema)
+    pairing, judge = Pairing(from_torch=True), Judge(clues, rules, schema)
     for site in sites:
         branch, path = site.branch, site.prefix[:-1]
         if not branch.leaves:

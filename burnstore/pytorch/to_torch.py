@@ -191,6 +191,8 @@ class _Exporter:
         ruled = self.rules.of_matrix(branch, field)
         turn = (ruled or finding).kind == "Linear" and bool(ruled or field == "weight")
         torch = (self.history or {}).get(name)
+        if torch and torch.recipe and not (ruled or self.rules.of(branch)):
+            turn = torch.transposed
         if torch and (self.fuse or not torch.fused):
             if ruled or self.rules.of(branch):
                 return Pair(torch._replace(transposed=turn), name, ruled or finding)

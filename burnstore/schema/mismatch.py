@@ -1,13 +1,17 @@
 """The one report of tensors that do not fit a model, whatever searched for their places."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import TypeVar
 
 from ..checkpoint.snapshot import TensorSnapshot
-from ..checkpoint.types import Schema
+from ..checkpoint.types import KnownTensor, Schema, Type
 from ..core.dtypes import DType, Shape, burn_shape
 from ..core.errors import MOST_LINES, MismatchError, SchemaError, abridged, listing
+from ..core.names import fold_layers, names_variant
 
 _Trial = TypeVar("_Trial")
 
@@ -20,6 +24,10 @@ class Mismatch:
     """Names that only the file has."""
     misshapen: list[str] = field(default_factory=list)
     """A line for each name that both have, differently."""
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    """Of the missing and the unused, where they are known."""
+    cases: list[str] = field(default_factory=list)
+    """What no renaming would mend, each named for what it is."""
 
     def __len__(self) -> int:
         return len(self.missing) + len(self.unused) + len(self.misshapen)
@@ -28,22 +36,63 @@ class Mismatch:
         self.misshapen.append(f"{name} is {dtype} {list(shape)}, and the schema has {wanted}")
 
     def lines(self) -> Iterator[str]:
-        from difflib import get_close_matches
-
-        for label, names, others in (
-            ("missing", self.missing, self.unused),
-            ("unused", self.unused, self.missing),
-            ("misshapen", self.misshapen, []),
-        ):
-            lines = [f"{label}: {name}" for name in names]
-            for index, name in enumerate(names[:MOST_LINES]):
-                for nearest in get_close_matches(name[:200], others[:2000], 1):
-                    lines[index] += f" (nearest: {nearest})"
+        """Folded by layer. A name is called nearest only where it can be no other tensor."""
+        missing, unused = self._folded(self.missing), self._folded(self.unused)
+        twins = [
+            (ours, theirs)
+            for ours in list(missing)[: 5 * MOST_LINES]
+            for theirs in list(unused)[: 5 * MOST_LINES]
+            if not self.cases and _is_slip(ours, theirs)
+        ]
+        counts = Counter(name for pair in twins for name in pair)
+        nearest = {
+            a: b for pair in twins for a, b in (pair, pair[::-1]) if counts[a] == counts[b] == 1
+        }
+        for label, names in (("missing", missing), ("unused", unused)):
+            lines = [
+                f"{label}: {name}{f' (nearest: {nearest[name]})' if name in nearest else ''}{shape}"
+                for name, shape in names.items()
+            ]
             yield from abridged(lines, f"{label}:")
+        yield from abridged([f"misshapen: {n}" for n in fold_layers(self.misshapen)], "misshapen:")
+        yield from self.cases
+
+    def _folded(self, names: Iterable[str]) -> dict[str, str]:
+        """Each folded name, and the text of its shape."""
+        by_shape: dict[Shape | None, list[str]] = {}
+        for name in names:
+            by_shape.setdefault(self.shapes.get(name), []).append(name)
+        return {
+            name: "" if shape is None else f" {list(shape)}"
+            for shape, alike in by_shape.items()
+            for name in fold_layers(alike)
+        }
+
+    def add_shapes(
+        self, *tensors: Mapping[str, TensorSnapshot] | Mapping[str, KnownTensor]
+    ) -> None:
+        names = [*self.missing, *self.unused]
+        self.shapes |= {
+            name: each[name].shape for each in tensors for name in names if name in each
+        }
 
     def require_none(self, model: str, hint: str) -> None:
         if self:
             raise MismatchError(f"the tensors do not fit {model}", details=self.lines(), hint=hint)
+
+
+def _is_slip(one: str, other: str) -> bool:
+    """Whether two names differ only by a prefix, by variants, or by a letter of a long word."""
+    short, long = sorted((one[:200], other[:200]), key=len)
+    if long.endswith(f".{short}") and "." in short:
+        return True
+    if [step for step in long.split(".") if not names_variant(step)] == short.split("."):
+        return True
+    words = zip_longest(*(re.split("[._]", name) for name in (short, long)), fillvalue="")
+    match [(a, b) for a, b in words if a != b]:
+        case [(a, b)] if len(a) > 4 and b.isalpha():
+            return any(b[:at] + b[at + 1 :] == a for at in range(len(b)))
+    return False
 
 
 def compare_names(given: Collection[str], wanted: Collection[str]) -> Mismatch:
@@ -54,6 +103,7 @@ def compare_tensors(
     given: Mapping[str, TensorSnapshot], wanted: Mapping[str, TensorSnapshot]
 ) -> Mismatch:
     mismatch = compare_names(given, wanted)
+    mismatch.add_shapes(given, wanted)
     for name, tensor in given.items():
         if name in wanted and burn_shape(wanted[name].shape) != burn_shape(tensor.shape):
             mismatch.add_misshapen(name, tensor.dtype, tensor.shape, list(wanted[name].shape))
@@ -73,8 +123,14 @@ def only_reading(
 
 
 def several_roots(schemas: Iterable[Schema]) -> SchemaError:
-    origins = dict.fromkeys(schema.origin for schema in schemas)
+    places: dict[tuple[str, Type], dict[str, None]] = {}
+    for schema in schemas:
+        places.setdefault((schema.origin.partition(" (")[0], schema.root), {})[schema.origin] = None
+    # Copies of one struct, as in several binaries, are one choice.
+    choices = dict.fromkeys(
+        first + f" and {len(copies)} like it" * bool(copies) for first, *copies in places.values()
+    )
     return SchemaError(
-        f"several structs fit, differently: {listing(origins)}",
+        f"several structs fit, differently: {listing(choices, 12)}",
         hint="Name the top one with --root",
     )

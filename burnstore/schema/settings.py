@@ -13,6 +13,9 @@ NORM_FIRST = "norm_first"
 """A transformer layer that normalises first uses its norms in another order."""
 ANYWHERE = "*"
 
+# The members of `Usage.rotary`.
+SOME_ROTARY, BURNS_ROTARY, HALVES_ROTARY = "some", "Burn's", "halves"
+
 
 def setting_at(schema: Schema | None, setting: str, path: str, default: bool | None) -> bool | None:
     """The value of a setting for the built-in at `path`."""

@@ -4,7 +4,7 @@ Selecting, renaming, store names and both PyTorch directions only make plans, so
 kinds and history follow a tensor in one way whoever moves it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple, Protocol
@@ -30,7 +30,7 @@ class Transpose:
     def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
         if len(tensor.shape) != 2:
             return tensor
-        data = transposed(_plain(tensor).data, tensor.shape, tensor.dtype)
+        data = transposed(require_plain(tensor).data, tensor.shape, tensor.dtype)
         return tensor.replace(shape=tensor.shape[::-1], data=data)
 
 
@@ -42,7 +42,7 @@ class Split:
     parts: int
 
     def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
-        step, (rows, *rest) = _plain(tensor).nbytes // self.parts, tensor.shape
+        step, (rows, *rest) = require_plain(tensor).nbytes // self.parts, tensor.shape
         data = sliced(tensor.data, self.part * step, step)
         return tensor.replace(shape=(rows // self.parts, *rest), data=data, stored_id=None)
 
@@ -55,10 +55,13 @@ class Term(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A tensor of the result. Several terms are joined along their first axis."""
+    """A tensor of the result. Several terms are joined as equal runs of rows, or else by `merge`."""
 
     name: str
     terms: tuple[Term, ...]
+    merge: Callable[[Sequence[TensorSnapshot]], TensorSnapshot] | None = None
+    operations: tuple[Operation, ...] = ()
+    """What is done once the terms are one tensor."""
 
 
 @dataclass(frozen=True)
@@ -115,8 +118,8 @@ def apply_plan(plan: Plan, checkpoint: Checkpoint) -> Checkpoint:
         if move.name in tensors:
             rivals = [each.terms[0].name for each in plan.moves if each.name == move.name]
             raise _clash(move.name, f"two tensors would get this name: {listing(rivals)}")
-        tensors[move.name] = _build(move, checkpoint)
-        if move.terms[0].operations:
+        tensors[move.name] = build_tensor(move, checkpoint.tensors)
+        if move.terms[0].operations or move.operations:
             changed.add(move.name)
     # Tied weights share an id only for as long as they are the same tensor.
     shared = {each.stored_id for name, each in tensors.items() if changed and name not in changed}
@@ -142,7 +145,7 @@ def _clash(name: str, cause: str) -> ConversionError:
     return ConversionError(cause, tensor=name, hint="Change the renaming, or exclude one of them")
 
 
-def _plain(tensor: TensorSnapshot) -> TensorSnapshot:
+def require_plain(tensor: TensorSnapshot) -> TensorSnapshot:
     if tensor.dtype is DType.QFLOAT:
         raise ConversionError(
             "a quantized tensor cannot be rearranged", tensor=tensor.name, hint="Pass --dequantize"
@@ -150,21 +153,30 @@ def _plain(tensor: TensorSnapshot) -> TensorSnapshot:
     return tensor
 
 
-def _build(move: Move, source: Checkpoint) -> TensorSnapshot:
+def build_tensor(move: Move, source: Mapping[str, TensorSnapshot]) -> TensorSnapshot:
+    """The tensor that one move makes, unread."""
     parts = []
     for name, operations in move.terms:
-        parts.append(source.tensors[name])
+        parts.append(source[name])
         for operation in operations:
             parts[-1] = operation.apply(parts[-1])
+    if move.merge:
+        tensor = move.merge(parts)
+    else:
+        tensor = parts[0] if len(parts) == 1 else _join_alike(move.name, parts)
+    for operation in move.operations:
+        tensor = operation.apply(tensor)
+    return tensor if tensor.name == move.name else tensor.replace(name=move.name)
+
+
+def _join_alike(name: str, parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
     first = parts[0]
-    if len(parts) == 1:
-        return first if first.name == move.name else first.replace(name=move.name)
     if not first.shape or any((p.dtype, p.shape) != (first.dtype, first.shape) for p in parts):
         given = listing(f"{part.name} {part.dtype} {list(part.shape)}" for part in parts)
-        raise ConversionError(f"its parts differ: {given}", tensor=move.name, hint="Drop --fuse")
+        raise ConversionError(f"its parts differ: {given}", tensor=name, hint="Drop --fuse")
     shape = (first.shape[0] * len(parts), *first.shape[1:])
-    data = Joined([_plain(part).data for part in parts])
-    return first.replace(name=move.name, shape=shape, data=data, stored_id=None)
+    data = Joined([require_plain(part).data for part in parts])
+    return first.replace(shape=shape, data=data, stored_id=None)
 
 
 def _scalars_after(plan: Plan, scalars: dict[str, Scalar]) -> dict[str, Scalar]:
@@ -200,7 +212,9 @@ def _history_after(moves: Iterable[Move], source: Checkpoint) -> dict[str, Torch
     for move in moves:
         entry = source.history.get(move.terms[0].name)
         old, new = (without_raw_prefixes(n).split(".") for n in (move.terms[0].name, move.name))
-        if entry and (steps := _torch_steps(entry, old, new)):
+        if entry and entry.recipe:
+            history[move.name] = entry
+        elif entry and (steps := _torch_steps(entry, old, new)):
             history[move.name] = entry._replace(name=".".join(steps))
     return history
 

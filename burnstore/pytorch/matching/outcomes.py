@@ -1,0 +1,56 @@
+"""What comes of laying one part of the checkpoint into one part of the schema."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from .sources import Source
+from .targets import Target
+
+
+class Link(NamedTuple):
+    target: Target
+    source: Source
+    reason: str
+    is_weak: bool = False
+    """Whether no name or role speaks for it."""
+
+
+class Gap(NamedTuple):
+    """A part of the schema that got nothing, and what it might have got."""
+
+    target: Target
+    choices: tuple[tuple[Link, ...], ...] = ()
+    cause: str | None = None
+
+
+@dataclass
+class Outcome:
+    links: list[Link] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    unused: list[Source] = field(default_factory=list)
+    empty: list[Target] = field(default_factory=list)
+    """Options and Vecs that got nothing, which may be right."""
+    strays: list[Source] = field(default_factory=list)
+    """What is unused within a repeated layer."""
+
+    @property
+    def is_clean(self) -> bool:
+        return bool(self.links) and not (self.gaps or self.unused or self.strays)
+
+    @property
+    def meaning(self) -> frozenset[tuple[str, Source]]:
+        return frozenset((link.target.path, link.source) for link in self.links)
+
+    @property
+    def merit(self) -> tuple[bool, int, int, int]:
+        """Larger is better."""
+        placed = sum(len(link.source.cells) for link in self.links)
+        return not self.gaps, placed, -len(self.gaps), -sum(link.is_weak for link in self.links)
+
+    def add(self, other: "Outcome") -> Self:
+        self.links += other.links
+        self.gaps += other.gaps
+        self.unused += other.unused
+        self.empty += other.empty
+        self.strays += other.strays
+        return self

@@ -1,0 +1,165 @@
+"""What each layer does, from its name, its neighbours, its shape and the code that uses it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...core.names import is_index
+from .nodes import Form, Node
+from .vocabulary import GENERIC, read_name
+
+UNCLEAR, HEAD, TOKENS = "unclear", "head", "token"
+"""`UNCLEAR` is the role of a layer whose name and use disagree."""
+LOOSE_ROLES = ("o", "up", "down", HEAD, TOKENS)
+"""Roles that a layer may have although its name does not show it."""
+_TABLES = ("cls", "mask", "register", "type", "pos", TOKENS)
+_ATTENTION = ("q", "k", "v")
+
+_Node = TypeVar("_Node", bound=Node)
+Gated = Callable[[list[_Node]], tuple[_Node | None, _Node | None]]
+Turns = Callable[[list[_Node]], list[_Node] | None]
+
+
+def assign_roles(top: _Node, gated: Gated[_Node], turns: Turns[_Node] = lambda _: None) -> None:
+    units = list(top.units())
+    for unit in units:
+        unit.role = _role_by_name(unit)
+    asking = {up for unit in units if "q" in (unit.role or "").split() for up in unit.lineage}
+    attentions = {_holder(unit) for unit in units if unit.role and unit.role[0] == "q"}
+    feeding: dict[Node | None, list[_Node]] = {}
+    for unit in units:
+        if unit.role or unit.rank != 2 or unit.is_bare:
+            continue
+        around = _around(unit)
+        in_attention = "attn" in around and "mlp" not in around
+        is_beside = _holder(unit) in attentions and "mlp" not in around and not unit.numbers
+        if (in_attention and unit.own <= {"out", "attn", "post"} and not unit.numbers) or (
+            is_beside and unit.own == {"out"}
+        ):
+            unit.role = "o"
+        elif "mlp" in around or (not in_attention and _is_in_block(unit, asking)):
+            feeding.setdefault(_holder(unit), []).append(unit)
+        elif not (unit.is_in_list or in_attention) and _names_head(unit):
+            unit.role = HEAD
+    for layers in feeding.values():
+        _assign_feeding(layers, gated, turns)
+    blocks: dict[Node, list[_Node]] = {}
+    norms = [unit for unit in units if unit.is_norm and not unit.role]
+    for norm in norms:
+        for up in norm.lineage[:-1]:
+            blocks.setdefault(up, []).append(norm)
+    for block, inside in reversed(blocks.items()):
+        if block in asking and len(inside) > 1 and not any(each.place for each in inside):
+            _assign_places(block, inside, turns)
+
+
+def _holder(unit: Node) -> Node | None:
+    """The module in which a layer has siblings, past any wrappers."""
+    parent = unit.parent
+    while parent and parent.parent and len(parent.children) == 1 and not parent.is_in_list:
+        parent = parent.parent
+    return parent
+
+
+def _around(unit: Node) -> frozenset[str]:
+    return unit.all_words.union(*(each.hints for each in unit.lineage[-2:-1]))
+
+
+def _is_in_block(unit: Node, asking: set[_Node]) -> bool:
+    items = [each for each in unit.lineage if is_index(each.name)]
+    return bool(items) and items[-1] in asking
+
+
+def _role_by_name(unit: Node) -> str | None:
+    named = unit
+    while named.words <= GENERIC and named.own and named.parent:
+        named = named.parent
+    words = read_name(named.name).words
+    if parts := [word for word in words if word in _ATTENTION]:
+        return " ".join(parts)
+    if parts := [word for word in words if word in ("gate", "up")][: 2 * ("gate" in words)]:
+        return " ".join(parts) if len(parts) == 2 else None
+    if unit.is_norm or "linear" in unit.words or len(unit.ranks) > 1 or unit.numbers:
+        return None
+    is_table = unit.is_bare or "embed" in words or words == (TOKENS,) or words == ("pos",)
+    if is_table and (role := next((each for each in _TABLES if each in words), None)):
+        return role
+    return TOKENS if words == ("embed",) and unit.rank == 2 else None
+
+
+def _names_head(unit: Node) -> bool:
+    if "pool" in unit.all_words:
+        return False
+    if unit.own == {"dec"}:
+        return bool(unit.all_words & {"head", "lm"})
+    return bool(unit.own) and unit.own <= {"lm", "head", "out", "classifier", "post", "vocab"}
+
+
+def _feeding_role(unit: Node, siblings: int) -> str | None:
+    own = unit.own - {"mlp"}
+    if not own and unit.parent and "out" in unit.parent.words:
+        return "down"
+    if own in ({"gate"}, {"up"}, {"down"}):
+        return min(own)
+    if own in ({"in"}, {"expand"}) or (not own and unit.own):
+        return "up"
+    if own == {"out"}:
+        return "down"
+    return "down" if not own and siblings > 1 and "proj" in unit.name else None
+
+
+def _assign_feeding(layers: list[_Node], gated: Gated[_Node], turns: Turns[_Node]) -> None:
+    counted = [each for each in layers if len(each.numbers) == 1 or is_index(each.name)]
+    counted.sort(key=lambda each: read_name(each.name).numbers)
+    is_family = len(counted) == len(layers) and len({each.words for each in layers}) == 1
+    roles = {each: None if each in counted else _feeding_role(each, len(layers)) for each in layers}
+    if len(layers) == 2 and is_family:
+        roles = dict(zip(counted, ("up", "down"), strict=True))
+    if len(layers) == 2 and (order := turns(layers)) and roles[order[0]] == "down":
+        roles = dict.fromkeys(layers, UNCLEAR)
+    if len(layers) == 3:
+        down, gate = gated(layers)
+        if down and gate and down is not gate:
+            used = {each: "up" for each in layers} | {down: "down", gate: "gate"}
+            agree = all(roles[each] in (None, used[each]) for each in layers)
+            roles = dict(used) if agree else dict.fromkeys(layers, UNCLEAR)
+        elif is_family and down in (None, counted[1]) and gate in (None, counted[0]):
+            # Meta's w1, w2 and w3, which most code follows. Other stems count in other ways.
+            if counted[0].name == "w1":
+                roles = dict(zip(counted, ("gate", "down", "up"), strict=True))
+                for each in layers:
+                    each.role_is_guessed = each is not down
+        elif down and not roles[down]:
+            roles[down] = "down"
+    found = list(roles.values())
+    for layer, role in roles.items():
+        layer.role = role if role == UNCLEAR or found.count(role) == 1 else None
+
+
+def _turn_by_name(norm: Node, block: Node) -> tuple[int, ...] | None:
+    """A key that sorts the norms of one transformer layer in the order of their use."""
+    below = norm.lineage[len(block.lineage) :]
+    words = frozenset().union(*(each.words for each in below))
+    if is_index(below[0].name):
+        return 0, int(below[0].name)
+    if norm.numbers:
+        return None if words & {"attn", "mlp"} else (1, *norm.numbers)
+    side = 0 if words & {"pre", "in"} else 2 if "post" in words else 1
+    if "attn" in words:
+        return 2, int("cross" in words), side
+    if words & {"mlp", "out"}:
+        return 2, 2, side
+    if words - {"pre", "in", "post"} - GENERIC:
+        return None
+    return 2, 2 * (side == 2), side
+
+
+def _assign_places(block: Node, norms: list[_Node], turns: Turns[_Node]) -> None:
+    keys = {norm: key for norm in norms if (key := _turn_by_name(norm, block))}
+    is_ordered = len(set(keys.values())) == len(norms) and len({k[0] for k in keys.values()}) == 1
+    by_name, by_use = sorted(keys, key=keys.__getitem__) if is_ordered else None, turns(norms)
+    if any(each.form is Form.LIST for each in block.children) and not is_index(block.name):
+        return  # a whole model, whose own norms belong to no layer
+    order = None if by_name and by_use and by_name != by_use else by_name or by_use
+    for norm in norms:
+        norm.place = (order.index(norm) if order else -1), len(norms)
+        norm.role = UNCLEAR if by_name and not order else None

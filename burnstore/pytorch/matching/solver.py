@@ -1,0 +1,341 @@
+"""Pairing two trees: the surest pairs first, and none while a rival is as good."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...core.errors import listing
+from ...core.names import is_index
+from .likeness import Likeness, compare, has_same_name, squeezed
+from .nodes import WEIGHT, Form
+from .outcomes import Gap, Link, Outcome
+from .sequences import alignments
+from .sources import Piece, Source
+from .targets import Target
+
+_MOST_CHOICES = 4
+
+
+class Solver:
+    def __init__(self) -> None:
+        self._solved: dict[tuple[Target, Source], Outcome] = {}
+
+    def solve(self, target: Target, source: Source) -> Outcome:
+        """Lays all of `source` into `target`, which are taken to be one another."""
+        if (target, source) not in self._solved:
+            if target.form is Form.CHOICE:
+                outcome = self._choose(target, source)
+            elif target.form is Form.LIST:
+                outcome = self._repeat(target, source)
+            elif target.form is source.form is Form.UNIT:
+                outcome = _pair_units(target, source)
+            else:
+                outcome = _Pool(self, target, source).settle()
+            self._solved[target, source] = outcome
+        return self._solved[target, source]
+
+    def _choose(self, target: Target, source: Source) -> Outcome:
+        names = {variant: variant.path.rpartition(".")[2] for variant in target.children}
+        for variant, name in names.items():
+            if [child.name for child in source.children] == [name]:
+                return self.solve(variant, source.children[0])
+        trials = {name: self.solve(variant, source) for variant, name in names.items()}
+        merit = max(each.merit for each in trials.values())
+        best = {name: each for name, each in trials.items() if each.merit == merit}
+        first = next(iter(best.values()))
+        if len(best) == 1 or first.gaps:
+            return first
+        choices = tuple(tuple(each.links) for each in best.values())
+        gap = Gap(target, choices, f"it fits several variants of its enum: {listing(best)}")
+        return Outcome(gaps=[gap], unused=list(source.units()))
+
+    def _repeat(self, target: Target, source: Source) -> Outcome:
+        while source.form is Form.GROUP and len(source.children) == 1:
+            source = source.children[0]
+        if source.form is not Form.LIST:
+            return _unstack(target, source)
+        outcome = Outcome()
+        for at, item in enumerate(source.children):
+            keeps = not target.closes_gaps and is_index(item.name)
+            outcome.add(self.solve(target.item(int(item.name) if keeps else at), item))
+        if not outcome.is_clean and len(found := alignments(target, source, self.solve)) == 1:
+            return found[0]
+        outcome.strays, outcome.unused = outcome.strays + outcome.unused, []
+        return outcome
+
+
+def _failure(target: Target, source: Source) -> Outcome:
+    return Outcome(gaps=[Gap(target)], unused=list(source.units()))
+
+
+def _pair_units(target: Target, source: Source) -> Outcome:
+    likeness = compare(target, source, (len(target.lineage), len(source.lineage)))
+    if likeness is None:
+        return _failure(target, source)
+    return Outcome([Link(target, source, likeness.reason, not likeness.is_named)])
+
+
+def _unstack(target: Target, source: Source) -> Outcome:
+    """A Vec of bare tensors, from one tensor of the same name that has them as its rows."""
+    item = target.item(0)
+    if not (item.is_bare and source.is_bare and has_same_name(target, source)):
+        return _failure(target, source)
+    [piece] = source.pieces.values()
+    shape = piece.shape[1:] and squeezed(piece.shape[1:], item.rank)
+    if not shape or piece.shape[0] > 4096:
+        return _failure(target, source)
+    outcome = Outcome()
+    for at in range(piece.shape[0]):
+        steps = f"split {at} {at + 1}", f"reshape {' '.join(map(str, shape))}"
+        row = Source(str(at), source.path, source.parent, Form.UNIT, is_bare=True)
+        row.pieces, row.own_cells = {WEIGHT: Piece(piece.names, shape, steps)}, source.cells
+        outcome.links.append(Link(target.item(at), row, "one row of a tensor of the same name"))
+    return outcome
+
+
+class _Edge(NamedTuple):
+    target: Target
+    source: Source
+    likeness: Likeness
+
+
+class _Pool:
+    """The contents of two modules, however differently each nests them."""
+
+    def __init__(self, solver: Solver, target: Target, source: Source) -> None:
+        self._solve, self._target, self._source = solver.solve, target, source
+        self._depths = len(target.lineage), len(source.lineage)
+        self._outcome = Outcome()
+        self._filled: set[Target] = set()
+        self._begun: set[Target] = set()
+        self._taken: set[tuple[str, int]] = set()
+        self._rivals: dict[Target, list[Source]] = {}
+        self._orders: dict[Target, list[Outcome]] = {}
+
+    def settle(self) -> Outcome:
+        self._pair_namesakes()
+        self._pair_best(Form.LIST, Form.CHOICE)
+        self._pair_in_order()
+        self._pair_best(Form.UNIT)
+        if self._pair_in_order():
+            self._pair_best(Form.UNIT)
+        self._pair_nearest()
+        self._note_gaps(self._target)
+        free = (unit for unit in self._source.units() if not unit.cells <= self._taken)
+        self._outcome.unused += free
+        return self._outcome
+
+    def _take(self, target: Target, source: Source, outcome: Outcome) -> None:
+        self._outcome.add(outcome)
+        self._filled.add(target)
+        self._begun.update(target.lineage)
+        self._taken |= source.cells
+
+    def _targets(self, node: Target | None = None) -> Iterator[Target]:
+        """What is still open, outermost first. Vecs and enums are not entered."""
+        node = node or self._target
+        if node in self._filled:
+            return
+        if node not in self._begun and (node is not self._target or node.form is Form.UNIT):
+            yield node
+        for child in node.children if node.form is Form.GROUP else ():
+            yield from self._targets(child)
+
+    def _sources(self, into_lists: bool, node: Source | None = None) -> Iterator[Source]:
+        """What is still free, outermost first, with the other views of it."""
+        node = node or self._source
+        is_top = node is self._source
+        if node.cells.isdisjoint(self._taken) and (not is_top or node.form is not Form.GROUP):
+            yield node
+        if node.form is not Form.LIST or into_lists or len(node.children) == 1:
+            for child in node.children:
+                if not child.cells <= self._taken:
+                    yield from self._sources(into_lists, child)
+            yield from (view for view in node.views if view.cells.isdisjoint(self._taken))
+
+    def _is_free(self, target: Target, source: Source) -> bool:
+        is_open = target not in self._begun and self._filled.isdisjoint(target.lineage)
+        return is_open and source.cells.isdisjoint(self._taken)
+
+    def _pair_namesakes(self) -> None:
+        """Modules of one name that fit each other wholly: siblings first, and then any."""
+        ours, theirs = self._target.children, self._source.children
+        if [each.name for each in ours] != [each.name for each in theirs]:
+            ours = [each for each in ours if not is_index(each.name)]
+        for is_deep in (False, True):
+            if is_deep:
+                ours = [t for t in self._targets() if t.children and not is_index(t.name)]
+                theirs = [s for s in self._sources(False) if s.children and not s.is_view]
+            pairs = [(t, s) for t in ours for s in theirs if has_same_name(t, s)]
+            for target, source in pairs:
+                is_alone = sum(t is target or s is source for t, s in pairs) == 1
+                if not (is_alone and self._is_free(target, source)):
+                    continue
+                if is_deep and not compare(target, source, self._depths):
+                    continue
+                if (outcome := self._solve(target, source)).is_clean:
+                    self._take(target, source, outcome)
+
+    def _edges(self, forms: tuple[Form, ...]) -> list[_Edge]:
+        targets = [each for each in self._targets() if each.form in forms]
+        sources = list(self._sources(Form.UNIT in forms)) if targets else []
+        edges: list[_Edge] = []
+        for target in targets:
+            seen = set()
+            for source in sources:
+                if not (likeness := compare(target, source, self._depths)):
+                    continue
+                if target.form is not Form.UNIT:
+                    outcome = self._solve(target, source)
+                    if not outcome.is_clean or outcome.meaning in seen:
+                        continue
+                    seen.add(outcome.meaning)
+                edges.append(_Edge(target, source, likeness))
+        return edges
+
+    def _is_optional(self, target: Target) -> bool:
+        """Whether it may stay empty, as far as this pool has seen."""
+        below = target.lineage[self._depths[0] :]
+        return any(each.is_optional and each not in self._begun for each in below)
+
+    def _is_believable(self, edge: _Edge, is_alone: bool) -> bool:
+        """Whether a pair that has no rival may stand."""
+        target, source, likeness = edge
+        if not source.cells:  # a tied copy, which only a field that must be filled takes
+            return not self._is_optional(target)
+        if likeness.is_named:
+            return True
+        if self._is_optional(target):
+            optional = (each for each in target.lineage[self._depths[0] :] if each.is_optional)
+            return any(each.own & source.all_words for each in optional)
+        if target.form is not Form.UNIT or self._target.form is Form.UNIT:
+            return is_alone or likeness.score > 0
+        if target.is_bare or source.is_bare:
+            return is_alone and self._target.parent is not None and len(self._source.cells) == 1
+        if any(each.numbers and len(each.family) > 1 for each in (target, source)):
+            return False
+        if target.own and source.own:  # strangers: an unused layer may stand where one is absent
+            return is_alone and (source.rank != 2 or source.is_in_list)
+        return is_alone or likeness.score > 0
+
+    def _pair_best(self, *forms: Form) -> None:
+        edges = self._edges(forms)
+        while edges:
+            near: dict[object, list[_Edge]] = {}
+            for edge in edges:
+                for key in (edge.target, *(edge.source.cells or [edge.source])):
+                    near.setdefault(key, []).append(edge)
+            sure = [edge for edge in edges if self._is_sure(edge, near)]
+            for target, source, likeness in sure:
+                if self._is_free(target, source) and target.form is Form.UNIT:
+                    link = Link(target, source, likeness.reason, not likeness.is_named)
+                    self._take(target, source, Outcome([link]))
+                elif self._is_free(target, source):
+                    self._take(target, source, self._solve(target, source))
+            taken = {edge.source for edge in sure}
+            edges = [
+                e for e in edges if self._is_free(e.target, e.source) and e.source not in taken
+            ]
+            if not sure:
+                break
+        self._rivals |= {edge.target: [] for edge in edges}
+        for edge in sorted(edges, key=lambda edge: -edge.likeness.score):
+            self._rivals[edge.target].append(edge.source)
+
+    def _is_sure(self, edge: _Edge, near: dict[object, list[_Edge]]) -> bool:
+        score, is_alone = edge.likeness.score, True
+        for key in (edge.target, *(edge.source.cells or [edge.source])):
+            for other in near[key]:
+                if other is edge:
+                    continue
+                if other.likeness.score > score:
+                    return False
+                # A field that must be filled comes before one that may stay empty.
+                if self._is_optional(other.target) and not self._is_optional(edge.target):
+                    continue
+                if other.likeness.score == score:
+                    return False
+                is_alone = False
+        return self._is_believable(edge, is_alone)
+
+    def _pair_in_order(self) -> bool:
+        """Gives each Sequential the fields that have nowhere better to look."""
+        free = [each for each in self._sources(False) if each.form is not Form.GROUP]
+        homes = [each for each in free if not each.is_view]
+        homes = [e for e in homes if not any(up in homes for up in e.lineage[:-1])]
+        progress = False
+        for sequence in (each for each in homes if each.form is Form.LIST):
+            fields = list(self._fields_for(sequence, homes, self._target))
+            found = alignments(fields, sequence, self._solve) if fields else []
+            if len(found) == 1 and sequence.cells.isdisjoint(self._taken):
+                for field in fields:
+                    self._take(field, sequence, Outcome())
+                self._outcome.add(found[0])
+                progress = True
+            elif found:
+                self._orders[fields[0]] = found
+        return progress
+
+    def _fields_for(self, sequence: Source, homes: list[Source], node: Target) -> Iterator[Target]:
+        if node in self._filled:
+            return
+        is_inner = node is not self._target or node.form is Form.UNIT
+        if is_inner and node not in self._begun:
+            wishes = {self._home_of(unit, homes) for unit in node.sample}
+            if wishes - {None} == {sequence} or homes == [sequence] == [self._source]:
+                yield node
+                return
+        for child in node.children if node.form is Form.GROUP else ():
+            yield from self._fields_for(sequence, homes, child)
+
+    def _home_of(self, unit: Target, homes: list[Source]) -> Source | bool | None:
+        """The one home that suits a unit best; False if several do, and None if none does."""
+        scores = {}
+        for home in homes:
+            likenesses = (compare(unit, each, self._depths) for each in home.units())
+            if found := [each.score for each in likenesses if each]:
+                scores[home] = max(found)
+        best = [home for home, score in scores.items() if score == max(scores.values())]
+        return None if not best else len(best) == 1 and best[0]
+
+    def _pair_nearest(self) -> None:
+        """A Vec or an enum that nothing fits wholly takes what fits best, to say what is amiss."""
+        for target in [each for each in self._targets() if each.form in (Form.LIST, Form.CHOICE)]:
+            sources = [
+                s for s in self._sources(False) if s.cells and compare(target, s, self._depths)
+            ]
+            named = [each for each in sources if has_same_name(target, each)]
+            if self._rivals.get(target) or (self._is_optional(target) and not named):
+                continue
+            trials = [(source, self._solve(target, source)) for source in named or sources]
+            trials = [
+                (s, each) for s, each in trials if each.links or any(g.cause for g in each.gaps)
+            ]
+            if trials:
+                source, outcome = max(trials, key=lambda pair: pair[1].merit[1:])
+                doubted = outcome.gaps or outcome.strays or outcome.unused
+                if doubted and (outcome.gaps or outcome.strays or named):
+                    self._take(target, source, outcome)
+
+    def _note_gaps(self, node: Target) -> None:
+        if node in self._filled:
+            return
+        is_top, rivals = node is self._target, self._rivals.get(node, [])
+        may_be_empty = node.is_optional and not is_top and node not in self._begun
+        may_be_empty |= (
+            not rivals
+            and node.form is not Form.GROUP
+            and not is_top
+            and (node.form is Form.LIST or (node.form is Form.UNIT and not node.required))
+        )
+        if may_be_empty:
+            self._outcome.empty.append(node)
+        elif node in self._orders:
+            choices = tuple(tuple(each.links) for each in self._orders[node])
+            self._outcome.gaps.append(Gap(node, choices, "a Sequential fits here in several ways"))
+        elif node.form is Form.GROUP:
+            for child in node.children:
+                self._note_gaps(child)
+        else:
+            free = [each for each in rivals if each.cells.isdisjoint(self._taken)]
+            links = (self._solve(node, each).links for each in free[:_MOST_CHOICES])
+            self._outcome.gaps.append(Gap(node, tuple(map(tuple, links))))

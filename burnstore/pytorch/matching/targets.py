@@ -1,0 +1,163 @@
+"""The schema as the matcher sees it. The items of a `Vec` are made as they are asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ...checkpoint.types import Enum, Items, Option, Schema, Struct, Tensor, Type, Unknown, Vec
+from ...core.dtypes import Shape, burn_shape
+from ..align import has_tensors, resolved_type
+from ..fused import LAYERS, layer_names
+from .nodes import WEIGHT, Form, Node, unit_fields
+from .roles import assign_roles
+from .vocabulary import read_name
+
+_GLU = {"linear_inner": "gate", "linear_outer": "up"}
+
+
+@dataclass(eq=False)
+class Target(Node):
+    fields: dict[str, str] = field(default_factory=dict)
+    """The whole name of each of a unit's tensors."""
+    required: frozenset[str] = frozenset()
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    """Where the schema is a checkpoint."""
+    kind: str | None = None
+    """The built-in that it is."""
+    type_name: str | None = None
+    is_optional: bool = False
+    used_at: int | None = None
+    """Its turn in its parent's `forward`, if that uses every sibling."""
+    is_activated: bool = False
+    closes_gaps: bool = True
+    make_item: Callable[[int], "Target"] | None = field(default=None, repr=False)
+    _items: dict[int, "Target"] = field(default_factory=dict, repr=False)
+
+    def item(self, index: int) -> "Target":
+        assert self.make_item
+        if index not in self._items:
+            self._items[index] = self.make_item(index)
+        return self._items[index]
+
+    @cached_property
+    def sample(self) -> list["Target"]:
+        """Every unit that it could have, with one item of each Vec."""
+        if self.form is Form.UNIT:
+            return [self]
+        children = [self.item(0)] if self.make_item else self.children
+        return [unit for child in children for unit in child.sample]
+
+
+class TargetTree:
+    """`is_first` tells whether one of Burn's transformer layers normalises first."""
+
+    def __init__(
+        self, schema: Schema, may_lack: Callable[[str], bool], is_first: Callable[[str], bool]
+    ) -> None:
+        self._schema, self._may_lack, self._is_first = schema, may_lack, is_first
+        self.unknown: list[Unknown] = []
+        self.root = self._with_roles(self._node(schema.root, "", "", None))
+
+    def _with_roles(self, node: Target) -> Target:
+        assign_roles(node, _gated_by_code, _turns)
+        return node
+
+    def _node(self, layout: Type, name: str, path: str, parent: Target | None) -> Target:
+        node = Target(name, path, parent, is_optional=bool(path) and self._may_lack(path))
+        while isinstance(layout := resolved_type(layout), Option):
+            node.is_optional, layout = True, layout.inner
+        match layout:
+            case Tensor():
+                self._fill(node, {WEIGHT: (path, layout)})
+                node.is_bare = True
+            case Vec(item):
+                node.form, node.closes_gaps = Form.LIST, has_tensors(item, always=True)
+                node.is_optional |= self._may_lack(f"{path}.0")
+                node.make_item = lambda at: self._with_roles(
+                    self._node(item, str(at), f"{path}.{at}".lstrip("."), node)
+                )
+            case Items(items):
+                self._adopt(node, {str(at): item for at, item in enumerate(items)}, {})
+            case Enum(variants=variants):
+                node.form = Form.CHOICE
+                node.is_optional |= not has_tensors(layout, always=True)
+                self._adopt(node, dict(variants), dict.fromkeys(dict(variants), ""))
+            case Struct():
+                self._struct(node, layout)
+        return node
+
+    def _struct(self, node: Target, layout: Struct) -> None:
+        node.type_name, dot = layout.name, f"{node.path}." * bool(node.path)
+        node.kind = layout.name if layout.builtin else self._schema.kinds.get(node.path)
+        words = frozenset(read_name(layout.name or "").words)
+        node.hints = words & {"norm", "layerscale", "act"} | words & {"mlp"} - {"layer"}
+        if node.kind == "PRelu":
+            node.hints = frozenset({"act"})
+        fields = {name: kind for name, kind in layout.fields if self._holds(kind)}
+        tensors = [name for name, kind in fields.items() if isinstance(_inner(kind), Tensor)]
+        roles = unit_fields(tensors, len(tensors) < len(fields))
+        own = {role: (dot + name, fields.pop(name)) for role, name in roles.items()}
+        if own and not fields and node.parent:
+            self._fill(node, own)
+            node.is_bare = not node.kind and list(roles.values()) != [WEIGHT] and len(roles) == 1
+            node.is_bare &= not node.is_norm
+            node.is_optional |= node.kind == "InstanceNorm"
+            return
+        if own:
+            node.children.append(Target("", node.path, node, kind=node.kind))
+            self._fill(node.children[0], own)
+        names = _GLU if "glu" in (layout.name or "").lower() else {}
+        if node.kind in LAYERS:
+            names = {b: a for a, b in layer_names(node.kind, self._is_first(node.path)).items()}
+        self._adopt(node, fields, names)
+        usage, owner = self._schema.usage, "" if layout.builtin else layout.name or ""
+        order = usage.order.get(owner, ())
+        for child in node.children:
+            name = child.path.rpartition(".")[2]
+            child.used_at = order.index(name) if name in order else None
+            child.is_activated = (owner, name) in usage.activated
+
+    def _holds(self, layout: Type) -> bool:
+        if isinstance(unknown := _inner(layout), Unknown):
+            self.unknown.append(unknown)
+        return has_tensors(layout, always=False)
+
+    def _adopt(self, node: Target, fields: dict[str, Type], names: dict[str, str]) -> None:
+        node.children += (
+            self._node(kind, names.get(name, name), f"{node.path}.{name}".lstrip("."), node)
+            for name, kind in fields.items()
+            if self._holds(kind)
+        )
+
+    def _fill(self, node: Target, tensors: dict[str, tuple[str, Type]]) -> None:
+        node.form, known = Form.UNIT, self._schema.tensors
+        for role, (name, layout) in tensors.items():
+            if known is not None and name not in known:
+                continue
+            tensor = _inner(layout)
+            node.fields[role] = name
+            node.ranks[role] = tensor.rank if isinstance(tensor, Tensor) else None
+            if known:
+                node.shapes[role] = burn_shape(known[name].shape)
+            if (known or has_tensors(layout, always=True)) and not self._may_lack(name):
+                node.required |= {role}
+        node.is_optional |= all(map(self._may_lack, node.fields.values()))
+
+
+def _inner(layout: Type) -> Type:
+    if not isinstance(layout, Unknown) and isinstance(layout := resolved_type(layout), Option):
+        return _inner(layout.inner)
+    return layout
+
+
+def _turns(nodes: list[Target]) -> list[Target] | None:
+    """Siblings in the order in which `forward` uses them, if it is known."""
+    if len({each.parent for each in nodes}) > 1 or any(each.used_at is None for each in nodes):
+        return None
+    return sorted(nodes, key=lambda each: each.used_at or 0)
+
+
+def _gated_by_code(layers: list[Target]) -> tuple[Target | None, Target | None]:
+    """Of a gated feed-forward's three matrices, the one that leads back, and the gate."""
+    gates, turns = [each for each in layers if each.is_activated], _turns(layers)
+    return (turns[-1] if turns else None), (gates[0] if len(gates) == 1 else None)

@@ -1,0 +1,60 @@
+"""What config.json and PyTorch's names say about a model, beyond the kinds of its modules."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Config = Mapping[str, Any]
+_HEADS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
+_SHARED_HEADS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads", "n_kv_head")
+# No key tells this, so it goes by the family. Gemma 3n and later store the scale itself.
+_LESS_ONE = re.compile(r"(recurrent_|vault|t5|pali)?gemma[23]?(_text)?|qwen3_(next|5)\w*")
+_NORM_FIRST_KEYS = (
+    "norm_first",
+    "do_layer_norm_before",
+    "normalize_before",
+    "do_stable_layer_norm",
+)
+_BEFORE = re.compile(r"\.(input_layernorm|layernorm_before|pre_attention_\w+)\.")
+_AFTER = re.compile(r"attention\.(output\.)?LayerNorm\.|\.sa_layer_norm\.")
+
+
+def count_in(config: Config, *keys: str) -> int | None:
+    return next(
+        (config[key] for key in keys if type(config.get(key)) is int and config[key] > 0), None
+    )
+
+
+def head_counts(config: Config) -> tuple[int, int] | None:
+    """How many heads the queries have, and how many the keys."""
+    heads = count_in(config, *_HEADS)
+    return (heads, count_in(config, *_SHARED_HEADS) or heads) if heads else None
+
+
+def is_tied(config: Config) -> bool:
+    """Whether a language model's head is its token table, which transformers takes by default."""
+    classes, tied = config.get("architectures"), config.get("tie_word_embeddings")
+    if not classes:
+        return tied is True
+    return tied in (True, None) and bool(re.search("LM|Generation|PreTraining", str(classes)))
+
+
+def stores_norms_less_one(config: Config) -> bool:
+    return bool(_LESS_ONE.fullmatch(str(config.get("model_type"))))
+
+
+def mentions_rotary(config: Config) -> bool:
+    inner = config.get("text_config")
+    texts = [*config, str(config.get("position_embedding_type"))]
+    is_own = any(re.search("(^|_)(rope|rotary)", text) for text in texts)
+    return is_own or (isinstance(inner, dict) and mentions_rotary(inner))
+
+
+def normalises_first(names: Iterable[str], config: Config) -> bool | None:
+    """Whether the source's transformer layers do, if anything shows it."""
+    for key in _NORM_FIRST_KEYS:
+        if type(config.get(key)) is bool:
+            return bool(config[key])
+    text = "\n".join(names)
+    before, after = bool(_BEFORE.search(text)), bool(_AFTER.search(text))
+    return before if before != after else None

@@ -1,0 +1,90 @@
+"""Taking a port back, by the recipes that its output remembers."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from ...checkpoint import Checkpoint
+from ...checkpoint.facts import Recipe
+from ...checkpoint.snapshot import TensorSnapshot
+from ...core.errors import ConversionError
+from ...core.payloads import Payload
+from ...transforms.operations import WEIGHT_NORM, Add, Rows, inverse_of, join_rows, move_of
+from ...transforms.plan import Move, Operation, Term, build_tensor
+from .entries import WEIGHT_NORMS
+
+_FOLDED = "a weight norm stays folded, so these are plain weights: {tensors}"
+_ROUNDED = "a constant was added and is now taken away, which may round: {tensors}"
+
+
+class _Piece(NamedTuple):
+    """Rows `start` to `stop` of a source that has `rows` in all, and how to get them back."""
+
+    source: str
+    start: int
+    stop: int
+    rows: int
+    term: Term
+
+
+def _cannot(name: str, cause: str) -> ConversionError:
+    return ConversionError(f"its plan cannot be undone: {cause}", tensor=name, hint="Drop --fuse")
+
+
+def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> Iterator[_Piece]:
+    blanks = {}
+    for name, shape in recipe.sources:
+        blanks[name] = TensorSnapshot(name, tensor.dtype, shape, Payload())
+        blanks[name].data.nbytes = prod(shape) * max(tensor.dtype.itemsize, 1)
+    move = move_of(tensor.name, [name for name, _ in recipe.sources], recipe.steps)
+    blank = build_tensor(move._replace(operations=()), blanks)
+    sources, taken, back = recipe.sources, None, list[Operation]()
+    if WEIGHT_NORM in recipe.steps:
+        gain = sources[0][0]
+        ending = next((each for each, _ in WEIGHT_NORMS if gain.endswith(each)), "")
+        sources = ((f"{gain.removesuffix(ending)}weight" if ending else gain, blank.shape),)
+        checkpoint.notices.tally(_FOLDED, sources[0][0])
+    for operation in move.operations:
+        if inverse := inverse_of(operation, blank.shape):
+            back.insert(0, inverse)
+        elif isinstance(operation, Rows) and not (back or taken or sources[1:]):
+            taken = operation
+        else:
+            raise _cannot(tensor.name, "it was split after another operation")
+        if isinstance(operation, Add):
+            checkpoint.notices.tally(_ROUNDED, sources[0][0])
+        blank = operation.apply(blank)
+    if tensor.shape not in (blank.shape, blank.shape or (1,)):
+        raise _cannot(tensor.name, f"the plan gave it the shape {list(blank.shape)}")
+    start = 0
+    for name, shape in sources:
+        rows = shape[0] if shape else 1
+        own = [Rows(start, start + rows)] if sources[1:] else []
+        span = (taken.start, taken.stop) if taken else (0, rows)
+        yield _Piece(name, *span, rows, Term(tensor.name, (*back, *own)))
+        start += rows
+
+
+def undoing_moves(checkpoint: Checkpoint) -> tuple[list[Move], set[str]]:
+    """The moves that give back the sources, and the names of the tensors that they stand for."""
+    recipes = {
+        name: entry.recipe
+        for name, entry in (checkpoint.history or {}).items()
+        if entry.recipe and name in checkpoint
+    }
+    groups: dict[str, list[_Piece]] = {}
+    for name, recipe in recipes.items():
+        for piece in _pieces(checkpoint[name], recipe, checkpoint):
+            groups.setdefault(piece.source, []).append(piece)
+    moves = []
+    for source, pieces in groups.items():
+        terms, done = [], 0
+        # Of several copies, the one that went through least.
+        for piece in sorted(pieces, key=lambda p: (p.start, -p.stop, len(p.term.operations))):
+            if piece.start == done:
+                terms.append(piece.term)
+                done = piece.stop
+        if done != pieces[0].rows:
+            raise _cannot(source, f"no tensor here holds its row {done}")
+        moves.append(Move(source, tuple(terms), join_rows if terms[1:] else None))
+    return moves, set(recipes)

@@ -1,0 +1,175 @@
+"""The operations that a plan file can name. A step is one's text, such as `rotary 64`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isfinite, prod
+
+from ..checkpoint.snapshot import TensorSnapshot
+from ..core.dtypes import Shape
+from ..core.errors import ConversionError, listing
+from ..core.rearrange import Interleaved, Joined, sliced
+from .plan import Move, Operation, Term, Transpose, require_plain
+
+WEIGHT_NORM, TRANSPOSE = "weight_norm", "transpose"
+USAGE = (
+    "transpose, split START STOP, reshape SIZE..., permute AXIS..., rotary HEAD_SIZE [ROWS],"
+    " add NUMBER or weight_norm"
+)
+
+
+def _require(possible: object, tensor: TensorSnapshot, what: str) -> None:
+    if not possible:
+        raise ConversionError(
+            f"cannot {what} {tensor.dtype} {list(tensor.shape)}",
+            tensor=tensor.name,
+            hint="Correct the plan",
+        )
+
+
+def _row_bytes(tensor: TensorSnapshot) -> int:
+    return require_plain(tensor).nbytes // tensor.shape[0]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Takes the rows from `start` up to `stop`."""
+
+    start: int
+    stop: int
+
+    def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
+        possible = tensor.shape and 0 <= self.start < self.stop <= tensor.shape[0]
+        _require(possible, tensor, f"take rows {self.start} to {self.stop} of")
+        count, width = self.stop - self.start, _row_bytes(tensor)
+        data = sliced(tensor.data, self.start * width, count * width)
+        return tensor.replace(shape=(count, *tensor.shape[1:]), data=data, stored_id=None)
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """One size may be -1, for whatever is left."""
+
+    shape: Shape
+
+    def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
+        count, given = prod(tensor.shape), prod(size for size in self.shape if size != -1)
+        shape = tuple(count // max(given, 1) if size == -1 else size for size in self.shape)
+        possible = prod(shape) == count and min(shape, default=0) >= 0 and self.shape.count(-1) < 2
+        _require(possible, tensor, f"give the shape {list(self.shape)} to")
+        return require_plain(tensor).replace(shape=shape)
+
+
+@dataclass(frozen=True)
+class Permute:
+    axes: Shape
+
+    def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
+        from ..core.computed import Permuted
+
+        possible = sorted(self.axes) == list(range(len(tensor.shape)))
+        _require(possible, tensor, f"give the axes {list(self.axes)} to")
+        data = Permuted(require_plain(tensor).data, tensor.dtype, tensor.shape, self.axes)
+        return tensor.replace(shape=tuple(tensor.shape[axis] for axis in self.axes), data=data)
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """Within each head of the first `rows` rows, makes paired halves into paired neighbours."""
+
+    head_size: int
+    rows: int | None = None
+    backwards: bool = False
+
+    def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
+        every, size = tensor.shape[0] if tensor.shape else 0, self.head_size
+        rows = every if self.rows is None else self.rows
+        possible = size > 0 and size % 2 == 0 == rows % size and 0 < rows <= every and tensor.nbytes
+        _require(possible, tensor, f"find heads of {size} paired rows in")
+        width, data = _row_bytes(tensor), tensor.data
+        if rows == every:
+            return tensor.replace(data=Interleaved(data, width, size, self.backwards))
+        turned = Interleaved(sliced(data, 0, rows * width), width, size, self.backwards)
+        rest = sliced(data, rows * width, (every - rows) * width)
+        return tensor.replace(data=Joined([turned, rest]))
+
+
+@dataclass(frozen=True)
+class Add:
+    amount: float
+
+    def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
+        from ..core.computed import Shifted
+
+        _require(tensor.dtype.element == "float", tensor, "add a constant to")
+        return tensor.replace(data=Shifted(require_plain(tensor).data, tensor.dtype, self.amount))
+
+
+def join_rows(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
+    first = parts[0]
+    if any(not p.shape or (p.dtype, p.shape[1:]) != (first.dtype, first.shape[1:]) for p in parts):
+        given = listing(f"{part.name} {part.dtype} {list(part.shape)}" for part in parts)
+        raise ConversionError(f"cannot join the rows of {given}", hint="Correct the plan")
+    shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
+    data = Joined([require_plain(part).data for part in parts])
+    return first.replace(shape=shape, data=data, stored_id=None)
+
+
+def fold_weight_norm(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
+    from ..core.computed import WeightNormed
+
+    _require(len(parts) == 2, parts[0], "fold a weight norm, which is a gain and a direction, from")
+    gain, direction = map(require_plain, parts)
+    shape = gain.shape or (1,) * len(direction.shape)
+    possible = (
+        len(shape) == len(direction.shape) > 0
+        and all(size in (1, full) for size, full in zip(shape, direction.shape, strict=True))
+        and (gain.dtype, "float") == (direction.dtype, direction.dtype.element)
+    )
+    _require(possible, gain, f"scale the direction {list(direction.shape)} by the gain")
+    data = WeightNormed(gain.data, shape, direction.data, direction.shape, direction.dtype)
+    return direction.replace(data=data, stored_id=None)
+
+
+def parse_step(step: str) -> Operation:
+    name, *words = step.split() or [""]
+    try:
+        if name == "add" and len(words) == 1 and isfinite(float(words[0])):
+            return Add(float(words[0]))
+        match name, tuple(map(int, words)):
+            case "transpose", ():
+                return Transpose()
+            case "split", (start, stop):
+                return Rows(start, stop)
+            case "reshape", shape if shape:
+                return Reshape(shape)
+            case "permute", axes if axes:
+                return Permute(axes)
+            case "rotary", (size, *rows) if len(rows) < 2:
+                return Rotary(size, rows[0] if rows else None)
+    except ValueError:
+        pass
+    cause = "must come first" if step == WEIGHT_NORM else "is no operation"
+    raise ConversionError(f"{step!r} {cause}", hint=f"Use {USAGE}")
+
+
+def move_of(name: str, sources: Sequence[str], steps: Sequence[str]) -> Move:
+    """Several sources are joined by rows before the steps, unless the first step folds them."""
+    folds = tuple(steps[:1]) == (WEIGHT_NORM,)
+    merge = fold_weight_norm if folds else join_rows if len(sources) > 1 else None
+    return Move(name, tuple(map(Term, sources)), merge, tuple(map(parse_step, steps[folds:])))
+
+
+def inverse_of(operation: Operation, before: Shape) -> Operation | None:
+    """What takes an operation back, given the shape that it met. Taking rows has no inverse."""
+    match operation:
+        case Transpose():
+            return operation
+        case Reshape():
+            return Reshape(before)
+        case Permute(axes):
+            return Permute(tuple(map(axes.index, range(len(axes)))))
+        case Rotary(size, rows):
+            return Rotary(size, rows, backwards=True)
+        case Add(amount):
+            return Add(-amount)
+    return None
