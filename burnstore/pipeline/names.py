@@ -1,7 +1,8 @@
 """The steps that select, rename and change layout, in their one order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..checkpoint import Checkpoint
@@ -13,7 +14,7 @@ from ..pytorch.orientation import require_orientation
 from ..releases import DEFAULT_FOR_RECORDS
 from ..schema.fit import Fit, best_fit
 from ..schema.infer import schema_of, tree_of
-from ..schema.mismatch import compare_tensors
+from ..schema.mismatch import Mismatch, compare_tensors
 from ..training import optimizers
 from ..transforms.casts import dequantize
 from ..transforms.half import mark_batch_norms
@@ -67,7 +68,12 @@ def _require_import(options: Options) -> None:
             raise OptionError(f"{option} does nothing alone", hint="Add --from-pytorch")
 
 
-def _fit(checkpoint: Checkpoint, schemas: Sequence[Schema], options: Options) -> Fit:
+def _fit(
+    checkpoint: Checkpoint,
+    schemas: Sequence[Schema],
+    options: Options,
+    explain: Callable[[Mismatch, Schema], None] | None = None,
+) -> Fit:
     release = checkpoint.origin.release or DEFAULT_FOR_RECORDS
     fit = best_fit(schemas, tree_of(checkpoint, options.limits), checkpoint, release)
     mismatch, may_lack = fit.mismatch, glob_matcher(options.allow_missing)
@@ -79,11 +85,8 @@ def _fit(checkpoint: Checkpoint, schemas: Sequence[Schema], options: Options) ->
     mismatch.add_shapes(checkpoint, fit.schema.tensors or {})
     if mismatch and options.plan:
         mismatch.require_none(fit.schema.origin, "Correct the plan, or pass --allow-missing GLOB")
-    if mismatch and options.from_pytorch and not options.match:
-        from ..pytorch.evidence import config_beside
-        from ..pytorch.porting.cases import explain_import
-
-        explain_import(mismatch, checkpoint, fit.schema, config_beside(checkpoint.origin.location))
+    if mismatch and explain:
+        explain(mismatch, fit.schema)
         hint = "Pass --match to pair modules of other names, or check --schema and --root"
         mismatch.require_none(fit.schema.origin, hint)
     return fit.require()
@@ -121,6 +124,7 @@ def _from_pytorch(
     from ..pytorch.live import TorchSchema
     from ..pytorch.plans import pair_import, plan_pairs
     from ..pytorch.porting import importing
+    from ..pytorch.porting.cases import explain_import
     from ..pytorch.porting.entries import port_of
 
     schemas: Sequence[Schema] = options.schemas
@@ -141,12 +145,13 @@ def _from_pytorch(
     unwrap = not options.schemas and whole.origin.format is not None
     pairing, schemas = pair_import(selected, schemas, evidence, exact, unwrap)
     port = port_of(pairing, selected)
+    result = apply_plan(plan_pairs(pairing), selected)
+    if exact and schemas and options.policy.schema_must_fit:  # the first thing to mend
+        _fit(result, schemas, options, partial(explain_import, port, selected, evidence.config))
     if options.rotary == "reorder" or options.save_plan:
         importing.settle_rotary(port, selected, evidence, schemas[0].usage if schemas else Usage())
+        selected.notices.reasons.clear()
         return _carry_out(port, selected, options), schemas if exact else ()
-    result = apply_plan(plan_pairs(pairing), selected)
-    if exact and schemas and options.policy.schema_must_fit and schemas[0].usage.rotary:
-        _fit(result, schemas, options)  # a mismatch is the first thing to mend
     importing.tell_what_is_needed(port, selected, evidence, schemas[0] if schemas else None)
     return result, schemas if exact else ()
 

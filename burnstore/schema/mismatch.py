@@ -84,7 +84,7 @@ class Mismatch:
 def _is_slip(one: str, other: str) -> bool:
     """Whether two names differ only by a prefix, by variants, or by a letter of a long word."""
     short, long = sorted((one[:200], other[:200]), key=len)
-    if long.endswith(f".{short}") and "." in short:
+    if long.endswith(f".{short}") and "." in short and not re.search("[0-9]", long[: -len(short)]):
         return True
     if [step for step in long.split(".") if not names_variant(step)] == short.split("."):
         return True

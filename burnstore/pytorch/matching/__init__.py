@@ -15,7 +15,7 @@ from ...schema.mismatch import several_roots
 from ...schema.settings import NORM_FIRST, setting_at
 from ..evidence import Evidence
 from ..porting.entries import NO_PLACE, Entry, Port, Question
-from ..porting.facts import is_tied, normalises_first
+from ..porting.facts import is_tied, normalises_first, stores_norms_less_one
 from ..rules import CONV1D
 from .entries import EntryMaker
 from .likeness import compare
@@ -80,7 +80,11 @@ def _with_head_bias(outcome: Outcome) -> None:
             continue
         reason = link.reason if head.cells else "config.json ties the head to the token table"
         biases = [e for e in outcome.unused if e.name == BIAS and e.shape == head.shape[:1]]
-        if BIAS in link.target.fields and BIAS not in head.pieces and len(biases) == 1:
+        lacks_bias = BIAS in link.target.fields and BIAS not in head.pieces
+        if lacks_bias and len(biases) > 1:
+            cause = f"its bias could be {' or '.join(e.path for e in biases)}: exclude all but one"
+            outcome.gaps.append(Gap(link.target, cause=cause))
+        elif lacks_bias and biases:
             outcome.unused.remove(biases[0])
             head = replace(head, pieces=head.pieces | {BIAS: biases[0].pieces[WEIGHT]})
         outcome.links[at] = link._replace(source=head, reason=reason)
@@ -162,7 +166,9 @@ def match_modules(
     if trial.targets.unknown and not outcome.is_clean:
         raise unknown_type(trial.targets.unknown[0])
     _with_head_bias(outcome)
-    maker = EntryMaker(trial.schema, clues, rules, evidence.config)
+    maker = EntryMaker(
+        trial.schema, clues, rules, stores_norms_less_one(checkpoint, evidence.config)
+    )
     for link in outcome.links:
         if isinstance(made := maker.entries(link), Question):
             port.questions.append(made)
@@ -175,7 +181,9 @@ def match_modules(
         [unit for unit in units if not set(unit.names) <= sources.buffers.keys()]
         for units in (outcome.unused, outcome.strays)
     )
-    gaps = [Gap(each, found) for each in outcome.empty if (found := _candidates(each, unused))]
+    gaps = [
+        Gap(each, found) for each in outcome.empty if (found := _candidates(each, unused + strays))
+    ]
     has_tokens = any(link.source.role == TOKENS for link in outcome.links)
     may_lack = glob_matcher(evidence.allow_missing)
     gaps = [
@@ -189,6 +197,9 @@ def match_modules(
         port.questions.append(Question("nothing in the checkpoint fits this model"))
     used = {name for link in outcome.links for name in link.source.names}
     strays += (unit for unit in unused if not used.isdisjoint(unit.names))
+    # A crate that lacks a BatchNorm may have folded it into the convolution before it.
+    holders = {link.source.parent for link in outcome.links}
+    strays += (unit for unit in unused if unit.kind == "BatchNorm" and unit.parent in holders)
     if strays and not outcome.gaps:
         names = listing(fold_layers(each.path for each in strays))
         port.questions.append(Question(_STRAY.format(names)))

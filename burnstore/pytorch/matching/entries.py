@@ -1,8 +1,6 @@
 """From a pair of layers to the tensors that it makes."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from ...checkpoint.types import Schema
 from ...schema.settings import COLUMNS, setting_at
@@ -10,7 +8,7 @@ from ...transforms.operations import TRANSPOSE, WEIGHT_NORM
 from ..align import Site
 from ..clues import Clues
 from ..porting.entries import Entry, Question
-from ..porting.facts import stores_norms_less_one
+from ..porting.facts import EVERY_NORM
 from ..rules import CONV1D, NORM, Finding, Rules, for_columns
 from ..to_burn import Judge
 from .likeness import squeezed
@@ -26,11 +24,9 @@ _LESS_ONE = (
 
 
 class EntryMaker:
-    def __init__(
-        self, schema: Schema, clues: Clues, rules: Rules, config: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, schema: Schema, clues: Clues, rules: Rules, less_one: str | None) -> None:
         self._schema, self._rules, self._judge = schema, rules, Judge(clues, rules, schema)
-        self._less_one = stores_norms_less_one(config)
+        self._less_one = less_one
 
     def readings(self, link: Link) -> tuple[list[tuple[Entry, ...]], str]:
         """Each way to make the layer's tensors, and the question if there are several."""
@@ -44,13 +40,17 @@ class EntryMaker:
             if shape != piece.shape:
                 step = f"reshape {' '.join(map(str, shape))}"
                 pieces[WEIGHT] = piece._replace(steps=(*piece.steps, step))
-        kinds, extras, question = [target.kind], [()], _LAYOUT  # type: list[Any], list[Any], str
+        kinds: list[str | None] = [target.kind]
+        extras: list[tuple[str, ...]] = [()]
+        question = _LAYOUT
         if source.rank == 2 and source.branch and WEIGHT in pieces:
             if target.kind or target.shapes and not target.is_bare:
                 finding = self._finding(link)
                 kinds = [finding.kind] if finding.kind else list(finding.choices)
             elif self._is_linear(link):
                 extras = [(), (TRANSPOSE,)]
+        elif target.kind == "Linear":  # a bare matrix, which its model may use either way round
+            kinds = ["Linear", CONV1D]
         elif source.is_norm or target.is_norm:
             if not target.kind and target.fields.get(WEIGHT, "").endswith(".gamma"):
                 kinds = [NORM]
@@ -90,11 +90,10 @@ class EntryMaker:
 
     def _additions(self, link: Link) -> list[tuple[str, ...]]:
         adding = self._schema.usage.adding_one
-        if any(each.type_name in adding and len(each.sample) == 1 for each in link.target.lineage):
+        if link.target.type_name in adding:
             return [()]
-        is_plain = link.target.kind and not adding
-        wrapper = link.target.parent
-        return [("add 1",)] if is_plain and wrapper and wrapper.children[1:] else [(), ("add 1",)]
+        is_plain = link.target.kind == link.target.type_name == "RmsNorm" and not adding
+        return [("add 1",)] if is_plain and self._less_one == EVERY_NORM else [(), ("add 1",)]
 
     def entries(self, link: Link) -> list[Entry] | Question:
         readings, question = self.readings(link)

@@ -56,7 +56,7 @@ def _suits_kind(target: Target, source: Source) -> bool:
     if (source.rank or 0) > 2:
         return target.is_bare == source.is_bare
     if source.rank != 2:
-        return True
+        return not (target.is_norm and source.is_bare and BIAS in source.names[0].split("."))
     if target.kind == "Embedding":
         return source.kind not in ("Linear", CONV1D)
     return target.kind != "Linear" or not (source.kind == "Embedding" or source.is_bare)

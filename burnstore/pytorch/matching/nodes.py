@@ -38,11 +38,8 @@ def unit_fields(names: list[str], has_children: bool) -> dict[str, str]:
             return found
     if WEIGHT in names:
         return {name: name for name in _FIELDS if name in names}
-    return (
-        {WEIGHT: names[0]}
-        if len(names) == 1 and not has_children and not is_index(names[0])
-        else {}
-    )
+    is_lone = len(names) == 1 and not has_children
+    return {WEIGHT: names[0]} if is_lone and names[0] != BIAS and not is_index(names[0]) else {}
 
 
 @dataclass(eq=False)

@@ -95,10 +95,10 @@ class _Parser:
             return self.run(node.children, start)
         found = [self._parse(variant, start) for variant in node.children]
         ends: _Ends = {start: [Outcome()]}
-        while node.form is Form.LIST and ends:
+        while node.form is Form.LIST and ends and len(found) != node.length:
             found.append(ends := self._extend(ends, node.item(len(found)), must_advance=True))
         merged: _Ends = {}
-        for each in found:
+        for each in found[node.length - 1 :] if node.length else found:
             for end, outcomes in each.items():
                 for outcome in outcomes:
                     _note(merged, end, outcome)

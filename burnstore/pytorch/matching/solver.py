@@ -1,8 +1,10 @@
 """Pairing two trees: the surest pairs first, and none while a rival is as good."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
+from ...core.dtypes import Shape
 from ...core.errors import listing
 from ...core.names import is_index
 from .likeness import Likeness, compare, has_same_name, squeezed
@@ -53,18 +55,42 @@ class Solver:
             source = source.children[0]
         if source.form is not Form.LIST:
             return _unstack(target, source)
+        if target.length not in (None, len(source.children)):
+            found = alignments(target, source, self.solve)
+            cause = f"it has {target.length} items, and {source.path} has {len(source.children)}"
+            return found[0] if len(found) == 1 else _failure(target, source, cause)
         outcome = Outcome()
         for at, item in enumerate(source.children):
             keeps = not target.closes_gaps and is_index(item.name)
             outcome.add(self.solve(target.item(int(item.name) if keeps else at), item))
         if not outcome.is_clean and len(found := alignments(target, source, self.solve)) == 1:
             return found[0]
+        if _runs_backwards(source) and not has_same_name(target, source):
+            cause = "the widths of its items chain only backwards, so the Vec may be reversed"
+            items = enumerate(reversed(source.children))
+            backwards = [
+                link for at, item in items for link in self.solve(target.item(at), item).links
+            ]
+            gap = Gap(target, (tuple(outcome.links), tuple(backwards)), cause)
+            return Outcome(gaps=[gap], unused=list(source.units()))
         outcome.strays, outcome.unused = outcome.strays + outcome.unused, []
         return outcome
 
 
-def _failure(target: Target, source: Source) -> Outcome:
-    return Outcome(gaps=[Gap(target)], unused=list(source.units()))
+def _runs_backwards(items: Source) -> bool:
+    shapes = [
+        [u.shape for u in each.units() if len(u.shape) > 1 and not u.is_bare]
+        for each in items.children
+    ]
+
+    def chains(order: list[list[Shape]]) -> bool:
+        return all({s[0] for s in one} & {s[1] for s in other} for one, other in pairwise(order))
+
+    return not chains(shapes) and chains(shapes[::-1])
+
+
+def _failure(target: Target, source: Source, cause: str | None = None) -> Outcome:
+    return Outcome(gaps=[Gap(target, cause=cause)], unused=list(source.units()))
 
 
 def _pair_units(target: Target, source: Source) -> Outcome:
@@ -81,7 +107,7 @@ def _unstack(target: Target, source: Source) -> Outcome:
         return _failure(target, source)
     [piece] = source.pieces.values()
     shape = piece.shape[1:] and squeezed(piece.shape[1:], item.rank)
-    if not shape or piece.shape[0] > 4096:
+    if not shape or piece.shape[0] > 4096 or target.length not in (None, piece.shape[0]):
         return _failure(target, source)
     outcome = Outcome()
     for at in range(piece.shape[0]):
@@ -265,7 +291,8 @@ class _Pool:
         progress = False
         for sequence in (each for each in homes if each.form is Form.LIST):
             fields = list(self._fields_for(sequence, homes, self._target))
-            found = alignments(fields, sequence, self._solve) if fields else []
+            is_apt = fields and not _runs_backwards(sequence)
+            found = alignments(fields, sequence, self._solve) if is_apt else []
             if len(found) == 1 and sequence.cells.isdisjoint(self._taken):
                 for field in fields:
                     self._take(field, sequence, Outcome())
@@ -325,7 +352,10 @@ class _Pool:
             not rivals
             and node.form is not Form.GROUP
             and not is_top
-            and (node.form is Form.LIST or (node.form is Form.UNIT and not node.required))
+            and (
+                (node.form is Form.LIST and not node.length)
+                or (node.form is Form.UNIT and not node.required)
+            )
         )
         if may_be_empty:
             self._outcome.empty.append(node)

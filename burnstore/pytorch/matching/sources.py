@@ -90,7 +90,8 @@ class SourceTree:
                 del children["parametrizations"]
         node, dot = Source(name, path, parent), f"{path}." * bool(path)
         fields = {
-            role: leaves.pop(own) for role, own in unit_fields([*leaves], bool(children)).items()
+            role: leaves.pop(own)
+            for role, own in unit_fields([*leaves], bool(children) or not parent).items()
         }
         if fields and parent and not (leaves or children):
             return self._unit(name, path, parent, fields, branch)

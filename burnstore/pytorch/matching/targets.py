@@ -1,7 +1,7 @@
 """The schema as the matcher sees it. The items of a `Vec` are made as they are asked for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...checkpoint.types import Enum, Items, Option, Schema, Struct, Tensor, Type, Unknown, Vec
@@ -30,6 +30,8 @@ class Target(Node):
     """Its turn in its parent's `forward`, if that uses every sibling."""
     is_activated: bool = False
     closes_gaps: bool = True
+    length: int | None = None
+    """Of a list whose length the schema tells."""
     make_item: Callable[[int], "Target"] | None = field(default=None, repr=False)
     _items: dict[int, "Target"] = field(default_factory=dict, repr=False)
 
@@ -71,11 +73,12 @@ class TargetTree:
                 self._fill(node, {WEIGHT: (path, layout)})
                 node.is_bare = True
             case Vec(item):
-                node.form, node.closes_gaps = Form.LIST, has_tensors(item, always=True)
+                node.closes_gaps = has_tensors(item, always=True)
                 node.is_optional |= self._may_lack(f"{path}.0")
-                node.make_item = lambda at: self._with_roles(
-                    self._node(item, str(at), f"{path}.{at}".lstrip("."), node)
-                )
+                self._repeat(node, lambda _: item)
+            case Items(items, form) if form != "tuple" and items and all(map(self._holds, items)):
+                node.length = len(items)
+                self._repeat(node, items.__getitem__)
             case Items(items):
                 self._adopt(node, {str(at): item for at, item in enumerate(items)}, {})
             case Enum(variants=variants):
@@ -84,7 +87,14 @@ class TargetTree:
                 self._adopt(node, dict(variants), dict.fromkeys(dict(variants), ""))
             case Struct():
                 self._struct(node, layout)
+                return _unwrapped(node)
         return node
+
+    def _repeat(self, node: Target, item: Callable[[int], Type]) -> None:
+        node.form = Form.LIST
+        node.make_item = lambda at: self._with_roles(
+            self._node(item(at), str(at), f"{node.path}.{at}".lstrip("."), node)
+        )
 
     def _struct(self, node: Target, layout: Struct) -> None:
         node.type_name, dot = layout.name, f"{node.path}." * bool(node.path)
@@ -95,7 +105,7 @@ class TargetTree:
             node.hints = frozenset({"act"})
         fields = {name: kind for name, kind in layout.fields if self._holds(kind)}
         tensors = [name for name, kind in fields.items() if isinstance(_inner(kind), Tensor)]
-        roles = unit_fields(tensors, len(tensors) < len(fields))
+        roles = unit_fields(tensors, len(tensors) < len(fields) or not node.parent)
         own = {role: (dot + name, fields.pop(name)) for role, name in roles.items()}
         if own and not fields and node.parent:
             self._fill(node, own)
@@ -106,14 +116,17 @@ class TargetTree:
         if own:
             node.children.append(Target("", node.path, node, kind=node.kind))
             self._fill(node.children[0], own)
-        names = _GLU if "glu" in (layout.name or "").lower() else {}
+        known = self._schema.tensors or {}
+        shapes = [each.shape for name in _GLU if (each := known.get(f"{dot}{name}.weight"))]
+        is_glu = len(shapes) == 2 and shapes[0] == shapes[1] != shapes[1][::-1]
+        names = _GLU if is_glu or "glu" in (node.kind or layout.name or "").lower() else {}
         if node.kind in LAYERS:
             names = {b: a for a, b in layer_names(node.kind, self._is_first(node.path)).items()}
         self._adopt(node, fields, names)
         usage, owner = self._schema.usage, "" if layout.builtin else layout.name or ""
         order = usage.order.get(owner, ())
         for child in node.children:
-            name = child.path.rpartition(".")[2]
+            name = child.path[len(dot) :].partition(".")[0]
             child.used_at = order.index(name) if name in order else None
             child.is_activated = (owner, name) in usage.activated
 
@@ -142,6 +155,19 @@ class TargetTree:
             if (known or has_tensors(layout, always=True)) and not self._may_lack(name):
                 node.required |= {role}
         node.is_optional |= all(map(self._may_lack, node.fields.values()))
+
+
+def _unwrapped(node: Target) -> Target:
+    """A struct that only wraps one layer stands for that layer, as in `norm1.inner.gamma`."""
+    if len(node.children) != 1 or not node.parent or node.parent.form is Form.CHOICE:
+        return node
+    [inner] = node.children
+    if inner.form is not Form.UNIT or not (inner.is_norm or inner.name in ("inner", WEIGHT)):
+        return node
+    is_optional = node.is_optional or inner.is_optional
+    return replace(
+        inner, name=node.name, parent=node.parent, type_name=node.type_name, is_optional=is_optional
+    )
 
 
 def _inner(layout: Type) -> Type:

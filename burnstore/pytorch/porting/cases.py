@@ -10,6 +10,7 @@ from ...core.names import fold_layers, parent_of
 from ...schema.mismatch import Mismatch
 from ..matching.targets import TargetTree
 from ..matching.vocabulary import read_name
+from .entries import Port
 from .facts import Config, is_tied
 
 _COMPUTED = {
@@ -47,15 +48,18 @@ def _cases(mismatch: Mismatch, config: Config) -> Iterator[str]:
 
 
 def explain_import(
-    mismatch: Mismatch, checkpoint: Checkpoint, schema: Schema, config: Config
+    port: Port, source: Checkpoint, config: Config, mismatch: Mismatch, schema: Schema
 ) -> None:
-    """Adds the names that are wanted inside each empty Vec, and each case that needs more."""
+    """Adds the names that are wanted inside each empty Vec, and each case that needs more.
+
+    What is unused gets back its name and shape in the source, which is what options go by.
+    """
+    origins = {entry.name: entry.sources[0] for entry in port.entries}
+    mismatch.unused = list(dict.fromkeys(origins.get(name, name) for name in mismatch.unused))
+    mismatch.shapes |= {name: source[name].shape for name in mismatch.unused if name in source}
     if mismatch.unused and schema.tensors is None:
-        root = TargetTree(schema, lambda _: False, lambda _: False).root
-        for node in root.walk():
-            if node.make_item and not any(name.startswith(f"{node.path}.") for name in checkpoint):
-                fields = (unit.fields[own] for unit in node.sample for own in sorted(unit.required))
-                mismatch.missing += (
-                    f"{node.path}.N{name[len(node.path) + 2 :]}" for name in fields
-                )
+        for node in TargetTree(schema, lambda _: False, lambda _: False).root.walk():
+            if node.make_item and not any(name.startswith(f"{node.path}.") for name in origins):
+                names = (unit.fields[own] for unit in node.sample for own in sorted(unit.required))
+                mismatch.missing += (f"{node.path}.N{name[len(node.path) + 2 :]}" for name in names)
     mismatch.cases += _cases(mismatch, config)

@@ -85,9 +85,9 @@ def tell_what_is_needed(
 ) -> None:
     """For an import by equal names, whose values may still be wrong for Burn's own modules."""
     usage, config = schema.usage if schema else Usage(), evidence.config
-    if stores_norms_less_one(config) and not usage.adding_one:
+    if stores_norms_less_one(checkpoint, config) and not usage.adding_one:
         checkpoint.notices.add(
-            "this model stores each norm's scale less 1, and Burn's norms do not add the 1:"
+            "this model stores the scales of norms less 1, and Burn's norms do not add the 1:"
             ' --match, or `do = ["add 1"]` in a plan, adds it'
         )
     if evidence.rotary or not (doubt := doubt_about_rotary(port, checkpoint, config, usage)):

@@ -138,6 +138,8 @@ class Expander:
 
     def as_module(self, entries: list[Entry]) -> Entry | None:
         """The one entry that stands for all the tensors of a module, if there is one."""
+        if len(entries) == 1 and not entries[0].kind:
+            return None
         first = max(entries, key=lambda each: len(each.steps))
         sources = (re.sub(r"\.parametrizations\.weight$", "", parent_of(n)) for n in first.sources)
         module = replace(first, name=parent_of(first.name), sources=tuple(dict.fromkeys(sources)))

@@ -12,6 +12,7 @@ from .items import Item, children, descendants, name_of, part, path_of, text
 _ACTIVATION = re.compile(r"(?i)(silu|gelu|swish|relu|sigmoid|\bact)\w*(\s*\.forward)?$")
 _ONE = r"1(?:\.0*)?(?:_?f(?:32|64))?(?![\w.])"
 _PLUS_ONE = re.compile(rf"\.val\(\)[^;*/]*?(\+\s*|add_scalar\(){_ONE}|\b{_ONE}\s*\+\s*self\.")
+_NORM_HELPER = re.compile(r"\bfn \w{0,40}norm(?:(?!\bfn ).){0,2000}", re.DOTALL)
 _COMMENT = re.compile(r"//[^\n]*")
 _ROTARY = re.compile(r"(?i:rotary)|(?<![A-Za-z])(?:rope|ROPE)(?![a-z])|Ro(?:pe|PE)")
 
@@ -71,6 +72,8 @@ def read_usage(files: Iterable[Item]) -> Usage:
     code = []
     for file in files:
         code.append(_COMMENT.sub("", text(file.node)))
+        if any(_PLUS_ONE.search(each) for each in _NORM_HELPER.findall(code[-1])):
+            adding[""] = {True}  # somewhere, for norms that cannot be told
         for block in descendants(file.node, ("impl_item",)) if "fn forward" in code[-1] else ():
             owner = "".join(path_of(part(block, "type"))[-1:])
             for function in children(part(block, "body")):

@@ -1,0 +1,227 @@
+"""`--match` may refuse, and may never be wrong."""
+
+import numpy as np
+import pytest
+from pytorch.ports import LLAMA, TALKER, batch_norm, lay_out, layer, llama, neighbours
+from support import assert_same
+
+import burnstore
+
+pytestmark = pytest.mark.filterwarnings("ignore::burnstore.BurnstoreWarning")
+same = np.testing.assert_array_equal
+
+
+@pytest.fixture
+def port(tmp_path):
+    def run(shapes, rust, config=None, **options):
+        source = lay_out(tmp_path, shapes, rust, config)
+        options = {"schema": tmp_path / "net.rs", "root": "Net", "match": True} | options
+        return source, burnstore.load(tmp_path / "hf", from_pytorch=True, **options)
+
+    return run
+
+
+def refuses(text):
+    return pytest.raises(burnstore.BurnstoreError, match=text)
+
+
+def bert(prefix="encoder.layer.0."):
+    shapes = {}
+    for name in ("self.query", "self.key", "self.value", "output.dense"):
+        shapes |= layer(f"{prefix}attention.{name}", 4, 4)
+    shapes |= layer(f"{prefix}intermediate.dense", 6, 4) | layer(f"{prefix}output.dense", 4, 6)
+    norms = ("attention.output.LayerNorm", "output.LayerNorm")
+    return shapes | layer(prefix + norms[0], 4) | layer(prefix + norms[1], 4)
+
+
+def test_llama_gets_its_head_and_its_rotary_order(port):
+    source, got = port(llama(), TALKER, LLAMA, rotary="reorder")
+    of = {n[15:-7]: each for n, each in source.items() if n.startswith("model.layers.1.")}
+    same(got["blocks.1.attn.wq.weight"], neighbours(of["self_attn.q_proj"], 4).T)
+    same(got["blocks.1.attn.wk.weight"], neighbours(of["self_attn.k_proj"], 4).T)
+    same(got["blocks.1.attn.wv.weight"], of["self_attn.v_proj"].T)
+    same(got["blocks.1.ffn.glu.linear_inner.weight"], of["mlp.gate_proj"].T)
+    same(got["blocks.1.ffn.back.weight"], of["mlp.down_proj"].T)
+    same(got["blocks.1.ffn_norm.gamma"], of["post_attention_layernorm"])
+    same(got["output.weight"], source["model.embed_tokens.weight"].T)
+
+
+def test_rotary_order_is_the_authors_to_say(port):
+    with refuses("--rotary reorder"):
+        port(llama(), TALKER, LLAMA)
+    with refuses("only a part of each head"):
+        port(llama(), TALKER, LLAMA | {"partial_rotary_factor": 0.5}, rotary="reorder")
+
+
+def test_a_head_is_tied_only_if_it_must_be_filled_and_the_config_says_so(port):
+    optional = TALKER.replace("output: Linear", "output: Option<Linear>")
+    assert "output.weight" not in port(llama(), optional, LLAMA, rotary="keep")[1]
+    with refuses("output: if this head is tied"):
+        port(llama(), TALKER, LLAMA | {"tie_word_embeddings": False}, rotary="keep")
+
+
+FUSED = """
+    struct Attention { qkv: Linear, out: Linear }
+    struct Mlp { gate_up: Linear, down: Linear }
+    struct Block { ln1: RmsNorm, attn: Attention, ln2: RmsNorm, mlp: Mlp }
+    struct Net { wte: Embedding, h: Vec<Block>, ln_f: RmsNorm }
+"""
+
+
+def test_joining_reorders_only_q_and_k_and_can_be_undone(port, tmp_path):
+    source, got = port(llama(), FUSED, LLAMA, rotary="reorder")
+    q, k, v = (source[f"model.layers.0.self_attn.{each}_proj.weight"] for each in "qkv")
+    same(got["h.0.attn.qkv.weight"], np.concatenate([neighbours(q, 4), neighbours(k, 4), v]).T)
+    options = {"schema": tmp_path / "net.rs", "match": True, "rotary": "reorder"}
+    burnstore.convert(tmp_path / "hf", tmp_path / "a.bpk", from_pytorch=True, **options)
+    back = burnstore.load(tmp_path / "a.bpk", to_pytorch=True, fuse=True)
+    assert_same(dict(sorted(back.items())), dict(sorted(source.items())))
+
+
+@pytest.mark.parametrize("name", ["c_attn", "query_key_value"])
+def test_a_fused_layer_is_split_unless_its_heads_may_be_interleaved(name, port):
+    shapes = {f"attn.{name}.weight": (4, 12), f"attn.{name}.bias": (12,)}
+    shapes |= layer("attn.c_proj", 4, 4)
+    rust = "struct A { q: Linear, k: Linear, v: Linear, o: Linear } struct Net { attention: A }"
+    if name != "c_attn":
+        with refuses("attention.q"):
+            port(shapes, rust)
+        return
+    source, got = port(shapes, rust, {"model_type": "gpt2"})
+    same(got["attention.k.weight"], source["attn.c_attn.weight"][:, 4:8])
+    same(got["attention.v.bias"], source["attn.c_attn.bias"][8:])
+    same(got["attention.o.weight"], source["attn.c_proj.weight"])
+
+
+def test_the_code_tells_which_numbered_matrix_is_the_gate(port):
+    rust = TALKER.replace("glu: SwiGlu, back: Linear", "w1: Linear, w2: Linear, w3: Linear")
+    rust += """impl Feed { fn forward(&self, x: Tensor<3>) -> Tensor<3> {
+        let gate = self.w2.forward(x.clone());
+        self.w3.forward(silu(gate) * self.w1.forward(x)) } }"""
+    source, got = port(llama(1), rust, LLAMA, rotary="keep")
+    for ours, theirs in {"w1": "up", "w2": "gate", "w3": "down"}.items():
+        expected = source[f"model.layers.0.mlp.{theirs}_proj.weight"].T
+        same(got[f"blocks.0.ffn.{ours}.weight"], expected)
+
+
+def test_matrices_that_nothing_tells_apart_are_asked_about(port):
+    rust = TALKER.replace("glu: SwiGlu, back: Linear", "a: Linear, b: Linear, c: Linear")
+    with refuses(r"blocks\.\{0\.\.1\}\.ffn\.a"):
+        port(llama(), rust, LLAMA, rotary="keep")
+
+
+@pytest.mark.parametrize(("first", "norm"), [(None, "norm_1"), (True, "norm_2")])
+def test_the_norms_of_burns_encoder_follow_their_use(first, norm, port):
+    source, got = port(bert(), "struct Net { stack: TransformerEncoder }", norm_first=first)
+    expected = source["encoder.layer.0.attention.output.LayerNorm.weight"]
+    same(got[f"stack.layers.0.{norm}.gamma"], expected)
+
+
+def test_an_unused_pooler_does_not_take_an_absent_layers_place(port):
+    rust = "struct Net { stack: TransformerEncoder, extra: Linear }"
+    for name in ("pooler.dense", "unheard_of"):
+        with refuses(r"--allow-missing 'extra\.\*'"):
+            port(bert() | layer(name, 4, 4), rust)
+        assert (
+            "extra.weight" not in port(bert() | layer(name, 4, 4), rust, allow_missing="extra.*")[1]
+        )
+
+
+def test_a_layer_that_lacks_a_field_is_another_model(port):
+    shapes = llama() | {f"model.layers.{i}.self_attn.q_norm.weight": (4,) for i in (0, 1)}
+    with refuses("no field of its layer takes"):
+        port(shapes, TALKER, LLAMA, rotary="keep")
+
+
+def test_gemmas_norms_get_their_one_unless_the_code_adds_it(port):
+    config = LLAMA | {"model_type": "gemma"}
+    source, got = port(llama(1), TALKER, config, rotary="keep")
+    same(got["norm.gamma"], source["model.norm.weight"] + 1)
+    own = TALKER.replace("RmsNorm", "Rms") + "struct Rms { weight: Param<Tensor<1>> }"
+    own = f"use burn::{{module::Param, tensor::Tensor}};{own}"
+    with refuses("less 1"):
+        port(llama(1), own, config, rotary="keep")
+    own += "impl Rms { fn forward(&self, x: Tensor<1>) { x * (self.weight.val() + 1.0) } }"
+    same(port(llama(1), own, config, rotary="keep")[1]["norm.weight"], source["model.norm.weight"])
+
+
+def test_a_sequential_becomes_fields_in_the_order_of_their_use(port):
+    shapes = layer("body.0", 3, 2, 1, 1) | batch_norm("body.1", 3) | layer("body.10", 4, 3, 1, 1)
+    rust = "struct Net { widen: Conv2d, norm: BatchNorm, stem: Conv2d }"
+    code = "self.widen.forward(self.norm.forward(self.stem.forward(x)))"
+    with refuses("several ways"):  # it could be either order
+        port(shapes, f"{rust} impl Net {{ fn forward(&self, x: T) {{ {code} }} }}")
+    rust = "struct Net { norm: BatchNorm, widen: Conv2d, stem: Conv2d }"
+    source, got = port(shapes, f"{rust} impl Net {{ fn forward(&self, x: T) {{ {code} }} }}")
+    same(got["widen.weight"], source["body.10.weight"])
+
+
+def test_a_shortcut_does_not_make_a_block_a_bottleneck(port):
+    shapes = {f"layer.0.{name}.weight": (2, 2, 1, 1) for name in ("conv1", "conv2", "downsample.0")}
+    rust = """
+        struct Basic { conv1: Conv2d, conv2: Conv2d, skip: Option<Conv2d> }
+        struct Deep { conv1: Conv2d, conv2: Conv2d, conv3: Conv2d, skip: Option<Conv2d> }
+        enum Block { Deep(Deep), Basic(Basic) }
+        struct Net { blocks: Vec<Block> }"""
+    source, got = port(shapes, rust)
+    same(got["blocks.0.Basic.skip.weight"], source["layer.0.downsample.0.weight"])
+
+
+def test_numbers_that_count_otherwise_do_not_mislead(port):
+    shapes = {f"{name}.weight": (2, 2, 1) for name in ("conv1", "conv2")}
+    source, got = port(shapes, "struct Net { conv0: Conv1d, conv1: Conv1d }")
+    same(got["conv1.weight"], source["conv2.weight"])
+    with refuses("conv3"):
+        rust = "struct Net { conv1: Conv1d, conv2: Conv1d, conv3: Conv1d }"
+        port(shapes | {"stem.weight": (2, 2, 1)}, rust)
+
+
+def test_a_list_whose_widths_chain_backwards_is_asked_about(port):
+    shapes = layer("up.0.conv", 2, 4, 1) | layer("up.1.conv", 4, 8, 1)
+    with refuses("chain only backwards"):
+        port(shapes, "struct Step { conv: Conv1d } struct Net { steps: Vec<Step> }")
+
+
+def test_a_bare_matrix_is_never_turned_by_guess(port):
+    rust = "use burn::{module::Param, tensor::Tensor}; struct Net { mix: Param<Tensor<2>> }"
+    source, got = port({"model.mix": (3, 3)}, rust)
+    same(got["mix"], source["model.mix"])
+    with refuses("or transposed"):
+        port({"mix": (3, 3)}, "struct Net { mix: Linear }")
+
+
+def test_a_checkpoint_can_be_the_schema(port, tmp_path):
+    _, expected = port(llama(), TALKER, LLAMA, rotary="keep")
+    burnstore.save({n: np.zeros_like(a) for n, a in expected.items()}, tmp_path / "blank.bpk")
+    options = {"rotary": "keep", "schema": tmp_path / "blank.bpk", "root": None}
+    options["kind"] = {"*_proj": "Linear"}
+    got = port(llama(), TALKER, LLAMA, **options)[1]
+    assert_same(dict(sorted(got.items())), dict(sorted(expected.items())))
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "module._orig_mod."])
+@pytest.mark.parametrize(
+    "options", [{}, {"match": False}, {"match": False, "schema": None, "root": None}]
+)
+def test_wrappers_prefixes_are_understood(prefix, options, port):
+    source, got = port(layer(f"{prefix}fc", 3, 2), "struct Net { fc: Linear }", **options)
+    same(got["fc.weight"], source[f"{prefix}fc.weight"].T)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "rust", "told"),
+    [
+        ({"c.weight_g": (2, 1, 1), "c.weight_v": (2, 2, 1)}, "c: Conv1d", "weight norm"),
+        ({"embed.weight": (9, 2)}, "embed: Embedding, lm_head: Linear", "ties the head"),
+        ({f"{n}.weight": (2, 2) for n in "qkv"}, "qkv: Linear", "must be joined"),
+        ({"qkv.weight": (6, 2)}, "q: Linear, k: Linear, v: Linear", "must be split"),
+        ({"q.weight": (2, 2)}, "q: Linear, rope: RotaryEncoding", "--rotary reorder"),
+        (bert(), "stack: TransformerEncoder", r"missing: stack\.layers\.N\.norm_1\.gamma"),
+        (llama(), "a: Linear", r"model\.layers\.\{0\.\.1\}\.mlp\.up_proj\.weight \[12, 8\]"),
+    ],
+)
+def test_without_match_each_case_is_named_and_no_rename_is_offered(shapes, rust, told, port):
+    with refuses(told) as caught:
+        port(shapes, f"struct Net {{ {rust} }}", LLAMA, match=False)
+    assert "nearest" not in str(caught.value)
+    assert "--rename" not in str(caught.value)
