@@ -37,7 +37,7 @@ class Shifted(Payload):
 
 
 class WeightNormed(Payload):
-    """`gain * direction / |direction|`, with the norm over the axes on which the gain has size 1."""
+    """`gain * direction / |direction|`, with the norm over each axis where the gain has size 1."""
 
     __slots__ = ("_direction", "_dtype", "_gain", "_gain_shape", "_shape")
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import product, zip_longest
 from typing import TypeVar
 
 from ..checkpoint.snapshot import TensorSnapshot
@@ -38,19 +38,12 @@ class Mismatch:
     def lines(self) -> Iterator[str]:
         """Folded by layer. A name is called nearest only where it can be no other tensor."""
         missing, unused = self._folded(self.missing), self._folded(self.unused)
-        twins = [
-            (ours, theirs)
-            for ours in list(missing)[: 5 * MOST_LINES]
-            for theirs in list(unused)[: 5 * MOST_LINES]
-            if not self.cases and _is_slip(ours, theirs)
-        ]
-        counts = Counter(name for pair in twins for name in pair)
-        nearest = {
-            a: b for pair in twins for a, b in (pair, pair[::-1]) if counts[a] == counts[b] == 1
-        }
+        nearest = {}
+        if not self.cases:
+            nearest = _nearest(self.missing, self.unused) | _nearest(list(missing), list(unused))
         for label, names in (("missing", missing), ("unused", unused)):
             lines = [
-                f"{label}: {name}{f' (nearest: {nearest[name]})' if name in nearest else ''}{shape}"
+                f"{label}: {name}" + (f" (nearest: {nearest[name]})" if name in nearest else shape)
                 for name, shape in names.items()
             ]
             yield from abridged(lines, f"{label}:")
@@ -79,6 +72,14 @@ class Mismatch:
     def require_none(self, model: str, hint: str) -> None:
         if self:
             raise MismatchError(f"the tensors do not fit {model}", details=self.lines(), hint=hint)
+
+
+def _nearest(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
+    """Each name to the only one on the other side that it could be a slip for."""
+    most = 5 * MOST_LINES
+    twins = [pair for pair in product(ours[:most], theirs[:most]) if _is_slip(*pair)]
+    counts = Counter(name for pair in twins for name in pair)
+    return {a: b for pair in twins for a, b in (pair, pair[::-1]) if counts[a] == counts[b] == 1}
 
 
 def _is_slip(one: str, other: str) -> bool:

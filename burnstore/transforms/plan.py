@@ -55,7 +55,7 @@ class Term(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A tensor of the result. Several terms are joined as equal runs of rows, or else by `merge`."""
+    """A tensor of the result. Several terms are joined as equal runs of rows, or by `merge`."""
 
     name: str
     terms: tuple[Term, ...]

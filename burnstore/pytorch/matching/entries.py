@@ -44,7 +44,7 @@ class EntryMaker:
         extras: list[tuple[str, ...]] = [()]
         question = _LAYOUT
         if source.rank == 2 and source.branch and WEIGHT in pieces:
-            if target.kind or target.shapes and not target.is_bare:
+            if target.kind or (target.shapes and not target.is_bare):
                 finding = self._finding(link)
                 kinds = [finding.kind] if finding.kind else list(finding.choices)
             elif self._is_linear(link):

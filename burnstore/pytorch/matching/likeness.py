@@ -40,9 +40,10 @@ def _suits_tensors(target: Target, source: Source) -> bool:
         if target.is_bare and known:
             if [size for size in known if size != 1] != [size for size in shape if size != 1]:
                 return False
-        elif not (squeezed(shape, rank) if target.is_bare else rank in (None, len(shape))):
-            return False
-        elif known and shape not in (known, known[::-1] if len(known) == 2 else None):
+        elif target.is_bare:
+            if not squeezed(shape, rank):
+                return False
+        elif rank not in (None, len(shape)) or (known and shape not in (known, known[::-1])):
             return False
     if BIAS not in shapes or not (target.kind or "").startswith("Conv"):
         return True

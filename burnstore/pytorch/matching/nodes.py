@@ -16,6 +16,7 @@ _FIELDS = {
     "running_mean": ("running_mean", "mean"),
     "running_var": ("running_var", "var"),
 }
+_LONE = ("alpha", "lambda1", "g", "a", "gain")
 _NORMED_FIELDS = {GAIN: (GAIN, "g"), DIRECTION: (DIRECTION, "v"), BIAS: (BIAS,)}
 
 
@@ -39,7 +40,7 @@ def unit_fields(names: list[str], has_children: bool) -> dict[str, str]:
     if WEIGHT in names:
         return {name: name for name in _FIELDS if name in names}
     is_lone = len(names) == 1 and not has_children
-    return {WEIGHT: names[0]} if is_lone and names[0] != BIAS and not is_index(names[0]) else {}
+    return {WEIGHT: names[0]} if is_lone and names[0] in _LONE else {}
 
 
 @dataclass(eq=False)

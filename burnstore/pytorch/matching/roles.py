@@ -80,7 +80,7 @@ def _role_by_name(unit: Node) -> str | None:
         return " ".join(parts) if len(parts) == 2 else None
     if unit.is_norm or "linear" in unit.words or len(unit.ranks) > 1 or unit.numbers:
         return None
-    is_table = unit.is_bare or "embed" in words or words == (TOKENS,) or words == ("pos",)
+    is_table = unit.is_bare or "embed" in words or len(words) == 1
     if is_table and (role := next((each for each in _TABLES if each in words), None)):
         return role
     return TOKENS if words == ("embed",) and unit.rank == 2 else None
@@ -119,7 +119,7 @@ def _assign_feeding(layers: list[_Node], gated: Gated[_Node], turns: Turns[_Node
     if len(layers) == 3:
         down, gate = gated(layers)
         if down and gate and down is not gate:
-            used = {each: "up" for each in layers} | {down: "down", gate: "gate"}
+            used = dict.fromkeys(layers, "up") | {down: "down", gate: "gate"}
             agree = all(roles[each] in (None, used[each]) for each in layers)
             roles = dict(used) if agree else dict.fromkeys(layers, UNCLEAR)
         elif is_family and down in (None, counted[1]) and gate in (None, counted[0]):

@@ -29,7 +29,8 @@ _TABLES = re.compile(r"inv_freq|rope\.freqs|freqs_cis")
 def _parts(entry: Entry) -> list[str]:
     """Which of q, k and v a tensor holds, by the Burn module's name or else by PyTorch's."""
     for name in (entry.name, *entry.sources[:1]):
-        for step in reversed(parent_of(name).split(".")[-2:]):
+        module = name if name.endswith("_bias") else parent_of(name)
+        for step in reversed(module.split(".")[-2:]):
             if parts := [word for word in read_name(step).words if word in ("q", "k", "v")]:
                 return parts
     return []
