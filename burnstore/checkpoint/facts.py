@@ -83,6 +83,8 @@ class Usage:
     """The fields in the order of their first use."""
     activated: frozenset[tuple[str, str]] = frozenset()
     """The fields whose output goes straight into an activation."""
+    turned: frozenset[tuple[str, str]] = frozenset()
+    """The parameters that are transposed before they are used."""
     adding_one: frozenset[str] = frozenset()
     """The structs that add 1 to a tensor of their own before they use it."""
     rotary: frozenset[str] = frozenset()

@@ -71,7 +71,10 @@ class EntryMaker:
         source = link.source
         ruled = source.branch and self._rules.of(source.branch)
         is_table = source.kind == "Embedding" or source.role in (TOKENS, "pos", "type")
-        return not (is_table or ruled or link.target.shapes)
+        owners = (each.type_name for each in link.target.lineage[-2:])
+        field = link.target.fields[WEIGHT].rpartition(".")[2]
+        is_shown = any((owner, field) in self._schema.usage.turned for owner in owners)
+        return not (is_table or ruled or link.target.shapes or (is_shown and source.kind != CONV1D))
 
     def _finding(self, link: Link) -> Finding:
         target, source = link.target, link.source

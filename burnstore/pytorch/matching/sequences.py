@@ -10,6 +10,7 @@ from .targets import Target
 Solve = Callable[[Target, Source], Outcome]
 _Ends = dict[int, list[Outcome]]
 """The alignments that end at each position. Two are enough to show that there are several."""
+_USED, _DECLARED, _NUMBERED = "used", "declared", "numbered"
 _IN_ORDER = "the same place in a Sequential"
 
 
@@ -20,8 +21,8 @@ def _note(ends: _Ends, end: int, outcome: Outcome) -> None:
 
 
 class _Parser:
-    def __init__(self, sequence: Source, solve: Solve, by_use: bool) -> None:
-        self._solve, self._by_use = solve, by_use
+    def __init__(self, sequence: Source, solve: Solve, order: str) -> None:
+        self._solve, self._order = solve, order
         self._spans: dict[int, list[tuple[Source, int]]] = {}
         self._found: dict[tuple[Target, int], _Ends] = {}
         self.length = 0
@@ -38,19 +39,23 @@ class _Parser:
         self._spans.setdefault(start, []).append((node, self.length))
 
     def _ordered(self, nodes: Sequence[Target]) -> list[Target]:
-        """As they are declared, or else as `forward` uses them."""
+        """As `forward` uses them, as they are declared, or as in `conv1, conv2, bn1, bn2`."""
 
         def turn(node: Target) -> list[int]:
             levels = ((each, each.parent.children) for each in node.lineage if each.parent)
             return [
                 each.used_at or 0
-                if self._by_use and all(one.used_at is not None for one in siblings)
+                if self._order == _USED and all(one.used_at is not None for one in siblings)
                 else siblings.index(each)
                 if each in siblings
                 else 0
                 for each, siblings in levels
             ]
 
+        stems = {node.words: node.kind for node in nodes}
+        is_sorted_by_kind = None not in stems.values() and len(set(stems.values())) == len(stems)
+        if self._order == _NUMBERED and is_sorted_by_kind and all(node.numbers for node in nodes):
+            return sorted(nodes, key=lambda node: (node.numbers, turn(node)))
         return sorted(nodes, key=turn)
 
     def run(self, nodes: Sequence[Target], start: int) -> _Ends:
@@ -108,8 +113,10 @@ class _Parser:
 def alignments(targets: Sequence[Target] | Target, sequence: Source, solve: Solve) -> list[Outcome]:
     """The ways to use all of both, for several fields or for the items of a Vec; two at most."""
     found: _Ends = {}
-    for by_use in (True, False):
-        parser = _Parser(sequence, solve, by_use)
+    for order in (_USED, _DECLARED, _NUMBERED):
+        if order == _NUMBERED and found:
+            break
+        parser = _Parser(sequence, solve, order)
         ends = parser.inside(targets, 0) if isinstance(targets, Target) else parser.run(targets, 0)
         for outcome in ends.get(parser.length, ()):
             _note(found, 0, outcome)

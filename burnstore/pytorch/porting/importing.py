@@ -1,20 +1,24 @@
 """The imports that go through a port: matched, read from a plan file, or saved to one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Orientation, Usage
 from ...checkpoint.types import Schema
-from ...core.errors import ConversionError, MismatchError, counted, listing
+from ...core.errors import BurnstoreError, ConversionError, MismatchError, counted, listing
 from ...core.names import fold_layers, parent_of
+from ...core.notices import Notices
 from ...schema.settings import BURNS_ROTARY
 from ...streams.locations import Location
 from ...streams.sinks import Sink
 from ...transforms.plan import Plan
+from ..align import fits
 from ..evidence import Evidence
 from ..matching import match_modules
 from ..orientation import require_orientation
-from .entries import NO_PLACE, Port, Question
+from ..plans import pair_import
+from .entries import NO_PLACE, Port, Question, port_of
 from .facts import mentions_rotary, stores_norms_less_one
 from .reading import read_port
 from .rotary import doubt_about_rotary, reorder_rotary
@@ -28,8 +32,23 @@ def match_port(
 ) -> tuple[Port, Schema]:
     require_orientation(checkpoint, Orientation.PYTORCH, "--from-pytorch")
     port, schema = match_modules(checkpoint, schemas, evidence)
+    if port.questions:
+        port = _by_equal_names(checkpoint, schema, evidence) or port
     settle_rotary(port, checkpoint, evidence, schema.usage)
     return port, schema
+
+
+def _by_equal_names(checkpoint: Checkpoint, schema: Schema, evidence: Evidence) -> Port | None:
+    """The port of a model that mirrors its source, provided that it leaves nothing in doubt."""
+    root, rules = evidence.modules_of(checkpoint)
+    if stores_norms_less_one(checkpoint, evidence.config) or not fits(root, schema, rules):
+        return None
+    try:
+        pairing, _ = pair_import(replace(checkpoint, notices=Notices()), [schema], evidence)
+    except BurnstoreError:
+        return None
+    is_plain = not (pairing.custom or pairing.doubts or pairing.notices)
+    return port_of(pairing, checkpoint) if is_plain else None
 
 
 def saved_port(checkpoint: Checkpoint, location: Location) -> Port:

@@ -25,6 +25,8 @@ class _Piece(NamedTuple):
     stop: int
     rows: int
     term: Term
+    finish: tuple[Operation, ...]
+    """What was done before the split, backwards."""
 
 
 def _cannot(name: str, cause: str) -> ConversionError:
@@ -44,13 +46,14 @@ def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> I
         ending = next((each for each, _ in WEIGHT_NORMS if gain.endswith(each)), "")
         sources = ((f"{gain.removesuffix(ending)}weight" if ending else gain, blank.shape),)
         checkpoint.notices.tally(_FOLDED, sources[0][0])
+    finish: tuple[Operation, ...] = ()
     for operation in move.operations:
         if inverse := inverse_of(operation, blank.shape):
             back.insert(0, inverse)
-        elif isinstance(operation, Rows) and not (back or taken or sources[1:]):
-            taken = operation
+        elif isinstance(operation, Rows) and not (taken or sources[1:]):
+            taken, finish, back = (operation.start, operation.stop, blank.shape[0]), (*back,), []
         else:
-            raise _cannot(tensor.name, "it was split after another operation")
+            raise _cannot(tensor.name, "it was split twice, or joined and then split")
         if isinstance(operation, Add):
             checkpoint.notices.tally(_ROUNDED, sources[0][0])
         blank = operation.apply(blank)
@@ -60,8 +63,7 @@ def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> I
     for name, shape in sources:
         rows = shape[0] if shape else 1
         own = [Rows(start, start + rows)] if sources[1:] else []
-        span = (taken.start, taken.stop) if taken else (0, rows)
-        yield _Piece(name, *span, rows, Term(tensor.name, (*back, *own)))
+        yield _Piece(name, *(taken or (0, rows, rows)), Term(tensor.name, (*back, *own)), finish)
         start += rows
 
 
@@ -78,13 +80,14 @@ def undoing_moves(checkpoint: Checkpoint) -> tuple[list[Move], set[str]]:
             groups.setdefault(piece.source, []).append(piece)
     moves = []
     for source, pieces in groups.items():
+        # Of several copies, a whole one, and then the one that went through least.
+        pieces.sort(key=lambda p: (p.start, p.rows - p.stop, len(p.term.operations)))
         terms, done = [], 0
-        # Of several copies, the one that went through least.
-        for piece in sorted(pieces, key=lambda p: (p.start, -p.stop, len(p.term.operations))):
-            if piece.start == done:
+        for piece in pieces:
+            if (piece.start, piece.finish) == (done, pieces[0].finish):
                 terms.append(piece.term)
                 done = piece.stop
         if done != pieces[0].rows:
             raise _cannot(source, f"no tensor here holds its row {done}")
-        moves.append(Move(source, tuple(terms), join_rows if terms[1:] else None))
+        moves.append(Move(source, tuple(terms), join_rows if terms[1:] else None, pieces[0].finish))
     return moves, set(recipes)

@@ -13,6 +13,7 @@ _ACTIVATION = re.compile(r"(?i)(silu|gelu|swish|relu|sigmoid|\bact)\w*(\s*\.forw
 _ONE = r"1(?:\.0*)?(?:_?f(?:32|64))?(?![\w.])"
 _PLUS_ONE = re.compile(rf"\.val\(\)[^;*/]*?(\+\s*|add_scalar\(){_ONE}|\b{_ONE}\s*\+\s*self\.")
 _NORM_HELPER = re.compile(r"\bfn \w{0,40}norm(?:(?!\bfn ).){0,2000}", re.DOTALL)
+_TURNED = re.compile(r"matmul\(\s*self\s*\.(\w+)\s*\.val\(\)\s*\.(?:transpose|t)\(\)")
 _COMMENT = re.compile(r"//[^\n]*")
 _ROTARY = re.compile(r"(?i:rotary)|(?<![A-Za-z])(?:rope|ROPE)(?![a-z])|Ro(?:pe|PE)")
 
@@ -68,6 +69,7 @@ def read_usage(files: Iterable[Item]) -> Usage:
     """Structs that share a name and differ in their order are left without one."""
     orders: dict[str, set[tuple[str, ...]]] = {}
     activated: set[tuple[str, str]] = set()
+    turned: set[tuple[str, str]] = set()
     adding: dict[str, set[bool]] = {}
     code = []
     for file in files:
@@ -84,11 +86,13 @@ def read_usage(files: Iterable[Item]) -> Usage:
                         continue
                     orders.setdefault(owner, set()).add(tuple(walk.order))
                     activated |= {(owner, field) for field in walk.activated}
-                    adds = _PLUS_ONE.search(_COMMENT.sub("", text(function)))
-                    adding.setdefault(owner, set()).add(bool(adds))
+                    body = _COMMENT.sub("", text(function))
+                    turned |= {(owner, field) for field in _TURNED.findall(body)}
+                    adding.setdefault(owner, set()).add(bool(_PLUS_ONE.search(body)))
     return Usage(
         {owner: each.pop() for owner, each in orders.items() if len(each) == 1},
         frozenset(activated),
+        frozenset(turned),
         frozenset(owner for owner, answers in adding.items() if all(answers)),
         _rotary_in("\n".join(code)),
     )
