@@ -139,19 +139,21 @@ class Joined(Payload):
 class Interleaved(Payload):
     """Rows in blocks of `block`, each with its two halves shuffled together, or apart again."""
 
-    __slots__ = ("_inner", "_order", "_row_bytes")
+    __slots__ = ("_apart", "_block", "_inner", "_row_bytes")
 
     def __init__(self, inner: Payload, row_bytes: int, block: int, apart: bool) -> None:
-        self._inner, self._row_bytes, self.nbytes = inner, row_bytes, inner.nbytes
-        together = [row // 2 + row % 2 * (block // 2) for row in range(block)]
-        self._order = [*range(0, block, 2), *range(1, block, 2)] if apart else together
+        self._inner, self._row_bytes, self._block, self._apart = inner, row_bytes, block, apart
+        self.nbytes = inner.nbytes
 
     def chunks(self) -> Iterator[memoryview]:
-        width, pending = self._row_bytes, bytearray()
-        size = width * len(self._order)
+        width, block, pending = self._row_bytes, self._block, bytearray()
+        order = [row // 2 + row % 2 * (block // 2) for row in range(block)]
+        if self._apart:
+            order = [*range(0, block, 2), *range(1, block, 2)]
+        size = width * block
         for chunk in self._inner.chunks():
             pending += chunk
             whole = len(pending) - len(pending) % size
-            starts = (at + row * width for at in range(0, whole, size) for row in self._order)
+            starts = (at + row * width for at in range(0, whole, size) for row in order)
             yield from InMemory(b"".join(pending[at : at + width] for at in starts)).chunks()
             del pending[:whole]

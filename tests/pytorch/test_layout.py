@@ -171,7 +171,7 @@ def test_a_variant_is_inserted_and_two_candidates_are_an_error(imported):
     assert list(chosen[1]) == ["b.0.Up.weight"]
     with pytest.raises(burnstore.SchemaError, match="Conv, Same") as caught:
         imported(shapes, rust % ", Same(Conv2d<B>)")
-    rename = shlex.split(caught.value.hint)[-2:]
+    rename = shlex.split(caught.value.hint.rpartition("--rename")[2])[:2]
     assert list(imported(shapes, rust % ", Same(Conv2d<B>)", rename=rename)[1]) == [
         "b.0.Same.weight"
     ]

@@ -190,6 +190,23 @@ def test_a_bare_matrix_is_never_turned_by_guess(port):
         port({"mix": (3, 3)}, "struct Net { mix: Linear }")
 
 
+def test_a_matrix_of_the_authors_own_layer_goes_by_the_code(port):
+    rust = "use burn::{module::Param, tensor::Tensor}; struct Own { weight: Param<Tensor<2>> }"
+    rust += "struct Net { proj: Own }"
+    with refuses("or transposed"):
+        port({"proj.weight": (3, 3)}, rust)
+    rust += "impl Own { fn forward(&self, x: T) { x.matmul(self.weight.val().transpose()) } }"
+    source, got = port({"proj.weight": (3, 3)}, rust)
+    assert_same(got, source)
+
+
+def test_a_mirror_of_the_source_needs_no_matching(port):
+    rust = "use burn::{module::Param, tensor::Tensor}; struct Net { attn: Own }"
+    rust += "struct Own { in_proj_weight: Param<Tensor<2>>, out_proj: Linear }"
+    source, got = port({"attn.in_proj_weight": (6, 2), "attn.out_proj.weight": (2, 2)}, rust)
+    same(got["attn.in_proj_weight"], source["attn.in_proj_weight"])
+
+
 def test_a_checkpoint_can_be_the_schema(port, tmp_path):
     _, expected = port(llama(), TALKER, LLAMA, rotary="keep")
     burnstore.save({n: np.zeros_like(a) for n, a in expected.items()}, tmp_path / "blank.bpk")

@@ -84,6 +84,13 @@ def test_each_operation_and_its_way_back(shape, steps, expected, tmp_path):
     assert_undone(source)
 
 
+def test_columns_are_split_and_joined_again(tmp_path):
+    rule = '"y{i}" = { from = "x", do = ["transpose", "split {i} {i+1}"], for = { i = "0,1" } }'
+    source, got = carry_out(tmp_path, {"x": (3, 2)}, rule)
+    assert_same(got, {"y0": source["x"].T[:1], "y1": source["x"].T[1:]})
+    assert_undone(source)
+
+
 def test_indices_splits_joins_and_copies(tmp_path):
     shapes = {"s.1.w": (2,), "s.3.w": (2,), "stack": (3, 2), "a": (1, 2), "b": (3, 2)}
     rules = """

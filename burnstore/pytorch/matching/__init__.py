@@ -3,8 +3,9 @@
 It goes by general rules, and where a second pairing is as good it asks rather than guesses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.types import Schema
@@ -37,14 +38,29 @@ class _Trial:
     """The checkpoint, laid into one candidate root."""
 
     def __init__(
-        self, schema: Schema, sources: SourceTree, checkpoint: Checkpoint, evidence: Evidence
+        self, schema: Schema, sources: SourceTree, evidence: Evidence, shown: bool | None
     ) -> None:
-        self.schema, self._evidence = schema, evidence
-        self._shown = normalises_first(checkpoint, evidence.config)
+        """`shown` is whether the source's layers normalise first."""
+        self.schema, self._sources, self._evidence, self._shown = schema, sources, evidence, shown
         self.open_orders: dict[str, str] = {}
         may_lack = glob_matcher(evidence.allow_missing)
         self.targets = TargetTree(schema, may_lack, self._is_first)
-        self.outcome = Outcome().add(Solver().solve(self.targets.root, sources.root))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return Outcome().add(Solver().solve(self.targets.root, self._sources.root))
+
+    @cached_property
+    def room(self) -> int:
+        """The most that it could take, which is cheap to tell."""
+        root = self.targets.root
+        ranks = {unit.rank for unit in root.sample}
+        takes_any = None in ranks or any(unit.is_bare for unit in root.sample)
+        units = self._sources.root.units()
+        fitting = sum(len(u.cells) for u in units if u.rank in ranks or (takes_any and u.is_bare))
+        # A joined layer takes three, as does a fused one that stays whole.
+        is_open = any(each.make_item for each in root.walk())
+        return fitting if is_open else min(fitting, 3 * len(root.sample))
 
     def _is_first(self, path: str) -> bool:
         if self._evidence.norm_first is not None:
@@ -111,6 +127,11 @@ def _candidates(target: Target, unused: Sequence[Source]) -> tuple[tuple[Link, .
     return tuple((link,) for link, _ in zip(found, range(4), strict=False))
 
 
+def _is_excused(target: Target, may_lack: Callable[[str], bool]) -> bool:
+    names = (unit.fields.get(WEIGHT, unit.path) for unit in target.sample)
+    return may_lack(target.path) or all(map(may_lack, names))
+
+
 def _question(gap: Gap, maker: EntryMaker, has_tokens: bool) -> Question:
     target = gap.target
     choices: list[tuple[Entry, ...]] = []
@@ -133,6 +154,12 @@ def _question(gap: Gap, maker: EntryMaker, has_tokens: bool) -> Question:
 
 def _best(trials: list[_Trial]) -> _Trial:
     """The root that takes most. Another that takes as much, otherwise, leaves it to the user."""
+    most, tried = 0, []
+    for trial in sorted(trials, key=lambda each: -each.room):
+        if trial.room >= most:
+            most = max(most, trial.outcome.merit[1])
+            tried.append(trial)
+    trials = sorted(tried, key=trials.index)
     best = max(
         trials,
         key=lambda each: (
@@ -161,7 +188,8 @@ def match_modules(
     clues = evidence.clues(checkpoint, root, from_torch=True)
     sources = SourceTree(root, clues, evidence.config)
     _add_tied_head(sources, evidence)
-    trial = _best([_Trial(schema, sources, checkpoint, evidence) for schema in schemas])
+    shown = normalises_first(checkpoint, evidence.config)
+    trial = _best([_Trial(schema, sources, evidence, shown) for schema in schemas])
     outcome, port = trial.outcome, Port()
     if trial.targets.unknown and not outcome.is_clean:
         raise unknown_type(trial.targets.unknown[0])
@@ -186,9 +214,7 @@ def match_modules(
     ]
     has_tokens = any(link.source.role == TOKENS for link in outcome.links)
     may_lack = glob_matcher(evidence.allow_missing)
-    gaps = [
-        g for g in gaps if not all(may_lack(n) for u in g.target.sample for n in u.fields.values())
-    ]
+    gaps = [gap for gap in gaps if not _is_excused(gap.target, may_lack)]
     port.questions += (_question(gap, maker, has_tokens) for gap in outcome.gaps + gaps)
     port.questions += _widths_amiss(outcome.links)
     paths = {each.path for link in outcome.links for each in link.target.lineage}

@@ -135,6 +135,7 @@ class _Pool:
         self._begun: set[Target] = set()
         self._taken: set[tuple[str, int]] = set()
         self._rivals: dict[Target, list[Source]] = {}
+        self._wishes: dict[Target, Source | bool | None] = {}
         self._orders: dict[Target, list[Outcome]] = {}
 
     def settle(self) -> Outcome:
@@ -289,6 +290,7 @@ class _Pool:
         homes = [each for each in free if not each.is_view]
         homes = [e for e in homes if not any(up in homes for up in e.lineage[:-1])]
         progress = False
+        self._wishes.clear()
         for sequence in (each for each in homes if each.form is Form.LIST):
             fields = list(self._fields_for(sequence, homes, self._target))
             is_apt = fields and not _runs_backwards(sequence)
@@ -307,7 +309,10 @@ class _Pool:
             return
         is_inner = node is not self._target or node.form is Form.UNIT
         if is_inner and node not in self._begun:
-            wishes = {self._home_of(unit, homes) for unit in node.sample}
+            for unit in node.sample:
+                if unit not in self._wishes:
+                    self._wishes[unit] = self._home_of(unit, homes)
+            wishes = {self._wishes[unit] for unit in node.sample}
             if wishes - {None} == {sequence} or homes == [sequence] == [self._source]:
                 yield node
                 return

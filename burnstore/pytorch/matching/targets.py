@@ -154,7 +154,7 @@ class TargetTree:
                 node.shapes[role] = burn_shape(known[name].shape)
             if (known or has_tensors(layout, always=True)) and not self._may_lack(name):
                 node.required |= {role}
-        node.is_optional |= all(map(self._may_lack, node.fields.values()))
+        node.is_optional |= WEIGHT in node.fields and self._may_lack(node.fields[WEIGHT])
 
 
 def _unwrapped(node: Target) -> Target:

@@ -107,7 +107,8 @@ class _File:
     def rules(self) -> list[Rule]:
         with self.at("version"):
             if (version := self.table.get("version")) != VERSION or type(version) is not int:
-                cause = f"this burnstore reads plans of version {VERSION}, and not {version!r}"
+                given = "none" if version is None else repr(version)
+                cause = f"this burnstore reads plans of version {VERSION}, and this gives {given}"
                 raise _refusal(cause, f"Upgrade burnstore, or start with `version = {VERSION}`")
         for key, value in self.table.items():
             with self.at(key):
