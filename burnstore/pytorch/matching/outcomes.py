@@ -44,7 +44,7 @@ class Outcome:
     @property
     def merit(self) -> tuple[bool, int, int, int]:
         """Larger is better."""
-        placed = sum(len(link.source.cells) for link in self.links)
+        placed = len({cell for link in self.links for cell in link.source.cells})
         return not self.gaps, placed, -len(self.gaps), -sum(link.is_weak for link in self.links)
 
     def add(self, other: "Outcome") -> Self:
