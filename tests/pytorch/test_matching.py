@@ -60,6 +60,15 @@ def test_a_head_is_tied_only_if_it_must_be_filled_and_the_config_says_so(port):
         port(llama(), TALKER, LLAMA | {"tie_word_embeddings": False}, rotary="keep")
 
 
+def test_a_tied_copy_does_not_take_the_place_of_a_heads_own_layer(port):
+    shapes = {"word_embeddings.weight": (9, 4)} | layer("predictions.dense", 4, 4)
+    config = {"architectures": ["AlbertForMaskedLM"]}
+    source, got = port(shapes, "struct Net { words: Embedding, mlm_dense: Linear }", config)
+    same(got["mlm_dense.weight"], source["predictions.dense.weight"].T)
+    with refuses("tied table of tokens, or a layer"):
+        port(shapes, "struct Net { words: Embedding, mlm_linear: Linear }", config)
+
+
 FUSED = """
     struct Attention { qkv: Linear, out: Linear }
     struct Mlp { gate_up: Linear, down: Linear }

@@ -106,6 +106,16 @@ def _with_head_bias(outcome: Outcome) -> None:
         outcome.links[at] = link._replace(source=head, reason=reason)
 
 
+def _doubt_tying(outcome: Outcome) -> None:
+    """A tied copy stands only if the checkpoint's own head has no matrix left over."""
+    rivals = [each for each in outcome.unused if each.rank == 2 and "head" in each.all_words]
+    for link in [each for each in outcome.links if rivals and not each.source.cells]:
+        outcome.links.remove(link)
+        choices = (link, *(link._replace(source=each) for each in rivals))
+        cause = "it could be the tied table of tokens, or a layer of the checkpoint's head"
+        outcome.gaps.append(Gap(link.target, tuple((each,) for each in choices), cause))
+
+
 def _widths_amiss(links: Sequence[Link]) -> list[Question]:
     """A feed-forward's way back must take what its way out gives."""
     widths: dict[str, dict[str, int]] = {}
@@ -194,6 +204,7 @@ def match_modules(
     if trial.targets.unknown and not outcome.is_clean:
         raise unknown_type(trial.targets.unknown[0])
     _with_head_bias(outcome)
+    _doubt_tying(outcome)
     maker = EntryMaker(
         trial.schema, clues, rules, stores_norms_less_one(checkpoint, evidence.config)
     )

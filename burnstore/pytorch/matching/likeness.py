@@ -122,6 +122,12 @@ def compare(target: Target, source: Source, depths: tuple[int, int]) -> Likeness
     own = target.words | target.hints, source.words | source.hints
     if role is True and _are_opposite(*own, OWN_OPPOSITES):
         return None
+    if (
+        target.is_norm
+        and {"embed", "post"} <= ours ^ theirs
+        and ("embed" in ours) != ("post" in ours)
+    ):
+        return None  # the norm of the embeddings is not the final one
     paths = target.lineage[depths[0] :], source.lineage[depths[1] :]
     numbered = [[n for n in path[: None if role is True else -1] if n.numbers] for path in paths]
     if len(numbered[0]) == len(numbered[1]):

@@ -87,7 +87,8 @@ def _role_by_name(unit: Node) -> str | None:
 
 
 def _names_head(unit: Node) -> bool:
-    if "pool" in unit.all_words:
+    # A head's `dense` is the layer before the one that gives the logits.
+    if "pool" in unit.all_words or "dense" in unit.name:
         return False
     if unit.own == {"dec"}:
         return bool(unit.all_words & {"head", "lm"})
