@@ -11,6 +11,7 @@ from typing import Any
 from ..checkpoint.record import SOME_CONSTANT
 from ..pipeline.options import Options
 from ..pytorch.live import TorchSchema
+from ..pytorch.porting.reading import read_plan_text
 
 _IDLE = {
     "overwrite",
@@ -68,6 +69,8 @@ def options_digest(options: Options) -> str:
         and value != defaults[name]
         and (name, value) != ("from_pytorch", False)
     }
+    if options.plan:
+        shaping["plan"] = read_plan_text(options.plan)
     settings = [key for each in options.schemas[:1] for key, on in each.settings.items() if on]
     if settings and (options.from_pytorch or options.to_pytorch):
         shaping["settings"] = sorted(settings)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..core.dtypes import DType
 from ..releases import Release
+from .facts import Usage
 from .record import Node
 
 
@@ -171,6 +172,7 @@ class Schema:
     verbatim: Verbatim | None = None
     settings: dict[tuple[str, str], bool | None] = field(default_factory=dict)
     """How the model's code configures its built-ins: see `schema.settings`."""
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def assumption(self) -> str:

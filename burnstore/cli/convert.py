@@ -179,6 +179,8 @@ def _convert_one(source: str, destination: str, to: str | None, given: dict[str,
     if report.status == "planned":
         click.echo("\n".join(report.plan))
         return
+    for line in report.plan:
+        click.echo(line, err=True)
     click.echo(
         f"{printable(destination)}: {counted(report.tensors, 'tensor')},"
         f" {size_text(report.bytes_read)} to {size_text(report.bytes_written)}"

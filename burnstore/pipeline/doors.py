@@ -108,7 +108,9 @@ def write(
         written,
         time.perf_counter() - started,
         notices,
-        plan=_describe_plan(checkpoint, target) if options.dry_run else [],
+        plan=_describe_plan(checkpoint, target)
+        if options.dry_run
+        else [printable(line) for line in checkpoint.notices.reasons if options.match],
     )
 
 

@@ -85,7 +85,7 @@ def _check_source(checkpoint: Checkpoint, target: Target, options: Options) -> N
         if strings := [name for name, value in values if isinstance(value, str)]:
             checkpoint.notices.add(f"only a record can hold the strings {listing(strings)}")
     unasked = target.format.is_burns and options.from_pytorch is None and not options.to_pytorch
-    if unasked and checkpoint.orientation is Orientation.PYTORCH:
+    if unasked and not options.plan and checkpoint.orientation is Orientation.PYTORCH:
         checkpoint.notices.add(
             "these weights keep PyTorch's names and layout; pass --from-pytorch to get Burn's"
         )

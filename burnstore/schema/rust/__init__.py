@@ -15,6 +15,7 @@ from .crates import Crates
 from .items import Item, Module, children, descendants, parse, part, path_of, text
 from .scopes import Names, Scope, Term, parameters_of, type_parameters
 from .translation import Findings, Translator
+from .usage import read_usage
 
 __all__ = ["read_rust"]
 
@@ -33,6 +34,7 @@ def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> S
         source = _Source(paths)
         schemas = source.named(root) if root else source.candidates()
         settings = read_settings(source.workspace.files.values())
+        usage = read_usage(source.workspace.files.values())
     except RecursionError:
         raise SchemaError("the source is nested too deeply", path=path) from None
     if not schemas:
@@ -43,7 +45,7 @@ def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> S
             hint="Pass the source that declares the model as --schema; for a model that a"
             " build script generates, that is a file under target/",
         )
-    return [replace(schema, settings=settings) for schema in schemas]
+    return [replace(schema, settings=settings, usage=usage) for schema in schemas]
 
 
 def _folder_for_manifest(path: str) -> str:
