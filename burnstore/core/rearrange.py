@@ -134,3 +134,26 @@ class Joined(Payload):
         for part in self._parts:
             part.read_into(out[start : start + part.nbytes])
             start += part.nbytes
+
+
+class Interleaved(Payload):
+    """Rows in blocks of `block`, each with its two halves shuffled together, or apart again."""
+
+    __slots__ = ("_apart", "_block", "_inner", "_row_bytes")
+
+    def __init__(self, inner: Payload, row_bytes: int, block: int, apart: bool) -> None:
+        self._inner, self._row_bytes, self._block, self._apart = inner, row_bytes, block, apart
+        self.nbytes = inner.nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        width, block, pending = self._row_bytes, self._block, bytearray()
+        order = [row // 2 + row % 2 * (block // 2) for row in range(block)]
+        if self._apart:
+            order = [*range(0, block, 2), *range(1, block, 2)]
+        size = width * block
+        for chunk in self._inner.chunks():
+            pending += chunk
+            whole = len(pending) - len(pending) % size
+            starts = (at + row * width for at in range(0, whole, size) for row in order)
+            yield from InMemory(b"".join(pending[at : at + width] for at in starts)).chunks()
+            del pending[:whole]

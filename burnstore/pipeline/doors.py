@@ -113,7 +113,7 @@ def write(source: Location | Checkpoint, destination: Location, options: Options
         written,
         time.perf_counter() - started,
         notices,
-        plan=_describe_plan(checkpoint, target) if options.dry_run else [],
+        plan=_describe_plan(checkpoint, target, options),
         quantized=summarise_quantizing(checkpoint, options, target.release),
     )
 
@@ -158,7 +158,9 @@ def _for_showing(checkpoint: Checkpoint, options: Options) -> Checkpoint:
     return replace(checkpoint, metadata=dict(envelope)) if envelope else checkpoint
 
 
-def _describe_plan(checkpoint: Checkpoint, target: Target) -> list[str]:
+def _describe_plan(checkpoint: Checkpoint, target: Target, options: Options) -> list[str]:
+    if not options.dry_run:
+        return [printable(line) for line in checkpoint.notices.reasons if options.match]
     release = f" for Burn {target.release}" if target.format.is_burns else ""
     lines = [*checkpoint.notices.reasons, f"would write {target.label}{release}:"]
     lines += (f"  {name}  {each.dtype}  {list(each.shape)}" for name, each in checkpoint.items())

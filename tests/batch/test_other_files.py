@@ -185,7 +185,7 @@ def test_a_hugging_face_trainers_folder(runs):
     assert statuses(copy_others=True) == dict.fromkeys(state, "copied") | {"model.mpk": "done"}
     (runs / "optimizer.pt").unlink()
     assert command("verify runs").exit_code == 0
-    make(runs, {"whole_model.pt": state["training_args.bin"], "optimizer.pt": b""})
+    make(runs, {"whole_model.pt": state["training_args.bin"][:-9], "optimizer.pt": b""})
     assert statuses()["whole_model.pt"] == statuses()["optimizer.pt"] == "failed"
 
 

@@ -89,7 +89,9 @@ def test_a_module_loads_what_burn_wrote(fixture, tmp_path):
         save(model, fixture, path)
         with burnstore.open(fixture.path, schema=type(model)) as checkpoint:
             stamp = checkpoint.burn_version.encode()
-        ours = recorder_of(fixture)._envelope()["version"].encode()
+        with burnstore.open(path, schema=type(model)) as checkpoint:
+            ours = checkpoint.burn_version.encode()
+        assert ours.startswith(f"{fixture.release}.".encode())
         assert inflated(path) == inflated(fixture.path).replace(stamp, ours, 1)
 
 
