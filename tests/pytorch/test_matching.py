@@ -251,3 +251,9 @@ def test_without_match_each_case_is_named_and_no_rename_is_offered(shapes, rust,
         port(shapes, f"struct Net {{ {rust} }}", LLAMA, match=False)
     assert "nearest" not in str(caught.value)
     assert "--rename" not in str(caught.value)
+
+
+def test_a_pair_that_no_name_proves_is_never_silent(port):
+    shapes, rust = layer("classifier", 3, 4), "struct Net { fc: Linear }"
+    with pytest.warns(burnstore.BurnstoreWarning, match="only order or elimination paired fc"):
+        port(shapes | layer("stem", 4, 2, 3, 3), rust.replace("fc", "stem: Conv2d, fc"))

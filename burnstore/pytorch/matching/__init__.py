@@ -208,10 +208,14 @@ def match_modules(
     maker = EntryMaker(
         trial.schema, clues, rules, stores_norms_less_one(checkpoint, evidence.config)
     )
+    unproven = {link for link in outcome.links if link.is_weak or link.target.role_is_guessed}
+    if unproven and not evidence.strict:
+        names = listing(fold_layers(link.target.path for link in outcome.links if link in unproven))
+        checkpoint.notices.add(f"only order or elimination paired {names}; --strict refuses that")
     for link in outcome.links:
         if isinstance(made := maker.entries(link), Question):
             port.questions.append(made)
-        elif evidence.strict and (link.is_weak or link.target.role_is_guessed):
+        elif evidence.strict and link in unproven:
             text = "no name or shape proves this pair, and --strict was given"
             port.questions.append(Question(text, link.target.path, (tuple(made),)))
         else:
