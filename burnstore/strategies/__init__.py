@@ -10,6 +10,7 @@ if find_spec("hypothesis") is None:
         "burnstore.strategies needs Hypothesis: pip install 'burnstore[fuzz]'", name="hypothesis"
     )
 
+from ._checker import check_reader
 from ._damage import DamagedFile, damaged_files
 from ._files import File, files
 from ._records import records
@@ -20,6 +21,7 @@ __all__ = [
     "DamagedFile",
     "File",
     "arrays",
+    "check_reader",
     "checkpoints",
     "damaged_files",
     "files",

@@ -1,6 +1,7 @@
 """Files after an accident or an attack."""
 
 import gzip
+import re
 from dataclasses import dataclass
 
 from hypothesis import strategies as st
@@ -17,6 +18,9 @@ _CLAIMS = (
     b"1e999",
 )
 _OPENINGS = (b"[", b"\x91", b"\x81", b"\x01")
+_KINDS = ("flip", "set", "claim", "drop", "zero", "repeat", "nest", "side")
+# What precedes the first side of a shape, in MessagePack, CBOR and JSON.
+_BEFORE_SIDE = re.compile(rb'shape(?:[\x81-\x9f]|":\s*\[\s*)(?=.)', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,14 @@ class DamagedFile:
     original: File
 
 
-def _damaged(draw: st.DrawFn, data: bytes) -> tuple[str, bytes]:
+def _damaged(draw: st.DrawFn, data: bytes, kind: str) -> tuple[str, bytes]:
+    if kind == "side" and (sides := [found.end() for found in _BEFORE_SIDE.finditer(data)]):
+        at = draw(st.sampled_from(sides))
+        return f"a shape changed at {at}", data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
     start = draw(st.integers(0, len(data) - 1))
     head, tail = data[:start], data[start:]
-    match draw(st.sampled_from(("flip", "set", "claim", "drop", "zero", "repeat", "nest"))):
-        case "flip":
+    match kind:
+        case "flip" | "side":
             bit = draw(st.integers(0, 7))
             return f"bit {bit} flipped at {start}", head + bytes([tail[0] ^ 1 << bit]) + tail[1:]
         case "set" | "claim" as how:
@@ -58,7 +65,9 @@ def _damaged(draw: st.DrawFn, data: bytes) -> tuple[str, bytes]:
 
 
 @st.composite
-def _damaged_files(draw: st.DrawFn, valid: st.SearchStrategy[File]) -> DamagedFile:
+def damaged_by(
+    draw: st.DrawFn, valid: st.SearchStrategy[File], kinds: tuple[str, ...] = _KINDS
+) -> DamagedFile:
     original = draw(valid)
     # Damage to compressed bytes stops at the checksum, so some is done underneath.
     inside = original.format.endswith(".gz") and draw(st.booleans())
@@ -66,10 +75,12 @@ def _damaged_files(draw: st.DrawFn, valid: st.SearchStrategy[File]) -> DamagedFi
     damage = ["inflated"] if inside else []
     for _ in range(draw(st.integers(0, 3))):
         if data:
-            words, data = _damaged(draw, data)
+            words, data = _damaged(draw, data, draw(st.sampled_from(kinds)))
             damage.append(words)
     if truncated := data == whole:
-        data = data[: draw(st.integers(0, len(data) - 1))]
+        # A cut in the last few bytes leaves the header whole, so it is the one that readers miss.
+        most_lost = min(len(data), 8) if draw(st.booleans()) else len(data)
+        data = data[: -draw(st.integers(1, most_lost))]
         damage.append(f"cut to {len(data)}")
     if inside:
         data = gzip.compress(data, mtime=0)
@@ -78,4 +89,4 @@ def _damaged_files(draw: st.DrawFn, valid: st.SearchStrategy[File]) -> DamagedFi
 
 def damaged_files(valid: st.SearchStrategy[File] | None = None) -> st.SearchStrategy[DamagedFile]:
     """Files from `valid`, cut short or with up to three changes, huge counts and deep nesting."""
-    return _damaged_files(files() if valid is None else valid)
+    return damaged_by(files() if valid is None else valid)

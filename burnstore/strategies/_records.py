@@ -12,16 +12,29 @@ from ..checkpoint.facts import Format, Target
 from ..checkpoint.record import SOME_CONSTANT, Node, Record, name_contents
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import Enum, IdMap, Items, Option, Schema, Struct, Tensor, Type, Value, Vec
-from ..core.dtypes import DOUBLE, FULL, HALF, DType
+from ..core.dtypes import DType, burn_shape
 from ..core.errors import OptionError
 from ..core.ids import ParamId, id_text
 from ..formats.envelope import make_envelope, record_checkpoint
-from ..keywords import parse_options
-from ..pipeline.schemas import with_schemas
 from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..schema.builtins import resolve
-from ._schemas import schemas
-from ._tensors import PARAM_IDS, TEXT, arrays, dtypes_of, shapes, tensors, written_release
+from ._aim import Aim, take_aim
+from ._edges import NAMING, ORDINARY, SHAPING, Edge, draw_edge
+from ._like import draw_like, require_fit
+from ._schemas import ORIGIN, draw_model
+from ._tensors import (
+    PARAM_IDS,
+    TEXT,
+    Choice,
+    Shape,
+    Shapes,
+    draw_array,
+    draw_shape,
+    noise_tensor,
+    shapes,
+    tensors,
+    written_release,
+)
 
 _VALUES: dict[str | None, st.SearchStrategy[Any]] = {
     "bool": st.booleans(),
@@ -33,12 +46,37 @@ _ANY_INTEGER = st.integers(0, 127)
 
 
 class _Filling:
-    def __init__(self, draw: st.DrawFn, release: Release, finite: bool, quantized: bool) -> None:
-        self.draw, self.release, self.finite = draw, release, finite
-        self.precision = draw(st.sampled_from((FULL, HALF, DOUBLE)))
-        self.quantizes = quantized and DType.QFLOAT in dtypes_of(release) and draw(st.booleans())
+    def __init__(
+        self, draw: st.DrawFn, aim: Aim, format: Format, release: Release, edge: Edge
+    ) -> None:
+        self.draw, self.release, self.finite = draw, release, aim.finite
+        self.edge = edge
+        """It goes to the first place that can have it, and is ORDINARY from then on."""
+        self.precision = precision = draw(st.sampled_from(aim.precisions(format, release)))
+        self.dtypes = {"float": precision.floats, "int": precision.integers, "bool": DType.BOOL}
+        held = aim.dtypes_in(format, release)
+        self.plain_elements = [element for element, each in self.dtypes.items() if each in held]
+        self.quantizes = DType.QFLOAT in held and (
+            "float" not in self.plain_elements or draw(st.booleans())
+        )
+        # A model's types fix each rank, so the caller's shapes are drawn before the model is.
+        count = 0 if aim.shape is None else draw(st.integers(1, 4))
+        self.shapes = [burn_shape(draw_shape(draw, aim.shape)) for _ in range(count)]
         self.tensors: list[tuple[Slot, TensorSnapshot]] = []
         self.ids: set[int] = set()
+
+    def model(self) -> Schema:
+        """A generated model, whose first field is a place for the edge."""
+        elements = dict.fromkeys(["float"] * self.quantizes + self.plain_elements)
+        ranks = [len(shape) for shape in self.shapes]
+        root = draw_model(self.draw, self.release, list(elements), ranks)
+        if self.edge.name in SHAPING | NAMING:
+            name = "n" * self.edge.size if self.edge.name == "name" else "edge"
+            place: Type = Tensor(self.draw(st.sampled_from(self.plain_elements)), [*ranks, 2][0])
+            if self.edge.name == "many":
+                place = Vec(place)
+            root = Struct(root.name, ((name, place), *root.fields))
+        return Schema(root, ORIGIN)
 
     def node(self, layout: Type) -> Node:
         draw = self.draw
@@ -53,19 +91,22 @@ class _Filling:
             case Option() if draw(st.booleans()):
                 inner = self.node(layout.inner)
                 return SOME_CONSTANT if inner is None else inner
+            case Vec(Tensor() as item) if self.edge.name == "many":
+                count, self.edge = self.edge.size, ORDINARY
+                shape = self.shape(item.rank)
+                return [self.noise_slot(item, shape) for _ in range(count)]
             case Vec():
-                return [self.node(layout.item) for _ in range(draw(st.integers(0, 2)))]
+                return [self.node(layout.item) for _ in range(draw(st.sampled_from((1, 2, 0))))]
             case Items():
                 return [self.node(kind) for kind in layout.items]
             case IdMap():
-                owners = [id_text(self.new_id()) for _ in range(draw(st.integers(0, 2)))]
+                owners = [id_text(self.new_id(n)) for n in draw(st.lists(PARAM_IDS, max_size=2))]
                 return {owner: self.node(layout.value) for owner in owners}
             case Value():
                 return draw(_VALUES.get(layout.rust, _ANY_INTEGER))
         return None
 
-    def new_id(self) -> ParamId:
-        number = self.draw(PARAM_IDS)
+    def new_id(self, number: int) -> ParamId:
         while number in self.ids:
             number = (number + 1) % 2**64
         self.ids.add(number)
@@ -73,40 +114,50 @@ class _Filling:
             return number
         return str(uuid.UUID(int=number, version=4))
 
+    def shape(self, rank: int | None) -> Shape:
+        """One of the caller's shapes, cut or padded in front if none has the rank."""
+        if not self.shapes:
+            return self.draw(shapes(rank, rank) if rank else shapes())
+        fitting = [shape for shape in self.shapes if len(shape) == rank]
+        shape = self.draw(st.sampled_from(fitting or self.shapes))
+        return ((1,) * rank + shape)[-rank:] if rank else shape
+
     def slot(self, layout: Tensor) -> Slot:
-        dtype = {"int": self.precision.integers, "bool": DType.BOOL}.get(
-            layout.element or "", self.precision.floats
-        )
-        shape = shapes(layout.rank, layout.rank) if layout.rank else shapes()
+        dtype = self.dtypes[layout.element or "float"]
+        if self.edge.name in SHAPING:
+            shape, self.edge = self.edge.shape(layout.rank or 2, dtype.itemsize), ORDINARY
+            return self.noise_slot(layout, shape)
+        shape = self.shape(layout.rank)
         if (
             self.quantizes
             and layout.is_param
             and dtype.element == "float"
-            and self.draw(st.booleans())
+            and ("float" not in self.plain_elements or self.draw(st.booleans()))
         ):
-            tensor = self.draw(tensors(DType.QFLOAT, shape, burn=str(self.release)))
+            burn = str(self.release)
+            tensor = self.draw(tensors(DType.QFLOAT, shape, burn=burn, finite=self.finite))
         else:
-            array = self.draw(arrays(dtype, shape, finite=self.finite))
-            tensor = TensorSnapshot.from_array("", array)
+            tensor = TensorSnapshot.from_array("", draw_array(self.draw, dtype, shape, self.finite))
+        return self.place(layout, tensor, self.draw(PARAM_IDS))
+
+    def noise_slot(self, layout: Tensor, shape: Shape) -> Slot:
+        """A tensor that costs Hypothesis no choices."""
+        dtype, seed = self.dtypes[layout.element or "float"], len(self.tensors)
+        return self.place(layout, noise_tensor("", dtype, shape, seed, self.finite), seed)
+
+    def place(self, layout: Tensor, tensor: TensorSnapshot, number: int) -> Slot:
         slot = Slot("", layout.is_param)
-        self.tensors.append(
-            (slot, tensor.replace(stored_id=self.new_id()) if layout.is_param else tensor)
-        )
+        stored_id = self.new_id(number) if layout.is_param else None
+        self.tensors.append((slot, tensor.replace(stored_id=stored_id)))
         return slot
 
 
-def resolved_schema(given: Any, root: str | None) -> Schema | None:
-    """The likeliest root of what the option `schema` takes. Only its types count, not its sizes."""
-    candidates = with_schemas(parse_options({"schema": given, "root": root})).schemas
-    return replace(candidates[0], tensors=None, example=None) if candidates else None
-
-
-@st.composite
-def _records(
-    draw: st.DrawFn, schema: Schema | None, burn: str, finite: bool, quantized: bool
+def draw_record(
+    draw: st.DrawFn, aim: Aim, format: Format, release: Release, edge: Edge
 ) -> Checkpoint:
-    schema, release = schema or draw(schemas(burn=burn)), written_release(burn)
-    filling = _Filling(draw, release, finite, quantized)
+    """A record of `release`, with only the dtypes that `format` can hold."""
+    filling = _Filling(draw, aim, format, release, edge)
+    schema = aim.schema or filling.model()
     record = Record(filling.node(schema.root))
     contents = name_contents(record.item)
     named = [tensor.replace(name=slot.name) for slot, tensor in filling.tensors]
@@ -116,6 +167,14 @@ def _records(
     return replace(checkpoint, metadata=dict(envelope), schema=replace(schema, example=record.item))
 
 
+@st.composite
+def _records(draw: st.DrawFn, aim: Aim, target: Target) -> Checkpoint:
+    if aim.like is not None:
+        return draw_like(draw, aim, target, target.release)
+    edges = [each for each in aim.edges(target, target.release) if each.name in SHAPING | NAMING]
+    return draw_record(draw, aim, target.format, target.release, draw_edge(draw, edges))
+
+
 def records(
     schema: Any = None,
     *,
@@ -123,9 +182,31 @@ def records(
     burn: str = str(DEFAULT_FOR_RECORDS),
     finite: bool = False,
     quantized: bool = False,
+    dtypes: Choice = None,
+    shape: Shapes = None,
+    like: Any = None,
+    edges: Choice = None,
 ) -> st.SearchStrategy[Checkpoint]:
-    """Checkpoints with a record's tree, in each precision: of `schema`, or of generated models."""
+    """Checkpoints with a record's tree, in each precision: of `schema`, or of generated models.
+
+    `dtypes`, `shape`, `like` and `edges` are those of `files`.
+    """
     release = written_release(burn)
     if not release.has_records:
         raise OptionError(f"Burn {release} has no records", hint="Use `checkpoints`")
-    return _records(resolved_schema(schema, root), burn, finite, quantized)
+    aim = take_aim(
+        schema=schema,
+        root=root,
+        dtypes=dtypes,
+        shape=shape,
+        finite=finite,
+        quantized=quantized,
+        like=like,
+        edges=edges,
+    )
+    target = Target(Format.MSGPACK, release)
+    if not aim.precisions(target.format, release):
+        cause = f"Burn {release} has no records of {', '.join(aim.dtypes or ())}"
+        raise OptionError(cause, hint="Choose a later release, or other dtypes")
+    require_fit(aim, target, release)
+    return _records(aim, target)

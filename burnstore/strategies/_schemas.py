@@ -1,6 +1,6 @@
 """Models as `#[derive(Module)]` allows them, and their Rust source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 
 from hypothesis import strategies as st
@@ -41,13 +41,19 @@ _BUILTINS = {
     "Activation": "nn::activation",
 }
 _ELEMENTS = {"float": "", "int": ", Int", "bool": ", Bool"}
-_PARAMS = st.builds(Tensor, st.sampled_from(list(_ELEMENTS)), st.integers(1, 4))
 
 
 class _Drawing:
-    def __init__(self, draw: st.DrawFn, release: Release) -> None:
+    def __init__(
+        self, draw: st.DrawFn, release: Release, elements: Sequence[str], ranks: Sequence[int]
+    ) -> None:
         self.draw, self.numbers = draw, count(1)
-        self.builtins = [Builtin(name) for name in _BUILTINS if builtin_type(name, release.minor)]
+        self.params = st.builds(
+            Tensor, st.sampled_from(elements), st.sampled_from(ranks or (1, 2, 3, 4))
+        )
+        # A built-in's tensors are floats, of ranks of its own.
+        names = _BUILTINS if "float" in elements and not ranks else ()
+        self.builtins = [Builtin(name) for name in names if builtin_type(name, release.minor)]
 
     def struct(self, name: str, depth: int) -> Struct:
         """Rust wants the backend parameter used, so one field at least is a module."""
@@ -67,13 +73,13 @@ class _Drawing:
         return self.draw(st.sampled_from(list(_CONSTANTS)))
 
     def module(self, depth: int, optional: bool = True) -> Type:
-        forms = ["param", "builtin"]
+        forms = ["param", "builtin"] if self.builtins else ["param"]
         if depth < _DEEPEST:
             # A named record spells Some(None) as it does None.
             forms += ["struct", "vec", "array", "tuple", "enum", *["option"] * optional]
         match self.draw(st.sampled_from(forms)):
             case "param":
-                return self.draw(_PARAMS)
+                return self.draw(self.params)
             case "builtin":
                 return self.draw(st.sampled_from(self.builtins))
             case "struct":
@@ -90,10 +96,20 @@ class _Drawing:
         return Option(self.module(depth + 1, optional=False))
 
 
+def draw_model(
+    draw: st.DrawFn,
+    release: Release,
+    elements: Sequence[str] = tuple(_ELEMENTS),
+    ranks: Sequence[int] = (),
+) -> Struct:
+    """A model whose tensors have only these elements and, if any are given, these ranks."""
+    return _Drawing(draw, release, elements, ranks).struct("Model", 0)
+
+
 @st.composite
 def schemas(draw: st.DrawFn, *, burn: str = str(DEFAULT_FOR_RECORDS)) -> Schema:
     """Models of parameters, built-ins, constants, structs, enums, options, vecs and tuples."""
-    return Schema(_Drawing(draw, written_release(burn)).struct("Model", 0), ORIGIN)
+    return Schema(draw_model(draw, written_release(burn)), ORIGIN)
 
 
 def rust_source(schema: Schema) -> str:

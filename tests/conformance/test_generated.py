@@ -5,14 +5,18 @@ import json
 import numpy as np
 import pytest
 from conformance.frozen import FILE_RECORDERS, MODELS, Fixture, array_of, minor
-from conformance.live import RELEASES, run_burn
+from conformance.live import RELEASES, require_burn, run_burn
 from fuzz.builders import saved
 from fuzz.checks import contents
+from fuzz.seeds import generated
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import burnstore
 from burnstore import strategies
+from burnstore.checkpoint.facts import TARGETS
+from burnstore.strategies._aim import take_aim
+from burnstore.strategies._files import WRITTEN, aimed_files, holds
 
 STORES = ("bpk", "safetensors")
 FEWER = settings(max_examples=max(settings().max_examples // 2, 12))
@@ -49,6 +53,31 @@ def test_records(tmp_path_factory, release, data):
 @given(data=st.data())
 def test_flat_files(tmp_path_factory, release, format, data):
     assert_listed(tmp_path_factory, data.draw(strategies.files(format, release)))
+
+
+def listable():
+    for release in RELEASES:
+        for format in ("mpk", "json.gz", "bin", *STORES):
+            listed = minor(release) >= (20 if format in STORES else 14)
+            if listed and holds(TARGETS[format].format, WRITTEN[release], take_aim()):
+                yield release, format
+
+
+@pytest.mark.parametrize(("release", "format"), list(listable()))
+def test_every_edge(tmp_path_factory, release, format):
+    require_burn(release)
+    aim = take_aim(schema=None if format in STORES else MODELS / "tensors.rs")
+    for edge in aim.edges(TARGETS[format], WRITTEN[release]):
+        for file in generated(aimed_files({format: [WRITTEN[release]]}, aim, edge), 3):
+            assert_listed(tmp_path_factory, file)
+
+
+@pytest.mark.parametrize("release", [each for each in RELEASES if 14 <= minor(each) <= 21])
+@pytest.mark.parametrize("format", ["mpk", "bin"])
+def test_records_of_dtypes_that_no_recorder_writes(tmp_path_factory, release, format):
+    files = strategies.files(format, release, schema=MODELS / "tensors.rs", dtypes=["bf16", "u8"])
+    for file in generated(files, 3):
+        assert_listed(tmp_path_factory, file)
 
 
 @pytest.mark.parametrize("release", RELEASES)

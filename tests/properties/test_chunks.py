@@ -50,7 +50,7 @@ class Trickle:
 @given(data=st.data(), steps=STEPS, dtype=st.sampled_from([None, "f16", "f32", "f64"]))
 def test_writers_and_casts(to, data, steps, dtype):
     burn = data.draw(st.sampled_from(["0.21", "0.13"] if TARGETS[to].recorder else ["0.21"]))
-    record = data.draw(strategies.records(burn=burn, finite=True))
+    record = data.draw(strategies.records(burn=burn, finite=True, edges=()))
     chopped = record.with_values(t.replace(data=Chopped(t, steps)) for t in record.values())
 
     def outcome(checkpoint):
@@ -69,7 +69,7 @@ def test_ids_that_are_made_up():
     assert saved({"w": chopped}, to="mpk") == saved({"w": whole}, to="mpk")
 
 
-@given(strategies.files(), STEPS)
+@given(strategies.files(edges=["wide", "indefinite", "listed", "spaced", "escaped"]), STEPS)
 def test_reads_and_gzip_members(file, steps):
     expected = check_file(file.data, schema=file.schema)
     assert check_file(Trickle(file.data, steps), schema=file.schema) == expected
@@ -78,7 +78,11 @@ def test_reads_and_gzip_members(file, steps):
     assert check_file(members, schema=file.schema) == expected is not None
 
 
-@given(strategies.files(["mpk", "json.gz", "bin"], "0.13") | strategies.files("json.gz"), st.data())
+@given(
+    strategies.files(["mpk", "json.gz", "bin"], "0.13", edges=["signed", "spaced"])
+    | strategies.files("json.gz", edges="spaced"),
+    st.data(),
+)
 def test_the_buffer_of_spelled_numbers(file, data):
     expected = check_file(file.data, schema=file.schema)
     with pytest.MonkeyPatch.context() as patch:

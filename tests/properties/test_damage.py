@@ -14,6 +14,9 @@ from burnstore import strategies
 from burnstore.checkpoint.facts import TARGETS as FORMATS
 
 FEWER = settings(max_examples=max(settings().max_examples // 8, 3))
+# Some tests read a file hundreds of times, so they take only the edges that keep it small.
+CHEAP = ["empty", "scalars", "padding", "wide", "signed", "indefinite", "reordered", "unknown"]
+CHEAP += ["listed", "gaps", "spaced", "escaped", "gzip"]
 
 
 def assert_refused(data, **options):
@@ -42,7 +45,7 @@ def ends(data):
 @FEWER
 @given(data=st.data())
 def test_every_truncation_is_refused(format, data):
-    file = data.draw(strategies.files(format))
+    file = data.draw(strategies.files(format, edges=CHEAP))
     for end in ends(file.data):
         assert_refused(file.data[:end], schema=file.schema if format == "bin" else None)
         if format == "bin":
@@ -65,7 +68,7 @@ def test_damaged_files(format, data):
 @settings(max_examples=max(settings().max_examples // 20, 2))
 @given(data=st.data())
 def test_every_byte_changed(format, data):
-    file = data.draw(strategies.files(format))
+    file = data.draw(strategies.files(format, edges=CHEAP))
     mask = data.draw(st.integers(1, 255))
     for at in ends(file.data):
         changed = bytearray(file.data)
@@ -74,7 +77,7 @@ def test_every_byte_changed(format, data):
 
 
 @FEWER
-@given(strategies.files("mpk.gz"), st.integers(1, 255))
+@given(strategies.files("mpk.gz", edges="gzip"), st.integers(1, 255))
 def test_a_changed_gzip_stream_never_gives_other_weights(file, mask):
     whole = check_file(file.data)
     for at in ends(file.data):

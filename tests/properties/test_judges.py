@@ -69,7 +69,9 @@ def test_any_tree_is_spelled_as_the_judges_spell_it(tree):
 @pytest.mark.parametrize("format", ["mpk", "mpk.gz", "json", "json.gz", "bpk", "safetensors"])
 @given(data=st.data())
 def test_judges_read_what_we_write(format, data):
-    file = data.draw(strategies.files(format, ["0.14", "0.16", "0.19", "0.20", "0.21", "0.22"]))
+    releases = ["0.14", "0.16", "0.19", "0.20", "0.21", "0.22"]
+    edges = ["length", "side", "name", "many", "empty", "padding"]  # those that we spell ourselves
+    file = data.draw(strategies.files(format, releases, edges=edges))
     judged = raw_tensors(file.data, format, padded=file.burn != "0.19")
     assert judged == {
         name: (list(shape), held)
@@ -84,7 +86,7 @@ def test_judges_read_what_we_write(format, data):
         assert file.data[10:].startswith(cbor2.dumps(support.bpk_header(file.data)))
 
 
-@given(strategies.files(["mpk", "json"], "0.13"))
+@given(strategies.files(["mpk", "json"], "0.13", edges=["length", "many", "signed", "spaced"]))
 def test_judges_read_the_numbers_that_we_spell(file):
     judged = dict(tensors_in_tree(decoded_record(file.data, file.format)["item"]))
     assert list(judged) == list(file.checkpoint)

@@ -1,14 +1,28 @@
 """The strategies reach what they promise, and shrink to what a person would have written."""
 
+import io
+
+import numpy as np
 import pytest
+from fuzz.checks import contents
 from fuzz.seeds import MODEL, generated
 from hypothesis import find, settings
+from hypothesis import strategies as st
+from support import ROOT, ignoring_notices
 
 import burnstore
 from burnstore import DType, strategies
 from burnstore.checkpoint.facts import TARGETS
+from burnstore.strategies._aim import take_aim
+from burnstore.strategies._files import WRITTEN, aimed_files
 
 SEARCH = settings(max_examples=2000, derandomize=True, database=None)
+REAL = ROOT / "tests" / "fixtures" / "0.21" / "mixed-full.mpk"
+
+
+def read_back(file):
+    with ignoring_notices():
+        return burnstore.open(file.data, schema=file.schema)
 
 
 def test_every_dtype_is_reached():
@@ -32,10 +46,10 @@ def test_a_record_shrinks_to_one_zero_in_one_field():
     assert file.rust.endswith("struct Model<B: Backend> {\n    a: Param<Tensor<B, 1>>,\n}\n")
 
 
-def test_damage_shrinks_to_one_change_to_an_empty_file():
+def test_damage_shrinks_to_one_change_to_one_tensor():
     damaged = strategies.damaged_files(strategies.files("safetensors"))
     file = find(damaged, lambda file: not file.truncated, settings=SEARCH)
-    assert (file.damage, len(file.original.checkpoint)) == (("bit 0 flipped at 0",), 0)
+    assert (file.damage, len(file.original.checkpoint)) == (("bit 0 flipped at 0",), 1)
 
 
 @pytest.mark.parametrize("format", ["bin", "bpk"])
@@ -45,6 +59,86 @@ def test_files_of_ones_own_model(format):
         assert "first.weight" in arrays and arrays.keys() == file.checkpoint.keys()
 
 
+@pytest.mark.parametrize("dtypes", [["f32"], ["bf16", "u8"], ["i64", "bool"], ["qfloat"]])
+def test_files_keep_to_their_dtypes(dtypes):
+    files = generated(strategies.files(dtypes=dtypes), 20)
+    assert {tensor.dtype for file in files for tensor in read_back(file).values()} == set(dtypes)
+
+
+def test_files_keep_to_their_shapes_and_are_finite():
+    shapes = {(2, 3), (500,)}
+    files = strategies.files(
+        dtypes=["f16", "f64"], shape=st.sampled_from(sorted(shapes)), finite=True
+    )
+    arrays = [
+        tensor.numpy() for file in generated(files, 25) for tensor in read_back(file).values()
+    ]
+    assert {array.shape for array in arrays} == shapes
+    assert all(np.isfinite(array).all() for array in arrays)
+
+
+def test_a_shape_is_fitted_to_the_ranks_of_ones_own_model():
+    for record in generated(strategies.records(MODEL, shape=(5,), dtypes="f16"), 3):
+        assert (record["first.weight"].dtype, record["first.weight"].shape) == ("f16", (1, 5))
+
+
+@pytest.mark.parametrize("format", ["bpk", "mpk", "bin", "safetensors"])
+def test_files_like_a_real_model(format):
+    def outline(model):
+        return {name: (t.dtype.element, t.shape, t.param_id) for name, t in model.items()}
+
+    schema = ROOT / "tests" / "conformance" / "program" / "models" / "mixed.rs"
+    options = {"like": REAL, "schema": schema if format == "bin" else None, "finite": True}
+    files = generated(strategies.files(format, "0.21", dtypes="f16", **options), 4)
+    with burnstore.open(REAL) as real:
+        for model in map(read_back, files):
+            assert outline(model) == outline(real)
+            floats = [t.numpy() for t in model.values() if t.dtype.element == "float"]
+            assert all(array.dtype == "f2" and np.isfinite(array).all() for array in floats)
+    assert len({file.data for file in files}) > 1
+
+
+def test_records_like_a_flat_model():
+    burnstore.save(
+        {"a.w": np.ones((2, 3), "f8"), "n": np.ones(4, "u1")}, flat := io.BytesIO(), to="bpk"
+    )
+    for record in generated(strategies.records(like=flat.getvalue()), 3):
+        assert [(n, t.dtype, t.shape) for n, t in record.items()] == [
+            ("a.w", "f64", (2, 3)),
+            ("n", "u8", (4,)),
+        ]
+
+
+def test_edges_are_rare_and_files_are_seldom_empty():
+    files = generated(strategies.files("bpk", dtypes="u8", shape=(1,)), 100)
+    assert 3 <= sum(bool(file.edge) for file in files) <= 45
+    assert sum(not file.checkpoint for file in files) <= 10
+
+
+@pytest.mark.parametrize("format", ["bpk", "mpk", "json.gz", "bin", "safetensors"])
+def test_each_edge_is_what_it_says_and_we_read_it(format):
+    aim, release = take_aim(dtypes="u8"), WRITTEN["0.21"]
+    spellings = set()
+    for edge in aim.edges(TARGETS[format], release):
+        [file] = generated(aimed_files({format: [release]}, aim, edge), 1)
+        model = read_back(file)
+        assert contents(model) == contents(file.checkpoint), edge
+        match edge.name:
+            case "length" | "huge":
+                assert model["edge"].nbytes == edge.size
+            case "side":
+                assert model["edge"].shape[-1] == edge.size
+            case "name":
+                assert max(map(len, model)) == edge.size
+            case "many" | "empty":
+                assert len(model) - edge.size in (0, 1)
+            case "padding":
+                assert (10 + int.from_bytes(file.data[6:10], "little")) % 256 == edge.size
+            case _:
+                assert file.data not in spellings, edge
+                spellings.add(file.data)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -52,9 +146,15 @@ def test_files_of_ones_own_model(format):
         lambda: strategies.files("mpk", "0.22"),
         lambda: strategies.files(burn="0.12"),
         lambda: strategies.records(burn="0.22"),
+        lambda: strategies.files("safetensors", dtypes="qfloat"),
+        lambda: strategies.records(burn="0.13", dtypes="bf16"),
+        lambda: strategies.files(dtypes="float"),
+        lambda: strategies.files(shape=(2, -1)),
+        lambda: strategies.files(edges="odd"),
+        lambda: strategies.files(like=REAL, shape=(2,)),
         lambda: generated(strategies.arrays("qfloat")),
     ],
 )
 def test_what_cannot_be_generated_is_refused(make):
-    with pytest.raises(burnstore.BurnstoreError, match="cannot generate|has no"):
+    with pytest.raises(burnstore.BurnstoreError, match="cannot generate|has no|Drop `shape`"):
         make()
