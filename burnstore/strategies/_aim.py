@@ -19,7 +19,7 @@ from ._edges import NAMING, SHAPING, Edge, edge_names, edges_of
 from ._tensors import Choice, Shapes, checked_shape, chosen, dtypes_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Aim:
     schemas: tuple[Schema, ...]
     dtypes: tuple[DType, ...] | None

@@ -163,9 +163,7 @@ def _with_header_ending_at(remainder: int, checkpoint: Checkpoint, options: Opti
     return filled(remainder - PACK_PREFIX.size - length)
 
 
-@st.composite
-def aimed_files(draw: st.DrawFn, releases: Releases, aim: Aim, edge: Edge | None = None) -> File:
-    """Each has `edge`, if one is given."""
+def _draw_file(draw: st.DrawFn, releases: Releases, aim: Aim, edge: Edge | None) -> File:
     target = TARGETS[draw(st.sampled_from(list(releases)))]
     format, release = target.format, draw(st.sampled_from(releases[target.label]))
     edge = draw_edge(draw, aim.edges(target, release)) if edge is None else edge
@@ -187,6 +185,16 @@ def aimed_files(draw: st.DrawFn, releases: Releases, aim: Aim, edge: Edge | None
     rust = rust_source(model) if model and model.origin == ORIGIN else None
     label = str(edge) if edge.name else None
     return File(target.label, str(release), data, checkpoint, model, rust, label)
+
+
+def aimed_files(releases: Releases, aim: Aim, edge: Edge | None = None) -> st.SearchStrategy[File]:
+    """Each has `edge`, if one is given."""
+
+    @st.composite
+    def files(draw: st.DrawFn) -> File:  # with no arguments, which Hypothesis would print in full
+        return _draw_file(draw, releases, aim, edge)
+
+    return files()
 
 
 def files(

@@ -158,9 +158,9 @@ def _spell_cbor(node: Any, edge: Edge) -> bytes:
     major = _CBOR_MAJORS.get(type(node))
     if major is None or (type(node) is int and node < 0):
         return cbor2.dumps(node)
-    # Burn's reader wants the map of an enum to have a length, and serde spells one with one entry.
     count, body = _parts(node, lambda child: _spell_cbor(child, edge))
-    if edge.name == "indefinite" and (type(node) is list or (type(node) is dict and count != 1)):
+    # Burn needs the length of a tuple, and of an enum, which is a map of one entry.
+    if edge.name == "indefinite" and type(node) is dict and count != 1:
         return bytes([major | 31]) + body + b"\xff"
     least = edge.size if edge.name == "wide" else 0
     if not least and count < 24:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..checkpoint.facts import TARGETS, Format
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import NUMPY_NAMES, DType, Shape
-from ..core.errors import BurnstoreError, OptionError
+from ..core.errors import BurnstoreError, FormatError, OptionError
 from ..schema.mismatch import compare_names
 from ._damage import DamagedFile
 from ._files import File
@@ -54,15 +54,20 @@ def _seen(name: str, value: Any) -> Seen:
 
 
 def run_callable(reader: Callable[[bytes], Any], refusal: Errors) -> Run:
+    def ended_by(error: Exception) -> Outcome:
+        refused = isinstance(error, refusal) and not isinstance(error, MemoryError)
+        return (Refusal if refused else Crash)(f"{type(error).__name__}: {error}")
+
     def run(data: bytes, _format: str) -> Outcome:
         try:
             result = reader(data)
             pairs = list(result.items() if isinstance(result, Mapping) else result or ())
         except Exception as error:
-            refused = isinstance(error, refusal) and not isinstance(error, MemoryError)
-            return (Refusal if refused else Crash)(f"{type(error).__name__}: {error}")
+            return ended_by(error)
         try:
             return [_seen(name, value) for name, value in pairs]
+        except FormatError as error:  # a snapshot is read only now
+            return ended_by(error)
         except (BurnstoreError, TypeError, ValueError) as error:
             return Crash(f"it must map each name to an array or to (dtype, shape, bytes): {error}")
 

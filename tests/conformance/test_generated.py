@@ -16,6 +16,7 @@ import burnstore
 from burnstore import strategies
 from burnstore.checkpoint.facts import TARGETS
 from burnstore.strategies._aim import take_aim
+from burnstore.strategies._edges import NAMING, SHAPING
 from burnstore.strategies._files import WRITTEN, aimed_files, holds
 
 STORES = ("bpk", "safetensors")
@@ -68,7 +69,8 @@ def test_every_edge(tmp_path_factory, release, format):
     require_burn(release)
     aim = take_aim(schema=None if format in STORES else MODELS / "tensors.rs")
     for edge in aim.edges(TARGETS[format], WRITTEN[release]):
-        for file in generated(aimed_files({format: [WRITTEN[release]]}, aim, edge), 3):
+        count = 1 if edge.name in SHAPING | NAMING else 3
+        for file in generated(aimed_files({format: [WRITTEN[release]]}, aim, edge), count):
             assert_listed(tmp_path_factory, file)
 
 

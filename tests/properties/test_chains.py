@@ -14,7 +14,7 @@ from burnstore import strategies
 from burnstore.checkpoint.facts import TARGETS
 
 MORE = settings(max_examples=settings().max_examples * 3)
-RECORDS = [name for name, format in TARGETS.items() if format.family == "record"]
+RECORDS = [name for name, target in TARGETS.items() if target.format.is_record]
 NAMED = [name for name in TARGETS if not name.startswith("bin")]
 # Every dtype has a tag from 0.16 on.
 STEPS = [

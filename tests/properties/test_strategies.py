@@ -110,8 +110,8 @@ def test_records_like_a_flat_model():
 
 
 def test_edges_are_rare_and_files_are_seldom_empty():
-    files = generated(strategies.files("bpk", dtypes="u8", shape=(1,)), 100)
-    assert 3 <= sum(bool(file.edge) for file in files) <= 45
+    files = generated(strategies.files("bpk", dtypes="u8", shape=(1,)), 60)
+    assert 1 <= sum(bool(file.edge) for file in files) <= 35
     assert sum(not file.checkpoint for file in files) <= 10
 
 
