@@ -9,66 +9,21 @@ from . import flags
 _changing = flags.group(
     click.option("--dtype", type=flags.FLOAT_TYPES, help="Cast every float tensor."),
     click.option("--half", is_flag=True, help="Narrow the usual modules to f16; not BatchNorm."),
-    click.option("--keep", metavar="GLOB", multiple=True, help="Exempt tensors from the cast."),
+    click.option(
+        "--keep",
+        metavar="GLOB",
+        multiple=True,
+        help="Exempt tensors from --quantize, or else from the cast.",
+    ),
     click.option(
         "--on-overflow",
         type=click.Choice(["error", "inf", "clamp"]),
         help="What to do with a finite value that the new type cannot hold.  [default: error]",
     ),
     click.option("--dequantize", is_flag=True, help="Turn quantized tensors into floats."),
-    click.option("--include", metavar="GLOB", multiple=True, help="Take only these tensors."),
-    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these tensors out."),
-    click.option(
-        "--rename",
-        metavar="REGEX TEXT",
-        nargs=2,
-        multiple=True,
-        help="Rename tensors. Several renames apply in order.",
-    ),
-    click.option(
-        "--from-pytorch",
-        is_flag=True,
-        default=None,
-        help="Change PyTorch's names and layout to Burn's.",
-    ),
-    click.option("--to-pytorch", is_flag=True, help="Change Burn's names and layout to PyTorch's."),
-    click.option(
-        "--kind",
-        metavar="GLOB KIND",
-        nargs=2,
-        multiple=True,
-        help="Declare a module's kind, such as Embedding.",
-    ),
-    click.option("--fuse", is_flag=True, help="Join gates and attention weights as PyTorch does."),
-    click.option(
-        "--norm-first/--no-norm-first",
-        default=None,
-        help="Whether the transformer layers normalise first, which reorders their norms.",
-    ),
-    click.option("--strict", is_flag=True, help="Stop where a name alone would decide a tensor."),
-    click.option(
-        "--match", is_flag=True, help="Pair tensors with the schema's fields of other names."
-    ),
-    click.option(
-        "--rotary",
-        type=click.Choice(["reorder", "keep"]),
-        help="Whether q and k change from paired halves to paired neighbours.",
-    ),
-    click.option(
-        "--allow-missing",
-        metavar="GLOB",
-        multiple=True,
-        help="Fields of the schema that the output may lack.",
-    ),
+    flags.naming,
     click.option(
         "--save-plan", metavar="FILE", help="Write the plan as TOML, open questions included."
-    ),
-    click.option("--plan", metavar="FILE", help="Carry out a saved plan."),
-    click.option(
-        "--merge-lora",
-        type=float,
-        metavar="ALPHA",
-        help="Fold Burn's LoRA adapters into their weights.",
     ),
     click.option(
         "--quantize",
@@ -172,15 +127,19 @@ def _convert_one(source: str, destination: str, to: str | None, given: dict[str,
     from ..pipeline.doors import write
     from ..streams.locations import locate
     from .display import show_notices, size_text, working
+    from .quantizing import show_quantizing
 
     with working(given, to=to) as options:
-        report = write(locate(source), locate(destination), options)
+        place = locate(destination)
+        report = write(locate(source), place, options)
     show_notices(report.notices)
     if report.status == "planned":
         click.echo("\n".join(report.plan))
         return
     click.echo(
-        f"{printable(destination)}: {counted(report.tensors, 'tensor')},"
+        f"{printable(place.name)}: {counted(report.tensors, 'tensor')},"
         f" {size_text(report.bytes_read)} to {size_text(report.bytes_written)}"
-        f" in {report.seconds:.2f} s"
+        f" in {report.seconds:.2f} s",
+        err=place.is_standard_output,
     )
+    show_quantizing([report])

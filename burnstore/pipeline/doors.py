@@ -1,6 +1,5 @@
 """The two ways into the pipeline. They own the order of steps, blame, closing and notices."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,12 +8,16 @@ from dataclasses import dataclass, field, replace
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Origin, Target
 from ..core.errors import blame, printable
+from ..core.notices import worded
 from ..formats.registry import for_release, target_for, write_format
 from ..streams.locations import Location
-from .advice import advise
-from .index import borrow, read_index
+from .advice import address_notices, advise, advise_export
+from .closures import computed_once
+from .index import borrow, collector_paused, read_index
 from .options import Options
 from .output import commit, fill
+from .pickling import make_picklable
+from .quantizing import QuantizeSummary, summarise_quantizing
 from .schemas import with_schemas
 from .steps import run_steps
 
@@ -37,6 +40,10 @@ class Report:
     notices: list[str] = field(default_factory=list)
     error: str | None = None
     plan: list[str] = field(default_factory=list, repr=False)
+    quantized: QuantizeSummary | None = None
+
+    def __post_init__(self) -> None:
+        self.notices[:] = map(worded, self.notices)
 
 
 @contextmanager
@@ -54,6 +61,8 @@ def read(
     options = with_schemas(options)
     with ExitStack() as files:
         checkpoint = _open(source, options, files)
+        if keep_open:
+            make_picklable(checkpoint, source, options)
         with blame(checkpoint.origin.name):
             if require:
                 require(checkpoint)
@@ -66,19 +75,12 @@ def read(
             files.pop_all()
 
 
-def write(
-    source: Location | Checkpoint,
-    destination: Location,
-    options: Options,
-    before_commit: Callable[[os.stat_result], None] | None = None,
-) -> Report:
-    """Writes the source, with the options applied, whole or not at all.
-
-    `before_commit` sees the finished file just before it takes its name.
-    """
+def write(source: Location | Checkpoint, destination: Location, options: Options) -> Report:
+    """Writes the source, with the options applied, whole or not at all."""
     started = time.perf_counter()
-    target = for_release(options.to or target_for(destination.name), options.burn)
-    spool_folder = destination.check_writable(options.overwrite, options.verify)
+    target = for_release(_target_at(destination, options), options.burn)
+    is_binary = target.gzipped or target.format is not Format.JSON
+    spool_folder = destination.check_writable(options.overwrite, options.verify, is_binary)
     options, written = with_schemas(options), 0
     with ExitStack() as files:
         checkpoint = _open(source, options, files, spool_folder)
@@ -88,14 +90,17 @@ def write(
             with ExitStack() as briefly:
                 like = None if options.like is None else _open(options.like, options, briefly)
             target = _keep_release(target, (checkpoint if like is None else like).origin)
-            checkpoint = run_steps(checkpoint, options, target, like)
-            pieces = write_format(checkpoint, target)
+            advise_export(checkpoint, target, options)
+            checkpoint = computed_once(checkpoint, target, options, spool_folder, files)
+            with collector_paused:
+                checkpoint = run_steps(checkpoint, options, target, like)
+                pieces = write_format(checkpoint, target)
             advise(checkpoint, pieces, target, options)
             if not options.dry_run:
-                with destination.create(options.overwrite, options.sync) as draft:
+                with destination.create(options.overwrite, options.sync, options.verify) as draft:
                     written = fill(draft, pieces, checkpoint, target, options, spool_folder)
                     files.close()  # Windows cannot replace a file that is open
-                    commit(draft, checkpoint.notices, before_commit)
+                    commit(draft, checkpoint.notices)
     notices = list(checkpoint.notices)
     if options.listener:
         checkpoint.notices.deliver(options.listener)
@@ -109,7 +114,13 @@ def write(
         time.perf_counter() - started,
         notices,
         plan=_describe_plan(checkpoint, target) if options.dry_run else [],
+        quantized=summarise_quantizing(checkpoint, options, target.release),
     )
+
+
+def _target_at(destination: Location, options: Options) -> Target:
+    target = options.to or target_for(destination)
+    return replace(target, gzipped=False) if destination.gzips else target
 
 
 def _open(
@@ -120,9 +131,11 @@ def _open(
 ) -> Checkpoint:
     """A caller's checkpoint stays the caller's to close."""
     if isinstance(source, Checkpoint):
-        return borrow(source)
-    checkpoint = read_index(source, options, spool_folder)
-    files.callback(checkpoint.origin.close)  # not the checkpoint, so that its index can be freed
+        checkpoint = borrow(source)
+    else:
+        checkpoint = read_index(source, options, spool_folder)
+        files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
+    address_notices(checkpoint, options)
     return checkpoint
 
 

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self, TypedDict, Unpack
@@ -15,20 +15,21 @@ from ..core.limits import Limits
 from ..core.notices import warn
 from ..formats.marks import store_stamps
 from ..formats.registry import for_release
-from ..keywords import check_keywords, listing_keywords, parse_options
+from ..keywords import check_keywords, listing_keywords, parse_metadata, parse_options
 from ..models import weights_of
 from ..pipeline.doors import read, write
-from ..pipeline.options import KindRules, parse_flag
+from ..pipeline.options import KindRules, Policy, parse_flag
 from ..releases import DEFAULT_FOR_FLAT, RELEASES, Release, minor_of
-from ..streams.locations import PathLike, is_path, locate
+from ..streams.locations import Address, Location, PathLike, is_path, locate
 from ..streams.sinks import Bytes
 from ..transforms.plan import apply_plan
 from ..transforms.renames import plan_contiguous_indices, plan_renames
 from ..weights.adapters import Adapter, steps_of
 from ..weights.apply import Transfer, apply_to, collect
-from ..weights.filters import KeyRemapper, PathFilter, Patterns
+from ..weights.filters import KeyRemapper, PathFilter, Patterns, Regex
 from ..weights.results import ApplyResult
 from ..weights.torch_adapters import PyTorchToBurnAdapter
+from .entries import PackTensor, snapshot_to_tensor
 
 
 class Settings(TypedDict, total=False):
@@ -46,9 +47,12 @@ class Settings(TypedDict, total=False):
     validate: bool
     skip_enum_variants: bool
     map_indices_contiguous: bool
+    map_indices_contiguous_except: Regex | Iterable[Regex] | None
+    """Lists whose indices stay, by a regex that is searched for in the path before the index."""
     burn: str | None
     sync: bool
     limits: Limits | None
+    merge_lora: float | None
 
 
 class ModuleStore:
@@ -60,7 +64,8 @@ class ModuleStore:
     def __init__(self, place: str | bytes | None, **settings: Unpack[Settings]) -> None:
         check_keywords(settings, Settings)
         self._place, self._settings = place, settings
-        shared = {name: settings.get(name) for name in ("overwrite", "burn", "sync", "limits")}
+        names = ("overwrite", "burn", "sync", "limits", "merge_lora")
+        shared = {name: settings.get(name) for name in names}
         self._options = replace(parse_options(shared), listener=warn)
         for name in (name for name, hint in Settings.__annotations__.items() if hint is bool):
             parse_flag(name, settings.get(name))
@@ -68,6 +73,13 @@ class ModuleStore:
         steps_of(settings.get("to_adapter"))
         remap = settings.get("remap")
         self._rules = (remap if isinstance(remap, KeyRemapper) else KeyRemapper(remap or ())).rules
+        kept = settings.get("map_indices_contiguous_except")
+        if kept is not None and "map_indices_contiguous" not in settings:
+            raise OptionError(
+                "map_indices_contiguous_except does nothing alone",
+                hint="Add map_indices_contiguous=True",
+            )
+        self._kept_lists = PathFilter(regexes=() if kept is None else kept)
         self._opened: Checkpoint | None = None
 
     @classmethod
@@ -86,23 +98,23 @@ class ModuleStore:
             raise TypeError(f"expected bytes, not a {type(data).__name__}; see from_file")
         return cls(None if data is None else bytes(data), **settings)
 
-    def _with_extension(self, path: str) -> str:
+    def _with_extension(self, path: Location) -> Location:
         """Adds the format's extension. As in Burn, a name that has any keeps it."""
-        if os.path.splitext(path)[1] or not self._settings.get("auto_extension", True):
+        if os.path.splitext(path.basename)[1] or not self._settings.get("auto_extension", True):
             return path
-        if not os.path.basename(path):
-            raise OptionError("this path names no file", path=path, hint="Add a file's name")
-        return f"{path}.{self._format.value}"
+        if not (path.basename and isinstance(path, Address)):
+            raise OptionError("this path names no file", path=path.name, hint="Add a file's name")
+        return path.with_basename(f"{path.basename}.{self._format.value}")
 
-    def _source(self) -> str | bytes:
+    def _source(self) -> Location | bytes:
         if self._place is None:
             raise OptionError(
                 "the store is empty", hint="Save a module into it, or give from_bytes the bytes"
             )
         if isinstance(self._place, bytes):
             return self._place
-        path = self._with_extension(self._place)
-        return self._place if os.path.isfile(self._place) and not os.path.exists(path) else path
+        path = self._with_extension(given := locate(self._place))
+        return given if given.is_file() and not (path.is_file() or path.is_folder()) else path
 
     def _require_format(self, checkpoint: Checkpoint) -> None:
         if (found := checkpoint.origin.format) is not self._format:
@@ -113,12 +125,13 @@ class ModuleStore:
             )
 
     @contextmanager
-    def _read(self, keep_open: bool = False) -> Iterator[Checkpoint]:
+    def _read(self, keep_open: bool = False, **changes: Any) -> Iterator[Checkpoint]:
         """The store's tensors under their remapped names."""
-        with read(locate(self._source()), self._options, self._require_format, keep_open) as found:
+        options = replace(self._options, **changes)
+        with read(locate(self._source()), options, self._require_format, keep_open) as found:
             found = apply_plan(plan_renames(found, self._rules), found)
             if self._settings.get("map_indices_contiguous"):
-                found = apply_plan(plan_contiguous_indices(found), found)
+                found = apply_plan(plan_contiguous_indices(found, self._kept_lists.matches), found)
             yield found.label_snapshots()
 
     def _transfer(self, adapter: Adapter | None, release: Release | None) -> Transfer:
@@ -134,7 +147,9 @@ class ModuleStore:
     def apply_to(self, module: Any) -> ApplyResult:
         """Loads into a `Module` or a torch module, which a failure leaves as it was."""
         weights = weights_of(module)
-        with self._read() as checkpoint:
+        # Only the module tells which way round an adapter belongs on a square matrix.
+        schema = None if self._options.merge_lora is None else (weights.schema(),)
+        with self._read(schema=schema, policy=Policy(schema_must_fit=False)) as checkpoint:
             release = checkpoint.origin.release or RELEASES.get(
                 minor_of(checkpoint.burn_version) or 0
             )
@@ -145,22 +160,25 @@ class ModuleStore:
     def collect_from(self, module: Any) -> None:
         """Saves a `Module` or a torch module. A file is replaced whole or not at all."""
         settings, buffer = self._settings, io.BytesIO()
-        path = self._with_extension(self._place) if isinstance(self._place, str) else None
+        path = self._with_extension(locate(self._place)) if isinstance(self._place, str) else None
         target = for_release(TARGETS[self._format.value], self._options.burn)
         target = replace(target, marked=not settings.get("clear_metadata"))
-        metadata = (store_stamps(target) if target.marked else {}) | dict(
-            settings.get("metadata") or {}
-        )
-        with blame(path or "<bytes>"):
+        metadata = parse_metadata(settings.get("metadata") or {}, verbatim=True)
+        with blame(path.name if path else "<bytes>"):
             checkpoint = collect(
                 weights_of(module), self._transfer(settings.get("to_adapter"), None)
             )
             if self._remaps_on_saving:
                 checkpoint = apply_plan(plan_renames(checkpoint, self._rules), checkpoint)
+        if target.marked:
+            checkpoint = replace(checkpoint, metadata=checkpoint.metadata | store_stamps(target))
+        self._opened = None  # Windows cannot replace a file that is open
         write(
-            checkpoint, locate(path or buffer), replace(self._options, to=target, metadata=metadata)
+            checkpoint,
+            locate(path or buffer),
+            replace(self._options, to=target, metadata=metadata, merge_lora=None),
         )
-        self._opened, self._place = None, self._place if path else buffer.getvalue()
+        self._place = self._place if path else buffer.getvalue()
         checkpoint.notices.deliver(warn)
 
     def get_all_snapshots(self) -> Checkpoint:
@@ -172,6 +190,15 @@ class ModuleStore:
 
     def get_snapshot(self, name: str) -> TensorSnapshot | None:
         return self.get_all_snapshots().get(name)
+
+    def get_all_tensors(self) -> dict[str, PackTensor]:
+        """Burn 0.22's form of `get_all_snapshots`: plain entries, sorted by name and unread."""
+        snapshots = self.get_all_snapshots()
+        return {name: snapshot_to_tensor(snapshots[name]) for name in sorted(snapshots)}
+
+    def get_tensor(self, name: str) -> PackTensor | None:
+        snapshot = self.get_snapshot(name)
+        return None if snapshot is None else snapshot_to_tensor(snapshot)
 
     def keys(self) -> list[str]:
         """The remapped names, sorted as Burn sorts them."""
@@ -186,7 +213,7 @@ class ModuleStore:
             return bytes(source.read(0, source.size))
 
     def close(self) -> None:
-        """Closes the file that `get_snapshot` opened. Saving and loading leave none open."""
+        """Closes the file that a `get_` method opened. Saving and loading leave none open."""
         if self._opened is not None:
             self._opened.close()
             self._opened = None
@@ -198,7 +225,7 @@ class ModuleStore:
         self.close()
 
     def __repr__(self) -> str:
-        place = repr(self._place) if isinstance(self._place, str) else "in memory"
+        place = repr(locate(self._place).name) if isinstance(self._place, str) else "in memory"
         return f"<{type(self).__name__} {place}>"
 
 
@@ -237,6 +264,8 @@ class PytorchStore(ModuleStore):
         given = steps_of(common.get("from_adapter"))
         if not any(isinstance(step, PyTorchToBurnAdapter) for step in given):
             common["from_adapter"] = own.chain(common["from_adapter"]) if given else own
+        if common.get("map_indices_contiguous_except") is not None:
+            common.setdefault("map_indices_contiguous", True)  # as in Burn
         super().__init__(place, **common)
         self._options = replace(self._options, key=alias if key is None else key)
 
@@ -250,7 +279,7 @@ class PytorchStore(ModuleStore):
     def from_bytes(cls, data: Bytes | None = None, **settings: Unpack[PytorchSettings]) -> Self:
         return super().from_bytes(data, **settings)  # type: ignore[misc]
 
-    def _with_extension(self, path: str) -> str:
+    def _with_extension(self, path: Location) -> Location:
         return path
 
     def _require_format(self, checkpoint: Checkpoint) -> None:

@@ -6,21 +6,26 @@ from itertools import groupby
 from typing import Any
 
 from ..checkpoint import Checkpoint
+from ..checkpoint.lora import find_adapters
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import Schema
 from ..core.dtypes import DType, burn_shape, holds_elements
-from ..core.errors import BurnstoreError, BurnstoreWarning
-from ..core.names import parent_of, without_raw_prefixes
+from ..core.errors import BurnstoreError, BurnstoreWarning, ConversionError, listing
+from ..core.names import fold_layers, parent_of, without_raw_prefixes
 from ..core.notices import warn
 from ..pipeline.memory import from_arrays
+from ..pipeline.progress import tracked
 from ..releases import DEFAULT_FOR_FLAT, Release
 from ..schema.mismatch import Mismatch
+from ..streams.sources import Progress
 from ..transforms.casts import Caster
 from ..transforms.plan import apply_plan, plan_names
 from ..transforms.renames import plan_selection
 from .adapters import Adapter, ChainAdapter, WholeAdapter, adapt_tensor, module_kind, steps_of
 from .filters import PathFilter, passes
 from .results import ApplyError, ApplyResult, StoreError
+
+_UNTUNED = "the filter leaves out the LoRA adapters of {tensors}, so the untuned weights are loaded"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,7 @@ class Transfer:
     allow_unused: bool = True
     keeps_dtypes: bool = False
     """Whether values take the module's types, as from a record, rather than keep the file's."""
+    progress: Progress | None = None
 
 
 class Weights:
@@ -168,8 +174,10 @@ def _misfit(tensor: TensorSnapshot, target: TensorSnapshot) -> ApplyError | None
 def _require(result: ApplyResult, transfer: Transfer, path: str) -> None:
     if transfer.validate and result.errors:
         hint = "Check the module's sizes, and whether the tensors need an adapter"
-    elif not transfer.allow_unused and (result.missing or result.unused):
+    elif result.missing and transfer.keeps_dtypes:
         hint = "Build the module as the one that was saved, or use `apply` to load a part"
+    elif result.unused and not transfer.allow_unused:
+        hint = "Build the module as the one that was saved, or pass allow_unused=True"
     elif result.missing and not transfer.allow_partial:
         hint = "Remap the names, or pass allow_partial=True to load the rest"
     else:
@@ -180,8 +188,25 @@ def _require(result: ApplyResult, transfer: Transfer, path: str) -> None:
     raise error
 
 
+def _require_no_adapters(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> None:
+    """A module here cannot hold a LoRA adapter, and without it a weight is the untuned one."""
+    adapters = find_adapters(checkpoint)
+    chosen = {n: weight for n, weight in adapters.items() if passes(transfer.chosen, checkpoint[n])}
+    if lost := {weight: None for name, weight in chosen.items() if name not in weights.tensors}:
+        raise ConversionError(
+            f"the module has no place for the LoRA adapters of {listing(fold_layers(lost))}",
+            path=checkpoint.origin.name,
+            hint="Give the store, `open` or `load_into` merge_lora=ALPHA, or convert the file with"
+            " --merge-lora ALPHA, to fold them into their weights",
+        )
+    for weight in (weight for name, weight in adapters.items() if name not in chosen):
+        if weight in checkpoint and passes(transfer.chosen, checkpoint[weight]):
+            checkpoint.notices.tally(_UNTUNED, weight)
+
+
 def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> ApplyResult:
     """Loads the tensors into the module. All are read first, so that a failure changes nothing."""
+    _require_no_adapters(checkpoint, weights, transfer)
     checkpoint = weights.for_module(checkpoint, transfer.adapter)
     result, notices = ApplyResult(), checkpoint.notices
     targets = dict(zip(weights.tensors, weights.for_store(transfer).values(), strict=True))
@@ -207,7 +232,8 @@ def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> Ap
     _require(result, transfer, checkpoint.origin.name)
 
     staged = {}
-    for name, tensor in fitting.items():
+    tensors = tracked(fitting.values(), "reading", transfer.progress)
+    for name, tensor in zip(fitting, tensors, strict=True):
         try:
             staged[name] = weights.stage(name, tensor)
         except BurnstoreError as error:

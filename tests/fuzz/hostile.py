@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import resource
 import struct
 import subprocess
 import sys
@@ -22,6 +21,8 @@ _ONE = support.tensor(np.ones(1, "f4"))
 
 def convert_capped(source, destination, *flags):
     """Runs the command with 1 GiB of address space: its status, its errors and what it used."""
+    import resource  # Windows has none
+
     command = [sys.executable, "-m", "burnstore", "convert", source, destination, *flags]
 
     def cap():

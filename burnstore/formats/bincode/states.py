@@ -52,14 +52,14 @@ def _sample(checkpoint: Checkpoint) -> bytes:
     for tensor in islice(checkpoint.values(), 8):
         width = tensor.dtype.itemsize or 1
         signs += b"".join(
-            bytes(chunk[width - 1 : 4096 : width]) for chunk in islice(tensor.chunks(), 1)
+            bytes(chunk[width - 1 : 4096 : width]) for chunk in islice(tensor.data.chunks(), 1)
         )
     return signs
 
 
 def _naming(state: str) -> str:
     root = f"HashMap<ParamId, AdaptorRecord<{state.removesuffix('State')}, B>>"
-    return f"pass any Rust source as --schema, with --root '{root}'"
+    return f"pass --root '{root}' and --schema with any Rust source"
 
 
 def require_known_optimizer(item: Node, inferred: Schema) -> None:
