@@ -75,7 +75,7 @@ class Aim:
         if self.shape is not None:
             names -= SHAPING
         if self.schemas:
-            names -= {"name", "empty", "scalars"}
+            names -= {"name", "hole", "empty", "scalars"}
         return edges_of(sorted(names), target, release)
 
 

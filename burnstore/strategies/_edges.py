@@ -24,6 +24,7 @@ _EDGES: dict[str, tuple[tuple[Format, ...], tuple[int, ...]]] = {
     "huge": (_ANY, (CHUNK + 1,)),
     "name": (_NAMED, (23, 24, 31, 32, 255, 256, 1 << 16)),
     "many": (_ANY, (16, 24, 251, 256)),
+    "hole": ((Format.MSGPACK, Format.JSON, Format.BINCODE), (0,)),
     "empty": (_FLAT, (0,)),
     "scalars": ((Format.BURNPACK,), (0,)),
     "padding": ((Format.BURNPACK,), (0, 1, 255)),
@@ -40,7 +41,7 @@ _EDGES: dict[str, tuple[tuple[Format, ...], tuple[int, ...]]] = {
 }
 SHAPING = frozenset(("length", "side", "huge"))
 """The edges that choose a tensor's shape."""
-NAMING = frozenset(("name", "many", "empty", "scalars"))
+NAMING = frozenset(("name", "many", "hole", "empty", "scalars"))
 """The edges that choose what the file holds."""
 
 

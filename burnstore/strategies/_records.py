@@ -1,7 +1,9 @@
 """Records: a model's tree, filled in as one of Burn's recorders would."""
 
 import uuid
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hypothesis import strategies as st
@@ -11,12 +13,25 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Target
 from ..checkpoint.record import SOME_CONSTANT, Node, Record, name_contents
 from ..checkpoint.snapshot import TensorSnapshot
-from ..checkpoint.types import Enum, IdMap, Items, Option, Schema, Struct, Tensor, Type, Value, Vec
+from ..checkpoint.types import (
+    CONST,
+    Enum,
+    IdMap,
+    Items,
+    Option,
+    Schema,
+    Struct,
+    Tensor,
+    Type,
+    Value,
+    Vec,
+)
 from ..core.dtypes import DType, burn_shape
 from ..core.errors import OptionError
 from ..core.ids import ParamId, id_text
 from ..formats.envelope import make_envelope, record_checkpoint
 from ..releases import DEFAULT_FOR_RECORDS, Release
+from ..releases.modules import WIDTHS
 from ..schema.builtins import resolve
 from ._aim import Aim, take_aim
 from ._edges import NAMING, ORDINARY, SHAPING, Edge, draw_edge
@@ -43,6 +58,36 @@ _VALUES: dict[str | None, st.SearchStrategy[Any]] = {
     "f64": st.floats(allow_nan=False, allow_infinity=False),
 }
 _ANY_INTEGER = st.integers(0, 127)
+
+
+@dataclass
+class _Width:
+    """A size that several tensors of one built-in share. The first of them settles it."""
+
+    size: int | None = None
+    is_nested: bool = False
+    """Whether it reaches into the built-in's own modules, where it may be squared."""
+
+
+def _widths_by_field(layout: Struct, given: Sequence[_Width]) -> dict[str, list[_Width]]:
+    """For each field of a built-in, the widths of its module or of its leading dimensions."""
+    name = layout.name or ""
+    if layout.builtin and name.startswith("ConvTranspose"):
+        return {"weight": [_Width(), outputs := _Width()], "bias": [outputs]}
+    if not layout.builtin or name not in WIDTHS:
+        return {}
+    letters, ways = WIDTHS[name]
+    parts = [part.split(":") for part in ways.partition("|")[0].split()]
+    is_nested = any(kind for _, kind, _ in parts)
+    widths = defaultdict(lambda: _Width(None, is_nested), zip(letters, given, strict=False))
+    return {field: [widths[letter] for letter in used] for field, _, used in parts}
+
+
+def _agreeing(shape: Shape, widths: Sequence[_Width]) -> Shape:
+    sides = list(shape)
+    for axis, width in enumerate(widths[: len(sides)]):
+        sides[axis] = width.size = sides[axis] if width.size is None else width.size
+    return tuple(sides)
 
 
 class _Filling:
@@ -75,28 +120,32 @@ class _Filling:
             place: Type = Tensor(self.draw(st.sampled_from(self.plain_elements)), [*ranks, 2][0])
             if self.edge.name == "many":
                 place = Vec(place)
+            elif self.edge.name == "hole":
+                place = Items((CONST, place), "tuple")
             root = Struct(root.name, ((name, place), *root.fields))
         return Schema(root, ORIGIN)
 
-    def node(self, layout: Type) -> Node:
+    def node(self, layout: Type, widths: Sequence[_Width] = ()) -> Node:
         draw = self.draw
         match layout := resolve(layout, self.release):
             case Tensor():
-                return self.slot(layout)
+                return self.slot(layout, widths)
             case Struct():
-                return {name: self.node(kind) for name, kind in layout.fields}
+                shared = _widths_by_field(layout, widths)
+                return {name: self.node(kind, shared.get(name, ())) for name, kind in layout.fields}
             case Enum():
                 name, kind = draw(st.sampled_from(layout.variants))
                 return {name: self.node(kind)}
             case Option() if draw(st.booleans()):
-                inner = self.node(layout.inner)
+                inner = self.node(layout.inner, widths)
                 return SOME_CONSTANT if inner is None else inner
             case Vec(Tensor() as item) if self.edge.name == "many":
                 count, self.edge = self.edge.size, ORDINARY
                 shape = self.shape(item.rank)
                 return [self.noise_slot(item, shape) for _ in range(count)]
             case Vec():
-                return [self.node(layout.item) for _ in range(draw(st.sampled_from((1, 2, 0))))]
+                count = draw(st.sampled_from((1, 2, 0)))
+                return [self.node(layout.item, widths) for _ in range(count)]
             case Items():
                 return [self.node(kind) for kind in layout.items]
             case IdMap():
@@ -122,12 +171,14 @@ class _Filling:
         shape = self.draw(st.sampled_from(fitting or self.shapes))
         return ((1,) * rank + shape)[-rank:] if rank else shape
 
-    def slot(self, layout: Tensor) -> Slot:
+    def slot(self, layout: Tensor, widths: Sequence[_Width]) -> Slot:
         dtype = self.dtypes[layout.element or "float"]
-        if self.edge.name in SHAPING:
+        # A built-in's other tensors repeat the edge's side, and they must still fit in memory.
+        has_room = all(w.size is None and not (w.is_nested or self.edge.size >> 32) for w in widths)
+        if self.edge.name in SHAPING and has_room:
             shape, self.edge = self.edge.shape(layout.rank or 2, dtype.itemsize), ORDINARY
-            return self.noise_slot(layout, shape)
-        shape = self.shape(layout.rank)
+            return self.noise_slot(layout, _agreeing(shape, widths))
+        shape = _agreeing(self.shape(layout.rank), widths)
         if (
             self.quantizes
             and layout.is_param

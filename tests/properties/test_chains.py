@@ -22,11 +22,17 @@ STEPS = [
     *(("bpk", burn) for burn in (None, "0.19", "0.20", "0.21", "0.22")),
     *[("safetensors", None)] * 3,
 ]
-SIZES = ["length", "side", "name", "many"]
+SIZES = ["length", "side", "name", "many", "hole"]
 
 
 def is_respelled(file):
-    return bool(file.edge) and file.edge.split()[0] not in (*SIZES, "huge", "empty", "padding")
+    return bool(file.edge) and file.edge.split()[0] not in (
+        *SIZES,
+        "huge",
+        "empty",
+        "padding",
+        "scalars",
+    )
 
 
 def converted(data, to, **options):

@@ -49,7 +49,9 @@ class Trickle:
 @pytest.mark.parametrize("to", ["mpk", "json", "bin", "bpk", "safetensors"])
 @given(data=st.data(), steps=STEPS, dtype=st.sampled_from([None, "f16", "f32", "f64"]))
 def test_writers_and_casts(to, data, steps, dtype):
-    burn = data.draw(st.sampled_from(["0.21", "0.13"] if TARGETS[to].format.is_record else ["0.21"]))
+    burn = data.draw(
+        st.sampled_from(["0.21", "0.13"] if TARGETS[to].format.is_record else ["0.21"])
+    )
     record = data.draw(strategies.records(burn=burn, finite=True, edges=()))
     chopped = record.with_values(t.replace(data=Chopped(t, steps)) for t in record.values())
 

@@ -77,6 +77,18 @@ def test_files_keep_to_their_shapes_and_are_finite():
     assert all(np.isfinite(array).all() for array in arrays)
 
 
+def test_the_tensors_of_a_built_in_agree(tmp_path):
+    kinds = ("Linear", "Conv2d", "ConvTranspose2d", "BatchNorm", "BiLstm", "TransformerEncoder")
+    fields = "".join(f"field_{index}: {kind}<B>, " for index, kind in enumerate(kinds))
+    (source := tmp_path / "model.rs").write_text(
+        f"#[derive(Module)] struct Model<B: Backend> {{ {fields} }}"
+    )
+    for file in generated(strategies.files("mpk", "0.21", schema=source, dtypes="f32"), 6):
+        model = burnstore.open(file.data, schema=source)  # which checks each built-in's shapes
+        rows = model["field_4.forward.cell_gate.hidden_transform.weight"].shape[0]
+        assert model["field_4.reverse.input_gate.input_transform.weight"].shape[1] == rows
+
+
 def test_a_shape_is_fitted_to_the_ranks_of_ones_own_model():
     for record in generated(strategies.records(MODEL, shape=(5,), dtypes="f16"), 3):
         assert (record["first.weight"].dtype, record["first.weight"].shape) == ("f16", (1, 5))
@@ -132,6 +144,8 @@ def test_each_edge_is_what_it_says_and_we_read_it(format):
                 assert max(map(len, model)) == edge.size
             case "many" | "empty":
                 assert len(model) - edge.size in (0, 1)
+            case "hole":
+                assert next(iter(model)) == "edge.1"
             case "padding":
                 assert (10 + int.from_bytes(file.data[6:10], "little")) % 256 == edge.size
             case _:
