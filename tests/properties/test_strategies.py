@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from fuzz.checks import contents
 from fuzz.seeds import MODEL, generated
-from hypothesis import find, settings
+from hypothesis import Phase, find, settings
 from hypothesis import strategies as st
 from support import ROOT, ignoring_notices
 
@@ -30,9 +30,14 @@ def test_every_dtype_is_reached():
 
 
 def test_every_format_and_release_is_reached():
-    files = generated(strategies.files(), 150)
-    assert {file.format for file in files} == set(TARGETS)
-    assert {file.burn for file in files} == {f"0.{minor}" for minor in range(13, 23)}
+    unseen = {*TARGETS, *(f"0.{minor}" for minor in range(13, 23))}
+
+    def completes(file):
+        unseen.difference_update((file.format, file.burn))
+        return not unseen
+
+    find(strategies.files(), completes, settings=settings(SEARCH, phases=[Phase.generate]))
+    assert not unseen
 
 
 def test_an_array_shrinks_to_one_element():
