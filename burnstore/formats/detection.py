@@ -42,7 +42,7 @@ def detect(head: bytes) -> Format:
         return Format.MSGPACK
     if is_bincode(head):
         return Format.BINCODE
-    if re.match(rb"PK\x03\x04|\x80[\x02-\x05]", head):
+    if re.match(rb"PK\x03\x04|\x80[\x02-\x05]|L119547037146038801333356L", head):
         return Format.PT
     text = decode_text(head)
     if re.match(r"\s*\{", text) and re.search(r'"weight_map"\s*:\s*\{\s*"', text):
