@@ -8,7 +8,11 @@ from ..streams.text import decode_text
 
 HEAD = 4096
 _BINCODE = re.compile(rb"\x03f(32|64)[\x01-\x20][a-z]|[\x10-\x20]half::")
-_MSGPACK = re.compile(rb"[\x82\x83](\xa8metadata|\xa4item|\xa2_b)")
+# A map whose first key is a record's, with the length of each in any of its widths.
+_MSGPACK = re.compile(
+    rb"([\x82-\x8f]|(\xde|\xdf\0\0)\0[\x02-\x0f])"
+    rb"([\xa2\xa4\xa8]|(\xd9|\xda\0|\xdb\0\0\0)[\x02\x04\x08])(metadata|item|_b)"
+)
 _JSON_RECORD = re.compile(
     r'\s*\{(\s*"(metadata|item|_b)"|.*"metadata"\s*:\s*\{\s*"(float|int|settings)")', re.DOTALL
 )
