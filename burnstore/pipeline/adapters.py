@@ -34,7 +34,7 @@ def settle_adapters(
     """Drops the adapters that are excluded, and merges the rest if asked, or else checks them."""
     if not (adapters := find_adapters(checkpoint)):
         if options.merge_lora is not None:
-            checkpoint.notices.add("--merge-lora found no LoRA adapter")
+            checkpoint.notices.add("there is no LoRA adapter to merge")
         return checkpoint, options
     excluded = glob_matcher(options.exclude)
     dropped = [name for name, weight in adapters.items() if all(map(excluded, factors_of(weight)))]

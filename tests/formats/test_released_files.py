@@ -1,6 +1,7 @@
 """What the first release wrote is still read whole, and is what this one writes."""
 
 import io
+import shutil
 
 import pytest
 from support import ROOT
@@ -26,8 +27,11 @@ FIXTURES = ROOT / "tests" / "fixtures"
         ),
     ],
 )
-def test_the_same_bytes(source, name, options):
+def test_the_same_bytes(source, name, options, tmp_path):
+    # The fixtures share their ids, and the optimizer took its paths from this one.
+    shutil.copy(FIXTURES / "0.21" / "awkward-full.mpk", tmp_path)
+    source = shutil.copy(FIXTURES / source, tmp_path)
     released, to = FIXTURES / "released" / name, name.partition(".")[2]
-    for path, given in ((FIXTURES / source, options), (released, {})):
+    for path, given in ((source, options), (released, {})):
         burnstore.convert(path, output := io.BytesIO(), to=to, **given)
         assert output.getvalue() == released.read_bytes()

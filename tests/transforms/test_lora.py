@@ -145,8 +145,9 @@ def test_selecting_takes_adapters_alone_or_with_their_weights():
 
 
 def test_factors_are_cast_as_their_weight_is():
-    found, notices = convert(TUNED, half=True)
-    assert ({array.dtype.name for array in found.values()}, notices) == ({"float16"}, [])
+    found, [notice] = convert(TUNED, half=True)
+    assert {array.dtype.name for array in found.values()} == {"float16"}
+    assert "half precision" in notice
     found, _ = convert(adapted("fc", 3, 32), half=True, quantize="q8")
     assert [name for name, array in found.items() if array.itemsize == 2] == [*FACTORS, "fc.bias"]
     found, _ = convert(TUNED, dtype="f16", keep="fc.weight")
@@ -175,7 +176,7 @@ def test_a_field_of_the_users_called_lora_is_no_adapter(path):
     own = {f"{path}.{field}": whole_numbers(2, 2) for field in ("base", "lora.a", "lora.b")}
     found, notices = convert(own, merge_lora=8)
     assert_same(found, own)
-    assert notices == ["--merge-lora found no LoRA adapter"]
+    assert notices == ["there is no LoRA adapter to merge"]
 
 
 def test_a_store_never_loads_the_untuned_weight_in_silence(tmp_path):
@@ -200,7 +201,7 @@ def test_a_store_merges_by_the_modules_layout():
 
 
 def test_loading_a_weight_without_its_adapter_warns():
-    with pytest.warns(burnstore.BurnstoreWarning, match="--merge-lora"):
+    with pytest.warns(burnstore.BurnstoreWarning, match="merge_lora=ALPHA"):
         assert list(burnstore.load(bpk(TUNED), include="*.weight")) == ["fc.weight"]
 
 

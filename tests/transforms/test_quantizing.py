@@ -98,7 +98,7 @@ def test_what_is_left_a_float_is_named():
     idle, rows, undecided = sorted(report.notices, key=lambda text: ("own" in text, "odd" in text))
     assert "matches no tensor" in idle
     assert "no multiple of 32" in rows
-    assert "--schema or --kind" in undecided
+    assert "schema= or kind=" in undecided
 
 
 def test_a_schema_or_a_kind_decides(tmp_path):
@@ -161,7 +161,7 @@ def test_quantized_weights_are_left_unless_they_are_dequantized():
     once, twice = convert(model(), quantize="q8")[0], io.BytesIO()
     report = burnstore.convert(once, twice, to="bpk", quantize="q4")
     assert (twice.getvalue(), report.quantized) == (once, None)
-    assert any("--dequantize" in notice for notice in report.notices)
+    assert any("dequantize=True" in notice for notice in report.notices)
     report = burnstore.convert(once, io.BytesIO(), to="bpk", quantize="q4", dequantize=True)
     assert report.quantized["tensors"] == 2
 
