@@ -164,8 +164,6 @@ def test_mapping(race, torch, weights, stored, touching):
 def test_loading_into_torch(race, torch, weights, stored):
     from safetensors.torch import load_file
 
-    from burnstore.pytorch import load_into
-
     model, path = torch.nn.Module(), stored("safetensors")
     for field in ("matrices", "vectors"):
         shapes = [array.shape for name, array in weights.items() if name.startswith(field)]
@@ -177,7 +175,7 @@ def test_loading_into_torch(race, torch, weights, stored):
 
     race(
         "`load_into` a torch module",
-        lambda: load_into(model, path, from_pytorch=True),
+        lambda: burnstore.load_into(model, path, from_pytorch=True),
         [
             Peer(
                 "`safetensors.torch` + `load_state_dict`",
