@@ -73,7 +73,7 @@ def test_save_like_keeps_ids_tree_and_metadata(tmp_path):
     burnstore.save({"fc.weight": -WEIGHT}, path, like=path, overwrite=True)
     edited = {"weight": param(-WEIGHT), "bias": None}
     assert path.read_bytes() == mpk({"fc": edited, "dropout": None})
-    with pytest.raises(burnstore.SchemaError, match="missing: fc.weight.*\n  unused: fc.w "):
+    with pytest.raises(burnstore.SchemaError, match="missing: fc.weight.*\n  unused: fc.w\n"):
         burnstore.save({"fc.w": WEIGHT}, tmp_path / "other.mpk", like=path)
 
 

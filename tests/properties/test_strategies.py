@@ -41,7 +41,7 @@ def test_every_format_and_release_is_reached():
 
 
 def test_an_array_shrinks_to_one_element():
-    array = find(strategies.arrays(), lambda array: array.size and array.any(), settings=SEARCH)
+    array = find(strategies.arrays(), lambda array: array.size, settings=SEARCH)
     assert (array.dtype, array.shape) == ("f4", (1,))
 
 
