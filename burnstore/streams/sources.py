@@ -225,19 +225,19 @@ def spool(chunks: Iterable[bytes], name: str, folder: str | None, overlap: bool 
     With `overlap`, a second thread writes while this one makes the next chunk.
     """
     chunks = iter(chunks)
-    head = bytearray()
-    for chunk in chunks:
-        head += chunk
-        if len(head) > _SPOOL_IN_MEMORY:
+    head, size = list[bytes](), 0
+    for chunk in filter(None, chunks):
+        head.append(bytes(chunk))
+        if (size := size + len(chunk)) > _SPOOL_IN_MEMORY:
             break
     else:
-        return MemorySource(head, name)
+        return MemorySource(b"".join(head), name)
 
     import tempfile
 
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(head)
+            file.writelines(head)
             del head
             with Workers[None](1 if overlap else 0, backlog=3) as writer:
                 for _ in writer.run(partial(_append, file, chunk) for chunk in chunks):

@@ -162,8 +162,9 @@ GROWTH = """
 import sys, burnstore
 def resident(field):
     return int(open("/proc/self/status").read().split(field + ":")[1].split()[0])
+convert = burnstore.convert  # its import costs more where Python must compile the package
 before = resident("VmRSS")
-burnstore.convert(sys.argv[1], sys.argv[2], dtype="f16", sync=False)
+convert(sys.argv[1], sys.argv[2], dtype="f16", sync=False)
 print(resident("VmHWM") - before, "numpy" in sys.modules)
 """
 

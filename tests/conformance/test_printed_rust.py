@@ -64,7 +64,7 @@ def test_the_checkpoint_loads_into_the_printed_structs(release, tmp_path):
     # The same dependencies and target folder, so that Burn is not built again.
     suffix = release.replace(".", "_")
     crate, (store, backend) = Path(__file__).parent / f"v{suffix}", PRELUDES[release]
-    manifest = re.sub(r"\[\[bin\]\][^\[]*", "", (crate / "Cargo.toml").read_text())
+    manifest = re.sub(r"\[\[bin\]\]\n(.+\n)*", "", (crate / "Cargo.toml").read_text())
     program = f'[[bin]]\nname = "printed_{suffix}"\npath = "src/main.rs"\n'
     (tmp_path / "Cargo.toml").write_text(f"{manifest}\n{program}")
     shutil.copy(crate / "Cargo.lock", tmp_path)
