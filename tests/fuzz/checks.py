@@ -4,7 +4,8 @@ import io
 import zlib
 from contextlib import suppress
 
-from support import ignoring_notices
+import safetensors.numpy
+from support import assert_same, ignoring_notices
 
 import burnstore
 from burnstore import BurnstoreError, Limits
@@ -107,6 +108,20 @@ def check_file(source, rewrite_as=(), **options):
             if to in TARGETS:
                 _assert_rewrites(source, checkpoint, found, to, options)
     return found
+
+
+def check_undoing(data, sources=None):
+    """Taking a plan back may be refused. If it succeeds with no notice, `sources` come back."""
+    output = io.BytesIO()
+    try:
+        report = burnstore.convert(data, output, to="safetensors", to_pytorch=True, fuse=True)
+    except BurnstoreError as error:
+        assert_clear(error)
+        return None
+    back = safetensors.numpy.load(output.getvalue()) if sources else {}
+    if not report.notices:
+        assert_same(back, {name: sources[name] for name in back})
+    return back
 
 
 def _inflated_by_zlib(data):

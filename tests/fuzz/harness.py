@@ -9,7 +9,7 @@ from pathlib import Path
 import atheris
 
 # Only what reads and writes files gives coverage worth steering by.
-_LAYERS = ("core", "streams", "schema", "formats", "transforms", "pipeline")
+_LAYERS = ("core", "streams", "schema", "formats", "transforms", "pytorch", "pipeline")
 
 with atheris.instrument_imports(include=["burnstore"], enable_loader_override=False):
     for layer in map(import_module, (f"burnstore.{name}" for name in _LAYERS)):

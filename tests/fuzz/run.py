@@ -17,7 +17,7 @@ sys.path[0] = str(TESTS)
 
 from fuzz import measure  # noqa: E402
 from fuzz.sanitized import CACHE, sanitized_environment  # noqa: E402
-from fuzz.targets import LONGEST_INPUT, TARGETS  # noqa: E402
+from fuzz.targets import TARGETS  # noqa: E402
 
 SANITIZED_TESTS = (
     "kernels/test_casts_and_numbers.py",
@@ -46,7 +46,7 @@ def _prepare(name):
     (folder / "findings").mkdir(parents=True)
     (folder / "corpus").mkdir(exist_ok=True)
     for seed in TARGETS[name].seeds():
-        if len(seed) <= LONGEST_INPUT:
+        if len(seed) <= TARGETS[name].longest:
             (folder / "corpus" / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
     words = ("".join(f"\\x{b:02x}" for b in word.encode()) for word in TARGETS[name].words.split())
     (folder / "words").write_text("".join(f'"{word}"\n' for word in words))
@@ -56,7 +56,7 @@ def _prepare(name):
 def _fuzz(name, folder, minutes, environment):
     """An exception is noted and passed over. After a crash or a hang, the fuzzer starts again."""
     command = [sys.executable, TESTS / "fuzz" / "harness.py", name, folder / "findings"]
-    command += [folder / "corpus", f"-max_len={LONGEST_INPUT}"]
+    command += [folder / "corpus", f"-max_len={TARGETS[name].longest}"]
     command += [f"-dict={folder}/words"] if TARGETS[name].words else []
     command += [f"-artifact_prefix={folder}/findings/", "-timeout=60", "-report_slow_units=60"]
     command += ["-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-print_final_stats=1"]

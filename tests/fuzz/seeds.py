@@ -96,6 +96,33 @@ def shard_indexes():
         yield from (text.encode(), text.encode("utf-16"))
 
 
+def torch_arrays():
+    """What `PLANS` are for. No two elements are equal, so any that moves wrongly shows."""
+    shapes = {"embed.weight": (6, 4), "conv.weight_g": (2, 1, 1), "conv.weight_v": (2, 3, 2)}
+    for layer in range(2):
+        shapes |= {f"h.{layer}.{name}.weight": (4, 4) for name in ("q", "k")}
+        shapes |= {f"h.{layer}.{name}": (4,) for name in ("q.bias", "k.bias", "ln.weight")}
+    shapes |= {"scale": (), "empty": (0, 4)}
+    return {
+        name: np.arange(100 * at, 100 * at + np.prod(shape), dtype="f4").reshape(shape)
+        for at, (name, shape) in enumerate(shapes.items())
+    }
+
+
+_RULES = (
+    '"b.{i}.wq" = { from = "h.{i}.q", kind = "Linear", do = ["rotary 2"] }',
+    '"b.{2*i+1}.qk" = { from = ["h.{i}.q", "h.{i}.k"], kind = "Linear", for = { i = "0..1" } }',
+    '"n{i}" = { from = "h.{i}.ln", kind = "LayerNorm", do = ["add 1"] }',
+    'top = { from = "embed", do = "split 0 2" }\nrest = { from = "embed", do = "split 2 6" }',
+    'head = { from = "embed", kind = "Linear" }\ntable = { from = "embed", kind = "Embedding" }',
+    'conv = { from = "conv", kind = "Conv1d", do = ["weight_norm"] }',
+    'v = { from = "conv.weight_v", do = ["permute 2 0 1", "reshape 4 -1", "transpose"] }',
+    'k = { from = "h.0.k.weight", do = ["transpose", "rotary 2 2"] }\ns = "scale"\ne = "empty"',
+    '"question 1" = { ask = "which?" }',
+)
+PLANS = [f'version = 1\ndrop = ["*"]\n[tensors]\n{rules}\n'.encode() for rules in _RULES]
+
+
 def rust_sources():
     written = (*MODEL.parent.parent.rglob("*.rs"), *FIXTURES.rglob("*.rs"))
     yield from (path.read_bytes() for path in written if path.stat().st_size < 6000)

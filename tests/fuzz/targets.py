@@ -1,5 +1,7 @@
 """One fuzz target for each parser: a check on bytes, its seeds, and how to mutate them."""
 
+import io
+import re
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable
@@ -12,15 +14,14 @@ import numpy as np
 import safetensors.numpy
 from formats import test_bincode_runs as long_vecs
 
+import burnstore
 from burnstore.formats.bincode import decoder
 from burnstore.keywords import parse_options
 from burnstore.pipeline.schemas import with_schemas
 
 from . import seeds
 from .builders import saved
-from .checks import check_file, check_gzip
-
-LONGEST_INPUT = 6 << 10
+from .checks import assert_clear, check_file, check_gzip, check_undoing
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Target:
     words: str = ""
     mutate_inside: Callable | None = None
     """Mutates a part of the file, and mends the length or the checksum that guards it."""
+    longest: int = 6 << 10
 
 
 def _pick(data, choices):
@@ -38,8 +40,17 @@ def _pick(data, choices):
 
 
 def _check_and_rewrite(data, **options):
-    to = _pick(data, ("itself", "bpk", "mpk", "json", "safetensors", "bin", "itself"))
-    return check_file(data, [to], **options)
+    """Rewriting costs twice as much as reading, so only one input in three is rewritten."""
+    formats = ("itself", "bpk", "mpk", "json", "safetensors", "bin", "itself")
+    return check_file(data, _pick(data, [[to] for to in formats] + [[]] * 14), **options)
+
+
+def _check_scan(data):
+    """A scan that fails is repeated for every release, so most inputs are held to their stamp's."""
+    stamp = re.search(rb"0\.([7-9]|1\d|2[01])\.", data)
+    if stamp and _pick(data, range(8)):
+        return check_file(data, source_burn=f"0.{int(stamp[1])}")
+    return _check_and_rewrite(data)
 
 
 @cache
@@ -112,6 +123,32 @@ def _check_shard_index(data):
     return found
 
 
+def _ported(plan):
+    """The burnpack that a plan makes of `seeds.torch_arrays`."""
+    (path := Path(_scratch().name) / "plan.toml").write_bytes(plan)
+    source, output = safetensors.numpy.save(seeds.torch_arrays(), {"format": "pt"}), io.BytesIO()
+    burnstore.convert(source, output, to="bpk", plan=path)
+    return output.getvalue()
+
+
+def _check_plan(data):
+    try:
+        ported = _ported(data)
+    except burnstore.BurnstoreError as error:
+        assert_clear(error)
+        return None
+    assert check_file(ported) is not None
+    return check_undoing(ported, seeds.torch_arrays())
+
+
+def _check_burnpack(data):
+    """A burnpack may remember a plan, which is read only when it is taken back."""
+    found = _check_and_rewrite(data)
+    if found and b"burnstore.pytorch" in data:
+        check_undoing(data)
+    return found
+
+
 def _mutate_header(start, width, alignment, filler, data, mutate):
     length = int.from_bytes(data[start : start + width], "little")
     end = start + width + length
@@ -141,11 +178,17 @@ _TORCH = (
     "torch._utils _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter OrderedDict storage"
     " module HalfStorage BoolStorage UntypedStorage bfloat16 _rebuild_from_type_v2 big"
 )
+_PLAN = (
+    "version drop [tensors] from kind do for ask Linear Embedding LayerNorm BatchNorm Conv1d {i}"
+    " {j-1} {2*i+1} 0..3 split rotary transpose reshape permute add weight_norm -1 1e38 .weight"
+    " .bias h.{i}.q embed conv scale empty 4294967296"
+)
 
 TARGETS = {
     "msgpack": Target(_check_and_rewrite, seeds.msgpack_records, _RECORD + _DTYPES + _STAMPS),
     "json": Target(_check_and_rewrite, seeds.json_records, _RECORD + _DTYPES + _STAMPS + _JSON),
-    "bincode": Target(_check_and_rewrite, partial(seeds.files, "bin"), _STAMPS),
+    # With no schema, each byte is tried as the start of a tensor, so short inputs go much further.
+    "bincode": Target(_check_scan, partial(seeds.files, "bin"), _STAMPS, longest=512),
     "bincode-schema": Target(
         _check_with_schema,
         lambda: [_model_as("bin"), *seeds.files("bin", schema=seeds.MODEL)],
@@ -153,8 +196,8 @@ TARGETS = {
     ),
     "bincode-vec": Target(_check_long_vec, _long_vecs, _STAMPS),
     "burnpack": Target(
-        _check_and_rewrite,
-        partial(seeds.files, "bpk"),
+        _check_burnpack,
+        lambda: [*seeds.files("bpk"), *map(_ported, seeds.PLANS[:-1])],
         f"{_FLAT} tensors metadata scalars param_id 0.19.1{_DTYPES}",
         partial(_mutate_header, 6, 4, 256, b"\0"),
     ),
@@ -172,4 +215,5 @@ TARGETS = {
         rf"weight_map outside .safetensors .index.json link sub/ ../ ./ \\ \u0000 C:{_JSON}",
     ),
     "rust": Target(_check_rust, seeds.rust_sources, _RUST),
+    "plan": Target(_check_plan, lambda: seeds.PLANS, _PLAN),
 }

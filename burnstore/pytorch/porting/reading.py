@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from typing import Any
 
 from ...checkpoint import Checkpoint
@@ -15,7 +16,7 @@ from ...transforms.operations import TRANSPOSE, move_of
 from ...transforms.plan import build_tensor
 from ..rules import NORM, kind_called
 from .entries import Entry, Port
-from .rules import Expander, Rule
+from .rules import MOST_VALUES, Expander, Rule
 from .writing import VERSION
 
 _LARGEST = 16 << 20
@@ -46,7 +47,8 @@ def _values(given: Any) -> tuple[int, ...]:
     runs = [re.fullmatch(r" *(\d{1,4})(?:\.\.(\d{1,4}))? *", run) for run in str(given).split(",")]
     if not all(runs):
         raise _refusal(f'{given!r} is no range of indices, such as "0..11" or "0,2..5"')
-    return tuple(n for run in runs if run for n in range(int(run[1]), int(run[2] or run[1]) + 1))
+    values = (n for run in runs if run for n in range(int(run[1]), int(run[2] or run[1]) + 1))
+    return tuple(islice(values, MOST_VALUES + 1))  # one too many is enough to be refused
 
 
 def _rule(name: str, given: Any) -> Rule:

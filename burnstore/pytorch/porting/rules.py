@@ -15,6 +15,7 @@ from .entries import WEIGHT_NORMS, Entry
 
 _INDEX = re.compile(r"\{ *(?:(\d{1,9}) *\* *)?([a-z]) *(?:([+-]) *(\d{1,9}))? *\}")
 _WEIGHT_ONLY = (TRANSPOSE, WEIGHT_NORM, "reshape", "permute", "add")
+MOST_VALUES = 1 << 16
 Indices = Mapping[str, int]
 
 
@@ -74,8 +75,8 @@ class Expander:
 
     def indices(self, rule: Rule) -> list[Indices]:
         """Each set of values that the rule's indices take."""
-        if prod(map(len, rule.ranges.values())) > 1 << 16:
-            raise _refusal("`for` has more than 65,536 values")
+        if prod(map(len, rule.ranges.values())) > MOST_VALUES:
+            raise _refusal(f"`for` has more than {MOST_VALUES:,} values")
         ranges = product(*rule.ranges.values())
         listed = [dict(zip(rule.ranges, each, strict=True)) for each in ranges]
         return [found for given in listed for found in self._found(rule.sources[0], given)]

@@ -9,7 +9,7 @@ from ...checkpoint.facts import Recipe
 from ...checkpoint.snapshot import TensorSnapshot
 from ...core.errors import ConversionError
 from ...core.payloads import Payload
-from ...transforms.operations import WEIGHT_NORM, Add, Rows, inverse_of, join_rows, move_of
+from ...transforms.operations import WEIGHT_NORM, Add, Reshape, Rows, inverse_of, join_rows, move_of
 from ...transforms.plan import Move, Operation, Term, build_tensor
 from .entries import WEIGHT_NORMS
 
@@ -59,6 +59,8 @@ def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> I
         blank = operation.apply(blank)
     if tensor.shape not in (blank.shape, blank.shape or (1,)):
         raise _cannot(tensor.name, f"the plan gave it the shape {list(blank.shape)}")
+    if tensor.shape != blank.shape:  # Burn has no tensor of rank 0
+        back.insert(0, Reshape(()))
     start = 0
     for name, shape in sources:
         rows = shape[0] if shape else 1
