@@ -85,10 +85,17 @@ def test_transpose(race, torch, floats):
     )
 
 
+def as_we_hold_it(array, shape):
+    """A copy that begins on a cache line, as all our buffers do and NumPy's need not."""
+    copy = np.ndarray(shape, array.dtype, _codec.allocate(array.nbytes))
+    copy[...] = array.reshape(shape)
+    return copy
+
+
 def test_transposing_halves(race, floats):
-    singles = floats[-4096 * 4096 :].reshape(4096, 4096).copy()
-    halves = floats[-8192 * 4096 :].astype(ml_dtypes.bfloat16).view(np.uint16).reshape(4096, 8192)
-    out, other = np.ones((8192, 4096), np.uint16), np.ones_like(singles)
+    bits = floats[-8192 * 4096 :].astype(ml_dtypes.bfloat16).view(np.uint16)
+    halves, out = as_we_hold_it(bits, (4096, 8192)), as_we_hold_it(bits, (8192, 4096))
+    singles, other = (as_we_hold_it(floats[-4096 * 4096 :], (4096, 4096)) for _ in range(2))
     race(
         "Transpose 4096 × 8192 bf16",
         lambda: _codec.transpose(halves, out, 4096, 0, "bf16", "bf16"),

@@ -6,6 +6,7 @@
 
 #define BS_TILE 256 /* rows of the source, and so the length of a line of the tile */
 #define BS_TILE_LINES 32
+#define BS_PITCH (BS_TILE + 32) /* lines a power of two apart would compete for few sets of the cache */
 
 #if defined(BS_X86)
 #define BS_BLOCK 8
@@ -14,7 +15,7 @@ BS_AVX2 static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t
     for (size_t row = 0; row < rows; row += 8) {
         for (size_t column = 0; column < columns; column += 4) {
             const uint8_t *from = source + row * stride + 4 * column;
-            float *to = (float *)(tile + 4 * (column * BS_TILE + row));
+            float *to = (float *)(tile + 4 * (column * BS_PITCH + row));
             __m256 pair[4];
             for (int k = 0; k < 4; k++)
                 pair[k] = _mm256_loadu2_m128((const float *)(from + (k + 4) * stride),
@@ -22,9 +23,9 @@ BS_AVX2 static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t
             __m256 a = _mm256_unpacklo_ps(pair[0], pair[1]), b = _mm256_unpackhi_ps(pair[0], pair[1]);
             __m256 c = _mm256_unpacklo_ps(pair[2], pair[3]), d = _mm256_unpackhi_ps(pair[2], pair[3]);
             _mm256_storeu_ps(to, _mm256_shuffle_ps(a, c, 0x44));
-            _mm256_storeu_ps(to + BS_TILE, _mm256_shuffle_ps(a, c, 0xee));
-            _mm256_storeu_ps(to + 2 * BS_TILE, _mm256_shuffle_ps(b, d, 0x44));
-            _mm256_storeu_ps(to + 3 * BS_TILE, _mm256_shuffle_ps(b, d, 0xee));
+            _mm256_storeu_ps(to + BS_PITCH, _mm256_shuffle_ps(a, c, 0xee));
+            _mm256_storeu_ps(to + 2 * BS_PITCH, _mm256_shuffle_ps(b, d, 0x44));
+            _mm256_storeu_ps(to + 3 * BS_PITCH, _mm256_shuffle_ps(b, d, 0xee));
         }
     }
 }
@@ -37,8 +38,11 @@ BS_AVX2 static void bs_half_tile_vector(const uint8_t *source, size_t stride, ui
     for (size_t row = 0; row < rows; row += 8) {
         for (size_t column = 0; column < columns; column += 16) {
             const uint8_t *from = source + row * stride + 2 * column;
-            __m128i *to = (__m128i *)(tile + 2 * (column * BS_TILE + row));
+            __m128i *to = (__m128i *)(tile + 2 * (column * BS_PITCH + row));
             __m256i lines[4][8];
+            if (column % 32 == 0 && row + 16 < rows)
+                for (int k = 16; k < 24; k++)
+                    _mm_prefetch((const char *)from + k * stride, _MM_HINT_T1);
             for (int k = 0; k < 8; k++)
                 lines[0][k] = _mm256_loadu_si256((const __m256i *)(from + k * stride));
             for (int pass = 0; pass < 3; pass++) {
@@ -49,9 +53,9 @@ BS_AVX2 static void bs_half_tile_vector(const uint8_t *source, size_t stride, ui
                 }
             }
             for (int k = 0; k < 8; k++)
-                _mm_storeu_si128(to + k * BS_TILE / 8, _mm256_castsi256_si128(lines[3][k]));
+                _mm_storeu_si128(to + k * BS_PITCH / 8, _mm256_castsi256_si128(lines[3][k]));
             for (int k = 0; k < 8; k++)
-                _mm_storeu_si128(to + (k + 8) * BS_TILE / 8, _mm256_extracti128_si256(lines[3][k], 1));
+                _mm_storeu_si128(to + (k + 8) * BS_PITCH / 8, _mm256_extracti128_si256(lines[3][k], 1));
         }
     }
 }
@@ -67,7 +71,7 @@ static void bs_tile_vector(const uint8_t *source, size_t stride, uint8_t *tile, 
             uint32x4x2_t even = vzipq_u32(line[0], line[2]), odd = vzipq_u32(line[1], line[3]);
             for (int k = 0; k < 4; k++) {
                 uint32x4_t turned = vzipq_u32(even.val[k / 2], odd.val[k / 2]).val[k % 2];
-                vst1q_u8(tile + 4 * ((column + k) * BS_TILE + row), vreinterpretq_u8_u32(turned));
+                vst1q_u8(tile + 4 * ((column + k) * BS_PITCH + row), vreinterpretq_u8_u32(turned));
             }
         }
     }
@@ -89,7 +93,7 @@ static void bs_half_tile_vector(const uint8_t *source, size_t stride, uint8_t *t
                 }
             }
             for (int k = 0; k < 8; k++)
-                vst1q_u8(tile + 2 * ((column + k) * BS_TILE + row), vreinterpretq_u8_u16(lines[3][k]));
+                vst1q_u8(tile + 2 * ((column + k) * BS_PITCH + row), vreinterpretq_u8_u16(lines[3][k]));
         }
     }
 }
@@ -103,9 +107,9 @@ static void bs_half_tile_vector(const uint8_t *source, size_t stride, uint8_t *t
 #define BS_TILE_SCALAR(width) \
     for (size_t row = 0; row < rows; row++) \
         for (size_t column = 0; column < columns; column++) \
-            memcpy(tile + width * (column * BS_TILE + row), source + row * stride + width * column, width)
+            memcpy(tile + width * (column * BS_PITCH + row), source + row * stride + width * column, width)
 
-/* `stride` is in bytes. Column c of the source becomes row c of the tile, BS_TILE elements long. */
+/* `stride` is in bytes. Column c of the source becomes line c of the tile, at BS_PITCH * c. */
 static inline void bs_tile(const uint8_t *source, size_t stride, uint8_t *tile, size_t rows,
                            size_t columns, size_t width, int vector) {
     if (vector && width == 4 && rows % BS_BLOCK == 0 && columns % 4 == 0) {

@@ -4,6 +4,7 @@ cdef extern from "tile.h" nogil:
     enum:
         BS_TILE
         BS_TILE_LINES
+        BS_PITCH
     void bs_tile(const uint8_t*, size_t stride, uint8_t*, size_t, size_t, size_t width, bint)
     bint bs_stream_line(const uint8_t* line, uint8_t* out, size_t size)
     void bs_finish_streaming()
@@ -26,7 +27,7 @@ def transpose(
     cdef Cast plan = plan_cast(source_type, target_type, clamp, scalar)
     cdef Borrowed given = borrow(source), result = borrow(out, True)
     cdef size_t width = WIDTH[<int>plan.source], out_width = WIDTH[<int>plan.target]
-    cdef uint8_t[BS_TILE * BS_TILE_LINES * 8] tile
+    cdef uint8_t[BS_PITCH * BS_TILE_LINES * 8] tile
     cdef uint8_t* made
     cdef uint8_t* place
     cdef bint streams = plan.vector and plan.source == plan.target and result.size >= 16 << 20
@@ -56,7 +57,7 @@ def transpose(
                     stride, tile, tile_rows, tile_columns, width, plan.vector,
                 )
                 for line in range(tile_columns):
-                    made = &tile[line * BS_TILE * width]
+                    made = &tile[line * BS_PITCH * width]
                     place = result.data + ((column + line) * rows + row) * out_width
                     if not (streams and bs_stream_line(made, place, tile_rows * width)):
                         run_cast(&plan, made, place, tile_rows)

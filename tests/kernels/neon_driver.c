@@ -39,7 +39,10 @@ int main(int count, char **arguments) {
         bs_scale_values((const int8_t *)input, output, size / 5, -3, input + size / 5, width, 1);
         size = size / 5 * 4;
     } else {
-        bs_tile(input, width * BS_TILE_LINES, output, BS_TILE, BS_TILE_LINES, width, 1);
+        static uint8_t tile[BS_PITCH * BS_TILE_LINES * 4];
+        bs_tile(input, width * BS_TILE_LINES, tile, BS_TILE, BS_TILE_LINES, width, 1);
+        for (size_t line = 0; line < BS_TILE_LINES; line++)
+            memcpy(output + line * BS_TILE * width, tile + line * BS_PITCH * width, BS_TILE * width);
     }
     fwrite(output, 1, size, stdout);
     fwrite(&losses, sizeof losses, 1, stdout);
