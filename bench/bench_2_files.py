@@ -201,7 +201,7 @@ def test_loading_a_cold_record(race, weights, scratch):
     race(
         "`load` of a cold `.mpk` of 2,000 tensors, 125 MiB",
         lambda: burnstore.load(path),
-        [Peer("only reading it", read, 1 / 1.5)],
+        [Peer("only reading it", read, 1 / 1.5), Peer("reading it into memory", path.read_bytes)],
         lambda loaded: assert_same(loaded, arrays),
         lambda: evict(path),
     )

@@ -29,7 +29,7 @@ from libc.stdint cimport (
     uint64_t,
 )
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcmp, memcpy, strlen
+from libc.string cimport memcmp, memcpy, memset, strlen
 
 include "_kernels/buffers.pyx"
 include "_kernels/files.pyx"

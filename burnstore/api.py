@@ -11,6 +11,7 @@ from .checkpoint.facts import Orientation
 from .core.dtypes import FLOATS, FloatType, float_type
 from .core.errors import OptionError, blame
 from .core.notices import Notices, warn
+from .core.payloads import Span
 from .keywords import (
     ConvertKeywords,
     DiffKeywords,
@@ -79,6 +80,9 @@ def load(
     elif framework not in ("numpy", None):
         raise OptionError(f"{framework!r} is no value of framework", hint='Use "numpy" or "torch"')
     parsed = _warning(parse_options(options, LoadKeywords))
+    if options.keys() <= {*ReadKeywords.__annotations__, "rename"}:
+        # Every tensor is wanted as it is stored, so it can be kept as soon as it is seen.
+        parsed = replace(parsed, policy=Policy(visitor=Span.read))
     with collector_paused:
         with read(parsed.locate(source), parsed) as checkpoint:
             arrays = load_arrays(checkpoint, parsed.threads, parsed.progress)

@@ -1,4 +1,4 @@
-# Comparing floats of any two types in one pass.
+# Looking over floats in one pass: comparing any two types, and finding what is not finite.
 
 cdef extern from "compare.h" nogil:
     ctypedef struct bs_comparison:
@@ -59,3 +59,37 @@ def compare_floats(a, b, a_type, b_type, double atol=0.0, double rtol=0.0, bint 
     if result.met_nan:
         return result.mismatched, NAN, NAN
     return result.mismatched, result.most_error, result.most_relative
+
+
+def faulty_types(data):
+    """The float types as which these bytes hold a NaN or an infinity, and bool if one is over 1."""
+    cdef Borrowed given = borrow(data)
+    cdef uint64_t[13] faults
+    cdef uint8_t[8] tail
+    cdef size_t words = given.size // 8
+    memset(faults, 0, sizeof(faults))
+    memset(tail, 0, sizeof(tail))
+    if given.size % 8:
+        memcpy(tail, given.data + 8 * words, given.size % 8)
+    with nogil:
+        note_faults(given.data, words, faults)
+        note_faults(tail, 1, faults)
+    return {name for name, element in ELEMENTS.items() if faults[<int>element]}
+
+
+cdef inline void note_faults(const uint8_t* data, size_t words, uint64_t* faults) noexcept nogil:
+    """Adding 1 to an exponent of all ones carries into the sign's place, in each part of a word."""
+    cdef uint64_t word, f64 = 0, f16 = 0, bf16 = 0, bits = 0
+    cdef uint64_t twos = 0x0000000100000001ULL, fours = 0x0001000100010001ULL
+    cdef size_t index
+    for index in range(words):
+        word = bs_load_u64(data + 8 * index)
+        f64 |= (word & 0x7FF0000000000000ULL) + 0x0010000000000000ULL
+        f16 |= (word & 0x7C00U * fours) + 0x0400U * fours
+        bf16 |= (word & 0x7F80U * fours) + 0x0080U * fours
+        bits |= word
+    faults[<int>F64] |= f64 >> 63
+    faults[<int>F32] |= bf16 & 0x80000000U * twos  # its upper half is a bf16
+    faults[<int>F16] |= f16 & 0x8000U * fours
+    faults[<int>BF16] |= bf16 & 0x8000U * fours
+    faults[<int>BOOL] |= bits & 0xFEFEU * fours

@@ -2,6 +2,8 @@
 
 @cython.final
 cdef class MsgpackScanner(Scanner):
+    cdef public object on_bytes  # told the offset and the count of raw bytes that are stepped over
+
     cdef object value(self):
         cdef Number number
         cdef size_t held = self.fill(9)
@@ -117,6 +119,8 @@ cdef class MsgpackScanner(Scanner):
         cdef const uint8_t* at
         if 0xc4 <= marker <= 0xc6:
             count = self.length(0, 0xc4)
+            if self.on_bytes is not None:
+                self.on_bytes(self.offset, count)
             self.offset += count
             return self.found(opening, self.offset - count, count, NULL)
         if not is_msgpack_array(marker):

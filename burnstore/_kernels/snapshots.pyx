@@ -217,6 +217,20 @@ def put_descriptor(bytearray out not None, str name not None, tuple fields, star
         put_cbor_head(out, 0, param_id)
 
 
+def encode_id(uint64_t number):
+    """The 13 base32 digits in which Burn writes an id."""
+    cdef const char* alphabet = b"0123456789abcdefghijklmnopqrstuv"
+    cdef char[13] digits
+    cdef uint64_t bits = 0
+    cdef int index
+    for index in range(8):
+        bits = bits << 8 | number >> 8 * index & 0xFF
+    for index in range(13):
+        digits[index] = alphabet[bits >> 59]
+        bits <<= 5
+    return PyUnicode_DecodeUTF8(digits, 13, NULL)
+
+
 def decode_id(str text not None):
     """The u64 that 13 base32 digits spell, as Burn writes ids; None for any other text."""
     cdef uint64_t bits = 0, number = 0, digit = 0

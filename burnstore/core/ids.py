@@ -4,13 +4,12 @@ import re
 from operator import index
 from typing import SupportsIndex
 
-from .._codec import decode_id
+from .._codec import decode_id, encode_id
 from .errors import OptionError
 
 ParamId = int | str
 """An id as its file gave it, so that a record gets the same text back."""
 
-_ALPHABET = "0123456789abcdefghijklmnopqrstuv"
 _BASE32 = re.compile("[0-9a-vA-V]{2,13}")
 
 
@@ -24,9 +23,9 @@ def checked_id(given: object, tensor: str | None = None) -> int:
 
 def hashed_id(seed: bytes) -> int:
     """An id made from bytes. Outputs hold such ids, so the hash must never change."""
-    from hashlib import blake2b
+    import hashlib
 
-    return int.from_bytes(blake2b(seed, digest_size=8).digest(), "little")
+    return int.from_bytes(hashlib.blake2b(seed, digest_size=8).digest(), "little")
 
 
 def id_value(param_id: ParamId) -> int:
@@ -44,7 +43,4 @@ def id_value(param_id: ParamId) -> int:
 
 
 def id_text(param_id: ParamId) -> str:
-    if isinstance(param_id, str):
-        return param_id
-    bits = int.from_bytes(param_id.to_bytes(8, "little"), "big") << 1
-    return "".join([_ALPHABET[bits >> shift & 31] for shift in range(60, -1, -5)])
+    return param_id if isinstance(param_id, str) else encode_id(param_id)

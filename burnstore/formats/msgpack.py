@@ -7,7 +7,11 @@ from .._codec import Float32, MsgpackScanner, Slot, pack_integer
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..checkpoint.record import Node
+from ..checkpoint.snapshot import TensorSnapshot
+from ..core.dtypes import DType, Shape
 from ..core.errors import ConversionError, counted
+from ..core.ids import id_text
+from ..releases import Release
 from ..streams.readahead import hopping_reader
 from ..streams.sources import Source
 from . import named
@@ -20,14 +24,21 @@ _STRING = (0xA0, 32, 0xD9, 0xDA, 0xDB)
 _BINARY = (0, 0, 0xC4, 0xC5, 0xC6)
 _ARRAY = (0x90, 16, 0, 0xDC, 0xDD)
 _MAP = (0x80, 16, 0, 0xDE, 0xDF)
+_ID, _PARAM = b"\x82\xa2id", b"\xa5param"
 
 
 def read(source: Source, request: Request) -> Checkpoint:
     scanner = MsgpackScanner(hopping_reader(source), source.size)
+    scanner.on_bytes = source.pass_over
     checkpoint = named.read(scanner, "msgpack", source, request)
     if stray := source.size - scanner.offset:
         request.notices.add(f"ignored {counted(stray, 'stray byte')} after the record")
     return checkpoint
+
+
+def shows_raw_tensors(head: bytes) -> bool:
+    """Whether the record that begins so has tensors as they lie in memory, as from Burn 0.14 on."""
+    return _string("bytes") in head
 
 
 def _header(markers: tuple[int, ...], count: int) -> bytes:
@@ -57,27 +68,48 @@ def _scalar(node: Node) -> bytes:
     return struct.pack(">Bd", 0xCB, node) if isinstance(node, float) else b"\xc0"
 
 
-def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
-    pieces = Pieces()
+class _Writer:
+    def __init__(self, checkpoint: Checkpoint, release: Release) -> None:
+        self._checkpoint, self._release = checkpoint, release
+        self._frames: dict[tuple[DType, Shape], tuple[bytes, bytes]] = {}
 
-    def spell(node: Node) -> None:
+    def spell(self, node: Node, pieces: Pieces) -> None:
         if isinstance(node, Slot):
-            node = named.expand(node, checkpoint, target.release, phantom=[])
+            tensor = self._checkpoint.tensors[node.name]
+            if node.is_param and tensor.tag is None and self._release.dtype_names:
+                return self._spell_plain(tensor, pieces)
+            node = named.expand(node, self._checkpoint, self._release, phantom=[])
         if isinstance(node, dict):
             pieces.literal(_header(_MAP, len(node)))
             for field, child in node.items():
                 pieces.literal(_string(field))
-                spell(child)
+                self.spell(child, pieces)
         elif isinstance(node, list):
             pieces.literal(_header(_ARRAY, len(node)))
             for child in node:
-                spell(child)
+                self.spell(child, pieces)
         elif isinstance(node, named.Data):
             _spell_data(node, pieces)
         else:
             pieces.literal(_scalar(node))
+        return None
 
-    spell(named.root_of(checkpoint, target, phantom=[]))
+    def _spell_plain(self, tensor: TensorSnapshot, pieces: Pieces) -> None:
+        """Tensors of one type and shape have the same bytes round them, which are spelled once."""
+        if not (frame := self._frames.get((tensor.dtype, tensor.shape))):
+            bare, once = Slot(tensor.name, False), Pieces()
+            self.spell(bare, once)
+            before, _, after = once.finish()
+            assert isinstance(before, bytes) and isinstance(after, bytearray)
+            frame = self._frames[tensor.dtype, tensor.shape] = _PARAM + before, bytes(after)
+        assert tensor.stored_id is not None
+        text = id_text(tensor.stored_id).encode()
+        pieces.framed(_ID + _header(_STRING, len(text)) + text + frame[0], tensor.data, frame[1])
+
+
+def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
+    pieces, root = Pieces(), named.root_of(checkpoint, target, phantom=[])
+    _Writer(checkpoint, target.release).spell(root, pieces)
     return pieces.finish()
 
 

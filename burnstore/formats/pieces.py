@@ -41,6 +41,12 @@ class Pieces:
         self._end_literal()
         self._pieces.append(piece)
 
+    def framed(self, before: bytes, piece: Payload | Spelled, after: bytes) -> None:
+        """A tensor with the bytes round it, of which `after` is shared with others already."""
+        if self._literal:
+            self._end_literal()
+        self._pieces += before, piece, after
+
     def finish(self) -> list[Piece]:
         return [*self._pieces, self._literal]
 

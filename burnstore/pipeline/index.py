@@ -16,9 +16,11 @@ from ..formats.registry import read_format
 from ..formats.request import Request
 from ..streams import gzip
 from ..streams.locations import Location
-from ..streams.rerun import Rerun
+from ..streams.rerun import Rerun, Visited
 from ..streams.sources import Source, spool
 from .options import Options
+
+_SMALLEST_VISITED = 12 << 20
 
 
 class _CollectorPause:
@@ -99,16 +101,18 @@ def _read_gzipped(stored: Source, request: Request, options: Options) -> tuple[F
             head += chunk
         # Told before inflating the rest, so that an archive or a log is not inflated to its end.
         format = detect(head[:HEAD])
-        if not options.policy.reads_in_order or format is Format.PT:
+        size = gzip.likely_size(stored)
+        visitor = options.policy.visitor if _is_worth_visiting(format, head, size) else None
+        if not (visitor or options.policy.reads_in_order) or format is Format.PT:
             chunks_from_start = chain([head], chunks)
             source = spool(
                 chunks_from_start, stored.name, request.spool_folder, options.threads > 0
             )
             return format, read_format(format, request.keep(source), request)
-    size = gzip.likely_size(stored)
     while True:
         request.notices = Notices()
-        request.keep(rerun := Rerun(inflate, stored.name, size))
+        stream = inflate, stored.name, size
+        request.keep(rerun := Visited(*stream, visitor) if visitor else Rerun(*stream))
         try:
             checkpoint = read_format(format, rerun, request)
         except BurnstoreError:
@@ -117,6 +121,16 @@ def _read_gzipped(stored: Source, request: Request, options: Options) -> tuple[F
         if rerun.measure() == size:
             return format, checkpoint
         size = rerun.measure()
+        rerun.close()
+
+
+def _is_worth_visiting(format: Format, head: bytes, size: int) -> bool:
+    """A small record may be all tiny tensors, for which a call each costs more than it saves."""
+    if format is not Format.MSGPACK or size < _SMALLEST_VISITED:
+        return False
+    from ..formats.msgpack import shows_raw_tensors
+
+    return shows_raw_tensors(head)
 
 
 def borrow(checkpoint: Checkpoint) -> Checkpoint:

@@ -1,7 +1,7 @@
 """From a checkpoint to arrays, and from arrays to a checkpoint."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,13 +13,14 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
 from ..checkpoint.kinds import kinds_shown
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.arrays import Array, array_over, bytes_of, numpy_dtype
+from ..core.arrays import Array, array_over, numpy_dtype
 from ..core.dtypes import NUMPY_NAMES, DType
 from ..core.errors import ConversionError
 from ..core.notices import Notices
-from ..core.payloads import SMALL, InMemory, Span
+from ..core.payloads import SMALL, InMemory, Readable, Span
 from ..formats.marks import marked_orientation
 from ..pytorch.orientation import Voucher, orientation_of
+from ..streams.rerun import Visited
 from ..streams.sources import Progress
 from ..streams.workers import Workers
 from .index import borrow, collector_paused
@@ -27,39 +28,56 @@ from .index import borrow, collector_paused
 # bf16 has no buffer format, and is slow to import.
 _PLAIN = {dtype: numpy_dtype(dtype) for dtype in NUMPY_NAMES if dtype is not DType.BF16}
 _SLICE = 8 << 20
+_SMALLEST_JOB = 2 << 20  # handing a job to a thread costs as much as reading 100 kB
+_Read = tuple[Readable, int, memoryview]
 
 
-def _reads(tensor: TensorSnapshot, array: Array) -> Iterator[Callable[[], None]]:
-    data, out = tensor.data, bytes_of(array)
-    assert isinstance(data, Span)
-    for start in range(0, data.nbytes, _SLICE):
-        yield partial(data.source.read_into, data.offset + start, out[start : start + _SLICE])
+def _read_all(reads: list[_Read]) -> None:
+    for source, offset, out in reads:
+        source.read_into(offset, out)
+
+
+def _adopted(tensor: TensorSnapshot) -> Array:
+    """The very buffer into which the tensor was read while its file was indexed."""
+    is_as_stored = type(tensor.data) is Span and tensor.dtype is not DType.QFLOAT
+    held = tensor.data.view() if is_as_stored else None
+    return array_over(held, tensor.dtype, tensor.shape) if held else tensor.numpy()
 
 
 def load_arrays(
     checkpoint: Checkpoint, threads: int = 0, progress: Progress | None = None
 ) -> dict[str, Array]:
     """An array for each tensor, so that keeping one does not pin the memory of the others."""
-    arrays, others = _codec.read_small(checkpoint.tensors, Span, SMALL, np.empty, _PLAIN)
+    if any(isinstance(source, Visited) for source in checkpoint.origin.sources):
+        arrays = {name: _adopted(tensor) for name, tensor in checkpoint.items()}
+        others: list[TensorSnapshot] = []
+    else:
+        arrays, others = _codec.read_small(checkpoint.tensors, Span, SMALL, np.empty, _PLAIN)
     if sum(tensor.nbytes for tensor in others) <= _SLICE:
         threads = 0
     total = sum(tensor.nbytes for tensor in checkpoint.values()) if progress else 0
     done = total - sum(tensor.nbytes for tensor in others)
+    reads, waiting = list[_Read](), 0
     with Workers[None](threads, backlog=4 * threads) as workers:
         for tensor in others:
-            if not isinstance(tensor.data, Span) or tensor.dtype is DType.QFLOAT:
+            data = tensor.data
+            if not isinstance(data, Span) or tensor.dtype is DType.QFLOAT:
                 arrays[tensor.name] = tensor.numpy()
                 done += tensor.nbytes
                 if progress and done < total:
                     progress("reading", done, total)
                 continue
-            array = array_over(_codec.allocate(tensor.nbytes), tensor.dtype, tensor.shape)
-            arrays[tensor.name] = array
-            for count, read in enumerate(_reads(tensor, array)):
-                workers.submit(read)
-                if progress:
-                    progress("reading", done + count * _SLICE, total)
-            done += tensor.nbytes
+            out = _codec.allocate(data.nbytes)
+            arrays[tensor.name] = array_over(out, tensor.dtype, tensor.shape)
+            for start in range(0, data.nbytes, _SLICE):
+                reads.append((data.source, data.offset + start, out[start : start + _SLICE]))
+                waiting += len(reads[-1][2])
+                if waiting >= _SMALLEST_JOB:
+                    workers.submit(partial(_read_all, reads))
+                    if progress:
+                        progress("reading", done, total)
+                    reads, waiting, done = [], 0, done + waiting
+        _read_all(reads)
         list(workers.drain())
     checkpoint.require_unchanged()
     if progress:

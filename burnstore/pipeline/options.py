@@ -13,6 +13,7 @@ from ..core.limits import Limits
 from ..core.notices import Listener
 from ..releases import Release
 from ..streams.locations import Location, locate
+from ..streams.rerun import Visitor
 from ..streams.sources import Progress
 from ..streams.workers import usable_threads
 from ..transforms.renames import Rename
@@ -34,6 +35,8 @@ class Policy:
     """False where the schema only helps to read, and the front then fits the tensors itself."""
     reads_in_order: bool = False
     """Whether each tensor is read at most once, in order, so that gzip needs no spool."""
+    visitor: Visitor | None = None
+    """Shown the tensors of a large `.mpk.gz` in the one pass that indexes it."""
     precision: Precision | None = None
     """A recorder's element types, which come before every other change."""
 
@@ -134,9 +137,9 @@ class Options:
     def locate(self, given: object) -> Location:
         return locate(given, self.storage_options)
 
-    def in_order(self) -> "Options":
+    def in_order(self, visitor: Visitor | None = None) -> "Options":
         """These options, for a front that reads each tensor at most once and in order."""
-        return replace(self, policy=replace(self.policy, reads_in_order=True))
+        return replace(self, policy=replace(self.policy, reads_in_order=True, visitor=visitor))
 
     def without(self, *names: str) -> "Options":
         """These options with some back at their defaults."""

@@ -3,8 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
+from .._codec import faulty_types
+from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType
 from ..core.errors import damaged
+from ..core.payloads import Span
 from ..pipeline.doors import read
 from ..pipeline.options import Options
 from ..pipeline.progress import tracked
@@ -26,11 +29,29 @@ class Verdict:
     error: str | None = None
 
 
+class _FirstPass:
+    """Looks at bytes while their record is indexed, under every type, as theirs is named after."""
+
+    def __init__(self) -> None:
+        self._faulty: dict[int, tuple[str, ...]] = {}
+
+    def visit(self, span: Span) -> None:
+        self._faulty[span.offset] = tuple(set[str]().union(*map(faulty_types, span.chunks())))
+
+    def clears(self, tensor: TensorSnapshot) -> bool:
+        data = tensor.data
+        if type(data) is not Span or tensor.dtype is DType.QFLOAT:
+            return False
+        return data.offset in self._faulty and tensor.dtype not in self._faulty[data.offset]
+
+
 def verify_file(source: Location, options: Options) -> Verdict:
     """Counts what is not finite, and raises for damage, a gzip's wrong checksum included."""
-    with read(source, options.in_order()) as checkpoint:
+    first_pass = _FirstPass()
+    with read(source, options.in_order(first_pass.visit)) as checkpoint:
         verdict = Verdict(source.name, "ok", len(checkpoint), checkpoint.origin.size)
-        for tensor in tracked(checkpoint.values(), "reading", options.progress):
+        doubtful = [tensor for tensor in checkpoint.values() if not first_pass.clears(tensor)]
+        for tensor in tracked(doubtful, "reading", options.progress):
             name, found = tensor.name, measure(tensor)
             if tensor.dtype is DType.BOOL and (found.max or 0) > 1:
                 raise damaged("it holds a bool that is neither 0 nor 1", tensor=name)

@@ -1,13 +1,18 @@
 """A source that keeps nothing, for reading in order what would otherwise have to be spooled."""
 
 import threading
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Generator
 
+from ..core.payloads import Span
 from .sources import Source, spool
 
 _KEPT = 2 << 20  # behind the reader, which often steps back a little
 _MOST_PASSES = 5
+
+Visitor = Callable[[Span], memoryview | None]
+"""Sees a tensor's bytes in passing, before their type is known. It may return them, to be held."""
 
 
 class Rerun(Source):
@@ -73,7 +78,7 @@ class Rerun(Source):
                 offset, out = offset + len(part), out[len(part) :]
         return None
 
-    def view(self, offset: int, count: int) -> None:
+    def view(self, offset: int, count: int) -> memoryview | None:
         return None
 
     def measure(self) -> int:
@@ -87,3 +92,42 @@ class Rerun(Source):
         self._chunks.close()
         if self._spooled:
             self._spooled.close()
+
+
+class Visited(Rerun):
+    """Shows each tensor to a visitor while the index is built, which saves a second pass."""
+
+    def __init__(
+        self,
+        start: Callable[[], Generator[bytes, None, None]],
+        name: str,
+        size: int,
+        visit: Visitor,
+    ) -> None:
+        super().__init__(start, name, size)
+        self._visit, self._visited = visit, 0
+        self._offsets: list[int] = []
+        self._held: list[memoryview] = []
+
+    def pass_over(self, offset: int, count: int) -> None:
+        if offset >= self._visited:  # a reader may try a place twice
+            self._visited = offset + count
+            if held := self._visit(Span(self, offset, count)):
+                self._offsets.append(offset)
+                self._held.append(held)
+
+    def view(self, offset: int, count: int) -> memoryview | None:
+        if place := bisect_right(self._offsets, offset):
+            held = self._held[place - 1][offset - self._offsets[place - 1] :]
+            return held[:count] if count <= len(held) else None
+        return None
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        if held := self.view(offset, len(out)):
+            out[:] = held
+        else:
+            super().read_into(offset, out)
+
+    def close(self) -> None:
+        self._offsets, self._held = [], []
+        super().close()

@@ -25,6 +25,8 @@ class Source:
     """With `size`, what tells this version of the file from another."""
     reopen: Callable[[], "Source"] | None = None
     """Opens the same place in any process. It is all that pickling keeps of the bytes."""
+    pass_over: Callable[[int, int], None] | None = None
+    """Where coming back is dear, wants the offset and size of each tensor that an index skips."""
 
     def read_into(self, offset: int, out: memoryview) -> None:
         """Fills `out`, or raises."""

@@ -93,3 +93,24 @@ def test_every_length(scalar):
 def test_bad_arguments(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         _codec.compare_floats(*arguments)
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_faults_are_found_wherever_they_lie(name):
+    largest = ml_dtypes.finfo(TYPES[name]).max
+    for length, fault in itertools.product((1, 3, 70), (np.nan, -np.nan, np.inf, -np.inf)):
+        values = np.resize(np.array([largest, -largest, 0], TYPES[name]), length)
+        assert name not in _codec.faulty_types(values.tobytes())
+        for place in range(length):
+            spoiled = values.copy()
+            spoiled[place] = fault
+            assert name in _codec.faulty_types(spoiled.tobytes())
+
+
+def test_any_bytes_are_faulty_as_numpy_finds_them():
+    random = np.random.default_rng(0)
+    for data in random.choice(np.array([0, 1, 2, 0x7B, 0x7C, 0x7F, 0x80, 0xF0], "u1"), (3000, 8)):
+        with np.errstate(invalid="ignore"):
+            faulty = {name for name in TYPES if not np.isfinite(data.view(TYPES[name])).all()}
+        assert _codec.faulty_types(data) == faulty | ({"bool"} if data.max() > 1 else set())
+    assert _codec.faulty_types(b"\0\1" * 9) == _codec.faulty_types(b"") == set()
