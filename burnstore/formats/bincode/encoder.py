@@ -4,6 +4,7 @@ from ..._codec import Slot
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Format, Target
 from ...checkpoint.record import Node, SomeConstant
+from ...checkpoint.snapshot import TensorSnapshot
 from ...checkpoint.tags import encode_tensor
 from ...checkpoint.types import (
     Const,
@@ -20,6 +21,7 @@ from ...checkpoint.types import (
     Vec,
     Verbatim,
 )
+from ...core.dtypes import DType, Shape
 from ...core.errors import ConversionError, SchemaError, abridged, listing
 from ...core.ids import id_text
 from ...core.limits import Limits
@@ -52,7 +54,7 @@ class _Writer:
         tells_options = checkpoint.record and checkpoint.record.tells_options
         self._resets_options = not (self.release.dtype_names or tells_options)
         self._tags = tag_layout(self.release)
-        self._plain_tags: dict[str, bytes] = {}
+        self._frames: dict[tuple[DType, Shape], tuple[bytes, bytes]] = {}
 
     def envelope(self) -> None:
         envelope = self._envelope
@@ -67,34 +69,39 @@ class _Writer:
             self.literal(string(envelope[field]))
 
     def tensor(self, name: str, is_param: bool) -> None:
-        tensor, tag = self.checkpoint[name], b""
+        tensor, param_id = self.checkpoint.tensors[name], b""
         if is_param:
             assert tensor.stored_id is not None
-            self.literal(string(id_text(tensor.stored_id)))
+            param_id = string(id_text(tensor.stored_id))
+        data: Payload | Spelled = tensor.data
+        if not (tensor.tag is None and (frame := self._frames.get((tensor.dtype, tensor.shape)))):
+            frame, data = self._frame(tensor)
+            if tensor.tag is None and data is tensor.data:
+                self._frames[tensor.dtype, tensor.shape] = frame
+        self.pieces.framed(param_id + frame[0], data, frame[1])
+
+    def _frame(self, tensor: TensorSnapshot) -> tuple[tuple[bytes, bytes], Payload | Spelled]:
+        """The bytes before and after a tensor's data, and that data."""
         data: Payload | Spelled = tensor.data
         if self.release.dtype_names:
             named_tag, data = encode_tensor(tensor, self.release)
-            count, tag = data.nbytes, self._tag(named_tag, name)
+            count, tag = data.nbytes, self._tag(named_tag, tensor.name)
         else:
-            count = tensor.nbytes // tensor.dtype.itemsize
+            count, tag = tensor.nbytes // tensor.dtype.itemsize, b""
             if is_spelled(tensor.dtype):
-                data = Spelled(Numbers("varint", tensor.dtype, name), tensor.data)
-        self.literal(varint(count))
-        self.pieces.data(data)
-        self.literal(b"".join([varint(len(tensor.shape)), *map(varint, tensor.shape), tag]))
+                data = Spelled(Numbers("varint", tensor.dtype, tensor.name), tensor.data)
+        after = b"".join([varint(len(tensor.shape)), *map(varint, tensor.shape), tag])
+        return (varint(count), after), data
 
     def _tag(self, tag: object, name: str) -> bytes:
-        if isinstance(tag, str) and tag in self._plain_tags:
-            return self._plain_tags[tag]
         try:
-            spelled = spell_tag(tag, self._tags)
+            return spell_tag(tag, self._tags)
         except (ValueError, TypeError, KeyError):
             raise ConversionError(
                 f"Burn {self.release} has no dtype {tag}",
                 tensor=name,
                 hint="Choose another release with --burn",
             ) from None
-        return self._plain_tags.setdefault(tag, spelled) if isinstance(tag, str) else spelled
 
     def verbatim(self, kept: Verbatim) -> None:
         if kept.doubt and self.checkpoint.recast:
