@@ -116,6 +116,19 @@ def sliced(data: Payload, start: int, nbytes: int) -> Payload:
     return _Sliced(data, start, nbytes)
 
 
+def independent_parts(data: Payload, size: int) -> list[Payload]:
+    """Consecutive parts of at most `size` bytes that threads can read at once, if it has such."""
+    if type(data) is Span or isinstance(data, InMemory):
+        return [sliced(data, at, min(size, data.nbytes - at)) for at in range(0, data.nbytes, size)]
+    if isinstance(data, Cast):
+        old, new = data.source_type, data.target_type
+        parts = independent_parts(data.inner, size // new.itemsize * old.itemsize)
+        return [Cast(part, old, new, data.on_losses, data.clamp) for part in parts]
+    if isinstance(data, Transposed) and data.nbytes <= size:
+        return [data] if independent_parts(data.inner, size) else []
+    return []
+
+
 class Joined(Payload):
     """Payloads end to end, which joins tensors along their first dimension."""
 

@@ -28,6 +28,11 @@ def fill(
             compressing = GzipSink(sink, workers, options.gzip_level)
             pour(pieces, compressing, checkpoint.notices, options.progress)
             compressing.finish()
+    elif threads and options.quantize:
+        from ..quantization.codes import Run, shared_out
+
+        with Workers[list[Run]](threads, backlog=2 * threads) as coders:
+            pour(shared_out(pieces, coders), sink, checkpoint.notices, options.progress)
     elif threads and isinstance(sink, FileSink) and is_mostly_computed(pieces):
         with Workers[None](1, backlog=4) as writer:
             background = BackgroundSink(sink, writer)

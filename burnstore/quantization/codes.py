@@ -1,16 +1,33 @@
 """Quantizing, a chunk at a time: the codes, and then the scales that were chosen for them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
 from math import sqrt
+from typing import NamedTuple, TypeVar
 
 from .. import _codec
 from ..core.errors import ConversionError
 from ..core.payloads import CHUNK, InMemory, Payload, scratch
+from ..core.rearrange import independent_parts
+from ..streams.workers import Workers
 from .schemes import VALUE_BITS, Scheme
 
 _MOST_SCALE_BYTES_HELD = 8 << 20
+_LONGEST_JOB = 3 << 20
 # The shares of its peak that a tensor with one scale may cover. The first is the plain scale.
 _REACHES = [2 ** (-step / 4) for step in range(16)]
+_Piece = TypeVar("_Piece")
+
+
+class Run(NamedTuple):
+    """Some blocks, coded, with the sums of the squares of their errors and of their values."""
+
+    codes: memoryview
+    scales: memoryview
+    error: float
+    signal: float
 
 
 def _in_multiples(data: Payload, size: int) -> Iterator[memoryview]:
@@ -53,8 +70,37 @@ class Coded(Payload):
         return self._floats.nbytes // self.scheme.block[0] if self.scheme.block else 4
 
     def chunks(self) -> Iterator[memoryview]:
+        if not self.scheme.block:
+            with self._refusing():
+                yield from self._as_a_whole()
+        elif self._scale_bytes <= _MOST_SCALE_BYTES_HELD:
+            yield from self.assemble(self._code(self._floats))
+        else:  # too many to hold until the codes have passed, so they are found a second time
+            yield from (run.codes for run in self._measuring(self._code(self._floats)))
+            yield from (run.scales for run in self._code(self._floats))
+
+    def jobs(self) -> list[Callable[[], list[Run]]]:
+        """Calls that any threads can run, for `assemble`. None where the work cannot be shared."""
+        if not self.scheme.block or self._scale_bytes > _MOST_SCALE_BYTES_HELD:
+            return []
+        size = 4 * self.scheme.block[0]
+        parts = independent_parts(self._floats, _LONGEST_JOB // size * size)
+        return [partial(list, self._code(part)) for part in parts]
+
+    def assemble(self, runs: Iterable[Run]) -> Iterator[memoryview]:
+        """The chunks, from the runs of all the blocks in order."""
+        with scratch(self._scale_bytes) as held:
+            done = 0
+            for run in self._measuring(runs):
+                held[done : done + len(run.scales)] = run.scales
+                done += len(run.scales)
+                yield run.codes
+            yield from InMemory(held).chunks()
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
         try:
-            yield from self._in_blocks() if self.scheme.block else self._as_a_whole()
+            yield
         except OverflowError:
             raise ConversionError(
                 "it holds a NaN, an infinity or a value beyond 8.5e37, which cannot be quantized",
@@ -65,32 +111,22 @@ class Coded(Payload):
     def _measured(self, error: float, signal: float) -> None:
         self.error = sqrt(error / signal) if signal else 0.0
 
-    def _in_blocks(self) -> Iterator[memoryview]:
-        """Scales that are too many to hold until the codes have passed are found a second time."""
-        if self._scale_bytes > _MOST_SCALE_BYTES_HELD:
-            yield from (codes for codes, _ in self._code_blocks())
-            yield from (scales for _, scales in self._code_blocks())
-            return
-        with scratch(self._scale_bytes) as held:
-            done = 0
-            for codes, scales in self._code_blocks():
-                held[done : done + len(scales)] = scales
-                done += len(scales)
-                yield codes
-            yield from InMemory(held).chunks()
+    def _measuring(self, runs: Iterable[Run]) -> Iterator[Run]:
+        error = signal = 0.0
+        for run in runs:
+            error, signal = error + run.error, signal + run.signal
+            yield run
+        self._measured(error, signal)
 
-    def _code_blocks(self) -> Iterator[tuple[memoryview, memoryview]]:
+    def _code(self, values: Payload) -> Iterator[Run]:
         assert self.scheme.block
         [block], bits, full = self.scheme.block, self.bits, self.scheme.value.endswith("F")
-        error = signal = 0.0
-        with scratch(min(self.nbytes, CHUNK)) as buffer:
-            for floats in _in_multiples(self._floats, 4 * block):
-                codes = buffer[: len(floats) * bits // 32]
-                scales = buffer[len(codes) :][: len(floats) // block]
+        with self._refusing():
+            for floats in _in_multiples(values, 4 * block):
+                codes = _codec.allocate(len(floats) * bits // 32)
+                scales = _codec.allocate(len(floats) // block)
                 sums = _codec.quantize_blocks(floats, codes, scales, bits, block, full)
-                error, signal = error + sums[0], signal + sums[1]
-                yield codes, scales
-        self._measured(error, signal)
+                yield Run(codes, scales, *sums)
 
     def _as_a_whole(self) -> Iterator[memoryview]:
         """Reads the values three times: for their peak, to try the scales, and to code them."""
@@ -113,3 +149,25 @@ class Coded(Payload):
                 _codec.quantize_with(floats, codes, bits, scales[best])
                 yield codes
         yield scales[best : best + 1].cast("B")
+
+
+class _Assembled(Payload):
+    """A `Coded` whose jobs are running ahead. It can be read only once, and only in its turn."""
+
+    __slots__ = ("_coded", "_results")
+
+    def __init__(self, coded: Coded, results: Iterator[list[Run]]) -> None:
+        self._coded, self._results, self.nbytes = coded, results, coded.nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        return self._coded.assemble(chain.from_iterable(self._results))
+
+
+def shared_out(pieces: list[_Piece], workers: Workers[list[Run]]) -> list[_Piece | Payload]:
+    """The pieces of a file, to be read once in order, with `workers` quantizing ahead of that."""
+    jobs = [piece.jobs() if isinstance(piece, Coded) else [] for piece in pieces]
+    results = workers.run(chain.from_iterable(jobs))
+    return [
+        _Assembled(piece, islice(results, len(own))) if isinstance(piece, Coded) and own else piece
+        for piece, own in zip(pieces, jobs, strict=True)
+    ]

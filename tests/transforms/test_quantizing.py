@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from click.testing import CliRunner
 from support import ROOT, assert_same, bpk, bpk_header, ignoring_notices
 
@@ -213,3 +214,23 @@ def test_a_batch_sums_up_and_leaves_optimizer_state(tmp_path):
     assert_same(burnstore.load(tmp_path / "out" / "optim.bpk"), moments)
     lines = map(json.loads, (tmp_path / "lines").read_text().splitlines())
     assert sorted(line.get("quantized", {}).get("tensors", 0) for line in lines) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_threads_write_what_one_thread_does(dtype, monkeypatch):
+    """The table is shared out in parts, the small Linear whole, and the large one not at all."""
+    shapes = {"embed_tokens": (9001, 200), "q_proj": (200, 80), "up_proj": (4000, 200)}
+    arrays = {f"{name}.weight": noise(*shape).astype(dtype) for name, shape in shapes.items()}
+
+    def with_threads(count):
+        monkeypatch.setattr("burnstore.pipeline.options.usable_threads", lambda: count)
+        source, out = safetensors.numpy.save(arrays, {"format": "pt"}), io.BytesIO()
+        options = {"to": "bpk", "from_pytorch": True, "quantize": "q4", "block": 40}
+        summary = burnstore.convert(source, out, **options).quantized
+        return out.getvalue(), summary["tensors"], round(summary["worst_error"], 6)
+
+    assert with_threads(3) == with_threads(1)
+    assert with_threads(3)[1] == 3
+    arrays["embed_tokens.weight"][-1, -1] = np.nan
+    with pytest.raises(burnstore.ConversionError, match="embed_tokens.weight.*NaN"):
+        with_threads(3)
