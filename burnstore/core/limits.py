@@ -31,7 +31,7 @@ class Limits:
     def __post_init__(self) -> None:
         for field in fields(self):
             given = getattr(self, field.name)
-            if not isinstance(given, SupportsIndex) or index(given) < 0:
+            if not isinstance(given, (int, SupportsIndex)) or index(given) < 0:
                 raise OptionError(
                     f"the limit `{field.name}` is {given!r}", hint="Give a whole number, 0 or more"
                 )
