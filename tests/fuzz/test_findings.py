@@ -1,6 +1,7 @@
 """What fuzzing has found, each reduced to its cause, and proof that the checks can fail."""
 
 import json
+import tracemalloc
 
 import msgpack
 import numpy as np
@@ -99,3 +100,18 @@ def test_a_string_that_looks_like_an_id_needs_rust_source(tmp_path):
         burnstore.load(out)
     burnstore.convert(out, tmp_path / "back.mpk", schema=source)
     assert b"\xa2id\xaamopba8rilg\xa4best\xc0" in (tmp_path / "back.mpk").read_bytes()
+
+
+def test_a_scalar_comes_back_from_a_plan_without_the_rank_that_burn_needs():
+    back = TARGETS["plan"].check(b'version = 1\ndrop = ["*"]\n[tensors]\ns = "scale"')
+    assert back["scale"].shape == ()
+
+
+def test_a_plans_ranges_are_refused_before_they_are_listed():
+    rule = f's = {{ from = "scale", for = {{ i = "{",".join(["0..9999"] * 2000)}" }} }}'
+    tracemalloc.start()
+    try:
+        assert TARGETS["plan"].check(f"version = 1\n[tensors]\n{rule}".encode()) is None
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
