@@ -11,6 +11,11 @@ use burn::optim::AdamConfig;
 use burn::prelude::*;
 use burn::record::{CompactRecorder, DefaultRecorder};
 use burn::tensor::backend::AutodiffBackend;
+use burn::train::checkpoint::{
+    CheckpointingAction, CheckpointingStrategy, ComposedCheckpointingStrategy,
+    KeepLastNCheckpoints, MetricCheckpointingStrategy,
+};
+use burn::train::metric::store::{Aggregate, Direction, EventStoreClient, Split};
 use burn::train::metric::{LearningRateMetric, LossMetric};
 use burn::train::{
     InferenceStep, Learner, RegressionOutput, SupervisedTraining, TrainOutput, TrainStep,
@@ -69,6 +74,40 @@ fn layer<B: Backend>(shape: [usize; 2]) -> Linear<B> {
     Linear { weight: Param::from_tensor(wave(shape, 1, 0.9) * 0.3), bias: None }
 }
 
+/// Burn's default strategy, once the epoch is logged. 0.21 does not wait for that, so on a busy
+/// machine it misses the best epoch.
+struct AfterLogging(String, ComposedCheckpointingStrategy);
+
+impl AfterLogging {
+    fn new(folder: &str) -> Self {
+        let loss = LossMetric::<NdArray>::new();
+        let best = MetricCheckpointingStrategy::new(
+            &loss,
+            Aggregate::Mean,
+            Direction::Lowest,
+            Split::Valid,
+        );
+        let last = ComposedCheckpointingStrategy::builder().add(KeepLastNCheckpoints::new(2));
+        Self(folder.into(), last.add(best).build())
+    }
+}
+
+impl CheckpointingStrategy for AfterLogging {
+    fn checkpointing(
+        &mut self,
+        epoch: usize,
+        store: &EventStoreClient,
+    ) -> Vec<CheckpointingAction> {
+        let log = format!("{}/valid/epoch-{epoch}/Loss.log", self.0);
+        let started = std::time::Instant::now();
+        while std::fs::read_to_string(&log).unwrap_or_default().matches('\n').count() < 4 {
+            assert!(started.elapsed().as_secs() < 60, "{log} is not complete");
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        self.1.checkpointing(epoch, store)
+    }
+}
+
 fn main() {
     let arguments: Vec<String> = std::env::args().collect();
     let norm = BatchNormConfig::new(4).init(&Default::default());
@@ -77,6 +116,7 @@ fn main() {
         .metric_train_numeric(LossMetric::new())
         .metric_valid_numeric(LossMetric::new())
         .metric_train_numeric(LearningRateMetric::new())
+        .with_checkpointing_strategy(AfterLogging::new(&arguments[1]))
         .num_epochs(arguments[2].parse().unwrap());
     let training = match arguments[3].as_str() {
         "half" => training.with_file_checkpointer(CompactRecorder::new()),
