@@ -1,12 +1,6 @@
 import numpy as np
 import pytest
-from servers import S3Server, WebServer, serve_s3
-
-
-@pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    with serve_s3(tmp_path_factory.mktemp("s3")) as server:
-        yield server
+from servers import S3Server, WebServer
 
 
 @pytest.fixture
