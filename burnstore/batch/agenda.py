@@ -128,10 +128,11 @@ class _Agenda:
             return ignored(node, found.passed_over)
         folder, name = self._folder(node), node.basename
         # An optimizer's output holds paths from the model beside it.
-        models = [each.peek() for each in folder.named_like_model_of(name)[:1]]
-        inputs = digest(
-            [each.fingerprint for each in (found.status, *found.shards, *models) if each]
-        )
+        others = folder.named_like_model_of(name)[:1]
+        if self._order.options.match and (config := folder.files.get("config.json")):
+            others.append(config)  # it tells the size of a head, and whether a head is tied
+        statuses = found.status, *found.shards, *(each.peek() for each in others)
+        inputs = digest([each.fingerprint for each in statuses if each])
         output = self._output(found, self._destinations[node.key], self._output_name(found), inputs)
         earlier = self._lineage.entries(output.node)
         is_asked_for = found.named and kind_named(name) == "optimizer"
