@@ -12,6 +12,10 @@ from burnstore import BurnstoreError, Limits
 from burnstore.checkpoint.facts import TARGETS
 from burnstore.checkpoint.record import name_contents
 from burnstore.core.notices import Notices
+from burnstore.keywords import parse_options
+from burnstore.pipeline.schemas import with_schemas
+from burnstore.schema.fit import best_fit_for
+from burnstore.schema.infer import tree_of
 from burnstore.streams import gzip
 from burnstore.streams.sources import MemorySource
 
@@ -61,6 +65,12 @@ def _holds_strings(checkpoint):
     return any(isinstance(value, str) for _, value in values)
 
 
+def _root_of(checkpoint, options):
+    """The struct that the names choose. Bincode has none, so it may fit another just as well."""
+    roots = with_schemas(parse_options(options)).schemas
+    return best_fit_for(roots, tree_of(checkpoint, Limits()), checkpoint, None).schema
+
+
 def _assert_rewrites(source, checkpoint, found, to, options):
     """A conversion may be refused. One that succeeds must give a file with the same tensors."""
     output = io.BytesIO()
@@ -73,6 +83,8 @@ def _assert_rewrites(source, checkpoint, found, to, options):
         options = {"schema": checkpoint}
     elif checkpoint.kind != "model":
         options = {}
+    elif to.startswith("bin") and options.get("schema") and checkpoint.origin.format.has_names:
+        options = {"schema": (_root_of(checkpoint, options),)}
     try:
         with burnstore.open(output.getvalue(), **options) as written:
             again = contents(written)

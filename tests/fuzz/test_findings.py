@@ -115,3 +115,15 @@ def test_a_plans_ranges_are_refused_before_they_are_listed():
         assert tracemalloc.get_traced_memory()[1] < 50 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_two_structs_of_one_layout_are_told_apart_by_names_or_not_at_all(tmp_path):
+    (schema := tmp_path / "model.rs").write_text(
+        "#[derive(Module)] struct A { a: Linear } #[derive(Module)] struct B { b: Linear }"
+    )
+    arrays = {"b.weight": np.ones((1, 2), "f4")}
+    assert check_file(saved(arrays, to="bpk"), ["bin"], schema=schema).keys() == arrays.keys()
+    burnstore.save(arrays, data := tmp_path / "model.bin", schema=schema, verify=True)
+    with pytest.raises(burnstore.SchemaError, match="several structs fit.*--root"):
+        burnstore.load(data, schema=schema)
+    support.assert_same(burnstore.load(data, schema=schema, root="B"), arrays)
