@@ -1,5 +1,7 @@
 """Torch models for the tests. tests/conformance has the same ones in Rust."""
 
+import os
+
 import pytest
 import torch
 from torch import nn
@@ -32,9 +34,9 @@ def assert_same_state(actual, expected):
 
 def from_hub(name):
     hub = pytest.importorskip("huggingface_hub")
-    files = ["model.safetensors", "config.json"]
     try:
-        return hub.snapshot_download(name, allow_patterns=files)
+        hub.hf_hub_download(name, "config.json")
+        return os.path.dirname(hub.hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # each transport has errors of its own
         pytest.skip(f"cannot download {name} from Hugging Face: {type(error).__name__}")
 
