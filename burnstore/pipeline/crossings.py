@@ -100,7 +100,9 @@ def _tensorless_modules(
     if all(each == found[0] for each in found):
         return found[0] if found else {}
     try:
-        fit = best_fit(schemas, tree_of(checkpoint, options.limits), checkpoint, target.release)
+        fit = best_fit(
+            schemas, tree_of(checkpoint, options.limits, schemas), checkpoint, target.release
+        )
     except BurnstoreError:  # the names are no longer the schema's, so no root can be told
         return {}
     return dict(_tensorless_in(fit.schema.root, ""))

@@ -75,7 +75,8 @@ def _fit(
     options: Options,
     explain: Callable[[Mismatch, Schema], None] | None = None,
 ) -> Fit:
-    fit = best_fit_for(schemas, tree_of(checkpoint, options.limits), checkpoint, options.burn)
+    tree = tree_of(checkpoint, options.limits, schemas)
+    fit = best_fit_for(schemas, tree, checkpoint, options.burn)
     mismatch, may_lack = fit.mismatch, glob_matcher(options.allow_missing)
     if lacking := [name for name in mismatch.missing if may_lack(name)]:
         mismatch.missing = [name for name in mismatch.missing if not may_lack(name)]

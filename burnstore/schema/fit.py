@@ -87,14 +87,14 @@ def best_fit(schemas: Sequence[Schema], tree: Node, tensors: Checkpoint, release
 def best_fit_for(
     schemas: Sequence[Schema], tree: Node, tensors: Checkpoint, reader: Release | None
 ) -> Fit:
-    """Holds tensors against the model as their own release has it, or else as `reader` has.
+    """Holds tensors against the model as their own release has it, or else as a later `reader`.
 
     In Burn 0.22 an Lstm may lack its forget gate.
     """
     own = tensors.origin.release or DEFAULT_FOR_RECORDS
     fit = best_fit(schemas, tree, tensors, own)
     reader = reader or fit.schema.written_for or DEFAULT_FOR_FLAT
-    if fit.mismatch and own.has_records and not reader.has_records:
+    if fit.mismatch and reader.minor > own.minor:
         later = best_fit(schemas, tree, tensors, reader)
         return fit if later.mismatch else later
     return fit
@@ -163,10 +163,6 @@ def _child(node: Node, step: str | int) -> Node:
     return node[step] if type(node) is list and isinstance(step, int) and step < len(node) else None
 
 
-def _lacks_indices(node: Node) -> bool:
-    return type(node) is dict and not any(map(str.isdigit, node))
-
-
 def _holds(node: Node, types: type | UnionType) -> bool:
     return any(isinstance(leaf, types) for leaf in leaves_of(node))
 
@@ -228,9 +224,6 @@ class _Fitter:
                 inner = self.place(layout.inner, node, example, path)
                 return SOME_CONSTANT if inner is None else inner
             case Items():
-                if layout.form in ("tuple", "uniform") and self._is_flat and _lacks_indices(node):
-                    # The stores of Burn 0.19 leave a tuple's index out of names.
-                    node = [node if self.needs_tensors(kind) else None for kind in layout.items]
                 parts = enumerate(layout.items)
                 return [self.descend(kind, node, example, path, index) for index, kind in parts]
             case Vec():

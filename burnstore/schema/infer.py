@@ -1,6 +1,6 @@
 """What a checkpoint shows of its own structure: built-in modules are known by their fields."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -29,6 +29,7 @@ from ..core.limits import Limits
 from ..releases import DEFAULT_FOR_RECORDS, RELEASES, Release
 from ..releases.modules import FIRST, LAST, MODULES, OPTIMIZERS
 from .builtins import builtin_type, optimizer_type
+from .tuples import full_names
 
 # Layers repeat, so their types are shared.
 _tensor_type, _builtin_type = cache(Tensor), cache(Builtin)
@@ -164,11 +165,13 @@ def kinds_in_record(
     return Recogniser(tensors, release).kinds_in(item, "", {})
 
 
-def tree_of(checkpoint: Checkpoint, limits: Limits) -> Node:
-    """The record's own tree, or one nested from the names."""
+def tree_of(checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = ()) -> Node:
+    """The record's own tree, or one nested from the names, with the tuples that `schemas` show."""
     if checkpoint.record:
         return checkpoint.record.item
-    slots = ((name, Slot(name, True)) for name in checkpoint)
+    release = checkpoint.origin.release
+    paths = full_names(checkpoint, schemas, release is not None and not release.counts_in_tuples)
+    slots = ((paths.get(name, name), Slot(name, True)) for name in checkpoint)
     return nest([*slots, *checkpoint.scalars.items()], limits)
 
 

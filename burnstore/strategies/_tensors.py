@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
 from ..checkpoint import Checkpoint
+from ..checkpoint.facts import OWN_PREFIX
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array, numpy_dtype
 from ..core.dtypes import DType
@@ -32,6 +33,9 @@ FIELD_NAMES = (
     *("id", "param", "value", "shape", "bytes", "dtype", "item", "metadata", "größe"),
 )
 TEXT = st.text(st.characters(codec="utf-8"), max_size=40)
+# Hypothesis draws strings from our source too, and these keys mean something to a reader.
+_RESERVED = (OWN_PREFIX, "format", "producer", "version")
+_KEYS = TEXT.map(lambda key: f"_{key}" if key.startswith(_RESERVED) else key)
 PARAM_IDS = st.integers(0, 2**64 - 1)
 _PARTS = st.sampled_from((*FIELD_NAMES, "0", "1", "2")) | TEXT
 _NAMES = st.lists(_PARTS, min_size=1, max_size=3).map(".".join)
@@ -186,7 +190,7 @@ def draw_checkpoint(
     finite: bool = False,
 ) -> Checkpoint:
     named = draw(st.dictionaries(names, each, min_size=counts[0], max_size=counts[1]))
-    metadata = draw(st.dictionaries(TEXT, TEXT, max_size=2))
+    metadata = draw(st.dictionaries(_KEYS, TEXT, max_size=2))
     floats = st.floats(allow_nan=not finite, allow_infinity=not finite)
     values = st.integers(-(2**63), 2**64 - 1) | floats | st.booleans()
     scalars = draw(st.dictionaries(names, values, max_size=2 if release.has_scalars else 0))

@@ -38,7 +38,7 @@ def plan_store_names(
     names = {}
     if not (has_indices and release.counts_in_tuples) and (checkpoint.record or schemas):
         candidates = schemas or [schema_of(checkpoint, limits)]
-        fit = best_fit(candidates, tree_of(checkpoint, limits), checkpoint, release)
+        fit = best_fit(candidates, tree_of(checkpoint, limits, candidates), checkpoint, release)
         names = store_names(fit.schema.root, fit.tree, release)
     if not (names or has_keywords(checkpoint)):
         return Plan()

@@ -85,7 +85,9 @@ def with_current_fields(
         )
     if schemas or checkpoint.schema or checkpoint.record:
         candidates = schemas or [checkpoint.schema or schema_of(checkpoint, limits)]
-        fit = best_fit(candidates, tree_of(checkpoint, limits), checkpoint, DEFAULT_FOR_RECORDS)
+        fit = best_fit(
+            candidates, tree_of(checkpoint, limits, candidates), checkpoint, DEFAULT_FOR_RECORDS
+        )
         result = _with_tree(checkpoint, fit.require().tree, checkpoint.schema)
         return without_rank_zero(replace(result, module_kinds=fit.kinds))
     plan = plan_names(checkpoint, {name: moving.get(name, name) for name in checkpoint})
@@ -122,7 +124,7 @@ def _lay_out(
     checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
 ) -> Checkpoint:
     if candidates := schemas or [*filter(None, [checkpoint.schema])]:
-        tree = tree_of(checkpoint, limits)
+        tree = tree_of(checkpoint, limits, candidates)
     else:
         candidates = [schema_of(checkpoint, limits, with_sizes=False, release=target.release)]
         tree = candidates[0].example

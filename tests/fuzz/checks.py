@@ -68,7 +68,7 @@ def _holds_strings(checkpoint):
 def _root_of(checkpoint, options):
     """The struct that the names choose. Bincode has none, so it may fit another just as well."""
     roots = with_schemas(parse_options(options)).schemas
-    return best_fit_for(roots, tree_of(checkpoint, Limits()), checkpoint, None).schema
+    return best_fit_for(roots, tree_of(checkpoint, Limits(), roots), checkpoint, None).schema
 
 
 def _assert_rewrites(source, checkpoint, found, to, options):

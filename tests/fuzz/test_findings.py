@@ -127,3 +127,28 @@ def test_two_structs_of_one_layout_are_told_apart_by_names_or_not_at_all(tmp_pat
     with pytest.raises(burnstore.SchemaError, match="several structs fit.*--root"):
         burnstore.load(data, schema=schema)
     support.assert_same(burnstore.load(data, schema=schema, root="B"), arrays)
+
+
+@pytest.mark.parametrize(
+    ("items", "names"),
+    [
+        ("Vec<Param<Tensor<B, 2>>>, Linear<B>", {"a.0": "a.0.0", "a.weight": "a.1.weight"}),
+        ("Embedding<B>, Param<Tensor<B, 2>>", {"a.weight": "a.0.weight", "a": "a.1"}),
+        ("usize, Vec<Linear<B>>", {"a.0.weight": "a.1.0.weight", "a.1.weight": "a.1.1.weight"}),
+        ("Option<Linear<B>>, Linear<B>", {"a.weight": "a.1.weight"}),
+        ("Option<Linear<B>>, (Param<Tensor<B, 2>>, usize)", {"a": "a.1.0"}),
+        ("Vec<Linear<B>>, Vec<Linear<B>>", {"a.0.weight": None}),
+    ],
+)
+def test_any_tuple_comes_out_of_a_store_of_burn_0_19_or_is_refused(tmp_path, items, names):
+    (schema := tmp_path / "model.rs").write_text(
+        f"#[derive(Module)] struct M<B: Backend> {{ a: ({items}) }}"
+    )
+    arrays = {name: np.full((1, 1), at, "f4") for at, name in enumerate(names)}
+    source, out = saved(arrays, to="bpk", burn="0.19"), tmp_path / "out.bpk"
+    if None in names.values():
+        with pytest.raises(burnstore.SchemaError, match="unused: a.0.weight"):
+            burnstore.convert(source, out, burn="0.22", schema=schema)
+    else:
+        burnstore.convert(source, out, burn="0.22", schema=schema)
+        support.assert_same(burnstore.load(out), {names[n]: array for n, array in arrays.items()})

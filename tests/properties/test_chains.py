@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 
 import pytest
 from fuzz.checks import contents
@@ -22,6 +23,7 @@ STEPS = [
     *(("bpk", burn) for burn in (None, "0.19", "0.20", "0.21", "0.22")),
     *[("safetensors", None)] * 3,
 ]
+TWO_OPTIONAL_ITEMS = re.compile(r"\(.*(Vec|Option)<.*(Vec|Option)<")
 SIZES = ["length", "side", "name", "many", "hole"]
 
 
@@ -47,9 +49,14 @@ def opened(data, **options):
 
 
 def assert_survived(actual, expected):
-    assert contents(actual) == contents(expected)
+    """A store calls a field such as `type` as Rust's source must, `r#type`, and a record not."""
+    names = {name.replace("r#", ""): name for name in actual}
+    names = {
+        name: name if name in actual else names.get(name.replace("r#", "")) for name in expected
+    }
+    assert contents(actual) == {names[name]: held for name, held in contents(expected).items()}
     for name, tensor in expected.items():
-        assert tensor.param_id in (None, actual[name].param_id), name
+        assert tensor.param_id in (None, actual[names[name]].param_id), name
 
 
 def comparable(scalars):
@@ -76,6 +83,10 @@ def test_a_file_reads_as_it_was_written_and_is_rewritten_unchanged(format, data)
 def test_a_model_survives_any_chain(file, data):
     current = file.data
     for to, burn in data.draw(st.lists(st.sampled_from(STEPS), min_size=1, max_size=4)):
+        # Without a tuple's indices, nothing tells which of two items that may be empty is so.
+        assume(
+            to != "bpk" or burn not in (None, "0.19") or not TWO_OPTIONAL_ITEMS.search(file.rust)
+        )
         try:
             current = converted(current, to, burn=burn, schema=file.schema)
         except burnstore.BurnstoreError as error:
@@ -89,7 +100,11 @@ def test_a_model_survives_any_chain(file, data):
             # 0.21 does not store.
             assert any(each in file.rust for each in ("Activation", "LayerNorm", "Vec<usize>"))
             continue
-        assert_survived(opened(current, schema=file.schema), file.checkpoint)
+        if to in RECORDS:
+            assert_survived(opened(current, schema=file.schema), file.checkpoint)
+        else:  # which may lack the indices of tuples, until it is a record again
+            again = converted(current, "mpk", burn=file.burn, schema=file.schema)
+            assert_survived(opened(again), file.checkpoint)
 
 
 @MORE

@@ -58,7 +58,9 @@ def test_a_batch_matches_again_after_the_config_has_changed(tmp_path):
     source = lay_out(tmp_path, llama(2), TALKER, LLAMA)
     line = "convert hf --out-dir out --to bpk --from-pytorch --schema net.rs --match -j 1"
     assert cli(f"{line} --rotary reorder").exit_code == 0
-    (tmp_path / "hf" / "config.json").write_text(json.dumps(LLAMA | {"num_attention_heads": 4, "num_key_value_heads": 2}))
+    (tmp_path / "hf" / "config.json").write_text(
+        json.dumps(LLAMA | {"num_attention_heads": 4, "num_key_value_heads": 2})
+    )
     assert "1 converted" in cli(f"{line} --rotary reorder").output
     rows = source["model.layers.0.self_attn.q_proj.weight"]  # a head of two has no other order
     assert (burnstore.load("out/model.bpk")["blocks.0.attn.wq.weight"] == rows.T).all()

@@ -149,7 +149,7 @@ def test_a_tuple_without_indices_as_0_19_names_it(convert):
     arrays = {"pair.weight": W, "pair.gamma": VECTOR}
     item, _ = convert(arrays, module("pair: (Linear<B>, RmsNorm<B>)"))
     assert [next(iter(each)) for each in item["pair"]] == ["weight", "gamma"]
-    with pytest.raises(SchemaError, match=r"missing: pair\.1\.weight"):
+    with pytest.raises(SchemaError, match=r"missing: pair\.\{0\.\.1\}\.weight"):
         convert({"pair.weight": W}, module("pair: (Linear<B>, Linear<B>)"))
 
 
