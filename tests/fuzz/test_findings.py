@@ -152,3 +152,12 @@ def test_any_tuple_comes_out_of_a_store_of_burn_0_19_or_is_refused(tmp_path, ite
     else:
         burnstore.convert(source, out, burn="0.22", schema=schema)
         support.assert_same(burnstore.load(out), {names[n]: array for n, array in arrays.items()})
+
+
+def test_bincode_cut_after_a_length_does_not_pass_for_an_early_layout(tmp_path):
+    (schema := tmp_path / "model.rs").write_text(
+        "#[derive(Module)] struct M<B: Backend> { a: usize, b: Vec<Option<Linear<B>>>, c: [u8; 2] }"
+    )
+    burnstore.load(bin_with(b"\x00\x02\x00\x00\x00\x00"), schema=schema)
+    with pytest.raises(burnstore.FormatError, match="cut short"):
+        burnstore.load(bin_with(b"\x00\x02"), schema=schema)

@@ -30,10 +30,11 @@ def assert_refused_or_noticed(data):
     with warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always")
         try:
-            burnstore.open(data).close()
+            checkpoint = burnstore.open(data)
         except burnstore.BurnstoreError:
             return
-    assert notices, data
+    # A model that is cut within an empty first parameter has every byte of SGD with no momentum.
+    assert notices or (checkpoint.kind, len(checkpoint)) == ("optimizer", 0), data
 
 
 def ends(data):

@@ -160,8 +160,8 @@ class Reading:
 
     def _count(self) -> int:
         offset, count = self._cursor.offset, self._cursor.varint()
-        # Only in 0.7 can an item take no byte.
-        if count > self.wire.left + (0 if self.release.constants_take_a_byte else 1 << 16):
+        # In 0.7 an item may take no byte, and in a cut file the items are to run out by themselves.
+        if count > self.wire.left + (1 << 16):
             raise mismatch(offset, f"{count:,} items cannot lie in {self.wire.left:,} bytes")
         return count
 
