@@ -47,9 +47,9 @@ def _check_and_rewrite(data, **options):
 
 def _check_scan(data):
     """A scan that fails is repeated for every release, so most inputs are held to their stamp's."""
-    stamp = re.search(rb"0\.([7-9]|1\d|2[01])\.", data)
-    if stamp and _pick(data, range(8)):
-        return check_file(data, source_burn=f"0.{int(stamp[1])}")
+    if _pick(data, range(16)):
+        stamp = re.search(rb"0\.([7-9]|1\d|2[01])\.", data)
+        return check_file(data, source_burn=f"0.{int(stamp[1]) if stamp else 21}")
     return _check_and_rewrite(data)
 
 
@@ -102,7 +102,11 @@ def _long_vecs():
 def _check_rust(data):
     path = Path(_scratch().name) / "model.rs"
     path.write_bytes(data)
-    return check_file(_model_as(_pick(data, ("bin", "safetensors"))), ["bin"], schema=path)
+    try:  # parsed once, for the three passages of the check
+        roots = with_schemas(parse_options({"schema": path})).schemas
+    except burnstore.BurnstoreError as error:
+        return assert_clear(error)
+    return check_file(_model_as(_pick(data, ("bin", "safetensors"))), ["bin"], schema=roots)
 
 
 @cache
@@ -214,6 +218,6 @@ TARGETS = {
         seeds.shard_indexes,
         rf"weight_map outside .safetensors .index.json link sub/ ../ ./ \\ \u0000 C:{_JSON}",
     ),
-    "rust": Target(_check_rust, seeds.rust_sources, _RUST),
+    "rust": Target(_check_rust, seeds.rust_sources, _RUST, longest=1024),
     "plan": Target(_check_plan, lambda: seeds.PLANS, _PLAN),
 }

@@ -161,3 +161,11 @@ def test_bincode_cut_after_a_length_does_not_pass_for_an_early_layout(tmp_path):
     burnstore.load(bin_with(b"\x00\x02\x00\x00\x00\x00"), schema=schema)
     with pytest.raises(burnstore.FormatError, match="cut short"):
         burnstore.load(bin_with(b"\x00\x02"), schema=schema)
+
+
+@pytest.mark.parametrize("param_id", ["\x10400000000000", "", "a" * 1025])
+def test_no_bincode_is_written_with_an_id_that_could_not_be_read(tmp_path, param_id):
+    source = support.mpk({"w": support.param(ONE, param_id)})
+    with pytest.raises(burnstore.ConversionError, match="w: the id .* write a .bpk"):
+        burnstore.convert(source, tmp_path / "out.bin")
+    assert check_file(source, ["bpk"]) == {"w": ("f32", (1,), ONE.tobytes())}

@@ -23,7 +23,7 @@ from ...checkpoint.types import (
 )
 from ...core.dtypes import DType, Shape
 from ...core.errors import ConversionError, SchemaError, abridged, listing
-from ...core.ids import id_text
+from ...core.ids import ParamId, id_text
 from ...core.limits import Limits
 from ...core.names import names_variant
 from ...core.payloads import Payload
@@ -36,9 +36,19 @@ from ..numbers import Numbers, Spelled
 from ..pieces import Piece, Pieces
 from .states import require_known_optimizer
 from .values import spell_tag, spell_value, string, tag_layout, varint
-from .wire import declarable_floats, is_spelled
+from .wire import could_be_id, declarable_floats, is_spelled
 
 _PASS_SOURCE = "Pass the model's Rust source as --schema"
+
+
+def _id(param_id: ParamId, place: str) -> bytes:
+    if type(param_id) is str and not could_be_id(param_id):
+        raise ConversionError(
+            f"the id {param_id[:40]!r} is none that Burn makes, and could not be read back",
+            tensor=place,
+            hint="The source is probably damaged. To keep its tensors, write a .bpk",
+        )
+    return string(id_text(param_id))
 
 
 class _Writer:
@@ -72,7 +82,7 @@ class _Writer:
         tensor, param_id = self.checkpoint.tensors[name], b""
         if is_param:
             assert tensor.stored_id is not None
-            param_id = string(id_text(tensor.stored_id))
+            param_id = _id(tensor.stored_id, name)
         data: Payload | Spelled = tensor.data
         if not (tensor.tag is None and (frame := self._frames.get((tensor.dtype, tensor.shape)))):
             frame, data = self._frame(tensor)
@@ -157,7 +167,7 @@ class _Writer:
             case IdMap() if type(node) is dict:
                 self.literal(varint(len(node)))
                 for key, entry in node.items():
-                    self.literal(string(key))
+                    self.literal(_id(key, path))
                     self.spell(layout.value, entry, dot + key)
             case Value(rust=None):
                 if isinstance(node, bool | str):

@@ -49,6 +49,11 @@ def is_spelled(dtype: DType) -> bool:
     return dtype.itemsize > 1 and dtype not in (DType.F32, DType.F64)
 
 
+def could_be_id(text: str) -> bool:
+    """Bincode has no marks, so only an id's looks tell that a reading is still in step."""
+    return 0 < len(text.encode()) <= _LONGEST_ID and text.isprintable()
+
+
 def declarable_floats(dtypes: Iterable[DType]) -> tuple[DType, ...]:
     """What `metadata.float` may say. Burn never mixes floats; we then name one that holds all."""
     found = {dtype for dtype in dtypes if dtype in FLOATS}
@@ -127,7 +132,7 @@ class Wire:
     def param_id(self) -> str:
         offset = self.cursor.offset
         length = self.cursor.varint()
-        if 0 < length <= _LONGEST_ID and (text := self.text(length)).isprintable():
+        if length <= _LONGEST_ID and could_be_id(text := self.text(length)):
             return text
         raise mismatch(offset, "a parameter's id should be here")
 
