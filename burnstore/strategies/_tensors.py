@@ -33,11 +33,11 @@ FIELD_NAMES = (
     *("id", "param", "value", "shape", "bytes", "dtype", "item", "metadata", "größe"),
 )
 TEXT = st.text(st.characters(codec="utf-8"), max_size=40)
-# Hypothesis draws strings from our source too, and these keys mean something to a reader.
-_RESERVED = (OWN_PREFIX, "format", "producer", "version")
+# Hypothesis draws strings from our source too, and these mean something to a reader.
+_RESERVED = (OWN_PREFIX, "format", "producer", "version", "__metadata__")
 _KEYS = TEXT.map(lambda key: f"_{key}" if key.startswith(_RESERVED) else key)
 PARAM_IDS = st.integers(0, 2**64 - 1)
-_PARTS = st.sampled_from((*FIELD_NAMES, "0", "1", "2")) | TEXT
+_PARTS = st.sampled_from((*FIELD_NAMES, "0", "1", "2")) | _KEYS
 _NAMES = st.lists(_PARTS, min_size=1, max_size=3).map(".".join)
 
 

@@ -169,3 +169,10 @@ def test_no_bincode_is_written_with_an_id_that_could_not_be_read(tmp_path, param
     with pytest.raises(burnstore.ConversionError, match="w: the id .* write a .bpk"):
         burnstore.convert(source, tmp_path / "out.bin")
     assert check_file(source, ["bpk"]) == {"w": ("f32", (1,), ONE.tobytes())}
+
+
+@pytest.mark.parametrize("stamp", ["1.20.1", "", "0.13.2"])
+def test_bincode_is_stamped_with_the_release_whose_layout_it_has(tmp_path, stamp):
+    flags = np.array([1, 1, 0, 1, 0, 1, 1, 0, 0, 1], bool).reshape(2, 5, 1)
+    source = support.mpk({"w": support.param(flags)}, version=stamp)
+    assert check_file(source, ["bin"]) == {"w": ("bool", flags.shape, flags.tobytes())}

@@ -27,6 +27,7 @@ from ...core.ids import ParamId, id_text
 from ...core.limits import Limits
 from ...core.names import names_variant
 from ...core.payloads import Payload
+from ...releases import minor_of
 from ...schema.builtins import resolve
 from ...schema.infer import schema_of
 from ...training.schedulers import scheduler_type
@@ -75,6 +76,9 @@ class _Writer:
         if not is_bincode(string(envelope["float"]) + string(envelope["int"])):
             floats, integers = element_types(envelope)
             envelope |= {"float": RUST_FLOATS[floats], "int": str(integers)}
+        # Only the stamp tells the layout, which another format showed by itself.
+        if minor_of(envelope["version"].strip()) != self.release.minor and not self._keeps_release:
+            envelope["version"] = self.release.stamp
         for field in FIELDS:
             self.literal(string(envelope[field]))
 
