@@ -50,11 +50,11 @@ def _types_of(meant: Checkpoint) -> tuple[Schema, ...] | None:
     if meant.origin.positional:
         return None
     schema = schema_to_write(meant)
-    return (
-        schema
-        if schema.verbatim
-        else replace(schema, tensors=None, has_constants=True, release=None),
-    )
+    if schema.verbatim:
+        return (schema,)
+    assert meant.record
+    example = meant.record.item
+    return (replace(schema, tensors=None, example=example, has_constants=True, release=None),)
 
 
 def _faults(meant: Checkpoint, found: Checkpoint, target: Target) -> Iterator[Fault]:

@@ -3,6 +3,7 @@
 import io
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 
 import safetensors.numpy
 from support import assert_same, ignoring_notices
@@ -10,7 +11,6 @@ from support import assert_same, ignoring_notices
 import burnstore
 from burnstore import BurnstoreError, Limits
 from burnstore.checkpoint.facts import TARGETS
-from burnstore.checkpoint.record import name_contents
 from burnstore.core.notices import Notices
 from burnstore.keywords import parse_options
 from burnstore.pipeline.schemas import with_schemas
@@ -60,15 +60,11 @@ def _assert_judge_agrees(data, checkpoint, found):
         assert (list(found[name][1]), found[name][2]) == judged[name], name
 
 
-def _holds_strings(checkpoint):
-    values = name_contents(checkpoint.record.item).values if checkpoint.record else ()
-    return any(isinstance(value, str) for _, value in values)
-
-
 def _root_of(checkpoint, options):
-    """The struct that the names choose. Bincode has none, so it may fit another just as well."""
+    """The struct that the names choose, and the lengths of its arrays. Bincode tells neither."""
     roots = with_schemas(parse_options(options)).schemas
-    return best_fit_for(roots, tree_of(checkpoint, Limits(), roots), checkpoint, None).schema
+    fit = best_fit_for(roots, tree_of(checkpoint, Limits(), roots), checkpoint, None)
+    return replace(fit.schema, example=fit.tree)
 
 
 def _assert_rewrites(source, checkpoint, found, to, options):
@@ -89,10 +85,6 @@ def _assert_rewrites(source, checkpoint, found, to, options):
         with burnstore.open(output.getvalue(), **options) as written:
             again = contents(written)
     except BurnstoreError as error:
-        if "the length of" in error.cause and report.notices:  # tensors show what a schema omits
-            return
-        if "cut short" in error.cause and to.startswith("bin") and _holds_strings(checkpoint):
-            return  # without Rust source, a string can look like the id of a cut parameter
         raise AssertionError(f"wrote a .{to} that cannot be read: {error}") from None
     assert len(again) == len(found)
     # Before 0.14 a tensor does not name its type, so another spelling can suggest another.

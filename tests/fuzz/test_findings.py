@@ -1,5 +1,6 @@
 """What fuzzing has found, each reduced to its cause, and proof that the checks can fail."""
 
+import io
 import json
 import tracemalloc
 
@@ -100,6 +101,33 @@ def test_a_string_that_looks_like_an_id_needs_rust_source(tmp_path):
         burnstore.load(out)
     burnstore.convert(out, tmp_path / "back.mpk", schema=source)
     assert b"\xa2id\xaamopba8rilg\xa4best\xc0" in (tmp_path / "back.mpk").read_bytes()
+
+
+@pytest.mark.parametrize("text", ["mopba8rilg", "0123456789abc", "a\n0a", "$0f-"])
+@pytest.mark.parametrize("comes_last", [False, True])
+def test_a_checkpoint_with_strings_tells_one_from_a_cut_parameter(text, comes_last):
+    fields = [("note", text), ("w", support.param(ONE))]
+    source = support.mpk(dict(fields[::-1] if comes_last else fields))
+    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    data = out.getvalue()
+    with pytest.warns(burnstore.BurnstoreWarning, match="numbers or strings"):
+        support.assert_same(burnstore.load(data, schema=source), {"w": ONE})
+    assert check_file(source, ["bin"]).keys() == {"w"}
+    with pytest.raises(burnstore.FormatError, match="cut short"):
+        burnstore.load(data[: data.index(ONE.tobytes()) + 2], schema=source)
+
+
+def test_bincode_with_an_array_of_an_open_length_is_written_and_checked(tmp_path):
+    (schema := tmp_path / "model.rs").write_text(
+        "#[derive(Module)] struct M<B: Backend, const N: usize> { a: Vec<[Linear<B>; N]> }"
+    )
+    arrays = {f"a.{at // 2}.{at % 2}.weight": np.full((1, 2), at, "f4") for at in range(6)}
+    assert check_file(saved(arrays, to="bpk"), ["bin"], schema=schema).keys() == arrays.keys()
+    with support.ignoring_notices():
+        burnstore.save(arrays, data := tmp_path / "model.bin", schema=schema, verify=True)
+    with pytest.raises(burnstore.SchemaError, match="the length of.*--root"):
+        burnstore.load(data, schema=schema)
+    support.assert_same(burnstore.load(data, schema=schema, root="M<B, 2>"), arrays)
 
 
 def test_a_scalar_comes_back_from_a_plan_without_the_rank_that_burn_needs():

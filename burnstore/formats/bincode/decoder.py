@@ -19,6 +19,7 @@ from ...checkpoint.types import (
     Struct,
     Tensor,
     Type,
+    Unknown,
     Unseen,
     Value,
     Vec,
@@ -124,7 +125,7 @@ class Reading:
                 return [self._child(kind, index) for index, kind in enumerate(layout.items)]
             case Vec():
                 if layout.array and not self.release.arrays_are_counted:
-                    raise unknown_type(layout.array)
+                    return self._items(layout.item, self._length_in_example(layout.array))
                 return self._items(layout.item, self._count())
             case Enum():
                 if (index := cursor.varint()) >= len(layout.variants):
@@ -157,6 +158,18 @@ class Reading:
                     wire.count_tensor(len(self.tensors))
             items += run or [self._child(item, len(items))]
         return items
+
+    def _length_in_example(self, array: Unknown) -> int:
+        """Neither the source nor the bytes tell it, but a record of the same model does."""
+        node = self.schema.example
+        for step in self.trail:
+            if type(node) is list and type(step) is int:
+                node = node[step] if step < len(node) else None
+            else:
+                node = node.get(step) if type(node) is dict else None
+        if type(node) is not list:
+            raise unknown_type(array)
+        return len(node)
 
     def _count(self) -> int:
         offset, count = self._cursor.offset, self._cursor.varint()

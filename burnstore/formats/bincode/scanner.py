@@ -5,10 +5,12 @@ looks at weights. What lies between tensors is kept, and is judged by `_is_struc
 """
 
 import re
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
 from ..._codec import ScanError
+from ...checkpoint.record import leaves_of
 from ...core.dtypes import DType
 from ...core.errors import RESTORE, BurnstoreError, FormatError
 from ...releases import Release
@@ -41,10 +43,13 @@ class Find(NamedTuple):
 
 
 class Scan:
-    """One attempt, with one release's layout of a tensor."""
+    """One attempt, with one release's layout of a tensor.
 
-    def __init__(self, wire: Wire, release: Release) -> None:
-        self.wire, self.release = wire, release
+    Unless `has_strings`, an id with no sound tensor after it is damage.
+    """
+
+    def __init__(self, wire: Wire, release: Release, has_strings: bool) -> None:
+        self.wire, self.release, self._has_strings = wire, release, has_strings
         self.finds: list[Find] = []
         self.gaps: list[bytes] = []
         """What lies before each find, and after the last."""
@@ -86,7 +91,7 @@ class Scan:
             wire.count_text(len(find.stored.param_id or ""))
         tail = self.gaps[-1]
         cut = CUT_ID.search(tail, max(len(tail) - _LONGEST_ID, 0))
-        if cut and _is_structure(tail[: cut.start()], 1 << 32):
+        if cut and not self._has_strings and _is_structure(tail[: cut.start()], 1 << 32):
             raise mismatch(wire.source.size, "the file is cut short, within an id")
         self._account(held)
 
@@ -150,7 +155,7 @@ class Scan:
         if not self._is_patient():
             raise mismatch(offset, "too much here looks like a parameter and is none")
         is_word = found_id[1:].isalpha() and len(found_id) < 12
-        if is_word or offset - gap_start > _NEAR:
+        if is_word or self._has_strings or offset - gap_start > _NEAR:
             return None
         if _OPTIMIZER_ENTRY.fullmatch(self._bytes(after, 2)):
             return None
@@ -208,13 +213,27 @@ def _is_structure(gap: bytes, room: int) -> bool:
 
 
 def scan(wire: Wire, request: Request) -> Scan:
+    """Finds the tensors. A string may look like a cut id, so a schema that has strings decides."""
+    try:
+        return _best_scan(wire, request, has_strings=False)
+    except FormatError:
+        schema = request.schemas[0] if request.schemas else None
+        if schema and any(isinstance(leaf, str) for leaf in leaves_of(schema.example)):
+            with suppress(FormatError):
+                found = _best_scan(wire, request, has_strings=True)
+                if len(found.finds) == len(schema.tensors or ()):
+                    return found
+        raise
+
+
+def _best_scan(wire: Wire, request: Request, has_strings: bool) -> Scan:
     """Under the stamped release if that accounts for every byte, or else the one that does best."""
     named, others = wire.releases(request.release)
     scans: list[Scan] = []
     for release in named + others:
         if not release.dtype_names and any(not each.release.dtype_names for each in scans):
             continue  # their tensors are alike
-        scans.append(latest := Scan(wire, release))
+        scans.append(latest := Scan(wire, release, has_strings))
         if release in named and not (latest.failure or latest.unaccounted):
             return latest
     sound = [each for each in scans if not each.failure]
