@@ -72,6 +72,9 @@ def serve_s3(folder: Path) -> Iterator[S3Server]:
     pytest.importorskip("s3fs")
     if not (rclone := shutil.which("rclone")):
         pytest.skip("rclone, the S3 server, is not on PATH")
+    usage = subprocess.run([rclone, "serve", "s3", "--help"], capture_output=True, check=False)
+    if b"--auth-key" not in usage.stdout:
+        pytest.skip(f"{rclone} cannot serve S3, which needs rclone 1.65")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     server = S3Server(f"http://127.0.0.1:{port}", folder)
