@@ -4,6 +4,8 @@ import gc
 import inspect
 import io
 import pydoc
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
@@ -51,8 +53,8 @@ def test_a_stores_settings_are_checked_too(setting):
         burnstore.BurnpackStore.from_bytes(**{setting: "no"})
 
 
-def test_mypy_rejects_just_the_wrong_calls(tmp_path, monkeypatch):
-    api = pytest.importorskip("mypy.api")
+def test_mypy_rejects_just_the_wrong_calls(tmp_path):
+    pytest.importorskip("mypy")
     right = [
         "load('a', dtype='f16', include=['x'], rename={'a': 'b'}, kind=[('a', 'Linear')])",
         "load('a', dtype=np.float16, limits=Limits(depth=3))",
@@ -69,8 +71,9 @@ def test_mypy_rejects_just_the_wrong_calls(tmp_path, monkeypatch):
     ]
     lines = ["import numpy as np; from burnstore import *", *right, *wrong]
     (script := tmp_path / "script.py").write_text("\n".join(lines))
-    monkeypatch.chdir(ROOT)
-    printed = api.run([str(script), "--follow-imports=silent"])[0].splitlines()
+    # In this process, mypy would leave the recursion limit raised for later tests.
+    command = [sys.executable, "-m", "mypy", script, "--follow-imports=silent"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
     errors = [line.partition("script.py:")[2] for line in printed if ": error:" in line]
     assert {lines[int(error.partition(":")[0]) - 1] for error in errors} == set(wrong)
 
