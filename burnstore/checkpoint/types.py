@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..core.dtypes import DType
+from ..core.ids import ParamId
 from ..releases import Release
 from .facts import Usage
 from .record import Node
@@ -132,6 +133,7 @@ class KnownTensor:
     shape: tuple[int, ...]
     dtype: DType
     param_id: int | None = None
+    stored_id: ParamId | None = None
 
 
 @dataclass(frozen=True)

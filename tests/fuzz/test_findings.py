@@ -204,3 +204,20 @@ def test_bincode_is_stamped_with_the_release_whose_layout_it_has(tmp_path, stamp
     flags = np.array([1, 1, 0, 1, 0, 1, 1, 0, 0, 1], bool).reshape(2, 5, 1)
     source = support.mpk({"w": support.param(flags)}, version=stamp)
     assert check_file(source, ["bin"]) == {"w": ("bool", flags.shape, flags.tobytes())}
+
+
+@pytest.mark.parametrize(
+    "param_id", ["00000000-0000-4000-8000-00000F640000", "3ECD49CDICPEA", "w", "é" * 300]
+)
+@pytest.mark.parametrize("array", [np.ones(1, "i2"), np.arange(6, dtype="f4").reshape(2, 3)])
+def test_a_record_names_the_bincode_of_a_model_with_ids_of_its_own(tmp_path, param_id, array):
+    def record(**ids):
+        item = {name: support.param(array + at, ids[name]) for at, name in enumerate(ids)}
+        return support.mpk(item, version="0.14.1")
+
+    source = record(a=param_id, b="3ecd49cdicpeg")
+    burnstore.convert(source, out := tmp_path / "out.bin", verify=True)
+    burnstore.convert(out, back := io.BytesIO(), to="mpk", schema=source)
+    assert msgpack.unpackb(back.getvalue())["item"] == msgpack.unpackb(source)["item"]
+    with pytest.raises(burnstore.SchemaError, match="do not fit"):
+        burnstore.load(out, schema=record(b="3ecd49cdicpeg", a=param_id))

@@ -5,11 +5,12 @@ after another checkpoint's or by position.
 """
 
 from ...checkpoint import Checkpoint
+from ...checkpoint.types import Schema
 from ...streams.sources import Source
 from ...training.recognition import kind_named
 from ..request import Request
 from .decoder import attempts, depends_on_features, misfit, settle
-from .scanner import scan
+from .scanner import is_findable, scan
 from .states import read_lbfgs, read_optimizer, read_scheduler
 from .unnamed import name_after, name_by_position
 from .wire import Wire
@@ -25,6 +26,8 @@ def read(source: Source, request: Request) -> Checkpoint:
         if depends_on_features(chosen, typed):
             request.notices.add(chosen.schema.assumption)
         return chosen.checkpoint(request)
+    if schemas and not typed and (same := _with_own_ids(wire, schemas[0], request)) is not None:
+        return same
     # A scheduler's few bytes could be the stump of a model, which a schema must not let pass.
     may_be_scheduler = not schemas or named == "scheduler"
     state = read_optimizer(wire, request)
@@ -41,3 +44,19 @@ def read(source: Source, request: Request) -> Checkpoint:
         raise misfit(readings[0])
     found = scan(wire, request)
     return name_after(found, schemas[0], request) if schemas else name_by_position(found, request)
+
+
+def _with_own_ids(wire: Wire, schema: Schema, request: Request) -> Checkpoint | None:
+    """Reads a model whose ids no scan finds, by the types that a record of it shows.
+
+    To 0.14 an id can be any text. Those types are guesses, so every id must be where the record
+    has it.
+    """
+    ids = {name: tensor.stored_id for name, tensor in (schema.tensors or {}).items()}
+    if not schema.has_constants or all(map(is_findable, ids.values())):
+        return None
+    readings = attempts(wire, [schema], request)
+    if readings[0].failure:
+        return None
+    found = settle(readings).checkpoint(request)
+    return found if {name: tensor.stored_id for name, tensor in found.items()} == ids else None
