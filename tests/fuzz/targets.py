@@ -12,9 +12,11 @@ from unittest import mock
 
 import numpy as np
 import safetensors.numpy
+import support
 from formats import test_bincode_runs as long_vecs
 
 import burnstore
+from burnstore.checkpoint.facts import HISTORY_KEY
 from burnstore.formats.bincode import decoder
 from burnstore.keywords import parse_options
 from burnstore.pipeline.schemas import with_schemas
@@ -153,6 +155,21 @@ def _check_burnpack(data):
     return found
 
 
+@cache
+def _ports():
+    """The tensors that all the plans make, and what each output remembers."""
+    ports = list(map(_ported, seeds.PLANS[:-1]))
+    arrays = {name: array for port in ports for name, array in burnstore.load(port).items()}
+    return arrays, [support.bpk_header(port)["metadata"][HISTORY_KEY].encode() for port in ports]
+
+
+def _check_history(data):
+    """Few mutations of a whole burnpack reach the plan that it remembers."""
+    text = data.decode(errors="replace")
+    named = {name: array for name, array in _ports()[0].items() if f'"{name}"' in text}
+    return check_undoing(support.bpk(named, {HISTORY_KEY: text}))
+
+
 def _mutate_header(start, width, alignment, filler, data, mutate):
     length = int.from_bytes(data[start : start + width], "little")
     end = start + width + length
@@ -220,4 +237,5 @@ TARGETS = {
     ),
     "rust": Target(_check_rust, seeds.rust_sources, _RUST, longest=1024),
     "plan": Target(_check_plan, lambda: seeds.PLANS, _PLAN),
+    "history": Target(_check_history, lambda: _ports()[1], f"{_PLAN} true false{_JSON}"),
 }

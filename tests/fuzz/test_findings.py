@@ -221,3 +221,11 @@ def test_a_record_names_the_bincode_of_a_model_with_ids_of_its_own(tmp_path, par
     assert msgpack.unpackb(back.getvalue())["item"] == msgpack.unpackb(source)["item"]
     with pytest.raises(burnstore.SchemaError, match="do not fit"):
         burnstore.load(out, schema=record(b="3ecd49cdicpeg", a=param_id))
+
+
+@pytest.mark.parametrize("step", ["permute 1 0 1", "permute 2 3", "split 0 9", "rotary 3", "turn"])
+def test_a_remembered_plan_that_cannot_have_run_is_not_undone(tmp_path, step):
+    history = {"w": ["source", False, 0, 1, True, [[["source", [2, 2]]], [step]]]}
+    source = support.bpk({"w": np.eye(2, dtype="f4")}, {"burnstore.pytorch": json.dumps(history)})
+    with pytest.raises(burnstore.ConversionError, match="w: its plan cannot be undone.*fuse"):
+        burnstore.convert(source, tmp_path / "out.safetensors", to_pytorch=True, fuse=True)

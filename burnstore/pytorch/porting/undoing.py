@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Recipe
 from ...checkpoint.snapshot import TensorSnapshot
+from ...core.dtypes import Shape
 from ...core.errors import ConversionError
 from ...core.payloads import Payload
 from ...transforms.operations import WEIGHT_NORM, Add, Reshape, Rows, inverse_of, join_rows, move_of
@@ -33,33 +34,47 @@ def _cannot(name: str, cause: str) -> ConversionError:
     return ConversionError(f"its plan cannot be undone: {cause}", tensor=name, hint="Drop --fuse")
 
 
-def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> Iterator[_Piece]:
+def _rehearse(tensor: TensorSnapshot, recipe: Recipe) -> tuple[Move, list[Shape]]:
+    """The recipe's move, and the shape before each operation and after the last.
+
+    A recipe comes from a file, so it is run on tensors without data before any of it is inverted.
+    """
     blanks = {}
     for name, shape in recipe.sources:
         blanks[name] = TensorSnapshot(name, tensor.dtype, shape, Payload())
         blanks[name].data.nbytes = prod(shape) * max(tensor.dtype.itemsize, 1)
-    move = move_of(tensor.name, [name for name, _ in recipe.sources], recipe.steps)
-    blank = build_tensor(move._replace(operations=()), blanks)
+    try:
+        move = move_of(tensor.name, [name for name, _ in recipe.sources], recipe.steps)
+        stages = [build_tensor(move._replace(operations=()), blanks)]
+        for operation in move.operations:
+            stages.append(operation.apply(stages[-1]))
+    except ConversionError as error:
+        raise _cannot(tensor.name, error.cause) from None
+    return move, [stage.shape for stage in stages]
+
+
+def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> Iterator[_Piece]:
+    move, shapes = _rehearse(tensor, recipe)
     sources, taken, back = recipe.sources, None, list[Operation]()
     if WEIGHT_NORM in recipe.steps:
         gain = sources[0][0]
         ending = next((each for each, _ in WEIGHT_NORMS if gain.endswith(each)), "")
-        sources = ((f"{gain.removesuffix(ending)}weight" if ending else gain, blank.shape),)
+        sources = ((f"{gain.removesuffix(ending)}weight" if ending else gain, shapes[0]),)
         checkpoint.notices.tally(_FOLDED, sources[0][0])
     finish: tuple[Operation, ...] = ()
-    for operation in move.operations:
-        if inverse := inverse_of(operation, blank.shape):
+    for operation, before in zip(move.operations, shapes, strict=False):
+        if inverse := inverse_of(operation, before):
             back.insert(0, inverse)
         elif isinstance(operation, Rows) and not (taken or sources[1:]):
-            taken, finish, back = (operation.start, operation.stop, blank.shape[0]), (*back,), []
+            taken, finish, back = (operation.start, operation.stop, before[0]), (*back,), []
         else:
             raise _cannot(tensor.name, "it was split twice, or joined and then split")
         if isinstance(operation, Add):
             checkpoint.notices.tally(_ROUNDED, sources[0][0])
-        blank = operation.apply(blank)
-    if tensor.shape not in (blank.shape, blank.shape or (1,)):
-        raise _cannot(tensor.name, f"the plan gave it the shape {list(blank.shape)}")
-    if tensor.shape != blank.shape:  # Burn has no tensor of rank 0
+    planned = shapes[-1]
+    if tensor.shape not in (planned, planned or (1,)):
+        raise _cannot(tensor.name, f"the plan gave it the shape {list(planned)}")
+    if tensor.shape != planned:  # Burn has no tensor of rank 0
         back.insert(0, Reshape(()))
     start = 0
     for name, shape in sources:
