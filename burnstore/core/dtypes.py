@@ -1,6 +1,7 @@
 """Element types and shapes."""
 
 from enum import StrEnum
+from math import prod
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from .errors import OptionError
@@ -42,6 +43,8 @@ class DType(StrEnum):
 Shape = tuple[int, ...]
 FLOATS = (DType.F16, DType.BF16, DType.F32, DType.F64)
 
+_LARGEST_COUNT = 1 << 59  # an array of any type must stay within 2^63 bytes
+_NUMPY_RANK = 64
 _FAMILIES = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 NUMPY_NAMES = {
     dtype: f"{_FAMILIES[family]}{8 * dtype.itemsize}"
@@ -77,6 +80,11 @@ DOUBLE = Precision("DoublePrecisionSettings", DType.F64, DType.I64)
 def burn_shape(shape: Shape) -> Shape:
     """The shape that Burn gives a tensor, having no rank 0."""
     return shape or (1,)
+
+
+def fits_array(shape: Shape) -> bool:
+    """Whether an array can have this shape. A size of 0 does not excuse the others."""
+    return len(shape) <= _NUMPY_RANK and prod(filter(None, shape)) < _LARGEST_COUNT
 
 
 def holds_elements(element: str | None, dtype: DType) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from .._codec import CutShort, Found, ScanError, Scanner, make_snapshots
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.tags import decode_tag, releases_spelling, stored_type
-from ..core.dtypes import DType
+from ..core.dtypes import DType, fits_array
 from ..core.errors import BurnstoreError, damaged
 from ..core.ids import ParamId
 from ..core.limits import Limits
@@ -15,9 +15,6 @@ from ..core.payloads import Cast, Payload, Span
 from ..quantization import check_quantized
 from ..releases import Minors, Release, nearest_release
 from ..streams.sources import Source
-
-_LARGEST_COUNT = 1 << 59  # an array of any type must stay within 2^63 bytes
-_NUMPY_RANK = 64
 
 
 def scan_error(error: ScanError, limits: Limits, tensor: str | None = None) -> BurnstoreError:
@@ -47,10 +44,9 @@ def scan(scanner: Scanner, limits: Limits, descriptor_depth: int = -1) -> Any:
 def element_count(name: str, shape: tuple[int, ...], limits: Limits) -> int:
     if len(shape) > limits.rank:
         limits.check("rank", len(shape), "dimensions", name)
-    count = prod(shape)
-    if (count or prod(filter(None, shape))) >= _LARGEST_COUNT or len(shape) > _NUMPY_RANK:
+    if not fits_array(shape):
         raise damaged(f"no array can have the shape {list(shape)}", tensor=name)
-    return count
+    return prod(shape)
 
 
 def check_size(

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from math import isfinite, prod
 
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.dtypes import Shape
+from ..core.dtypes import Shape, fits_array
 from ..core.errors import ConversionError, listing
+from ..core.limits import Limits
 from ..core.rearrange import Interleaved, Joined, sliced
 from .plan import Move, Operation, Term, Transpose, require_plain
 
@@ -55,7 +56,8 @@ class Reshape:
         count, given = prod(tensor.shape), prod(size for size in self.shape if size != -1)
         shape = tuple(count // max(given, 1) if size == -1 else size for size in self.shape)
         possible = prod(shape) == count and min(shape, default=0) >= 0 and self.shape.count(-1) < 2
-        _require(possible, tensor, f"give the shape {list(self.shape)} to")
+        readable = len(shape) <= Limits.rank and fits_array(shape)
+        _require(possible and readable, tensor, f"give the shape {list(self.shape)} to")
         return require_plain(tensor).replace(shape=shape)
 
 
@@ -110,6 +112,7 @@ def join_rows(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
         given = listing(f"{part.name} {part.dtype} {list(part.shape)}" for part in parts)
         raise ConversionError(f"cannot join the rows of {given}", hint="Correct the plan")
     shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
+    _require(fits_array(shape), first, f"make {list(shape)} by joining rows to")
     data = Joined([require_plain(part).data for part in parts])
     return first.replace(shape=shape, data=data, stored_id=None)
 

@@ -229,3 +229,23 @@ def test_a_remembered_plan_that_cannot_have_run_is_not_undone(tmp_path, step):
     source = support.bpk({"w": np.eye(2, dtype="f4")}, {"burnstore.pytorch": json.dumps(history)})
     with pytest.raises(burnstore.ConversionError, match="w: its plan cannot be undone.*fuse"):
         burnstore.convert(source, tmp_path / "out.safetensors", to_pytorch=True, fuse=True)
+
+
+@pytest.mark.parametrize("shape", [[0] + [1] * 40, [0, 10**23], [0, 1 << 32, 1 << 32]])
+def test_no_plan_makes_a_shape_that_could_not_be_read(tmp_path, shape):
+    rule = f'e = {{ from = "empty", do = "reshape {" ".join(map(str, shape))}" }}'
+    (plan := tmp_path / "plan.toml").write_text(f"version = 1\n[tensors]\n{rule}")
+    history = {"empty": ["source", False, 0, 1, True, [[["source", shape]], ["reshape 0 4"]]]}
+    source = support.bpk({"empty": np.ones((0, 4), "f4")}, {"format": "pt"})
+    with pytest.raises(burnstore.ConversionError, match="cannot give the shape"):
+        burnstore.convert(source, tmp_path / "out.bpk", plan=plan)
+    source = support.bpk(burnstore.load(source), {"burnstore.pytorch": json.dumps(history)})
+    with pytest.raises(burnstore.ConversionError, match="cannot give the shape"):
+        burnstore.convert(source, tmp_path / "out.safetensors", to_pytorch=True, fuse=True)
+
+
+def test_no_plan_joins_more_empty_rows_than_an_array_can_have(tmp_path):
+    (plan := tmp_path / "plan.toml").write_text('version = 1\n[tensors]\ne.from = ["a", "b"]')
+    source = support.bpk(dict.fromkeys("ab", np.ones((1 << 58, 0), "f4")), {"format": "pt"})
+    with pytest.raises(burnstore.ConversionError, match="by joining rows"):
+        burnstore.convert(source, tmp_path / "out.bpk", plan=plan)
