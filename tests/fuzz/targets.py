@@ -47,11 +47,17 @@ def _check_and_rewrite(data, **options):
     return check_file(data, _pick(data, [[to] for to in formats] + [[]] * 14), **options)
 
 
+def _release_of(data):
+    """Bincode that fails is tried as every release, so most inputs are held to their stamp's."""
+    if not _pick(data, range(17)):
+        return None
+    stamp = re.search(rb"0\.([7-9]|1\d|2[01])\.", data)
+    return f"0.{int(stamp[1]) if stamp else 21}"
+
+
 def _check_scan(data):
-    """A scan that fails is repeated for every release, so most inputs are held to their stamp's."""
-    if _pick(data, range(16)):
-        stamp = re.search(rb"0\.([7-9]|1\d|2[01])\.", data)
-        return check_file(data, source_burn=f"0.{int(stamp[1]) if stamp else 21}")
+    if release := _release_of(data):
+        return check_file(data, source_burn=release)
     return _check_and_rewrite(data)
 
 
@@ -78,7 +84,10 @@ def _bincode_schemas():
 
 
 def _check_with_schema(data):
-    return _check_and_rewrite(data, schema=_pick(data, _bincode_schemas()))
+    schema, release = _pick(data, _bincode_schemas()), _release_of(data)
+    if release and check_file(data, schema=schema, source_burn=release) is None:
+        return None
+    return _check_and_rewrite(data, schema=schema)
 
 
 @cache
@@ -89,9 +98,10 @@ def _schema_of_layers():
 
 def _check_long_vec(data):
     """A kernel reads a long Vec, and must find what the walk in Python finds."""
-    found = check_file(data, schema=_schema_of_layers())
+    options = {"schema": _schema_of_layers(), "source_burn": _release_of(data)}
+    found = check_file(data, **options)
     with mock.patch.object(decoder, "SHORTEST_RUN", 1 << 64):
-        assert found == check_file(data, schema=_schema_of_layers())
+        assert found == check_file(data, **options)
     return found
 
 
@@ -214,6 +224,7 @@ TARGETS = {
         _check_with_schema,
         lambda: [_model_as("bin"), *seeds.files("bin", schema=seeds.MODEL)],
         _STAMPS,
+        longest=768,
     ),
     "bincode-vec": Target(_check_long_vec, _long_vecs, _STAMPS),
     "burnpack": Target(
