@@ -249,3 +249,12 @@ def test_no_plan_joins_more_empty_rows_than_an_array_can_have(tmp_path):
     source = support.bpk(dict.fromkeys("ab", np.ones((1 << 58, 0), "f4")), {"format": "pt"})
     with pytest.raises(burnstore.ConversionError, match="by joining rows"):
         burnstore.convert(source, tmp_path / "out.bpk", plan=plan)
+
+
+@pytest.mark.parametrize("momentum", [None, {"velocity": support.tensor(ONE)}])
+def test_a_record_names_the_bincode_of_an_optimizer_with_ids_of_its_own(momentum):
+    item = {key: {"V1": {"Rank1": {"momentum": momentum}}} for key in ("w", "jl2hlnb8bm12m")}
+    source = support.mpk(item, version="0.14.1")
+    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    burnstore.convert(out.getvalue(), back := io.BytesIO(), to="mpk", schema=source)
+    assert msgpack.unpackb(back.getvalue())["item"] == msgpack.unpackb(source)["item"]

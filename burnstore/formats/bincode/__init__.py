@@ -4,8 +4,13 @@ Rust source gives the types to decode one. Failing that, its tensors are found b
 after another checkpoint's or by position.
 """
 
+from collections.abc import Mapping
+
 from ...checkpoint import Checkpoint
-from ...checkpoint.types import Schema
+from ...checkpoint.record import Node
+from ...checkpoint.snapshot import TensorSnapshot
+from ...checkpoint.types import IdMap, KnownTensor, Schema
+from ...core.ids import ParamId
 from ...streams.sources import Source
 from ...training.recognition import kind_named
 from ..request import Request
@@ -47,16 +52,24 @@ def read(source: Source, request: Request) -> Checkpoint:
 
 
 def _with_own_ids(wire: Wire, schema: Schema, request: Request) -> Checkpoint | None:
-    """Reads a model whose ids no scan finds, by the types that a record of it shows.
+    """Reads a file whose ids no scan finds, by the types that a named record of it shows.
 
     To 0.14 an id can be any text. Those types are guesses, so every id must be where the record
     has it.
     """
-    ids = {name: tensor.stored_id for name, tensor in (schema.tensors or {}).items()}
-    if not schema.has_constants or all(map(is_findable, ids.values())):
+    ids = _ids(schema, schema.tensors or {}, schema.example)
+    if not schema.has_constants or all(is_findable(each) for _, each in ids):
         return None
     readings = attempts(wire, [schema], request)
     if readings[0].failure:
         return None
-    found = settle(readings).checkpoint(request)
-    return found if {name: tensor.stored_id for name, tensor in found.items()} == ids else None
+    found = (chosen := settle(readings)).checkpoint(request)
+    return found if _ids(schema, found, chosen.tree) == ids else None
+
+
+def _ids(
+    schema: Schema, tensors: Mapping[str, KnownTensor | TensorSnapshot], tree: Node
+) -> set[tuple[str, ParamId | None]]:
+    """Each id with its place. An optimizer's entry has one even if it holds no tensor."""
+    keys = tree if isinstance(schema.root, IdMap) else ()
+    return {*((name, each.stored_id) for name, each in tensors.items()), *((k, k) for k in keys)}
