@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..core.dtypes import DType
-from ..core.ids import ParamId
+from ..core.ids import ParamId, id_value
 from ..releases import Release
 from .facts import Usage
 from .record import Node
@@ -132,8 +132,11 @@ CONST = Const()
 class KnownTensor:
     shape: tuple[int, ...]
     dtype: DType
-    param_id: int | None = None
     stored_id: ParamId | None = None
+
+    @property
+    def param_id(self) -> int | None:
+        return None if self.stored_id is None else id_value(self.stored_id)
 
 
 @dataclass(frozen=True)

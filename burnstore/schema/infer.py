@@ -176,9 +176,7 @@ def tree_of(checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = 
 
 
 def known_tensors(tensors: Mapping[str, TensorSnapshot]) -> dict[str, KnownTensor]:
-    return {
-        name: KnownTensor(t.shape, t.dtype, t.param_id, t.stored_id) for name, t in tensors.items()
-    }
+    return {name: KnownTensor(t.shape, t.dtype, t.stored_id) for name, t in tensors.items()}
 
 
 def schema_of(

@@ -57,8 +57,10 @@ def _with_own_ids(wire: Wire, schema: Schema, request: Request) -> Checkpoint | 
     To 0.14 an id can be any text. Those types are guesses, so every id must be where the record
     has it.
     """
+    if not schema.has_constants:
+        return None
     ids = _ids(schema, schema.tensors or {}, schema.example)
-    if not schema.has_constants or all(is_findable(each) for _, each in ids):
+    if all(is_findable(each) for _, each in ids):
         return None
     readings = attempts(wire, [schema], request)
     if readings[0].failure:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Recipe
 from ...checkpoint.snapshot import TensorSnapshot
-from ...core.dtypes import Shape
+from ...core.dtypes import Shape, burn_shape
 from ...core.errors import ConversionError
 from ...core.payloads import Payload
 from ...transforms.operations import WEIGHT_NORM, Add, Reshape, Rows, inverse_of, join_rows, move_of
@@ -72,7 +72,7 @@ def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> I
         if isinstance(operation, Add):
             checkpoint.notices.tally(_ROUNDED, sources[0][0])
     planned = shapes[-1]
-    if tensor.shape not in (planned, planned or (1,)):
+    if tensor.shape not in (planned, burn_shape(planned)):
         raise _cannot(tensor.name, f"the plan gave it the shape {list(planned)}")
     if tensor.shape != planned:  # Burn has no tensor of rank 0
         back.insert(0, Reshape(()))
