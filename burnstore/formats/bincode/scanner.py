@@ -13,12 +13,11 @@ from ..._codec import ScanError
 from ...checkpoint.record import leaves_of
 from ...core.dtypes import DType
 from ...core.errors import RESTORE, BurnstoreError, FormatError
-from ...core.ids import ParamId
 from ...releases import Release
 from ..checks import scan_error
 from ..request import Request
 from .decoder import ambiguous
-from .values import mismatch, string
+from .values import mismatch
 from .wire import ID, VALUES_FOR_A_TENSOR, WHITESPACE, Stored, Wire
 
 CUT_ID = re.compile(rb"(?:[\x0a\x0d][0-9a-v]{2,12}|\x24[-0-9a-f]{2,35})\Z")
@@ -33,11 +32,6 @@ _MOST_VARIANTS = 32
 _NEAR = 4096
 _PATIENCE = 8192
 _STEP = 1 << 20
-
-
-def is_findable(param_id: ParamId | None) -> bool:
-    """Whether a scan would know this id by its looks."""
-    return type(param_id) is not str or _ID.fullmatch(string(param_id)) is not None
 
 
 class Find(NamedTuple):

@@ -23,6 +23,12 @@ _LBFGS = Schema(Builtin("LBFGSState"), "LBFGSState")
 _LONGEST_SCHEDULER = 4096
 
 
+def with_state_types(schema: Schema) -> Schema:
+    """A named record of one of Burn's optimizers tells which, and so tells every type."""
+    states = (each for each in _STATES if not schema.has_types and each.root == schema.root)
+    return next(states, schema)
+
+
 def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
     if not _OPTIMIZER.match(wire.source.read(wire.start, 64)):
         return None

@@ -1,4 +1,4 @@
-"""Naming the tensors that a scan found: after another checkpoint's, or by their positions."""
+"""Naming tensors without Rust source: after another checkpoint's, or by their positions."""
 
 from collections import Counter, defaultdict, deque
 from dataclasses import replace
@@ -14,13 +14,15 @@ from ...core.errors import SchemaError, counted, listing
 from ...core.ids import id_value
 from ...schema.fit import best_fit
 from ...schema.infer import tree_of
-from ...schema.mismatch import compare_names
+from ...schema.mismatch import Mismatch, compare_names
 from ..envelope import orientation_in
 from ..request import Request
+from .decoder import Reading
 from .scanner import Scan
 from .wire import Stored, Wire, is_spelled
 
 _MOST_PAIRS = 40
+_SAME_MODEL = "Pass a checkpoint of this very model as --schema, or its Rust source"
 
 
 def _position(index: int, stored: Stored) -> str:
@@ -125,8 +127,7 @@ def _check(tensors: list[Stored], names: list[str | None], schema: Schema) -> li
             mismatch.add_misshapen(
                 name, stored.dtype, stored.shape, f"{other.dtype} {list(other.shape)}"
             )
-    hint = "Pass a checkpoint of this very model as --schema, or its Rust source"
-    mismatch.require_none(f"the {len(known):,} of {schema.origin}", hint)
+    mismatch.require_none(f"the {len(known):,} of {schema.origin}", _SAME_MODEL)
     return [name for name in names if name is not None]
 
 
@@ -147,15 +148,15 @@ def _require_alike(checkpoint: Checkpoint, names: list[str], keys: list[object])
             )
 
 
-def name_after(scan: Scan, schema: Schema, request: Request) -> Checkpoint:
-    known, tensors = schema.tensors or {}, [find.stored for find in scan.finds]
-    paired, keys = _pair(tensors, schema)
-    for index, (stored, name) in enumerate(zip(tensors, paired, strict=True)):
-        if name and stored.tag is None and stored.dtype.element != known[name].dtype.element:
-            tensors[index] = scan.wire.retyped(stored, known[name].dtype.element) or stored
-    names = _check(tensors, paired, schema)
-    checkpoint = _checkpoint(scan, tensors, names, request)
-    shared = Counter(keys)
+def _vouch_for_pairing(
+    checkpoint: Checkpoint,
+    tensors: list[Stored],
+    keys: list[object],
+    schema: Schema,
+    request: Request,
+) -> None:
+    """Tells of, or refuses, each name that neither an id nor a shape proves."""
+    names, shared = list(checkpoint), Counter(keys)
     unsure = [index for index, key in enumerate(keys) if shared[key] > 1]
     pairs = [
         f"{_position(index, tensors[index])} {list(tensors[index].shape)} = {names[index]}"
@@ -169,8 +170,46 @@ def name_after(scan: Scan, schema: Schema, request: Request) -> Checkpoint:
             f" one shape. Check this pairing: {listing(pairs, _MOST_PAIRS)}"
             + (" (--dry-run lists all)" if len(pairs) > _MOST_PAIRS else "")
         )
-    schema = replace(schema, verbatim=_verbatim(scan, names, None))
     request.notices.reasons += pairs
+
+
+def name_after(scan: Scan, schema: Schema, request: Request) -> Checkpoint:
+    known, tensors = schema.tensors or {}, [find.stored for find in scan.finds]
+    paired, keys = _pair(tensors, schema)
+    for index, (stored, name) in enumerate(zip(tensors, paired, strict=True)):
+        if name and stored.tag is None and stored.dtype.element != known[name].dtype.element:
+            tensors[index] = scan.wire.retyped(stored, known[name].dtype.element) or stored
+    names = _check(tensors, paired, schema)
+    checkpoint = _checkpoint(scan, tensors, names, request)
+    _vouch_for_pairing(checkpoint, tensors, keys, schema, request)
+    schema = replace(schema, verbatim=_verbatim(scan, names, None))
     tree = schema.example or tree_of(checkpoint, request.limits)
     kinds = best_fit([schema], tree, checkpoint, schema.release or scan.release).kinds
     return replace(checkpoint, schema=schema, module_kinds=kinds)
+
+
+def finds_all(scan: Scan, schema: Schema, request: Request) -> bool:
+    """A scan goes by looks, so it misses a tiny tensor, or an id that the program chose itself."""
+    if scan.release not in scan.wire.releases(request.release)[0]:
+        return False  # a string may have passed for another release's dtype
+    known = (schema.tensors or {}).values()
+    found = Counter((find.stored.param_id is None, find.stored.shape) for find in scan.finds)
+    return found == Counter((each.stored_id is None, each.shape) for each in known)
+
+
+def read_like(wire: Wire, schema: Schema, request: Request) -> Checkpoint | None:
+    """Reads by the types that a named record shows, if they tell every byte.
+
+    They are guesses, so only the stamped release is tried, and the tensors must pair as a scan's.
+    """
+    stamped = wire.releases(request.release)[0] if schema.has_constants else []
+    readings = (Reading(wire, schema, release) for release in stamped)
+    if (reading := next((each for each in readings if not each.failure), None)) is None:
+        return None
+    checkpoint = reading.checkpoint(request)
+    paired, keys = _pair(reading.tensors, schema)
+    odd = (name for name, other in zip(checkpoint, paired, strict=True) if name != other)
+    mismatch = Mismatch(misshapen=[f"{name} has another id than in the schema" for name in odd])
+    mismatch.require_none(schema.origin, _SAME_MODEL)
+    _vouch_for_pairing(checkpoint, reading.tensors, keys, schema, request)
+    return checkpoint
