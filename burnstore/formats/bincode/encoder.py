@@ -60,6 +60,7 @@ class _Writer:
         self.lacking: list[str] = []
         self.builtins: dict[str, None] = {}
         self.unset_options: list[str] = []
+        self.plain_fields: list[str] = []
         self._envelope, origin = envelope_for(checkpoint, target), checkpoint.origin
         self._keeps_release = (origin.format, origin.release) == (Format.BINCODE, self.release)
         tells_options = checkpoint.record and checkpoint.record.tells_options
@@ -200,6 +201,8 @@ class _Writer:
             if len(names) > 1 and not self.schema.in_field_order:
                 self.lacks(path, "the order of its fields, since some tool has sorted the keys")
             empty = [name for name, kind in layout.fields if isinstance(kind, Const)]
+            held = (name for name, kind in layout.fields if not isinstance(kind, Const | Option))
+            self.plain_fields += (f"{path}.{name}".lstrip(".") for name in held)
             seen_in = self.schema.release or self.release
             if empty and seen_in.collapses_constants and not self.release.collapses_constants:
                 self.lacks(path, f"whether {listing(empty)} are arrays, tuples or Vecs")
@@ -214,6 +217,12 @@ class _Writer:
             notices.add(
                 f"took {listing(self.builtins)} for Burn's own modules, by their fields; if one is"
                 " a struct of your own, pass its Rust source as --schema"
+            )
+        if self.plain_fields:
+            notices.add(
+                f"took no field for an Option ({listing(self.plain_fields)}), which a named record"
+                " does not show; if one is, Burn may drop it with no error: pass the Rust source"
+                " as --schema"
             )
         if self.unset_options and self._resets_options:
             notices.add(
