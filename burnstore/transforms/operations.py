@@ -9,7 +9,7 @@ from ..core.dtypes import Shape, fits_array
 from ..core.errors import ConversionError, listing
 from ..core.limits import Limits
 from ..core.rearrange import Interleaved, Joined, sliced
-from .plan import Move, Operation, Term, Transpose, require_plain
+from .plan import Move, Operation, Term, Transpose, require_plain, stack_rows
 
 WEIGHT_NORM, TRANSPOSE = "weight_norm", "transpose"
 USAGE = (
@@ -111,10 +111,7 @@ def join_rows(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
     if any(not p.shape or (p.dtype, p.shape[1:]) != (first.dtype, first.shape[1:]) for p in parts):
         given = listing(f"{part.name} {part.dtype} {list(part.shape)}" for part in parts)
         raise ConversionError(f"cannot join the rows of {given}", hint="Correct the plan")
-    shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
-    _require(fits_array(shape), first, f"make {list(shape)} by joining rows to")
-    data = Joined([require_plain(part).data for part in parts])
-    return first.replace(shape=shape, data=data, stored_id=None)
+    return stack_rows(parts, "Correct the plan")
 
 
 def fold_weight_norm(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:

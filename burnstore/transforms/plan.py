@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from ..checkpoint import Checkpoint, Scalar
 from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Orientation, TorchName
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.dtypes import DType
+from ..core.dtypes import DType, fits_array
 from ..core.errors import ConversionError, listing
 from ..core.names import without_raw_prefixes
 from ..core.rearrange import Joined, sliced, transposed
@@ -174,7 +174,16 @@ def _join_alike(name: str, parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
     if not first.shape or any((p.dtype, p.shape) != (first.dtype, first.shape) for p in parts):
         given = listing(f"{part.name} {part.dtype} {list(part.shape)}" for part in parts)
         raise ConversionError(f"its parts differ: {given}", tensor=name, hint="Drop --fuse")
-    shape = (first.shape[0] * len(parts), *first.shape[1:])
+    return stack_rows(parts, "Drop --fuse")
+
+
+def stack_rows(parts: Sequence[TensorSnapshot], hint: str) -> TensorSnapshot:
+    """One tensor of all the rows of `parts`, whose rows are alike."""
+    first = parts[0]
+    shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
+    if not fits_array(shape):
+        cause = f"cannot make {list(shape)} by joining rows, as no array can have that shape"
+        raise ConversionError(cause, tensor=first.name, hint=hint)
     data = Joined([require_plain(part).data for part in parts])
     return first.replace(shape=shape, data=data, stored_id=None)
 

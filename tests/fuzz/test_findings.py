@@ -258,3 +258,65 @@ def test_a_record_names_the_bincode_of_an_optimizer_with_ids_of_its_own(momentum
     burnstore.convert(source, out := io.BytesIO(), to="bin")
     burnstore.convert(out.getvalue(), back := io.BytesIO(), to="mpk", schema=source)
     assert msgpack.unpackb(back.getvalue())["item"] == msgpack.unpackb(source)["item"]
+
+
+@pytest.mark.parametrize(
+    "array", [np.ones((0, 0, 1), "i4"), np.array([True, False]), np.zeros(2, "i4")]
+)
+def test_a_record_names_a_tensor_that_no_scan_finds(array):
+    def record(param_id, small):
+        return support.mpk({"small": support.tensor(small), "w": support.param(ONE, param_id)})
+
+    burnstore.convert(record("3ecd49cdicpea", array), out := io.BytesIO(), to="bin")
+    another_run = record("jl2hlnb8bm12m", np.ones_like(array))
+    support.assert_same(
+        burnstore.load(out.getvalue(), schema=another_run), {"small": array, "w": ONE}
+    )
+    with pytest.raises(burnstore.SchemaError, match="misshapen: small"):
+        burnstore.load(
+            out.getvalue(), schema=record("3ecd49cdicpea", np.concatenate([array.T] * 2))
+        )
+
+
+def test_ids_of_a_programs_own_show_that_two_fields_were_swapped():
+    params = {name: support.param(ONE * at, f"{name} id") for at, name in enumerate("ab")}
+    burnstore.convert(support.mpk(params, version="0.14.1"), out := io.BytesIO(), to="bin")
+    swapped = support.mpk(dict(reversed(params.items())), version="0.14.1")
+    with pytest.raises(burnstore.SchemaError, match="b has another id"):
+        burnstore.load(out.getvalue(), schema=swapped)
+
+
+def test_a_string_is_not_taken_for_the_dtype_of_a_later_release():
+    item = {"empty": support.param({"value": [], "shape": [0]}), "note": "0123456789abc"}
+    source = support.mpk(item, version="0.13.2")
+    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    support.assert_same(burnstore.load(out.getvalue(), schema=source), {"empty": ONE[:0]})
+
+
+def test_a_named_record_tells_sgd_from_adagrad():
+    """A velocity with no negative element looks like a sum of squares."""
+    state = {"momentum": {"velocity": support.tensor(np.ones(40, "f4"))}}
+    source = support.mpk({"3ecd49cdicpea": {"V1": {"Rank1": state}}})
+    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    support.assert_same(burnstore.load(out.getvalue(), schema=source), burnstore.load(source))
+
+
+def test_bincode_from_a_named_record_says_that_it_took_no_field_for_an_option(tmp_path):
+    """Burn takes the constant that starts `head` for None, and loads the model without it."""
+    (schema := tmp_path / "model.rs").write_text(
+        "#[derive(Module)] struct Head<B: Backend> { scale: f64, w: Param<Tensor<B, 1>> }"
+        "#[derive(Module)] struct M<B: Backend> { head: Option<Head<B>> }"
+    )
+    source = support.mpk({"head": {"scale": None, "w": support.param(ONE)}})
+    [notice] = burnstore.convert(source, io.BytesIO(), to="bin").notices
+    assert "took no field for an Option (head, head.w)" in notice
+    assert not burnstore.convert(source, out := io.BytesIO(), to="bin", schema=schema).notices
+    assert b"Settings\x01\x00\x0d3ecd49cdicpea" in out.getvalue()
+
+
+def test_no_fusing_joins_more_empty_rows_than_an_array_can_have():
+    parts = ("query", "key", "value", "output")
+    source = support.bpk({f"attn.{part}.weight": np.ones((0, 1 << 58), "f4") for part in parts})
+    options = {"to_pytorch": True, "fuse": True, "kind": {"attn": "MultiHeadAttention"}}
+    with pytest.raises(burnstore.ConversionError, match="by joining rows.*fuse"):
+        burnstore.convert(source, io.BytesIO(), to="safetensors", **options)
