@@ -1,6 +1,7 @@
 """Whatever goes wrong, the destination holds the old file or the whole new one."""
 
 import errno
+import gc
 import os
 import signal
 import stat
@@ -160,6 +161,7 @@ def test_a_signal_before_any_call_to_the_system(source, tmp_path, suffix, stop, 
                     os.kill(os.getpid(), signal.Signals[stop])
 
         calls = 0
+        gc.freeze()  # Python drops an interrupt in the finalizer of another test's file
         signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.setprofile(count)
         burnstore.convert(source, out, overwrite=True)
