@@ -320,3 +320,11 @@ def test_no_fusing_joins_more_empty_rows_than_an_array_can_have():
     options = {"to_pytorch": True, "fuse": True, "kind": {"attn": "MultiHeadAttention"}}
     with pytest.raises(burnstore.ConversionError, match="by joining rows.*fuse"):
         burnstore.convert(source, io.BytesIO(), to="safetensors", **options)
+
+
+def test_a_string_before_a_tensor_does_not_make_up_for_an_id_that_a_scan_misses():
+    item = {"w": support.param(ONE, "0"), "note": "0000000000", "bare": support.tensor(ONE)}
+    source = support.mpk(item, version="0.14.1")
+    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    with burnstore.open(out.getvalue(), schema=source) as back:
+        assert [tensor.stored_id for tensor in back.values()] == ["0", None]

@@ -192,9 +192,11 @@ def finds_all(scan: Scan, schema: Schema, request: Request) -> bool:
     """A scan goes by looks, so it misses a tiny tensor, or an id that the program chose itself."""
     if scan.release not in scan.wire.releases(request.release)[0]:
         return False  # a string may have passed for another release's dtype
-    known = (schema.tensors or {}).values()
-    found = Counter((find.stored.param_id is None, find.stored.shape) for find in scan.finds)
-    return found == Counter((each.stored_id is None, each.shape) for each in known)
+    known, tensors = schema.tensors or {}, [find.stored for find in scan.finds]
+    looks = [(each.param_id is None, each.shape) for each in tensors]
+    if looks == [(each.stored_id is None, each.shape) for each in known.values()]:
+        return True
+    return len(tensors) == len(known) and all(_by_id(tensors, known))
 
 
 def read_like(wire: Wire, schema: Schema, request: Request) -> Checkpoint | None:
