@@ -328,3 +328,17 @@ def test_a_string_before_a_tensor_does_not_make_up_for_an_id_that_a_scan_misses(
     burnstore.convert(source, out := io.BytesIO(), to="bin")
     with burnstore.open(out.getvalue(), schema=source) as back:
         assert [tensor.stored_id for tensor in back.values()] == ["0", None]
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"flag": True, "w": support.param({"value": [], "shape": [0]})},
+        {"w": support.param({"value": [32768, 0], "shape": [1, 1, 2]})},
+    ],
+    ids=["like an optimizer", "like floats"],
+)
+def test_a_record_reads_early_bincode_that_looks_like_something_else(item):
+    source = support.mpk(item, version="0.13.2")
+    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    support.assert_same(burnstore.load(out.getvalue(), schema=source), burnstore.load(source))

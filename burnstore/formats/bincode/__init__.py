@@ -12,7 +12,7 @@ from ..request import Request
 from .decoder import Reading, attempts, depends_on_features, misfit, settle
 from .scanner import scan
 from .states import read_lbfgs, read_optimizer, read_scheduler, with_state_types
-from .unnamed import finds_all, name_after, name_by_position, read_like
+from .unnamed import may_mislead, name_after, name_by_position, read_like
 from .wire import Wire
 
 
@@ -26,20 +26,24 @@ def read(source: Source, request: Request) -> Checkpoint:
             request.notices.add(chosen.schema.assumption)
         return chosen.checkpoint(request)
     try:
-        if (state := _read_state(wire, readings, request)) is not None:
-            return state
-        if readings:
-            raise misfit(readings[0])
-        found = scan(wire, request)
+        return _read_by_looks(wire, readings, request)
     except (FormatError, SchemaError):
         if schemas and not typed and (whole := read_like(wire, schemas[0], request)) is not None:
             return whole
         raise
-    if not schemas:
+
+
+def _read_by_looks(wire: Wire, failed: list[Reading], request: Request) -> Checkpoint:
+    if (state := _read_state(wire, failed, request)) is not None:
+        return state
+    if failed:
+        raise misfit(failed[0])
+    found = scan(wire, request)
+    if not request.schemas:
         return name_by_position(found, request)
-    other = schemas[0]
-    whole = None if finds_all(found, other, request) else read_like(wire, other, request)
-    return name_after(found, other, request) if whole is None else whole
+    schema = request.schemas[0]
+    whole = read_like(wire, schema, request) if may_mislead(found, schema, request) else None
+    return name_after(found, schema, request) if whole is None else whole
 
 
 def _read_state(wire: Wire, failed: list[Reading], request: Request) -> Checkpoint | None:
@@ -47,7 +51,8 @@ def _read_state(wire: Wire, failed: list[Reading], request: Request) -> Checkpoi
     named = kind_named(request.location.basename)
     state = read_optimizer(wire, request)
     # An optimizer with no state has the bytes of a model cut after an empty first parameter.
-    if state is not None and failed and failed[0].ran_out and not state.tensors:
+    may_be_cut = failed[0].ran_out if failed else bool(request.schemas)
+    if state is not None and may_be_cut and not state.tensors:
         state = state if named == "optimizer" else None
     # A scheduler's few bytes could be the stump of a model, which a schema must not let pass.
     if state is None and (not request.schemas or named == "scheduler"):

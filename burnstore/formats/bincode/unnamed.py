@@ -188,21 +188,23 @@ def name_after(scan: Scan, schema: Schema, request: Request) -> Checkpoint:
     return replace(checkpoint, schema=schema, module_kinds=kinds)
 
 
-def finds_all(scan: Scan, schema: Schema, request: Request) -> bool:
-    """A scan goes by looks, so it misses a tiny tensor, or an id that the program chose itself."""
-    if scan.release not in scan.wire.releases(request.release)[0]:
-        return False  # a string may have passed for another release's dtype
+def may_mislead(scan: Scan, schema: Schema, request: Request) -> bool:
+    """Whether a scan that suits the schema's shapes might still have misread the file.
+
+    It misses an id that the program chose itself, and can take a string for a later dtype.
+    """
     known, tensors = schema.tensors or {}, [find.stored for find in scan.finds]
-    looks = [(each.param_id is None, each.shape) for each in tensors]
-    if looks == [(each.stored_id is None, each.shape) for each in known.values()]:
+    if scan.release not in scan.wire.releases(request.release)[0]:
         return True
-    return len(tensors) == len(known) and all(_by_id(tensors, known))
+    bare = [each.stored_id is None for each in known.values()]
+    return [each.param_id is None for each in tensors] != bare and not all(_by_id(tensors, known))
 
 
 def read_like(wire: Wire, schema: Schema, request: Request) -> Checkpoint | None:
     """Reads by the types that a named record shows, if they tell every byte.
 
-    They are guesses, so only the stamped release is tried, and the tensors must pair as a scan's.
+    This finds what a scan does not, such as a tiny tensor with no id. The types are guesses, so
+    only the stamped release is tried, and the tensors must pair as a scan's.
     """
     stamped = wire.releases(request.release)[0] if schema.has_constants else []
     readings = (Reading(wire, schema, release) for release in stamped)
