@@ -90,6 +90,7 @@ def _assert_rewrites(source, checkpoint, found, to, options):
     # Before 0.14 a tensor does not name its type, so another spelling can suggest another.
     release = checkpoint.origin.release
     typed = not release or release.dtype_names or to == checkpoint.format
+    typed = typed or options.get("schema") is checkpoint
     if typed and all(notice.startswith("took ") for notice in report.notices):
         assert sorted(again.values()) == sorted(found.values()), to
 

@@ -342,3 +342,16 @@ def test_a_record_reads_early_bincode_that_looks_like_something_else(item):
     source = support.mpk(item, version="0.13.2")
     burnstore.convert(source, out := io.BytesIO(), to="bin")
     support.assert_same(burnstore.load(out.getvalue(), schema=source), burnstore.load(source))
+
+
+@pytest.mark.parametrize(
+    ("declared", "values"), [("i16", [1, 70_000]), ("u8", [-1, 2]), ("f32", [1, 2])]
+)
+def test_no_early_bincode_has_integers_of_another_type_than_it_declares(declared, values):
+    root = support.record({"w": support.param({"value": values, "shape": [2]})}, version="0.13.2")
+    root["metadata"]["int"] = declared
+    source = msgpack.packb(root)
+    with pytest.raises(burnstore.ConversionError, match=f"w: .*only have {declared}.*0.14"):
+        burnstore.convert(source, io.BytesIO(), to="bin")
+    burnstore.convert(source, out := io.BytesIO(), to="bin", burn="0.14")
+    assert burnstore.load(out.getvalue(), schema=source)["w"].tolist() == values

@@ -37,7 +37,7 @@ from ..numbers import Numbers, Spelled
 from ..pieces import Piece, Pieces
 from .states import require_known_optimizer
 from .values import spell_tag, spell_value, string, tag_layout, varint
-from .wire import could_be_id, declarable_floats, is_spelled
+from .wire import could_be_id, declarable_floats, is_spelled, untyped_elements
 
 _PASS_SOURCE = "Pass the model's Rust source as --schema"
 
@@ -102,11 +102,22 @@ class _Writer:
             named_tag, data = encode_tensor(tensor, self.release)
             count, tag = data.nbytes, self._tag(named_tag, tensor.name)
         else:
+            self._require_declared(tensor)
             count, tag = tensor.nbytes // tensor.dtype.itemsize, b""
             if is_spelled(tensor.dtype):
                 data = Spelled(Numbers("varint", tensor.dtype, tensor.name), tensor.data)
         after = b"".join([varint(len(tensor.shape)), *map(varint, tensor.shape), tag])
         return (varint(count), after), data
+
+    def _require_declared(self, tensor: TensorSnapshot) -> None:
+        """A named record spells each number, so it can hold integers that its metadata denies."""
+        declared = untyped_elements(self._envelope)["int"]
+        if tensor.dtype.element == "int" and tensor.dtype is not declared:
+            raise ConversionError(
+                f"its values are {tensor.dtype}, and its bincode can only have {declared}",
+                tensor=tensor.name,
+                hint="Write a .bpk, or pass --burn 0.14 or later",
+            )
 
     def _tag(self, tag: object, name: str) -> bytes:
         try:

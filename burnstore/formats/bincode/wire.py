@@ -49,6 +49,14 @@ def is_spelled(dtype: DType) -> bool:
     return dtype.itemsize > 1 and dtype not in (DType.F32, DType.F64)
 
 
+def untyped_elements(envelope: dict[str, str]) -> dict[str, DType]:
+    """The one type of each kind of element, in a release whose tensors name none."""
+    floats, integers = element_types(envelope)
+    if envelope["int"] == "f32":  # early releases did store integer tensors so
+        integers = DType.F32
+    return {"float": floats, "int": integers, "bool": DType.BOOL}
+
+
 def could_be_id(text: str) -> bool:
     """Bincode has no marks, so only an id's looks tell that a reading is still in step."""
     return 0 < len(text.encode()) <= _LONGEST_ID and text.isprintable()
@@ -75,9 +83,7 @@ class Wire:
             raise scan_error(error, limits, "metadata") from None
         self.start = self.cursor.offset
         self.floats, self.integers = element_types(self.envelope)
-        # Early releases did store integer tensors as f32.
-        old_integers = DType.F32 if self.envelope["int"] == "f32" else self.integers
-        self._untyped = {"float": self.floats, "int": old_integers, "bool": DType.BOOL}
+        self._untyped = untyped_elements(self.envelope)
         self._walked: dict[tuple[int, DType], int | ScanError] = {}
         self.bytes_walked = 0
 
