@@ -5,6 +5,7 @@ after another checkpoint's or by position. Where a scan falls short, that checkp
 """
 
 from ...checkpoint import Checkpoint
+from ...checkpoint.types import Schema
 from ...core.errors import FormatError, SchemaError
 from ...streams.sources import Source
 from ...training.recognition import kind_named
@@ -19,30 +20,34 @@ from .wire import Wire
 def read(source: Source, request: Request) -> Checkpoint:
     wire, schemas = Wire(source, request.limits), request.schemas
     typed = [schema for schema in map(with_state_types, schemas) if schema.has_types]
+    if schemas and not typed:
+        return _read_after(wire, schemas[0], request)
     readings = attempts(wire, typed, request) if typed else []
     if readings and not readings[0].failure:
         chosen = settle(readings)
         if depends_on_features(chosen, typed):
             request.notices.add(chosen.schema.assumption)
         return chosen.checkpoint(request)
-    try:
-        return _read_by_looks(wire, readings, request)
-    except (FormatError, SchemaError):
-        if schemas and not typed and (whole := read_like(wire, schemas[0], request)) is not None:
-            return whole
-        raise
-
-
-def _read_by_looks(wire: Wire, failed: list[Reading], request: Request) -> Checkpoint:
-    if (state := _read_state(wire, failed, request)) is not None:
+    if (state := _read_state(wire, readings, request)) is not None:
         return state
-    if failed:
-        raise misfit(failed[0])
-    found = scan(wire, request)
-    if not request.schemas:
-        return name_by_position(found, request)
-    schema = request.schemas[0]
-    whole = read_like(wire, schema, request) if may_mislead(found, schema, request) else None
+    if readings:
+        raise misfit(readings[0])
+    return name_by_position(scan(wire, request), request)
+
+
+def _read_after(wire: Wire, schema: Schema, request: Request) -> Checkpoint:
+    """Reads with another checkpoint as the schema: by a scan, or else by the types it shows."""
+    try:
+        if (state := _read_state(wire, [], request)) is not None:
+            return state
+        found = scan(wire, request)
+        if not may_mislead(found, schema, request):
+            return name_after(found, schema, request)
+    except (FormatError, SchemaError):
+        if (whole := read_like(wire, schema, request)) is None:
+            raise
+        return whole
+    whole = read_like(wire, schema, request)
     return name_after(found, schema, request) if whole is None else whole
 
 

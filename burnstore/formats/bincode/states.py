@@ -25,8 +25,9 @@ _LONGEST_SCHEDULER = 4096
 
 def with_state_types(schema: Schema) -> Schema:
     """A named record of one of Burn's optimizers tells which, and so tells every type."""
-    states = (each for each in _STATES if not schema.has_types and each.root == schema.root)
-    return next(states, schema)
+    if schema.has_types:
+        return schema
+    return next((each for each in _STATES if each.root == schema.root), schema)
 
 
 def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
