@@ -14,28 +14,28 @@ _NAMES = {
         BurnstoreError BurnstoreWarning ConversionError FormatError OptionError SchemaError
     """,
     "core.limits": "Limits",
-    "module.classes": "Module",
+    "burn_api.module.classes": "Module",
     "nn": "nn",
     "pipeline.doors": "Report",
-    "recorders.recorder": "Recorder",
-    "recorders.failures": "RecorderError",
-    "recorders.by_format": """
+    "burn_api.recorders.recorder": "Recorder",
+    "burn_api.recorders.failures": "RecorderError",
+    "burn_api.recorders.by_format": """
         BytesRecorder BinBytesRecorder NamedMpkBytesRecorder
         FileRecorder BinFileRecorder BinGzFileRecorder JsonGzFileRecorder PrettyJsonFileRecorder
         NamedMpkFileRecorder NamedMpkGzFileRecorder
         DefaultFileRecorder DefaultRecorder CompactRecorder SensitiveCompactRecorder
     """,
-    "recorders.settings": """
+    "burn_api.recorders.settings": """
         PrecisionSettings HalfPrecisionSettings FullPrecisionSettings DoublePrecisionSettings
     """,
-    "stores.store": "ModuleStore BurnpackStore PytorchStore SafetensorsStore",
-    "stores.entries": "PackTensor snapshot_to_tensor tensor_to_snapshot",
-    "weights.adapters": """
+    "burn_api.stores.store": "ModuleStore BurnpackStore PytorchStore SafetensorsStore",
+    "burn_api.stores.entries": "PackTensor snapshot_to_tensor tensor_to_snapshot",
+    "burn_api.weights.adapters": """
         ModuleAdapter ChainAdapter FloatCastAdapter HalfPrecisionAdapter IdentityAdapter
     """,
-    "weights.filters": "KeyRemapper PathFilter",
-    "weights.results": "ApplyError ApplyResult StoreError",
-    "weights.torch_adapters": "BurnToPyTorchAdapter PyTorchToBurnAdapter",
+    "burn_api.weights.filters": "KeyRemapper PathFilter",
+    "burn_api.weights.results": "ApplyError ApplyResult StoreError",
+    "burn_api.weights.torch_adapters": "BurnToPyTorchAdapter PyTorchToBurnAdapter",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

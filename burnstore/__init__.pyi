@@ -1,21 +1,8 @@
 from . import nn
 from .api import cast, convert, diff, inspect, load, load_into, open, save, verify
 from .batch import convert_many
-from .checkpoint import Checkpoint
-from .checkpoint.snapshot import TensorSnapshot
-from .core.dtypes import DType
-from .core.errors import (
-    BurnstoreError,
-    BurnstoreWarning,
-    ConversionError,
-    FormatError,
-    OptionError,
-    SchemaError,
-)
-from .core.limits import Limits
-from .module.classes import Module
-from .pipeline.doors import Report
-from .recorders.by_format import (
+from .burn_api.module.classes import Module
+from .burn_api.recorders.by_format import (
     BinBytesRecorder,
     BinFileRecorder,
     BinGzFileRecorder,
@@ -31,26 +18,39 @@ from .recorders.by_format import (
     PrettyJsonFileRecorder,
     SensitiveCompactRecorder,
 )
-from .recorders.failures import RecorderError
-from .recorders.recorder import Recorder
-from .recorders.settings import (
+from .burn_api.recorders.failures import RecorderError
+from .burn_api.recorders.recorder import Recorder
+from .burn_api.recorders.settings import (
     DoublePrecisionSettings,
     FullPrecisionSettings,
     HalfPrecisionSettings,
     PrecisionSettings,
 )
-from .stores.entries import PackTensor, snapshot_to_tensor, tensor_to_snapshot
-from .stores.store import BurnpackStore, ModuleStore, PytorchStore, SafetensorsStore
-from .weights.adapters import (
+from .burn_api.stores.entries import PackTensor, snapshot_to_tensor, tensor_to_snapshot
+from .burn_api.stores.store import BurnpackStore, ModuleStore, PytorchStore, SafetensorsStore
+from .burn_api.weights.adapters import (
     ChainAdapter,
     FloatCastAdapter,
     HalfPrecisionAdapter,
     IdentityAdapter,
     ModuleAdapter,
 )
-from .weights.filters import KeyRemapper, PathFilter
-from .weights.results import ApplyError, ApplyResult, StoreError
-from .weights.torch_adapters import BurnToPyTorchAdapter, PyTorchToBurnAdapter
+from .burn_api.weights.filters import KeyRemapper, PathFilter
+from .burn_api.weights.results import ApplyError, ApplyResult, StoreError
+from .burn_api.weights.torch_adapters import BurnToPyTorchAdapter, PyTorchToBurnAdapter
+from .checkpoint import Checkpoint
+from .checkpoint.snapshot import TensorSnapshot
+from .core.dtypes import DType
+from .core.errors import (
+    BurnstoreError,
+    BurnstoreWarning,
+    ConversionError,
+    FormatError,
+    OptionError,
+    SchemaError,
+)
+from .core.limits import Limits
+from .pipeline.doors import Report
 
 __version__: str
 __all__ = [

@@ -23,18 +23,18 @@ from .keywords import (
     parse_metadata,
     parse_options,
 )
+from .locations import Input, Output, PathLike, is_path
 from .pipeline.doors import Report, read, write
 from .pipeline.index import collector_paused
 from .pipeline.options import Options, Policy, parse_flag
-from .streams.locations import Input, Output, PathLike, is_path
 from .transforms.casts import Caster, OnOverflow, parse_on_overflow
 
 if TYPE_CHECKING:
+    from .burn_api.weights.results import ApplyResult
     from .core.arrays import Array
     from .reports.description import Description
     from .reports.diff import Comparison
     from .reports.verify import Verdict
-    from .weights.results import ApplyResult
 
 
 def _warning(options: Options) -> Options:
@@ -117,7 +117,7 @@ def save(
     place, model = parsed.locate(destination), None
     with blame(place.name):
         if not isinstance(arrays, Mapping):
-            from .models import model_to_save
+            from .burn_api.models import model_to_save
 
             model = model_to_save(arrays, parsed)
         checkpoint, parsed = model or (from_arrays(arrays, given), parsed)
@@ -150,9 +150,9 @@ def load_into(
     file that does not show its layout, `to_pytorch=True` says that it is Burn's, and
     `from_pytorch=True` that it is PyTorch's.
     """
+    from .burn_api.weights.apply import Transfer, apply_to
+    from .burn_api.weights.torch_modules import TorchWeights
     from .pytorch.evidence import Evidence
-    from .weights.apply import Transfer, apply_to
-    from .weights.torch_modules import TorchWeights
 
     given = parse_options(options, NameKeywords)
     declared = (

@@ -20,9 +20,10 @@ from .core.dtypes import FloatType, float_type
 from .core.errors import ConversionError, OptionError
 from .core.limits import Limits
 from .formats.registry import target_called
+from .locations import PathLike, is_path, locate
+from .locations.base import Location
 from .pipeline.options import KindRules, Options, parse_flag, parse_pairs
 from .releases import OLDEST_WRITTEN, parse_release
-from .streams.locations import Location, PathLike, is_path, locate
 from .streams.sources import Progress
 from .training.schedulers import Schedule, parse_schedule
 from .transforms.casts import OnOverflow, parse_on_overflow
@@ -174,7 +175,7 @@ def _schema(given: Any, place: Callable[[object], Location]) -> dict[str, Any]:
     first, *more = items
     _require(given, not more or all(map(is_path, items)), "--schema", "Give one model, or paths")
     if not (is_path(first) or isinstance(first, Checkpoint | bytes)):
-        from .models import schema_of_model
+        from .burn_api.models import schema_of_model
 
         if schema := schema_of_model(first):
             return {"schema": (schema,)}

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ..core.errors import OptionError
 from ..keywords import BatchKeywords, FormatName, listing_keywords, parse_options
+from ..locations import PathLike, is_path
 from ..pipeline.doors import Report
-from ..streams.locations import PathLike, is_path
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

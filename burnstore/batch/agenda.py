@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from ..core.errors import BurnstoreError, OptionError
+from ..locations.nodes import Carried, Node
 from ..pipeline.doors import Report
 from ..pipeline.options import Options, Policy
 from ..pipeline.schemas import with_schemas
-from ..streams.nodes import Carried, Node
 from ..training.recognition import (
     ModelNames,
     is_trainers_state,

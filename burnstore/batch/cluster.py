@@ -8,8 +8,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from ..core.errors import BurnstoreError, OptionError
+from ..locations.nodes import Node
 from ..pipeline.doors import Report
-from ..streams.nodes import Node
 from .journal import JOURNAL_NAME
 from .tasks import Events, Order, Task
 from .work import run_task

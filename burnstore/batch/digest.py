@@ -9,9 +9,9 @@ from hashlib import blake2b
 from typing import Any
 
 from ..checkpoint.record import SOME_CONSTANT
+from ..locations.nodes import Carried
 from ..pipeline.options import Options
 from ..pytorch.live import TorchSchema
-from ..streams.nodes import Carried
 
 _IDLE = {
     "overwrite",

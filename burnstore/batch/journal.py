@@ -14,8 +14,8 @@ from typing import Any, get_origin
 from zlib import crc32
 
 from ..core.errors import BurnstoreError, FormatError
+from ..locations.nodes import Node, NodeStatus
 from ..pipeline.doors import Report
-from ..streams.nodes import Node, NodeStatus
 from ..streams.sources import Source
 
 JOURNAL_NAME = ".burnstore-journal.jsonl"

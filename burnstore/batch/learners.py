@@ -10,7 +10,7 @@ from functools import cache
 
 from ..core.errors import BurnstoreError
 from ..core.notices import Notices
-from ..streams.nodes import Node
+from ..locations.nodes import Node
 from ..training.recognition import is_learners_model
 from .tasks import Order, Task
 from .walk import Found

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ..core.errors import BurnstoreError, FormatError, LimitError, NotACheckpointError
+from ..locations.nodes import Node, NodeStatus
 from ..pipeline.index import read_index
 from ..pipeline.options import Options
-from ..streams.nodes import Node, NodeStatus
 from .journal import Entries, Entry, Journal, describing
 
 

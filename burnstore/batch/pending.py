@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, Self
 from zlib import crc32
 
-from ..streams.locations import Draft, Location, Status
+from ..locations.base import Draft, Location, Status
 from ..streams.sinks import Sink
 from ..streams.sources import Source
 

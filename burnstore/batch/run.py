@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import OptionError
 from ..formats.registry import for_release, target_called
+from ..locations.nodes import Node, node_at
 from ..pipeline.doors import Report
 from ..pipeline.options import Options
-from ..streams.nodes import Node, node_at
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from ..training.recognition import kind_named

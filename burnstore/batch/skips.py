@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from fnmatch import fnmatch
 
-from ..streams.nodes import Node
+from ..locations.nodes import Node
 
 
 class Skips:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from ..core.errors import BurnstoreError
 from ..core.wording import speaks_flags
+from ..locations.nodes import Node, NodeStatus
 from ..pipeline.doors import Report
 from ..pipeline.options import Options
-from ..streams.nodes import Node, NodeStatus
 from .journal import Entry
 
 
@@ -30,7 +30,7 @@ class Order:
 
     def quote(self, error: Exception) -> str:
         """An error that is not ours, without any secret that it may hold."""
-        from ..streams.secrets import scrub
+        from ..locations.secrets import scrub
 
         return scrub(repr(error), "", self.options.storage_options)
 

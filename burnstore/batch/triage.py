@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 from ..checkpoint.facts import Format
 from ..core.errors import BurnstoreError, FormatError, NotACheckpointError, damaged
 from ..formats.detection import HEAD, detect
+from ..locations.base import Location
 from ..pipeline.index import read_index
 from ..pipeline.options import Options
 from ..streams import gzip
-from ..streams.locations import Location
 from ..streams.text import decode_text
 from ..training.recognition import promises_checkpoint, suggests_checkpoint
 

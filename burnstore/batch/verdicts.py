@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..core.errors import BurnstoreError, NotACheckpointError
+from ..locations.nodes import node_at
 from ..pipeline.options import Options, Policy
 from ..pipeline.schemas import with_schemas
 from ..reports.verify import Verdict, verify_file
-from ..streams.nodes import node_at
 from ..training.recognition import is_trainers_state, kind_named
 from .triage import NO_WEIGHTS, excuse, is_pytorchs
 from .walk import Found, find

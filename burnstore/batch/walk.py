@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from ..core.errors import BurnstoreError, FileAccessError
 from ..core.limits import Limits
+from ..locations.nodes import Node, NodeStatus
 from ..streams.atomic import PARTIAL_SUFFIX
-from ..streams.nodes import Node, NodeStatus
 from ..training.recognition import suggests_checkpoint
 from .journal import JOURNAL_NAME
 from .skips import Skips

@@ -8,11 +8,11 @@ from functools import partial
 
 from ..core.errors import BurnstoreError, ExistingFileError, NotACheckpointError
 from ..core.wording import speaking
+from ..locations.nodes import Node
 from ..pipeline.doors import Report, write
 from ..pipeline.index import read_index
 from ..pipeline.options import NAME_OPTIONS, Options
 from ..pipeline.state import is_state
-from ..streams.nodes import Node
 from ..streams.sources import Progress
 from ..training.recognition import among_models
 from ..transforms.renames import compile_rename

@@ -6,8 +6,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from ..core.dtypes import Precision, Shape
+from ..locations.base import Location
 from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
-from ..streams.locations import Location
 from ..streams.sources import Source
 
 # Where a flat file's metadata keeps the facts that its format has no place for.

@@ -124,8 +124,8 @@ def convert(paths: tuple[str, ...], to: str | None, no_sync: bool, **given: Any)
 
 def _convert_one(source: str, destination: str, to: str | None, given: dict[str, Any]) -> None:
     from ..core.errors import counted, printable
+    from ..locations import locate
     from ..pipeline.doors import write
-    from ..streams.locations import locate
     from .display import show_notices, size_text, working
     from .quantizing import show_quantizing
 

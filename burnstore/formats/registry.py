@@ -6,8 +6,8 @@ from dataclasses import replace
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import TARGETS, Format, Target
 from ..core.errors import OptionError
+from ..locations.base import Location
 from ..releases import Release
-from ..streams.locations import Location
 from ..streams.sources import Source
 from .pieces import Piece
 from .request import Request

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from ..checkpoint.types import Schema
 from ..core.limits import Limits
 from ..core.notices import Notices
+from ..locations.base import Location
 from ..releases import Release
-from ..streams.locations import Location
 from ..streams.sources import Source
 
 

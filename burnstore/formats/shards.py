@@ -11,8 +11,8 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import KINDS_KEY, Format, Orientation, Origin
 from ..core.errors import FormatError, NotACheckpointError, blame, damaged, listing
 from ..core.limits import Limits
+from ..locations.base import Address
 from ..pytorch.evidence import config_beside
-from ..streams.locations import Address
 from ..streams.sources import Source
 from . import pt, safetensors
 from .detection import HEAD, detect

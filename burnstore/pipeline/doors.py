@@ -10,7 +10,7 @@ from ..checkpoint.facts import Format, Orientation, Origin, Target
 from ..core.errors import blame, printable
 from ..core.notices import worded
 from ..formats.registry import for_release, target_for, write_format
-from ..streams.locations import Location
+from ..locations.base import Location
 from .advice import address_notices, advise, advise_export
 from .closures import computed_once
 from .index import borrow, collector_paused, read_index

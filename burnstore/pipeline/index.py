@@ -14,8 +14,8 @@ from ..core.notices import Notices
 from ..formats.detection import HEAD, detect, is_safetensors
 from ..formats.registry import read_format
 from ..formats.request import Request
+from ..locations.base import Location
 from ..streams import gzip
-from ..streams.locations import Location
 from ..streams.rerun import Rerun, Visited
 from ..streams.sources import Source, spool
 from .options import Options

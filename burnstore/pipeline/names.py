@@ -24,7 +24,7 @@ from .weights import require_weights
 
 if TYPE_CHECKING:
     from ..pytorch.evidence import Evidence
-    from ..pytorch.porting.entries import Port
+    from ..pytorch.port import Port
 
 
 def change_names(
@@ -45,7 +45,7 @@ def change_names(
     if options.from_pytorch or options.plan:
         result, schemas = _from_pytorch(checkpoint, _rename(result, options), options, guide)
     elif options.kind:
-        from ..pytorch.plans import declared_kinds
+        from ..pytorch.exporting import declared_kinds
 
         kinds = declared_kinds(result, _evidence(checkpoint, result, options))
         result = _rename(result.with_kinds(kinds), options)
@@ -122,11 +122,11 @@ def _evidence(whole: Checkpoint, selected: Checkpoint, options: Options) -> "Evi
 def _from_pytorch(
     whole: Checkpoint, selected: Checkpoint, options: Options, guide: Checkpoint | None
 ) -> tuple[Checkpoint, Sequence[Schema]]:
+    from ..pytorch import importing
+    from ..pytorch.exporting import pair_import, plan_pairs
     from ..pytorch.live import TorchSchema
-    from ..pytorch.plans import pair_import, plan_pairs
-    from ..pytorch.porting import importing
-    from ..pytorch.porting.cases import explain_import
-    from ..pytorch.porting.entries import port_of
+    from ..pytorch.mismatches import explain_import
+    from ..pytorch.port import port_of
 
     schemas: Sequence[Schema] = options.schemas
     exact, evidence = True, _evidence(whole, selected, options)
@@ -160,7 +160,7 @@ def _from_pytorch(
 def _carry_out(
     port: "Port", source: Checkpoint, options: Options, model: str = "Burn"
 ) -> Checkpoint:
-    from ..pytorch.porting.importing import plan_port, save_port
+    from ..pytorch.importing import plan_port, save_port
 
     if options.save_plan and not options.policy.options_fit_each_file:
         raise OptionError("--save-plan is for one file", hint="Save it first, and pass --plan here")
@@ -171,8 +171,8 @@ def _carry_out(
 
 
 def _to_pytorch(whole: Checkpoint, options: Options) -> Checkpoint:
+    from ..pytorch.exporting import to_pytorch
     from ..pytorch.live import TorchSchema
-    from ..pytorch.plans import to_pytorch
 
     require_orientation(whole, Orientation.BURN, "--to-pytorch")
     schema, schemas = whole.schema, options.schemas

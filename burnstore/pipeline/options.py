@@ -11,8 +11,9 @@ from ..core.dtypes import DType, Precision
 from ..core.errors import OptionError
 from ..core.limits import Limits
 from ..core.notices import Listener
+from ..locations import locate
+from ..locations.base import Location
 from ..releases import Release
-from ..streams.locations import Location, locate
 from ..streams.rerun import Visitor
 from ..streams.sources import Progress
 from ..streams.workers import usable_threads

@@ -6,8 +6,8 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..core.notices import Notices
 from ..formats.pieces import Piece, is_mostly_computed, pour
+from ..locations.base import Draft, Opened
 from ..streams.gzip import GzipSink
-from ..streams.locations import Draft, Opened
 from ..streams.sinks import BackgroundSink, FileSink, Sink
 from ..streams.workers import Workers
 from .options import Options

@@ -6,7 +6,7 @@ from functools import partial
 from .._codec import Found, Slot
 from ..checkpoint import Checkpoint
 from ..core.payloads import InMemory
-from ..streams.locations import Address, Location
+from ..locations.base import Address, Location
 from ..streams.sources import Source, changed
 from .index import read_index
 from .options import Options

@@ -82,8 +82,8 @@ def require_quantizable(options: Options, target: Target) -> None:
 
 def _weights(checkpoint: Checkpoint, options: Options) -> Iterator[tuple[TensorSnapshot, bool]]:
     """The weights of Linears and Embeddings that are not kept, and whether each is a table."""
-    from ..pytorch.tree import grow
-    from ..pytorch.words import matrix_named
+    from ..modules.tree import grow
+    from ..modules.words import matrix_named
 
     kept = glob_matcher(options.keep)
     schemas = filter(None, (*options.schemas, checkpoint.schema))

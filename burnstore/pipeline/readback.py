@@ -15,8 +15,8 @@ from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, ConversionError, listing
 from ..core.payloads import Cast, same_bytes
 from ..formats.flat import encode_scalar
+from ..locations.base import Location
 from ..releases import Release
-from ..streams.locations import Location
 from .index import read_index
 from .options import Options
 

@@ -8,8 +8,8 @@ from ..checkpoint.lora import without_factors
 from ..core.errors import OptionError, SchemaError, blame
 from ..core.payloads import Payload
 from ..formats.unreadable import require_readable
+from ..locations.base import Address, Location
 from ..schema.infer import schema_of
-from ..streams.locations import Address, Location
 from .index import read_index
 from .options import Options
 

@@ -12,8 +12,8 @@ from ..releases import DEFAULT_FOR_FLAT
 from ..training import optimizers, schedulers
 from ..training.recognition import kind_named, models_named_like, models_nearby
 from ..transforms.trees import with_current_fields
-from .adapters import change_adapted_names
 from .index import read_index
+from .lora import change_adapted_names
 from .options import MODEL_OPTIONS, NAME_OPTIONS, TYPE_OPTIONS, Options
 
 

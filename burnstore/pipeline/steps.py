@@ -19,8 +19,8 @@ from ..transforms.half import narrowed_by_default
 from ..transforms.like import take_place_of
 from ..transforms.renames import notice_idle_globs, rename_all
 from ..transforms.trees import for_record, for_store
-from .adapters import change_adapted_names, settle_adapters, with_adapters_following
 from .extras import with_declared_layout, with_extras
+from .lora import change_adapted_names, settle_adapters, with_adapters_following
 from .options import Options
 from .quantizing import quantize, require_quantizable
 from .state import is_state, options_for_state, retarget_state, with_constant_schedule

@@ -20,14 +20,14 @@ from ..checkpoint.types import (
 from ..core.dtypes import burn_shape
 from ..core.errors import SchemaError, listing
 from ..core.names import is_index, names_variant
+from ..modules.clues import why_dropped
+from ..modules.rules import PARAM, Rules, burn_kind, exact_glob, kind_option
+from ..modules.tree import Branch
 from ..releases import DEFAULT_FOR_RECORDS
 from ..schema.builtins import child_type, field_for, resolve
 from ..schema.mismatch import only_reading
 from ..schema.roots import likeliest_root
-from .clues import why_dropped
 from .fused import burn_forms
-from .rules import PARAM, Rules, burn_kind, exact_glob, kind_option
-from .tree import Branch
 
 _WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _ALIASES = {"weight": ("weight", "gamma", "alpha"), "bias": ("bias", "beta")}

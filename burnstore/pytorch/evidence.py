@@ -10,11 +10,11 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.errors import BurnstoreError, SchemaError
 from ..core.limits import Limits
-from ..streams.locations import Location
-from .clues import Clues
+from ..locations.base import Location
+from ..modules.clues import Clues
+from ..modules.rules import Rules
+from ..modules.tree import Branch, grow
 from .pairs import Pairing
-from .rules import Rules
-from .tree import Branch, grow
 
 _LARGEST_CONFIG = 16 << 20
 _UNTOLD = (

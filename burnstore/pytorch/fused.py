@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..core.errors import ConversionError
-from .rules import PARAM, exact_glob, kind_option
-from .tree import Branch, Leaf
+from ..modules.rules import PARAM, exact_glob, kind_option
+from ..modules.tree import Branch, Leaf
 
 PROJECTIONS = ("query", "key", "value")
 # In the order of PyTorch's rows, which is not the order of Burn's fields.

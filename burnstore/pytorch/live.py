@@ -20,15 +20,15 @@ from ..core.errors import ConversionError
 from ..core.limits import Limits
 from ..core.names import is_index, parent_of
 from ..core.payloads import Payload
+from ..modules.clues import Clues, why_dropped
+from ..modules.rules import CONV1D, NORM_ORDERS, PARAM, GuessedKind, Rules, kind_called
+from ..modules.tree import grow
 from ..releases import DEFAULT_FOR_RECORDS
 from ..schema.infer import Recogniser, known_tensors, tree_of
 from ..transforms.plan import Plan, apply_plan
 from .align import usual_sites
-from .clues import Clues, why_dropped
+from .by_name import pair_for_burn
 from .fused import GATES, LAYERS
-from .rules import CONV1D, NORM_ORDERS, PARAM, GuessedKind, Rules, kind_called
-from .to_burn import pair_for_burn
-from .tree import grow
 
 _DTYPES = {f"torch.{name}": dtype for dtype, name in NUMPY_NAMES.items()}
 _OWN_NORM = re.compile("(?i)(batch|layer|group|instance|rms)_?norm")

@@ -8,9 +8,9 @@ from ..checkpoint.facts import TorchName
 from ..core.errors import ConversionError, counted, listing
 from ..core.names import fold_layers, glob_matcher
 from ..core.notices import Notices
+from ..modules.rules import NORM, NORMS, PARAM, Finding, exact_glob, kind_option
+from ..modules.tree import Branch
 from ..transforms.plan import Move, Operation, Split, Term, Transpose
-from .rules import NORM, NORMS, PARAM, Finding, exact_glob, kind_option
-from .tree import Branch
 
 _MOST_OPTIONS = 30
 _RIVALS = {True: ("Linear", "Embedding"), False: ("LayerNorm", "RmsNorm", "PRelu", PARAM)}

@@ -7,11 +7,11 @@ from ..checkpoint import Scalar
 from ..checkpoint.lora import find_adapters
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType, Shape
+from ..locations.base import Location
 from ..pipeline.doors import read
 from ..pipeline.options import Options
 from ..pipeline.progress import tracked
 from ..quantization.schemes import scheme_in
-from ..streams.locations import Location
 
 if TYPE_CHECKING:
     from .statistics import Spread

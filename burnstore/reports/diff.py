@@ -19,10 +19,10 @@ from ..core.dtypes import DType, burn_shape
 from ..core.errors import OptionError, blame, counted
 from ..core.names import names_variant
 from ..core.payloads import in_step, same_bytes
+from ..locations.base import Location
 from ..pipeline.options import Options
 from ..pipeline.progress import tracked
 from ..schema.mismatch import compare_names
-from ..streams.locations import Location
 from ..training import optimizers, schedulers
 from .sides import open_both
 from .statistics import value_chunks

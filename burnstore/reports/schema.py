@@ -9,13 +9,13 @@ from ..checkpoint.record import nest
 from ..core.errors import ConversionError, OptionError, SchemaError, blame
 from ..formats.packed import require_unpacked
 from ..formats.unreadable import require_readable
+from ..locations.base import Location
 from ..pipeline.doors import read
 from ..pipeline.options import Options
 from ..pipeline.schemas import is_rust, with_schemas
 from ..releases import DEFAULT_FOR_FLAT
 from ..schema.outline import Part, outline_of_tensors, outline_of_type
 from ..schema.roots import top_roots
-from ..streams.locations import Location
 from ..transforms.trees import with_current_fields
 
 

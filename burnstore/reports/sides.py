@@ -10,11 +10,11 @@ from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, blame, listing
 from ..core.names import glob_matcher, with_raw_prefixes
 from ..core.notices import Notices
+from ..locations.base import Location
 from ..pipeline.index import read_index
 from ..pipeline.options import Options, Policy
 from ..pipeline.schemas import with_schemas
 from ..pipeline.steps import run_steps
-from ..streams.locations import Location
 from ..training import optimizers
 from ..transforms.plan import apply_plan
 from ..transforms.renames import plan_selection, rename_all

@@ -8,10 +8,10 @@ from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType
 from ..core.errors import damaged
 from ..core.payloads import Span
+from ..locations.base import Location
 from ..pipeline.doors import read
 from ..pipeline.options import Options
 from ..pipeline.progress import tracked
-from ..streams.locations import Location
 from .statistics import measure
 
 

@@ -12,11 +12,11 @@ from ..checkpoint.facts import TARGETS, Format, Target
 from ..checkpoint.types import Schema
 from ..core.dtypes import DType, burn_shape
 from ..core.errors import BurnstoreError, ConversionError, OptionError
+from ..locations import locate
 from ..pipeline.doors import write
 from ..pipeline.options import Options
 from ..releases import DEFAULT_FOR_RECORDS, OLDEST_WRITTEN, RELEASES, Release
 from ..schema.infer import schema_of
-from ..streams.locations import locate
 from ..transforms.trees import for_store
 from ._aim import Aim, take_aim
 from ._edges import SHAPING, Edge, draw_edge

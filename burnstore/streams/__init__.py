@@ -1,1 +1,1 @@
-"""Bytes in and bytes out: files, memory, gzip and atomic replacement."""
+"""Bytes in and out: sources, sinks, gzip and files that appear whole or not at all."""

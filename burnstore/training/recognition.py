@@ -15,7 +15,7 @@ from ..checkpoint.facts import TARGETS
 from ..checkpoint.record import RANK
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.errors import FileAccessError
-from ..streams.locations import Address, Location
+from ..locations.base import Address, Location
 
 _OPTIMIZER = re.compile("optim(i[sz]er)?", re.IGNORECASE)
 _SCHEDULER = re.compile("sched", re.IGNORECASE)

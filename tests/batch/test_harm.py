@@ -21,7 +21,7 @@ from batch.folders import (
 from support import ROOT, bpk, bpk_header
 
 import burnstore
-from burnstore.streams.locations import LocalPath
+from burnstore.locations import LocalPath
 
 PACK = bpk({"w": np.ones(2, "f4")})
 RENAMING = {"rename": ("^", "net."), "overwrite": True}

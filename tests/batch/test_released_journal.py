@@ -11,8 +11,8 @@ from support import ROOT
 
 from burnstore.batch.agenda import make_order
 from burnstore.keywords import BatchKeywords, parse_options
-from burnstore.streams.locations import locate
-from burnstore.streams.nodes import node_at
+from burnstore.locations import locate
+from burnstore.locations.nodes import node_at
 
 RELEASED = ROOT / "tests" / "fixtures" / "released"
 CASES = json.loads((RELEASED / "journal-digests.json").read_text())

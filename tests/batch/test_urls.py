@@ -14,9 +14,9 @@ from support import bpk, bpk_header
 
 import burnstore
 from burnstore.batch.journal import Entry, Journal
-from burnstore.streams.locations import locate
-from burnstore.streams.nodes import node_at
-from burnstore.streams.uploads import Upload
+from burnstore.locations import locate
+from burnstore.locations.nodes import node_at
+from burnstore.locations.uploads import Upload
 
 RUN = {"a/m.mpk": weights(1), "a/config.json": b"{}", "b/m 2.mpk": weights(2)}
 

@@ -15,9 +15,9 @@ import burnstore
 from burnstore.batch import processes
 from burnstore.batch.journal import Entry, Journal
 from burnstore.batch.walk import find
+from burnstore.locations import locate
+from burnstore.locations.nodes import node_at
 from burnstore.streams import system
-from burnstore.streams.locations import locate
-from burnstore.streams.nodes import node_at
 
 
 def node(path):

@@ -8,8 +8,8 @@ from pathlib import Path
 import burnstore
 
 LAYERS = """
-    _codec core releases streams quantization checkpoint schema transforms training pytorch formats
-    pipeline reports weights module nn models keywords recorders stores strategies batch api cli
+    _codec core releases streams locations quantization checkpoint modules schema transforms
+    training pytorch formats pipeline reports keywords burn_api nn strategies batch api cli
     __main__
 """.split()  # noqa: SIM905
 ROOT = Path(burnstore.__file__).parent
@@ -55,7 +55,7 @@ def test_no_modules_import_each_other():
 
 def test_nothing_below_the_fronts_probes_for_attributes():
     """Only the systems differ in what they have."""
-    below = (name for name in FILES if height(name) <= LAYERS.index("weights"))
+    below = (name for name in FILES if height(name) <= LAYERS.index("reports"))
     probes = {
         (name, ast.unparse(node.args[0]))
         for name in below

@@ -6,7 +6,7 @@ from support import ignoring_notices
 
 import burnstore
 from burnstore import BurnpackStore, BurnToPyTorchAdapter, PytorchStore, SafetensorsStore
-from burnstore.weights.torch_modules import TorchWeights
+from burnstore.burn_api.weights.torch_modules import TorchWeights
 
 torch = pytest.importorskip("torch")
 

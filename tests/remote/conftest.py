@@ -12,7 +12,7 @@ def bucket(s3):
 def web(monkeypatch):
     pytest.importorskip("fsspec")
     pytest.importorskip("aiohttp")
-    monkeypatch.setattr("burnstore.streams.urls._PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("burnstore.locations.urls._PAUSES_SECONDS", (0, 0, 0))
     with WebServer() as server:
         yield server
 

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from burnstore.core.errors import ExistingFileError, MissingFileError
-from burnstore.streams.locations import locate
+from burnstore.locations import locate
 
 
 @pytest.fixture(params=["path", "memory", "s3"])

@@ -17,8 +17,8 @@ from support import assert_same, bpk, ignoring_notices, mpk, param, tensor
 import burnstore
 from burnstore.cli import main
 from burnstore.core.errors import OptionError
+from burnstore.locations import locate
 from burnstore.streams import ranges
-from burnstore.streams.locations import locate
 
 KEY = "bucket/model"
 

@@ -12,7 +12,7 @@ import burnstore
 from burnstore import nn
 from burnstore.cli import main
 from burnstore.core.errors import ConversionError, OptionError
-from burnstore.streams import uploads
+from burnstore.locations import uploads
 
 SMALL = {"w": np.arange(6, dtype="f4")}
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ...modules.rules import CONV1D, NORM_ORDERS, kind_called
 from ...pytorch.fused import LAYERS
-from ...pytorch.rules import CONV1D, NORM_ORDERS, kind_called
 from .constructors import QUANTIZED
 from .pickles import Inert, Pairs, named
 

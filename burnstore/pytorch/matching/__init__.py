@@ -11,17 +11,17 @@ from ...checkpoint import Checkpoint
 from ...checkpoint.types import Schema
 from ...core.errors import listing
 from ...core.names import fold_layers, glob_matcher
+from ...modules.rules import CONV1D
 from ...schema.builtins import unknown_type
 from ...schema.mismatch import several_roots
 from ...schema.settings import NORM_FIRST, setting_at
+from ..config import is_tied, normalises_first, stores_norms_less_one
 from ..evidence import Evidence
-from ..porting.entries import NO_PLACE, Entry, Port, Question
-from ..porting.facts import is_tied, normalises_first, stores_norms_less_one
-from ..rules import CONV1D
-from .entries import EntryMaker
+from ..port import NO_PLACE, Entry, Port, Question
 from .likeness import compare
 from .nodes import BIAS, WEIGHT, Form
 from .outcomes import Gap, Link, Outcome
+from .pairs import EntryMaker
 from .roles import HEAD, TOKENS
 from .solver import Solver
 from .sources import Source, SourceTree, view_of

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from ...core.dtypes import Shape
-from ..rules import CONV1D
+from ...modules.rules import CONV1D
+from ...modules.vocabulary import GENERIC, MARKS, OPPOSITES, OWN_OPPOSITES
 from .nodes import BIAS, DIRECTION, GAIN, WEIGHT, Form, Node
 from .roles import LOOSE_ROLES, UNCLEAR
 from .sources import Source, is_interleaved
 from .targets import Target
-from .vocabulary import GENERIC, MARKS, OPPOSITES, OWN_OPPOSITES
 
 _ROLES = {"o": "attention's output", "token": "token table", "pos": "position table"}
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from ...core.names import is_index
-from .vocabulary import GENERIC, read_name
+from ...modules.vocabulary import GENERIC, read_name
 
 WEIGHT, BIAS, GAIN, DIRECTION = "weight", "bias", "weight_g", "weight_v"
 _FIELDS = {

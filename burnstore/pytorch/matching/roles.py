@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...core.names import is_index
+from ...modules.vocabulary import GENERIC, read_name
 from .nodes import Form, Node
-from .vocabulary import GENERIC, read_name
 
 UNCLEAR, HEAD, TOKENS = "unclear", "head", "token"
 """`UNCLEAR` is the role of a layer whose name and use disagree."""

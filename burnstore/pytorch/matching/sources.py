@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from ...core.dtypes import Shape, burn_shape
 from ...core.errors import ConversionError
 from ...core.names import is_index
-from ..clues import Clues, why_dropped
+from ...modules.clues import Clues, why_dropped
+from ...modules.rules import CONV1D
+from ...modules.tree import Branch, Leaf
+from ..config import head_counts
 from ..fused import burn_forms
-from ..porting.entries import split_step
-from ..porting.facts import head_counts
-from ..rules import CONV1D
-from ..tree import Branch, Leaf
+from ..port import split_step
 from .nodes import BIAS, DIRECTION, GAIN, WEIGHT, Form, Node, unit_fields
 from .roles import assign_roles
 

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from ...checkpoint.types import Enum, Items, Option, Schema, Struct, Tensor, Type, Unknown, Vec
 from ...core.dtypes import Shape, burn_shape
+from ...modules.vocabulary import read_name
 from ..align import has_tensors, resolved_type
 from ..fused import LAYERS, layer_names
 from .nodes import WEIGHT, Form, Node, unit_fields
 from .roles import assign_roles
-from .vocabulary import read_name
 
 _GLU = {"linear_inner": "gate", "linear_outer": "up"}
 

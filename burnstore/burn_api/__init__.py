@@ -1,0 +1,1 @@
+"""Burn's API in Python: modules, recorders, stores and their adapters."""

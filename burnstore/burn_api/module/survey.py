@@ -1,0 +1,219 @@
+"""One walk over an instance, which finds its parameters, its schema and its record's tree."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..._codec import Slot
+from ...checkpoint import Checkpoint
+from ...checkpoint.facts import Orientation, Origin
+from ...checkpoint.record import SOME_CONSTANT, Node, Record
+from ...checkpoint.snapshot import Kinds, TensorSnapshot
+from ...checkpoint.types import (
+    CONST,
+    Builtin,
+    Collapsing,
+    Enum,
+    Items,
+    Option,
+    Schema,
+    Struct,
+    Tensor,
+    Type,
+    Vec,
+)
+from ...core.errors import ConversionError
+from ...core.ids import ParamId
+from ...core.names import with_raw_prefixes
+from ...schema.infer import known_tensors
+from ...schema.settings import COLUMNS, NORM_FIRST
+from ...transforms.plan import apply_plan, plan_names
+from ...transforms.store_names import store_names
+from ..weights.adapters import Adapter, may_transpose
+from ..weights.apply import Transfer, Weights
+from .fields import OPEN, Declared, Open, Spec, as_field, declared_type, has_backend, specs_of
+from .param import Held, Param, held_from
+
+_UNTRANSPOSED = (
+    "the file is marked as PyTorch's, whose Linear weights are transposed, yet {tensors} loaded"
+    " as stored; pass from_adapter=PyTorchToBurnAdapter()"
+)
+
+
+def params_in(value: object) -> Iterator[Param[Any]]:
+    """Every parameter that can be reached, whether or not it is declared."""
+    if isinstance(value, Param):
+        yield value
+    elif isinstance(value, Declared):
+        yield from params_in(vars(value))
+    elif isinstance(value, list | tuple | set | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from params_in(item)
+
+
+def _spec_shown_by(value: object) -> Spec:
+    if isinstance(value, Param):
+        return Tensor(None, None)
+    if isinstance(value, Declared):
+        return type(value)
+    if isinstance(value, list):
+        return Vec(OPEN)
+    return Items((OPEN,) * len(value), "uniform") if isinstance(value, tuple) else CONST
+
+
+class Place(NamedTuple):
+    """A path into a module, with the kind of each level on it."""
+
+    name: str = ""
+    kinds: Kinds = ()
+
+    def down(self, key: str | int, kind: str | None = None) -> "Place":
+        return Place(f"{self.name}.{key}" if self.name else str(key), (*self.kinds, kind))
+
+
+class Survey(Weights):
+    """A module's parameters, schema and tree. Raises TypeError for a value of the wrong type."""
+
+    def __init__(self, root: object) -> None:
+        self.tensors: dict[str, TensorSnapshot] = {}
+        self.params: dict[str, Param[Any]] = {}
+        self.variants: dict[str, str] = {}
+        self._kinds: dict[str, str] = {}
+        self._settings: dict[tuple[str, str], bool | None] = {}
+        self._staged: dict[int, tuple[str, Held]] = {}
+        self._origin = type(root).__name__
+        self._root, self.tree = self.visit(OPEN, root, Place())
+
+    def visit(self, spec: Spec, value: Any, place: Place) -> tuple[Type, Node]:
+        match spec:
+            case Open():
+                return self.visit(_spec_shown_by(value), value, place)
+            case Collapsing(inner):
+                layout, node = self.visit(inner, value, place)
+                return Collapsing(layout), node
+            case Option() if value is None:
+                return declared_type(spec, strict=False), None
+            case Option(inner):
+                layout, node = self.visit(inner, value, place)
+                return Option(layout), SOME_CONSTANT if node is None else node
+            case Vec() | Items():
+                return self._sequence(spec, value, place)
+            case Tensor(element):
+                if not isinstance(value, Param):
+                    raise self._wrong(place, "an nn.Param", value)
+                tensor = self.add(value._snapshot(place.name), place)
+                if element not in (None, tensor.dtype.element):
+                    raise self._wrong(place, f"a Param of {element} elements", value)
+                self.params[place.name] = value
+                return Tensor(tensor.dtype.element, len(tensor.shape)), Slot(place.name, True)
+            case type():
+                if not isinstance(value, spec):
+                    raise self._wrong(place, f"a {spec.__name__}", value)
+                return self._module(value, place)
+        if any(params_in(value)):
+            raise self._wrong(place, "a constant, whose weights would not be saved", value)
+        return CONST, None
+
+    def add(self, tensor: TensorSnapshot, place: Place) -> TensorSnapshot:
+        tensor.kinds = place.kinds
+        self.tensors[tensor.name] = tensor
+        return tensor
+
+    def _wrong(self, place: Place, expected: str, value: object) -> TypeError:
+        found = repr(value) if isinstance(value, Param | None) else f"a {type(value).__name__}"
+        return TypeError(f"{self._origin}.{place.name} is declared as {expected}, but is {found}")
+
+    def _sequence(self, spec: Vec | Items, value: Any, place: Place) -> tuple[Type, Node]:
+        if not isinstance(value, list | tuple):
+            raise self._wrong(place, "a list" if isinstance(spec, Vec) else "a tuple", value)
+        specs = spec.items if isinstance(spec, Items) else (spec.item,) * len(value)
+        if len(specs) != len(value):
+            raise self._wrong(place, f"{len(specs)} items, not {len(value)}", value)
+        visited = [self.visit(each, value[n], place.down(n)) for n, each in enumerate(specs)]
+        form = spec.form if isinstance(spec, Items) else "vec"
+        return Items(tuple(layout for layout, _ in visited), form), [node for _, node in visited]
+
+    def _module(self, module: Any, place: Place) -> tuple[Type, Node]:
+        cls = type(module)
+        specs, kind = specs_of(cls), cls._builtin or cls.__name__
+        values = {module.variant: module.value} if cls._is_enum else vars(module)
+        layouts, node = {}, {}
+        for name in values if cls._is_enum else specs:
+            if name not in values:
+                raise TypeError(f"{cls.__name__} has no value for its field {name!r}")
+            layouts[name], node[name] = self.visit(
+                specs[name], values[name], place.down(name, kind)
+            )
+        if not has_backend(cls):
+            return Builtin(kind) if cls._builtin else CONST, None
+        if cls._is_enum:
+            self.variants[place.name] = module.variant
+        elif cls._builtin:
+            self._kinds[place.name] = kind
+            if values.get("layout") == "col":
+                self._settings[COLUMNS, place.name] = True
+            if values.get("norm_first") is not None:
+                self._settings[NORM_FIRST, place.name] = bool(values["norm_first"])
+        if cls._builtin:
+            return Builtin(kind), node
+        if cls._is_enum:
+            absent = {name: declared_type(spec, strict=False) for name, spec in specs.items()}
+            return Enum(kind, tuple((absent | layouts).items())), node
+        fields = ((name, as_field(specs[name], layout)) for name, layout in layouts.items())
+        return Struct(kind, tuple(fields)), node
+
+    def schema(self) -> Schema:
+        known, kinds = known_tensors(self.tensors), dict(self._kinds)
+        return Schema(
+            self._root, self._origin, known, example=self.tree, kinds=kinds, settings=self._settings
+        )
+
+    def _checkpoint(self) -> Checkpoint:
+        origin = Origin("<record>")
+        return Checkpoint(
+            self.tensors, origin=origin, orientation=Orientation.BURN, module_kinds=self._kinds
+        )
+
+    def as_record(self) -> Checkpoint:
+        """A checkpoint with the module's tree and schema, whose tensors are the module's memory."""
+        return replace(
+            self._checkpoint(), record=Record(self.tree, tells_options=True), schema=self.schema()
+        )
+
+    def for_store(self, transfer: Transfer) -> Checkpoint:
+        checkpoint = self._checkpoint()
+        if transfer.skip_variants or not transfer.release.counts_in_tuples:
+            names = store_names(self._root, self.tree, transfer.release, transfer.skip_variants)
+        else:
+            names = {name: with_raw_prefixes(name) for name in checkpoint}
+        return apply_plan(plan_names(checkpoint, names), checkpoint)
+
+    def for_module(self, checkpoint: Checkpoint, adapter: Adapter | None) -> Checkpoint:
+        if checkpoint.orientation is Orientation.PYTORCH and not may_transpose(adapter):
+            for name, tensor in self.tensors.items():
+                square = len(tensor.shape) == 2 and tensor.shape[0] == tensor.shape[1] > 1
+                if square and tensor.kind == "Linear" and name in checkpoint:
+                    checkpoint.notices.tally(_UNTRANSPOSED, name)
+        return checkpoint
+
+    def stage(self, name: str, tensor: TensorSnapshot) -> tuple[Held, ParamId | None]:
+        held = held_from(tensor)
+        twin, other = self._staged.setdefault(id(self.params[name]), (name, held))
+        if twin != name and _contents(other) != _contents(held):
+            raise ConversionError(
+                f"it is the same Param as {twin}, but their stored values differ",
+                tensor=name,
+                hint="Give each field a Param of its own",
+            )
+        return held, tensor.stored_id
+
+    def commit(self, name: str, staged: tuple[Held, ParamId | None]) -> None:
+        param, (held, stored_id) = self.params[name], staged
+        param._held = held
+        if stored_id is not None:
+            param._id = stored_id
+
+
+def _contents(held: Held) -> object:
+    tensor = Param.holding(held)._snapshot("")
+    return tensor.dtype, tensor.data.read()

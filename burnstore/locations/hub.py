@@ -1,0 +1,140 @@
+"""`hf://owner/name[@revision][/path]`: a model on the Hugging Face hub, through its usual cache."""
+
+import copy
+import errno
+import io
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+from urllib.parse import unquote
+
+from ..core.errors import BurnstoreError, OptionError, access_error, listing
+from ..streams.sources import FileSource, Source
+from .base import FOLDER, Address, Status
+from .secrets import without_secrets
+from .services import stamp_of
+from .urls import explain
+from .web import http_status
+
+_URL = re.compile(r"hf://(?:(dataset|space|model)s/)?([^/@:]+/[^/@:]+)(?:@([^/]+))?(?:/(.*))?")
+_HIDDEN = "Check the name. For a private or gated model, accept its terms and run `hf auth login`"
+
+
+class _Commit(NamedTuple):
+    sha: str
+    files: dict[str, Status]
+
+
+class Hub(Address):
+    """Downloads only the files that are opened, all of the commit that was current at first."""
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self.name = without_secrets(url).rstrip("/")
+        if not (parts := _URL.fullmatch(self.name)):
+            raise OptionError("this names no model", path=self.name, hint="Write hf://owner/name")
+        self._repository = {"repo_id": parts[2], "repo_type": parts[1]}
+        self._revision, self._path = parts[3] and unquote(parts[3]), parts[4] or ""
+        self._options = dict(options.get("hf", {}))
+        if str(options.get("token")).startswith("hf_"):  # any other is meant for another store
+            self._options.setdefault("token", options["token"])
+        self._commits: list[_Commit] = []
+        """Empty until it is needed, and shared with the places that are reached from this one."""
+
+    def _at(self, path: str) -> Self:
+        other = copy.copy(self)
+        other._path = path
+        other.name = f"{self.name.removesuffix(self._path).rstrip('/')}/{path}".rstrip("/")
+        return other
+
+    def child(self, name: str) -> Self:
+        return self._at(posixpath.join(self._path, name))
+
+    def parent(self) -> Self:
+        return self._at(posixpath.dirname(self._path))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except BurnstoreError:
+            raise
+        except Exception as error:
+            result = explain(error, self.name, self._options, "read")
+            if http_status(error) in (401, 403, 404):
+                result.hint = _HIDDEN
+            raise result from None
+
+    def _commit(self) -> _Commit:
+        if not self._commits:
+            with self._explaining():
+                self._commits.append(self._find_commit())
+        return self._commits[0]
+
+    def _find_commit(self) -> _Commit:
+        import huggingface_hub as hub
+
+        api = hub.HfApi(self._options.get("endpoint"), self._options.get("token"))
+        asked: dict[str, Any] = {**self._repository, "revision": self._revision}
+        try:
+            info = api.repo_info(**asked, files_metadata=True)
+        except Exception as error:
+            if http_status(error) in (401, 403, 404):
+                raise
+            try:  # the hub is out of reach, so what was downloaded before must do
+                where = self._options.get("cache_dir")
+                folder = Path(
+                    hub.snapshot_download(
+                        **asked, cache_dir=where, local_files_only=True, allow_patterns=[]
+                    )
+                )
+            except Exception:
+                raise error from None
+            paths = {each.relative_to(folder).as_posix(): each for each in folder.rglob("*")}
+            files = {
+                name: Status(path.stat().st_size, stamp_of({"sha": folder.name}))
+                for name, path in paths.items()
+                if path.is_file()
+            }
+            return _Commit(folder.name, files)
+        stamp = stamp_of({"sha": info.sha})
+        files = {each.rfilename: Status(each.size or 0, stamp) for each in info.siblings or ()}
+        return _Commit(info.sha or self._revision, files)
+
+    def status(self) -> Status:
+        if found := self._commit().files.get(self._path):
+            return found
+        if self._path and not self.listing():
+            error = access_error(errno.ENOENT, self.name, "read")
+            error.hint = f"The model holds {listing(self._commit().files, 12)}"
+            raise error
+        return FOLDER
+
+    def listing(self) -> dict[str, Status]:
+        prefix, found = posixpath.join(self._path, ""), {}
+        for path, status in self._commit().files.items():
+            if path.startswith(prefix):
+                name, slash, _ = path.removeprefix(prefix).partition("/")
+                found[name] = FOLDER if slash else status
+        return dict(sorted(found.items()))
+
+    def open(self, spool_folder: str | None = None) -> Source:
+        if self.status().is_folder:
+            raise access_error(errno.EISDIR, self.name, "read")
+        with self._explaining():
+            from huggingface_hub import hf_hub_download
+
+            asked: dict[str, Any] = self._options | self._repository
+            path = hf_hub_download(filename=self._path, revision=self._commit().sha, **asked)
+            source = FileSource(io.FileIO(path), self.name)
+        source.stamp, source.reopen = self._commit().sha, self.open
+        return source
+
+    def check_writable(self, overwrite: bool, read_back: bool, binary: bool = True) -> None:
+        raise OptionError(
+            "the hub is only read",
+            path=self.name,
+            hint="Write a file, and send it with `hf upload`",
+        )

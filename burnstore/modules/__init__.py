@@ -1,0 +1,1 @@
+"""The tree of modules that tensor names show, and the kind of each module."""
