@@ -1,7 +1,6 @@
 """The functions of the library: thin fronts on the pipeline."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from io import IOBase
 from os import fsdecode
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
@@ -12,21 +11,21 @@ from .core.dtypes import FLOATS, FloatType, float_type
 from .core.errors import OptionError, blame
 from .core.notices import Notices, warn
 from .core.payloads import Span
-from .keywords import (
+from .locations import Input, Output, PathLike, is_path, locate
+from .pipeline.arguments import check_keywords, listing_keywords, parse_options
+from .pipeline.doors import Report, read, write
+from .pipeline.gather import gather
+from .pipeline.index import collector_paused
+from .pipeline.job import Job, Policy
+from .pipeline.keywords import (
     ConvertKeywords,
     DiffKeywords,
-    FormatName,
     LoadKeywords,
     NameKeywords,
     ReadKeywords,
-    listing_keywords,
-    parse_metadata,
-    parse_options,
 )
-from .locations import Input, Output, PathLike, is_path
-from .pipeline.doors import Report, read, write
-from .pipeline.index import collector_paused
-from .pipeline.options import Options, Policy, parse_flag
+from .pipeline.names import evidence_in
+from .pipeline.parsers import FormatName, parse_flag, parse_metadata
 from .transforms.casts import Caster, OnOverflow, parse_on_overflow
 
 if TYPE_CHECKING:
@@ -37,8 +36,10 @@ if TYPE_CHECKING:
     from .reports.verify import Verdict
 
 
-def _warning(options: Options) -> Options:
-    return replace(options, listener=warn)
+def _job(given: Mapping[str, Any], keywords: type, **policy: Any) -> Job:
+    """Checks a function's `**options`, and gathers the inputs that they name."""
+    check_keywords(given, keywords)
+    return gather(parse_options(given), Policy(**policy))
 
 
 @listing_keywords(LoadKeywords)
@@ -47,8 +48,8 @@ def open(source: Input, **options: Unpack[LoadKeywords]) -> Checkpoint:
 
     `source` is a path, bytes or a binary file object. Takes the options that `load` does.
     """
-    parsed = _warning(parse_options(options, LoadKeywords))
-    with read(parsed.locate(source), parsed, keep_open=True) as checkpoint:
+    job = _job(options, LoadKeywords, listener=warn, may_change_layout=True)
+    with read(job.locate(source), job, keep_open=True) as checkpoint:
         return checkpoint.label_snapshots()
 
 
@@ -79,13 +80,13 @@ def load(
         require_torch()
     elif framework not in ("numpy", None):
         raise OptionError(f"{framework!r} is no value of framework", hint='Use "numpy" or "torch"')
-    parsed = _warning(parse_options(options, LoadKeywords))
+    job = _job(options, LoadKeywords, listener=warn)
     if options.keys() <= {*ReadKeywords.__annotations__, "rename"}:
         # Every tensor is wanted as it is stored, so it can be kept as soon as it is seen.
-        parsed = replace(parsed, policy=Policy(visitor=Span.read))
+        job = job.with_policy(visitor=Span.read)
     with collector_paused:
-        with read(parsed.locate(source), parsed) as checkpoint:
-            arrays = load_arrays(checkpoint, parsed.threads, parsed.progress)
+        with read(job.locate(source), job) as checkpoint:
+            arrays = load_arrays(checkpoint, job.threads, job.progress)
         del checkpoint  # before the collector can walk it
     return (
         {name: as_torch(each) for name, each in arrays.items()} if framework == "torch" else arrays
@@ -110,18 +111,18 @@ def save(
     """
     from .pipeline.memory import from_arrays
 
+    check_keywords(options, ConvertKeywords)
     metadata = parse_metadata(options.pop("metadata", None) or {}, verbatim=True)
-    parsed = _warning(parse_options(options, like=like, to=to, scalars=scalars))
-    parsed = replace(parsed, metadata=metadata)
-    given = {key: text for key, text in metadata.items() if text is not None}
-    place, model = parsed.locate(destination), None
+    given: dict[str, Any] = {**options, "like": like, "to": to, "scalars": scalars}
+    place, model = locate(destination, options.get("storage_options")), None
     with blame(place.name):
         if not isinstance(arrays, Mapping):
             from .burn_api.models import model_to_save
 
-            model = model_to_save(arrays, parsed)
-        checkpoint, parsed = model or (from_arrays(arrays, given), parsed)
-    write(checkpoint, place, parsed)
+            model = model_to_save(arrays, given)
+        stored = {key: text for key, text in metadata.items() if text is not None}
+        checkpoint, given = model or (from_arrays(arrays, stored), given)
+    write(checkpoint, place, gather(parse_options(given, metadata=metadata), Policy(listener=warn)))
 
 
 @listing_keywords(ConvertKeywords)
@@ -136,8 +137,9 @@ def convert(
 
     The source's format comes from its content, and the destination's from its name or `to`.
     """
-    parsed = parse_options(options, to=to)
-    return write(parsed.locate(source), parsed.locate(destination), parsed)
+    check_keywords(options, ConvertKeywords)
+    job = gather(parse_options({**options, "to": to}))
+    return write(job.locate(source), job.locate(destination), job)
 
 
 @listing_keywords(NameKeywords)
@@ -152,28 +154,24 @@ def load_into(
     """
     from .burn_api.weights.apply import Transfer, apply_to
     from .burn_api.weights.torch_modules import TorchWeights
-    from .pytorch.evidence import Evidence
 
-    given = parse_options(options, NameKeywords)
-    declared = (
-        Orientation.PYTORCH
-        if given.from_pytorch
-        else Orientation.BURN
-        if given.to_pytorch
-        else None
+    check_keywords(options, NameKeywords)
+    given, declared = parse_options(options), None
+    if given.from_pytorch or given.to_pytorch:
+        declared = Orientation.PYTORCH if given.from_pytorch else Orientation.BURN
+    weights = TorchWeights(module, declared, evidence_in(given))
+    # These speak of the module, so the file is read without them.
+    about_module = ("kind", "from_pytorch", "to_pytorch", "schema")
+    reading = {name: value for name, value in options.items() if name not in about_module}
+    job = gather(
+        parse_options(reading, schema=given.schema or (weights.schema(),)),
+        Policy(dequantizes=True, schema_must_fit=bool(given.schema)),
     )
-    evidence = Evidence(
-        given.kind, norm_first=given.norm_first, limits=given.limits, strict=given.strict
+    transfer = Transfer(
+        allow_partial=parse_flag("allow_partial", allow_partial), progress=job.progress
     )
-    weights = TorchWeights(module, declared, evidence)
-    reading = replace(given.without("kind", "from_pytorch", "to_pytorch"), dequantize=True)
-    if given.schema is None:
-        reading = replace(reading, schema=(weights.schema(),), policy=Policy(schema_must_fit=False))
-    with read(given.locate(source), reading) as checkpoint:
-        partly = parse_flag("allow_partial", allow_partial)
-        return apply_to(
-            checkpoint, weights, Transfer(allow_partial=partly, progress=given.progress)
-        )
+    with read(job.locate(source), job) as checkpoint:
+        return apply_to(checkpoint, weights, transfer)
 
 
 @listing_keywords(ReadKeywords)
@@ -184,8 +182,8 @@ def inspect(source: Input, stats: bool = False, **options: Unpack[ReadKeywords])
     """
     from .reports.description import describe_file
 
-    parsed = _warning(parse_options(options, ReadKeywords))
-    return describe_file(parsed.locate(source), parsed, parse_flag("stats", stats))
+    job = _job(options, ReadKeywords, listener=warn)
+    return describe_file(job.locate(source), job, parse_flag("stats", stats))
 
 
 @listing_keywords(DiffKeywords)
@@ -203,8 +201,8 @@ def diff(
     """
     from .reports.diff import Tolerance, compare_files
 
-    parsed = parse_options(options, DiffKeywords)
-    return compare_files(parsed.locate(a), parsed.locate(b), parsed, Tolerance(atol, rtol))
+    job = _job(options, DiffKeywords)
+    return compare_files(job.locate(a), job.locate(b), job, Tolerance(atol, rtol))
 
 
 @listing_keywords(ReadKeywords)
@@ -221,7 +219,7 @@ def verify(
     given: list[Any] = [*paths] if is_many else [paths]  # type: ignore[misc]
     if not all(map(is_path, given)):
         raise OptionError("`verify` takes only paths", hint="Use inspect(source, stats=True)")
-    return verify_many(list(map(fsdecode, given)), parse_options(options, ReadKeywords))
+    return verify_many(list(map(fsdecode, given)), _job(options, ReadKeywords))
 
 
 def cast(

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..core.errors import OptionError
-from ..keywords import BatchKeywords, FormatName, listing_keywords, parse_options
 from ..locations import PathLike, is_path
+from ..pipeline.arguments import check_keywords, listing_keywords, parse_options
 from ..pipeline.doors import Report
+from ..pipeline.keywords import BatchKeywords
+from ..pipeline.parsers import FormatName
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -21,10 +23,7 @@ def convert_many(
     out_dir: PathLike,
     *,
     to: FormatName,
-    jobs: int | None = None,
-    cluster: str | None = None,
     executor: "Executor | None" = None,
-    report: PathLike | None = None,
     **options: Unpack[BatchKeywords],
 ) -> list[Report]:
     """Converts files, globs and folders to the format `to`, mirroring the tree under `out_dir`.
@@ -36,19 +35,18 @@ def convert_many(
     files to leave out, and `copy_others` copies those that are no checkpoints. The other options
     are those of `convert`.
     """
-    from .run import choose_runner, run_batch
+    from .run import run_batch
 
     given: list[Any] = [sources] if isinstance(sources, str | bytes | os.PathLike) else [*sources]
     if not all(map(is_path, given)):
         raise OptionError(
             "a batch takes only paths and URLs", hint="Use `convert` for bytes and streams"
         )
-    paths = [os.fsdecode(each) if isinstance(each, bytes) else each for each in (out_dir, report)]
-    parsed, runner = (
-        parse_options(options, BatchKeywords, to=to),
-        choose_runner(jobs, cluster, executor),
-    )
-    outcome = run_batch(given, paths[0], parsed, runner, paths[1])
+    check_keywords(options, BatchKeywords)
+    keywords: dict[str, Any] = {**options, "to": to, "out_dir": os.fsdecode(out_dir)}
+    if isinstance(keywords.get("report"), bytes):  # which elsewhere stands for a file's content
+        keywords["report"] = os.fsdecode(keywords["report"])
+    outcome = run_batch(given, parse_options(keywords), executor)
     for first in outcome.reports[:1]:
         first.notices.extend(outcome.notices)
     return outcome.reports

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
-from ..core.errors import BurnstoreError, OptionError
-from ..locations.nodes import Carried, Node
+from ..core.digests import digest
+from ..core.errors import REPLACE_IT, BurnstoreError, OptionError
+from ..core.messages import Message
+from ..locations.base import Location
 from ..pipeline.doors import Report
-from ..pipeline.options import Options, Policy
-from ..pipeline.schemas import with_schemas
+from ..pipeline.gather import fingerprint, gather
+from ..pipeline.job import Policy
+from ..pipeline.options import Options
 from ..training.recognition import (
     ModelNames,
     is_trainers_state,
@@ -15,49 +18,41 @@ from ..training.recognition import (
     strip_ending,
 )
 from .clashes import settle_clashes
-from .digest import digest, options_digest
-from .journal import Entries, Entry
+from .journal import COPY, Entries, JournalEntry
 from .lineage import Lineage, is_derived
 from .tasks import Order, Output, Task, done, ignored
 from .walk import Found
 
-BATCH = Policy(threaded=False, options_fit_each_file=False, model_options_reach_state=False)
-"""Every core is busy already, and one set of options serves models and state alike."""
-_COPY = "copy"
-"""In place of the options' digest, since no option shapes a copy."""
-_OVERWRITE = "Pass --overwrite (overwrite=True) to replace it"
 _CONVERTED_BEFORE = (
     "this file is the output of a batch with other options, and would be converted a second time",
-    "Convert it to another folder, or by itself with --overwrite",
+    Message("Convert it to another folder, or by itself with {overwrite}", overwrite=True),
 )
 
 
-def make_order(out: Node, options: Options) -> Order:
-    """Reads the schema and the plan once for all workers, so that a fault stops it at once."""
+def make_order(out: Location, options: Options) -> Order:
+    """Gathers the schema and the plan once for all workers, so that a fault stops it at once."""
     if options.save_plan:
         raise OptionError(
-            "--save-plan is for one checkpoint, and a batch has many",
-            hint="Save the plan from one file, then give it to the batch with --plan",
+            Message("{save_plan} is for one checkpoint, and a batch has many"),
+            hint=Message("Save the plan from one file, then give it to the batch with {plan}"),
         )
-    options = with_schemas(replace(options, progress=None, listener=None))
-    plan = options.plan and Carried(options.plan)
-    options = replace(options, policy=BATCH, plan=plan, more_rust=())
-    return Order(out, options, options_digest(options))
+    job = replace(gather(options, Policy(in_batch=True)), progress=None)
+    return Order(out, job, fingerprint(job))
 
 
 def make_agenda(found: list[Found], order: Order, entries: Entries) -> list[Task | Report]:
-    """For each file, the task that is left to do, or else its report. Refuses clashing names."""
+    """Returns for each file the task that is left, or else its report. Refuses clashing names."""
     agenda = _Agenda(found, order, entries)
-    steps = settle_clashes([step for step in map(agenda.step, found) if step], order.options)
+    steps = settle_clashes([step for step in map(agenda.step, found) if step], order.job)
     return [agenda.resume(step) if isinstance(step, Task) else step for step in steps]
 
 
 class _Folder:
     """What lies beside a source, listed once however many sources there are."""
 
-    def __init__(self, node: Node, derived: dict[str, str]) -> None:
+    def __init__(self, place: Location, derived: dict[str, str]) -> None:
         try:
-            children = list(map(node.child, node.names()))
+            children = list(map(place.child, place.names()))
         except BurnstoreError:
             children = []
         self.files = {
@@ -65,7 +60,7 @@ class _Folder:
         }
         self.models = ModelNames(self.files)
 
-    def named_like_model_of(self, name: str) -> list[Node]:
+    def named_like_model_of(self, name: str) -> list[Location]:
         alike = (self.files[each] for each in names_of_model(name) if each in self.files)
         return [each for each in alike if (status := each.peek()) and status.is_file]
 
@@ -74,9 +69,9 @@ class _Agenda:
     def __init__(self, found: list[Found], order: Order, entries: Entries) -> None:
         self._order, self._lineage = order, Lineage(order.out, entries)
         self._folders: dict[str, _Folder] = {}
-        self._sources = {e.node.key: e for e in found if e.status and not e.passed_over}
+        self._sources = {e.place.key: e for e in found if e.status and not e.passed_over}
         for each in self._sources.values():
-            self._lineage.consult_above(each.node)
+            self._lineage.consult_above(each.place)
         self._shards = {shard.identity for each in found for shard in each.shards}
         self._writers: dict[str, list[Found]] = {}
         self._destinations = {key: self._destination(e) for key, e in self._sources.items()}
@@ -87,19 +82,19 @@ class _Agenda:
     def _output_name(self, found: Found) -> str:
         return f"{strip_ending(found.relative)}.{self._order.ending}"
 
-    def _destination(self, found: Found) -> Node:
+    def _destination(self, found: Found) -> Location:
         return self._order.out.child(self._output_name(found))
 
     def _find_derived(self) -> dict[str, str]:
-        """The sources that an earlier run made from other sources, each with its original."""
-        keys = {each.node.real.name: key for key, each in self._sources.items()}
+        """Finds the sources that an earlier run made from others, each with its original."""
+        keys = {each.place.real.name: key for key, each in self._sources.items()}
         made_from, times = {}, {}
         for key, each in self._sources.items():
             assert each.status
-            entries = self._lineage.current(each.node, each.status)
-            writers = [w.node for w in self._writers.get(key, ()) if w is not each]
-            if not entries and writers and self._lineage.is_cut_short(each.node, each.status):
-                entries = self._lineage.entries(each.node)
+            entries = self._lineage.current(each.place, each.status)
+            writers = [w.place for w in self._writers.get(key, ()) if w is not each]
+            if not entries and writers and self._lineage.is_cut_short(each.place, each.status):
+                entries = self._lineage.entries(each.place)
             for entry in entries:
                 # In a folder that was moved, only the name is left of the original's path.
                 moved = (w.key for w in writers if entry.source.endswith(w.basename))
@@ -107,42 +102,37 @@ class _Agenda:
                     made_from[key], times[key] = original, entry.written_ns or entry.mtime_ns
         return {key: made_from[key] for key in made_from if is_derived(key, made_from, times)}
 
-    def _folder(self, file: Node) -> _Folder:
+    def _folder(self, file: Location) -> _Folder:
         if (parent := file.parent()).name not in self._folders:
             self._folders[parent.name] = _Folder(parent, self._derived)
         return self._folders[parent.name]
 
     def step(self, found: Found) -> Task | Report | None:
-        """None for an earlier output that the report on its own source names."""
-        node = found.node
+        """Returns None for an earlier output, which the report on its own source names."""
+        place = found.place
         if found.error:
-            return Report(node.name, None, "failed", error=found.error)
-        if found.status and (original := self._derived.get(node.key)):
-            if self._destinations[original].key == node.key and not found.named:
+            return Report(place.name, None, "failed", error=found.error)
+        if found.status and (original := self._derived.get(place.key)):
+            if self._destinations[original].key == place.key and not found.named:
                 return None
-            return ignored(node, f"a batch made it from {self._sources[original].node.name}")
+            return ignored(place, f"a batch made it from {self._sources[original].place.name}")
         copy = self._copy(found)
         if found.passed_over:
             if copy and found.is_alias:  # two runs that share a config each need theirs
-                return Task(node, found.size, None, copy, instead=found.passed_over)
-            return ignored(node, found.passed_over)
-        folder, name = self._folder(node), node.basename
-        # An optimizer's output holds paths from the model beside it.
-        others = folder.named_like_model_of(name)[:1]
-        if self._order.options.match and (config := folder.files.get("config.json")):
-            others.append(config)  # it tells the size of a head, and whether a head is tied
-        statuses = found.status, *found.shards, *(each.peek() for each in others)
-        inputs = digest([each.fingerprint for each in statuses if each])
-        output = self._output(found, self._destinations[node.key], self._output_name(found), inputs)
-        earlier = self._lineage.entries(output.node)
+                return Task(place, found.size, None, copy, instead=found.passed_over)
+            return ignored(place, found.passed_over)
+        folder, name = self._folder(place), place.basename
+        destination, fingerprint = self._destinations[place.key], self._order.fingerprint
+        output = self._output(found, destination, self._output_name(found), fingerprint)
+        earlier = self._lineage.entries(output.place)
         is_asked_for = found.named and kind_named(name) == "optimizer"
         return Task(
-            node,
+            place,
             found.size,
             output,
             copy,
             was_checkpoint=any(
-                entry.source == node.real.name and entry.options != _COPY for entry in earlier
+                entry.source == place.real.name and not entry.is_copy for entry in earlier
             ),
             is_trainers=is_trainers_state(name, folder.files) and not is_asked_for,
         )
@@ -150,12 +140,11 @@ class _Agenda:
     def _copy(self, found: Found) -> Output | None:
         if not (self._order.options.copy_others and found.status):
             return None
-        node, inputs = self._order.out.child(found.relative), digest([found.status.fingerprint])
-        copy = self._output(found, node, found.relative, inputs)
-        return None if copy.in_place else replace(copy, entry=replace(copy.entry, options=_COPY))
+        copy = self._output(found, self._order.out.child(found.relative), found.relative, COPY)
+        return None if copy.in_place else copy
 
-    def _output(self, found: Found, node: Node, name: str, inputs: str) -> Output:
-        order, before, source = self._order, node.peek(), found.node
+    def _output(self, found: Found, place: Location, name: str, job: str) -> Output:
+        order, before, source = self._order, place.peek(), found.place
         assert found.status
         in_place = before is not None and before.identity == found.status.identity
         journal = order.out
@@ -165,58 +154,68 @@ class _Agenda:
             journal, name = (
                 (journal, below) if below else (source.real.parent(), source.real.basename)
             )
-        made_from = source.real.name, inputs, order.options_digest
-        entry = Entry(name, 0, 0, *made_from, order.options.verify)
-        return Output(node, journal, entry, before, in_place)
+        versions = digest([each.exact_version for each in (found.status, *found.shards)])
+        facts = {"job": job, "source": versions}
+        entry = JournalEntry(name, 0, 0, source.real.name, facts, order.options.verify)
+        return Output(place, journal, entry, before, in_place)
 
     def resume(self, task: Task) -> Task | Report:
-        """The report if the task is done, and else the task with all that a worker must know."""
+        """Returns the report if the task is done, or else the task with all that a worker needs."""
+        task = self._with_models(task)
         for each in task.outputs:
-            current = self._lineage.current(each.node, each.before)
+            current = self._lineage.current(each.place, each.before)
             if current and all(self._is_done(task, each, entry) for entry in current):
                 return done(task, each, current[-1])
-        output, copy = (
-            each and replace(each, refusal=each.refusal or self._refusal(task, each))
-            for each in (task.output, task.copy)
-        )
-        return self._with_models(replace(task, output=output, copy=copy))
+        output, copy = (each and self._judge(task, each) for each in (task.output, task.copy))
+        return replace(task, output=output, copy=copy)
 
-    def _is_done(self, task: Task, output: Output, entry: Entry) -> bool:
+    def _judge(self, task: Task, output: Output) -> Output:
+        """Decides what a worker may do about the file that lies in an output's place."""
+        before = output.before
+        is_compared = bool(before and before.is_file and not (output.in_place or output.refusal))
+        # An earlier release may have had a fault, so its outputs are made again in any case.
+        if any(entry.migrated for entry in self._lineage.current(output.place, before)):
+            is_compared = False
+        refusal = output.refusal or self._refusal(task, output)
+        return replace(output, refusal=refusal, is_compared=is_compared)
+
+    def _is_done(self, task: Task, output: Output, entry: JournalEntry) -> bool:
         if self._has_lost_its_source(task, entry):
-            return entry.options == output.entry.options
-        return output.is_made_by(entry)
+            return output.has_job_of(entry)
+        return output.is_made_by(entry, task.neighbours())
 
-    def _has_lost_its_source(self, task: Task, entry: Entry) -> bool:
+    def _has_lost_its_source(self, task: Task, entry: JournalEntry) -> bool:
         """Whether the output's source has since been converted in place."""
         source = task.source
         return bool(self._lineage.entries(source)) and any(
-            later.source == entry.source == source.real.name and later.inputs == entry.inputs
+            later.source == entry.source == source.real.name
+            and later.fingerprint.get("source") == entry.fingerprint.get("source")
             for later in self._lineage.current(source, source.peek())
         )
 
     def _refusal(self, task: Task, output: Output) -> tuple[str, str] | None:
-        """Why what lies in an output's place is not this batch's to replace."""
+        """Says why the file in an output's place is not this batch's to replace, if it is not."""
         if not output.before:
             return None
         if output.before.identity in self._shards:
             return "this file is a shard of a source", "Convert to another folder"
-        current = self._lineage.current(output.node, output.before)
+        current = self._lineage.current(output.place, output.before)
         if output.in_place and current:
             return _CONVERTED_BEFORE
         if self._order.options.overwrite:
             return None
         if output.in_place:
-            return "this file would be replaced by its own output", _OVERWRITE
+            return "this file would be replaced by its own output", REPLACE_IT
         is_stump = (output is task.output or not output.before.size) and not current
-        if is_stump and self._lineage.is_cut_short(output.node, output.before):
+        if is_stump and self._lineage.is_cut_short(output.place, output.before):
             return None
         if not current:
-            return "this output exists, and is not one that the journal knows", _OVERWRITE
+            return "this output exists, and is not one that the journal knows", REPLACE_IT
         for entry in current:
             if entry.source != output.entry.source:
-                return f"this output was made from another source, {entry.source}", _OVERWRITE
+                return f"this output was made from another source, {entry.source}", REPLACE_IT
             if self._has_lost_its_source(task, entry):
-                return "this output's source has since been converted in place", _OVERWRITE
+                return "this output's source has since been converted in place", REPLACE_IT
         return None
 
     def _with_models(self, task: Task) -> Task:
@@ -230,7 +229,7 @@ class _Agenda:
         model = folder.files[task.models[0]]
         is_converted = (
             model.basename.endswith(f".{self._order.ending}")
-            and model.key == task.output.node.parent().child(model.basename).key
+            and model.key == task.output.place.parent().child(model.basename).key
             and bool(self._lineage.current(model, model.peek()))
         )
         return replace(task, model_is_converted=is_converted)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..core.errors import OptionError, abridged
 from ..pipeline.doors import Report
-from ..pipeline.options import Options
+from ..pipeline.job import Job
 from .tasks import Output, Task, ignored
 from .work import why_not_converted
 
@@ -15,14 +15,14 @@ _REPLACES_OTHER = (
 )
 
 
-def settle_clashes(steps: list[Task | Report], options: Options) -> list[Task | Report]:
+def settle_clashes(steps: list[Task | Report], job: Job) -> list[Task | Report]:
     """Refuses two files with one output. A `model.json` that is a config is no checkpoint's rival.
 
     Only the files that take part in a clash are opened, to see which of their outputs they need.
     """
     tasks = [step for step in steps if isinstance(step, Task)]
     involved = {task for _, rivals, victim in _clashes(tasks) for task in (*rivals, victim) if task}
-    reasons = {task: why_not_converted(task, options) for task in involved}
+    reasons = {task: why_not_converted(task, job) for task in involved}
     others = {task.source.key for task, reason in reasons.items() if reason}
     steps = [
         _narrow(step, reasons[step], others) if isinstance(step, Task) and step in reasons else step
@@ -32,7 +32,7 @@ def settle_clashes(steps: list[Task | Report], options: Options) -> list[Task | 
     for output, rivals, victim in _clashes([step for step in steps if isinstance(step, Task)]):
         sources = " and ".join(task.source.name for task in rivals)
         lines.append(
-            f"{output.node.name} from {sources}{', but it is a source too' * bool(victim)}"
+            f"{output.place.name} from {sources}{', but it is a source too' * bool(victim)}"
         )
     if lines:
         raise OptionError(
@@ -49,7 +49,7 @@ def _clashes(tasks: list[Task]) -> Iterator[tuple[Output, list[Task], Task | Non
     writers: dict[str, dict[str, tuple[Task, Output]]] = {}
     for task in tasks:
         for output in (each for each in task.outputs if not each.refusal):
-            writers.setdefault(output.node.key, {}).setdefault(task.source.key, (task, output))
+            writers.setdefault(output.place.key, {}).setdefault(task.source.key, (task, output))
     sources = {task.source.key: task for task in tasks}
     for key, group in writers.items():
         victim = None if key in group else sources.get(key)
@@ -62,6 +62,6 @@ def _narrow(task: Task, reason: str | None, others: set[str]) -> Task | Report:
     output = task.copy if reason else task.output
     if not output:
         return ignored(task.source, reason or task.instead)
-    if output.node.key in others:
+    if output.place.key in others:
         output = replace(output, refusal=_REPLACES_OTHER)
     return replace(task, output=None if reason else output, copy=output if reason else None)

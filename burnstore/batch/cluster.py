@@ -8,7 +8,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from ..core.errors import BurnstoreError, OptionError
-from ..locations.nodes import Node
+from ..core.messages import Message
+from ..locations.base import Location
 from ..pipeline.doors import Report
 from .journal import JOURNAL_NAME
 from .tasks import Events, Order, Task
@@ -25,17 +26,17 @@ def require_dask() -> Any:
         import distributed
     except ImportError:
         raise BurnstoreError(
-            "--cluster needs Dask, which is not installed",
+            Message("{cluster} needs Dask, which is not installed"),
             hint="Install the cluster extra: pip install 'burnstore[cluster]'",
         ) from None
     return distributed
 
 
-def _unseen(nodes: list[Node]) -> list[str]:
-    return [node.name for node in nodes if not (node.is_remote or node.peek())]
+def _unseen(places: list[Location]) -> list[str]:
+    return [place.name for place in places if not (place.is_remote or place.peek())]
 
 
-def _journals(order: Order) -> list[Node]:
+def _journals(order: Order) -> list[Location]:
     return [] if order.options.dry_run else [order.out.child(JOURNAL_NAME)]
 
 
@@ -59,8 +60,8 @@ def _check_workers(client: Any, address: str, order: Order, tasks: Sequence[Task
             hint="Install the same version of it on every worker",
         )
     one_per_folder = {task.source.parent().name: task.source for task in tasks}
-    nodes = [*list(one_per_folder.values())[:_MOST_PROBES], *_journals(order)]
-    answers = client.run(_unseen, nodes, on_error="ignore")
+    places = [*list(one_per_folder.values())[:_MOST_PROBES], *_journals(order)]
+    answers = client.run(_unseen, places, on_error="ignore")
     if lines := [
         f"{worker} cannot see {unseen[0]}" for worker, unseen in answers.items() if unseen
     ]:

@@ -14,15 +14,19 @@ from typing import Any, get_origin
 from zlib import crc32
 
 from ..core.errors import BurnstoreError, FormatError
-from ..locations.nodes import Node, NodeStatus
+from ..core.messages import Message, for_shell
+from ..locations.base import Location, Status
+from ..locations.logs import log_in
 from ..pipeline.doors import Report
 from ..streams.sources import Source
 
 JOURNAL_NAME = ".burnstore-journal.jsonl"
-VERSION = 1
+VERSION = 2
+COPY = "copy"
+"""Stands for the job in the fingerprint of a copy, which no option shapes."""
 _VERSION_KEY = "burnstore_journal"
 _HEADER = json.dumps({_VERSION_KEY: VERSION}).encode() + b"\n"
-_NOT_RECALLED = ("source", "destination", "status", "bytes_written", "error", "plan")
+_NOT_RECALLED = ("source", "destination", "status", "bytes_written", "error", "plan", "questions")
 _NOT_LOCKED = (
     "the file system has no locks, so the journal may miss an output that is finished at the same"
     " moment as another; a single job avoids that"
@@ -30,18 +34,19 @@ _NOT_LOCKED = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     output: str
     """Below the journal's folder, with forward slashes."""
     size: int
     mtime_ns: int
     """At a URL, the stamp of the object, or 0 until it is there."""
     source: str
-    inputs: str
-    """A digest of the sizes and times of the files that the output was made from."""
-    options: str
-    """A digest of the options that shape an output."""
+    """Its real name. A line has a path relative to the journal's folder instead."""
+    fingerprint: dict[str, str] = field(hash=False)
+    """Digests of the facts that decided the output: `job`, `source`, and each neighbour's."""
     verified: bool
+    migrated: bool = False
+    """Whether a journal of version 1 made it, whose digests cannot be compared with ours."""
     written_ns: int = 0
     """When the entry was made. An object store's stamp tells no time."""
     checksum: str = ""
@@ -49,34 +54,50 @@ class Entry:
     report: dict[str, Any] = field(default_factory=dict, compare=False)
     """What the run that made the output said of it."""
 
-    def describes(self, status: NodeStatus) -> bool:
+    @property
+    def is_copy(self) -> bool:
+        return self.fingerprint.get("job") == COPY
+
+    def describes(self, status: Status) -> bool:
         return (self.size, self.mtime_ns) == status.version
 
-    def with_report(self, report: Report) -> "Entry":
+    def with_report(self, report: Report) -> "JournalEntry":
         said = {k: v for k, v in vars(report).items() if v and k not in _NOT_RECALLED}
+        if report.notices:
+            said["notices"] = list(map(_stored_notice, report.notices))
         return replace(self, report=said)
 
     def recall(self, report: Report) -> Report:
-        """The report, with what was said when the output was made."""
+        """Adds to the report what was said when the output was made."""
         said = {
             name: self.report[name]
             for name, blank in vars(report).items()
             if name in self.report.keys() - _NOT_RECALLED
             and (blank is None or type(blank) is type(self.report[name]))
         }
-        said["notices"] = list(map(str, said.get("notices", ())))
+        said["notices"] = list(map(_recalled_notice, said.get("notices", ())))
         return replace(report, bytes_written=self.size, **said)
 
-    def line(self) -> bytes:
-        kept = {name: value for name, value in vars(self).items() if value or name in _REQUIRED}
-        return json.dumps(kept, separators=(",", ":")).encode() + b"\n"
 
-
-Entries = dict[str, list[Entry]]
+Entries = dict[str, list[JournalEntry]]
 """By output, oldest first."""
 
-_TYPES = {each.name: get_origin(each.type) or each.type for each in fields(Entry)}
-_REQUIRED = {each.name for each in fields(Entry) if each.default is each.default_factory is MISSING}
+_TYPES = {each.name: get_origin(each.type) or each.type for each in fields(JournalEntry)}
+_REQUIRED = {
+    each.name for each in fields(JournalEntry) if each.default is each.default_factory is MISSING
+}
+
+
+def _stored_notice(notice: str) -> str | list[str]:
+    """A notice that names options is kept in both spellings, for whoever runs the batch next."""
+    return notice if notice == for_shell(notice) else [notice, for_shell(notice)]
+
+
+def _recalled_notice(stored: object) -> str:
+    match stored:
+        case [str(python), str(shell)]:
+            return Message.of(python, shell)
+    return str(stored)
 
 
 def checksum_of(source: Source) -> str:
@@ -86,31 +107,42 @@ def checksum_of(source: Source) -> str:
     return f"{value:08x}"
 
 
-def describing(entries: list[Entry], file: Node, status: NodeStatus | None) -> list[Entry]:
-    """The entries that describe a file as it is now. It is read only if nothing else tells."""
+def describing(
+    entries: list[JournalEntry], file: Location, status: Status | None
+) -> list[JournalEntry]:
+    """Returns the entries that describe a file as it is now. It may have to read the file."""
     if not (status and status.is_file):
         return []
     if current := [entry for entry in entries if entry.describes(status)]:
         return current
     if alike := [entry for entry in entries if entry.checksum and entry.size == status.size]:
-        with suppress(BurnstoreError), closing(file.location.open()) as source:
+        with suppress(BurnstoreError), closing(file.open()) as source:
             checksum = checksum_of(source)
             return [entry for entry in alike if entry.checksum == checksum][-1:]
     return []
 
 
-def _parse(line: bytes) -> Entry | None:
+def _migrate(old: dict[str, Any]) -> dict[str, Any]:
+    """Migrates a line of version 1. Its digests still tell one source from another."""
+    job = COPY if old["options"] == COPY else ""
+    return old | {"fingerprint": {"job": job, "source": str(old["inputs"])}, "migrated": True}
+
+
+def _parse(line: bytes) -> JournalEntry | None:
     """A line that a full disk or a power cut has torn is no entry."""
-    with suppress(ValueError, AttributeError, TypeError, RecursionError):
+    with suppress(ValueError, AttributeError, TypeError, KeyError, RecursionError):
         found = json.loads(line)
-        return Entry(**{k: v for k, v in found.items() if type(v) is _TYPES.get(k)})
+        if "fingerprint" not in found:
+            found = _migrate(found)
+        return JournalEntry(**{k: v for k, v in found.items() if type(v) is _TYPES.get(k)})
     return None
 
 
 class Journal:
-    def __init__(self, folder: Node, sync: bool = True) -> None:
-        self.folder, self._log = folder, folder.log(JOURNAL_NAME, _HEADER, sync)
+    def __init__(self, folder: Location, sync: bool = True) -> None:
+        self.folder, self._log = folder, log_in(folder, JOURNAL_NAME, _HEADER, sync)
         self.path = self._log.name
+        self._is_outdated = False
 
     def read(self) -> Entries:
         return self._entries(self._log.read())
@@ -122,27 +154,39 @@ class Journal:
                 if number == 0:
                     self._check_header(line)
                 elif entry := _parse(line):
+                    entry = replace(entry, source=self.folder.resolve(entry.source))
                     entries.setdefault(entry.output, []).append(entry)
         return entries
 
     def _check_header(self, line: bytes) -> None:
+        if _HEADER.startswith(line.removesuffix(b"\n")):  # a full disk may have torn it
+            self._is_outdated |= line != _HEADER
+            return
         try:
             version = json.loads(line)[_VERSION_KEY]
         except (ValueError, LookupError, TypeError, RecursionError):
             cause, way_out = "the journal is damaged", "Delete it"
         else:
-            if version == VERSION:
+            if version in (1, VERSION):
+                self._is_outdated |= version != VERSION
                 return
-            cause = f"the journal has version {version}, and only {VERSION} is known"
+            cause = f"the journal has version {version}, and only those up to {VERSION} are known"
             way_out = "Upgrade burnstore, or delete the journal"
-        raise FormatError(cause, path=self.path, hint=f"{way_out} and pass --overwrite")
+        raise FormatError(
+            cause, path=self.path, hint=Message("{} and pass {overwrite}", way_out, overwrite=True)
+        )
 
-    def append(self, entry: Entry) -> None:
-        self._log.append(entry.line())
+    def _line(self, entry: JournalEntry) -> bytes:
+        kept = {name: value for name, value in vars(entry).items() if value or name in _REQUIRED}
+        kept["source"] = self.folder.shorten(entry.source)
+        return json.dumps(kept, separators=(",", ":")).encode() + b"\n"
 
-    def amend(self, entry: Entry) -> None:
+    def append(self, entry: JournalEntry) -> None:
+        self._log.append(self._line(entry))
+
+    def amend(self, entry: JournalEntry) -> None:
         """Completes the entry that was appended last."""
-        self._log.amend(entry.line())
+        self._log.amend(self._line(entry))
 
     def finish(self) -> None:
         self._log.finish(self._tidy)
@@ -152,13 +196,13 @@ class Journal:
 
         Returns a notice if the journal cannot be locked.
         """
-        is_untidy = sum(map(len, entries.values())) > 2 * len(entries)
+        is_untidy = self._is_outdated or sum(map(len, entries.values())) > 2 * len(entries)
         return [] if self._log.start(self._tidy, is_untidy) else [_NOT_LOCKED]
 
     def _tidy(self, pieces: list[bytes]) -> bytes:
-        return b"".join(entry.line() for entry in self._needed(self._entries(pieces)))
+        return b"".join(self._line(entry) for entry in self._needed(self._entries(pieces)))
 
-    def _needed(self, entries: Entries) -> Iterator[Entry]:
+    def _needed(self, entries: Entries) -> Iterator[JournalEntry]:
         folder = self.folder.fresh()
         for output, (*older, newest) in entries.items():
             # The newest may have been stopped short of its name, or be about to take it.

@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import cache
 
 from ..core.errors import BurnstoreError
-from ..core.notices import Notices
-from ..locations.nodes import Node
+from ..core.messages import Message
+from ..locations.base import Location
 from ..training.recognition import is_learners_model
 from .tasks import Order, Task
 from .walk import Found
@@ -21,33 +21,33 @@ _HARM = (
 )
 
 
-def notices_of_lost_logs(found: list[Found], tasks: list[Task], order: Order) -> dict[str, Notices]:
+def notices_of_lost_logs(found: list[Found], tasks: list[Task], order: Order) -> dict[str, str]:
     """A notice for each of a `Learner`'s models whose logs will not lie beside its output."""
-    copied = {task.copy.node.parent().key for task in tasks if task.copy}
-    runs: dict[str, Node] = {}
+    copied = {task.copy.place.parent().key for task in tasks if task.copy}
+    runs: dict[str, Location] = {}
 
     @cache
     def loses_logs(run: str, new_run: str) -> bool:
         homes = (runs[new_run].child(epoch) for epoch in _epochs(runs[run]))
         return any(home.key not in copied and not home.peek() for home in homes)
 
-    way_out = "add --copy-others to bring them along"
+    way_out: str = Message("add {copy_others} to bring them along", copy_others=True)
     if order.options.copy_others:
         way_out = "name the folder that holds checkpoint/, and skip no logs"
-    notices, warning = {}, Notices()
-    warning.add(f"{_HARM}; {way_out}")
+    notices: dict[str, str] = {}
+    warning = Message("{}; {}", _HARM, way_out)
     for each in (each for each in found if each.status and not each.passed_over):
-        folder = each.node.absolute().parent()
-        if is_learners_model(folder.basename, each.node.basename):
+        folder = each.place.absolute().parent()
+        if is_learners_model(folder.basename, each.place.basename):
             run = folder.parent()
             new_run = order.out.child(each.relative).absolute().parent().parent()
             runs |= {run.name: run, new_run.name: new_run}
             if loses_logs(run.name, new_run.name):
-                notices[each.node.name] = warning
+                notices[each.place.name] = warning
     return notices
 
 
-def _epochs(run: Node) -> list[str]:
+def _epochs(run: Location) -> list[str]:
     """The folders of logs, by their paths below the run."""
     epochs: list[str] = []
     for split in ("train", "valid"):

@@ -4,28 +4,28 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ..core.errors import BurnstoreError, FormatError, LimitError, NotACheckpointError
-from ..locations.nodes import Node, NodeStatus
+from ..locations.base import Location, Status
 from ..pipeline.index import read_index
-from ..pipeline.options import Options
-from .journal import Entries, Entry, Journal, describing
+from ..pipeline.job import Job
+from .journal import Entries, Journal, JournalEntry, describing
 
 
 class Lineage:
     """The entries of several journals, by the place of each output, however it was named."""
 
-    def __init__(self, out: Node, entries: Entries) -> None:
-        self._entries: dict[str, list[Entry]] = {}
-        self._current: dict[str, list[Entry]] = {}
+    def __init__(self, out: Location, entries: Entries) -> None:
+        self._entries: dict[str, list[JournalEntry]] = {}
+        self._current: dict[str, list[JournalEntry]] = {}
         self._consulted: set[str] = set()
         self._out = out
         self._add(out, entries)
 
-    def _add(self, folder: Node, entries: Entries) -> None:
+    def _add(self, folder: Location, entries: Entries) -> None:
         for name, each in entries.items():
             with suppress(ValueError):  # a null character
                 self._entries.setdefault(folder.child(name).key, []).extend(each)
 
-    def consult_above(self, file: Node) -> None:
+    def consult_above(self, file: Location) -> None:
         """Reads the journal of each batch that could have written this file."""
         folder = file.real.parent()
         while folder.key not in self._consulted:
@@ -35,23 +35,23 @@ class Lineage:
                     self._add(folder, Journal(folder).read())
             folder = folder.parent()
 
-    def entries(self, file: Node) -> list[Entry]:
+    def entries(self, file: Location) -> list[JournalEntry]:
         """All that was ever said of this place."""
         return self._entries.get(file.key, [])
 
-    def current(self, file: Node, status: NodeStatus | None) -> list[Entry]:
+    def current(self, file: Location, status: Status | None) -> list[JournalEntry]:
         """The entries that describe the file as it is now."""
         if file.key not in self._current:
             self._current[file.key] = describing(self.entries(file), file, status)
         return self._current[file.key]
 
-    def is_cut_short(self, file: Node, status: NodeStatus) -> bool:
+    def is_cut_short(self, file: Location, status: Status) -> bool:
         """Whether an output is the stump that a power cut leaves, which nobody can want to keep."""
         entries = self.entries(file)
         if not (entries and status.is_file and status.size < entries[-1].size):
             return False
         try:
-            read_index(file.location, Options()).close()
+            read_index(file, Job()).close()
         except NotACheckpointError:
             return status.size == 0
         except BurnstoreError as error:

@@ -29,18 +29,19 @@ class Pending(Location):
     draft: Draft
     sink: Sink
 
-    def __init__(self, destination: Location, sums: bool) -> None:
-        self.name, self._destination, self._sums = destination.name, destination, sums
+    def __init__(self, destination: Location, replaces: bool, sums: bool) -> None:
+        """The batch has decided whether this `replaces` a file, so `overwrite` is not used."""
+        self.name, self._destination = destination.name, destination
+        self._replaces, self._sums = replaces, sums
         self._open = ExitStack()
 
     def check_writable(self, overwrite: bool, read_back: bool, binary: bool = True) -> str | None:
-        return self._destination.check_writable(overwrite, read_back, binary)
+        return self._destination.check_writable(self._replaces, read_back, binary)
 
     def create(
         self, overwrite: bool, sync: bool, read_back: bool = False
     ) -> AbstractContextManager[Draft]:
-        draft = self._open.enter_context(self._destination.create(overwrite, sync, read_back))
-        assert not isinstance(draft, Sink)
+        draft = self._open.enter_context(self._destination.create(self._replaces, sync, read_back))
         self.draft, self.sink = draft, _SummingSink(draft.sink) if self._sums else draft.sink
         return nullcontext(self)
 

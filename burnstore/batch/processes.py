@@ -19,6 +19,7 @@ from queue import Empty, SimpleQueue
 from typing import IO, NoReturn
 
 from ..core.errors import access_error
+from ..core.messages import Message
 from ..pipeline.doors import Report
 from ..streams.system import ask_to_stop, usable_cores
 from .tasks import Event, Events, Order, Task
@@ -75,7 +76,7 @@ def serve() -> None:
             answer(run_task(order, task, progress))
 
 
-class _Pool:
+class _WorkerPool:
     """A thread for each worker feeds it the next task, and replaces it if it dies."""
 
     def __init__(self, order: Order, tasks: Sequence[Task]) -> None:
@@ -127,7 +128,7 @@ class _Pool:
             _close(process)
         code = process.returncode
         how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-        hint = "Run the batch again, with fewer --jobs if memory ran out"
+        hint = Message("Run the batch again, with fewer {jobs} if memory ran out")
         return task.failure(f"its worker {how}", hint)
 
     def next_event(self) -> Event | BaseException:
@@ -163,7 +164,7 @@ def _close(process: "subprocess.Popen[bytes]") -> None:
 
 def run_locally(order: Order, tasks: Sequence[Task], jobs: int | None = None) -> Events:
     """Starts the tasks in their order. Closing the iterator stops the workers."""
-    pool, left = _Pool(order, tasks), len(tasks)
+    pool, left = _WorkerPool(order, tasks), len(tasks)
     count = min(jobs or usable_cores(), left)
     threads = [threading.Thread(target=pool.feed, daemon=True) for _ in range(count)]
     try:

@@ -3,15 +3,18 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ..core.errors import OptionError
+from ..core.messages import Message, Spell, respell
 from ..formats.registry import for_release, target_called
-from ..locations.nodes import Node, node_at
+from ..locations import locate
+from ..locations.base import Location
 from ..pipeline.doors import Report
-from ..pipeline.options import Options
+from ..pipeline.job import Job
+from ..pipeline.options import Options, mention
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from ..training.recognition import kind_named
@@ -31,7 +34,7 @@ Runner = Callable[[Order, Sequence[Task]], Events]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BatchResult:
     reports: list[Report]
     """One for each file, in the order found."""
     surprises: list[Report]
@@ -44,41 +47,43 @@ class Outcome:
         return any(r.status != "ignored" and not isinstance(r, CopyReport) for r in self.reports)
 
 
-def choose_runner(jobs: int | None, cluster: str | None, executor: "Executor | None") -> Runner:
-    choices = {"--jobs": jobs, "--cluster": cluster, "executor": executor}
-    if len(given := [name for name, value in choices.items() if value is not None]) > 1:
-        raise OptionError(f"{' and '.join(given)} contradict each other", hint="Pass one")
-    if cluster is not None:
-        from .cluster import require_dask, run_on_cluster
-
-        if not (isinstance(cluster, str) and cluster):  # given none, Dask would start a cluster
-            raise OptionError(f"{cluster!r} is no address", hint="Write it as tcp://HOST:PORT")
-        require_dask()
-        return partial(run_on_cluster, address=cluster)
+def _choose_runner(options: Options, executor: "Executor | None") -> Runner:
     if executor is not None:
         from .executors import run_on_executor
 
+        for rival in filter(options.has, ("jobs", "cluster")):
+            cause = Message("{} and executor= contradict each other", mention(rival))
+            raise OptionError(cause, hint="Pass one")
         return partial(run_on_executor, executor=executor)
-    if jobs is not None and (type(jobs) is not int or jobs < 1):
-        raise OptionError(f"{jobs!r} is no value of --jobs", hint="Use 1 or more")
-    return partial(run_locally, jobs=jobs)
+    if options.cluster:
+        from .cluster import require_dask, run_on_cluster
+
+        require_dask()
+        return partial(run_on_cluster, address=options.cluster)
+    return partial(run_locally, jobs=options.jobs)
 
 
 def run_batch(
     sources: Iterable[object],
-    out_dir: object,
     options: Options,
-    runner: Runner,
-    report_path: object = None,
+    executor: "Executor | None" = None,
     on_report: Callable[[Report], None] | None = None,
-) -> Outcome:
-    """Does what is left of a batch. `on_report` sees each report as soon as it is known."""
+    spell: Spell = str,
+) -> BatchResult:
+    """Does what is left of a batch. `on_report` sees each report as soon as it is known.
+
+    `spell` chooses how the file of reports spells options.
+    """
+    assert options.out_dir
+    runner = _choose_runner(options, executor)
     for_release(options.to or target_called(None), options.burn)
-    given = [node_at(options.locate(source)) for source in sources]
-    out = node_at(options.locate(out_dir))
+    given = [locate(source, options.storage_options).remembering() for source in sources]
+    out = options.out_dir.remembering()
     if (status := out.peek()) and not status.is_folder:
-        raise OptionError("this is not a folder", path=out.name, hint="Give --out-dir a folder")
-    if any(node.is_in_memory for node in (*given, out)):
+        raise OptionError(
+            "this is not a folder", path=out.name, hint=Message("Give {out_dir} a folder")
+        )
+    if any(place.is_in_memory for place in (*given, out)):
         from .executors import run_on_a_thread
 
         runner = run_on_a_thread
@@ -88,27 +93,27 @@ def run_batch(
         Skips(options.skip),
     )
     entries, found = journal.read(), find(given, out, skips)
-    report_file = None if report_path is None else node_at(options.locate(report_path))
+    report_file = options.report and options.report.remembering()
     if report_file:
-        found = _without_report(found, report_file, order.options)
+        found = _without_report(found, report_file, order.job)
     steps = make_agenda(found, order, entries)
     places = {step: number for number, step in enumerate(steps) if isinstance(step, Task)}
     advice = notices_of_lost_logs(found, list(places), order)
     notices = [f"the glob '{glob}' skips nothing" for glob in skips.idle]
     if places and not options.dry_run:
         notices += journal.start(entries)
-        folders = (each.node.parent() for task in places for each in task.outputs)
+        folders = (each.place.parent() for task in places for each in task.outputs)
         for folder in {each.name: each for each in folders}.values():
             folder.remove_abandoned()
 
     with ExitStack() as stack:
         listeners = [on_report] if on_report else []
         if report_file:
-            listeners.append(partial(_write_line, stack.enter_context(report_file.stream())))
+            listeners.append(partial(_write_line, stack.enter_context(report_file.stream()), spell))
 
         def tell(number: int, report: Report) -> None:
             if report.source in advice and report.status not in ("failed", "ignored"):
-                report = replace(report, notices=[*report.notices, *advice[report.source]])
+                report = replace(report, notices=[*report.notices, advice[report.source]])
             steps[number] = report
             for listener in listeners:
                 listener(report)
@@ -125,9 +130,9 @@ def run_batch(
     if places and not options.dry_run:
         journal.finish()
     reports = [step for step in steps if isinstance(step, Report)]
-    wanted = {each.node.name for each in found if each.named or each.is_alias}
+    wanted = {each.place.name for each in found if each.named or each.is_alias}
     surprises = [each for each in reports if each.status == "ignored" and each.source in wanted]
-    return Outcome(reports, surprises, notices)
+    return BatchResult(reports, surprises, notices)
 
 
 def _rounds(tasks: list[Task]) -> list[list[Task]]:
@@ -162,19 +167,20 @@ class _Meter:
             self._progress("converting", self._done, self._total)
 
 
-def _without_report(found: list[Found], report: Node, options: Options) -> list[Found]:
+def _without_report(found: list[Found], report: Location, job: Job) -> list[Found]:
     """An earlier run's report is no source, and a checkpoint is no place for a report."""
     if not ((status := report.peek()) and status.is_file):
         return found
-    if status.size and not why_not_a_checkpoint(report.location, options):
+    if status.size and not why_not_a_checkpoint(report, job):
         cause = "the report would replace this checkpoint"
-        raise OptionError(cause, path=report.name, hint="Give --report another name")
+        raise OptionError(cause, path=report.name, hint=Message("Give {report} another name"))
     return [each for each in found if not each.status or each.status.identity != status.identity]
 
 
-def _write_line(sink: Sink, report: Report) -> None:
-    line = {name: value for name, value in vars(report).items() if name != "plan"}
-    if not report.quantized:
-        del line["quantized"]
-    sink.write(json.dumps(line).encode() + b"\n")
+def _write_line(sink: Sink, spell: Spell, report: Report) -> None:
+    line = {name: value for name, value in asdict(report).items() if name != "plan"}
+    for name in ("quantized", "questions"):
+        if not line[name]:
+            del line[name]
+    sink.write(json.dumps(respell(line, spell)).encode() + b"\n")
     sink.flush()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from fnmatch import fnmatch
 
-from ..locations.nodes import Node
+from ..locations.base import Location
 
 
 class Skips:
@@ -15,11 +15,11 @@ class Skips:
         self.idle = dict.fromkeys(globs)
         """The globs that have matched nothing so far."""
 
-    def match(self, node: Node, relative: str) -> str | None:
+    def match(self, place: Location, relative: str) -> str | None:
         """The first glob that leaves this file or folder out."""
         if not (self._parts and relative):
             return None
-        paths = _split(node.name), _split(node.absolute().name)
+        paths = _split(place.name), _split(place.absolute().name)
         fitting = [
             glob
             for glob, parts in self._parts.items()

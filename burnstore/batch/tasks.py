@@ -5,23 +5,27 @@ from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 
 from ..core.errors import BurnstoreError
-from ..core.wording import speaks_flags
-from ..locations.nodes import Node, NodeStatus
+from ..locations.base import Location, Status
 from ..pipeline.doors import Report
+from ..pipeline.job import Job
+from ..pipeline.neighbours import Neighbours
 from ..pipeline.options import Options
-from .journal import Entry
+from .journal import JournalEntry
 
 
 @dataclass(frozen=True)
 class Order:
     """What all the files of a batch share."""
 
-    out: Node
-    options: Options
-    options_digest: str
-    speaks_flags: bool = field(default_factory=speaks_flags)
+    out: Location
+    job: Job
+    fingerprint: str
     nonce: bytes = field(default_factory=lambda: os.urandom(8))
     """So that an executor which caches, as Dask's does, takes no run for an earlier one."""
+
+    @property
+    def options(self) -> Options:
+        return self.job.options
 
     @property
     def ending(self) -> str:
@@ -29,7 +33,7 @@ class Order:
         return self.options.to.label
 
     def quote(self, error: Exception) -> str:
-        """An error that is not ours, without any secret that it may hold."""
+        """Describes an error that is not ours, without any secret that it may hold."""
         from ..locations.secrets import scrub
 
         return scrub(repr(error), "", self.options.storage_options)
@@ -39,31 +43,45 @@ class Order:
 class Output:
     """A file that a task may write."""
 
-    node: Node
-    journal: Node
+    place: Location
+    journal: Location
     """The folder whose journal is to record it."""
-    entry: Entry
+    entry: JournalEntry
     """What to record, but for what only the finished file shows."""
-    before: NodeStatus | None = None
+    before: Status | None = None
     """What was in its place when the batch began. Nothing else is ever replaced."""
     in_place: bool = False
     """Whether that is the source itself."""
     refusal: tuple[str, str] | None = None
     """The cause and the way out, if what is in its place must stay."""
+    is_compared: bool = False
+    """Whether what is in its place may have the very bytes that would be written."""
 
-    def is_made_by(self, entry: Entry) -> bool:
+    def has_job_of(self, entry: JournalEntry) -> bool:
+        """Whether an output whose source is gone was made as this one would be."""
+        return entry.migrated or entry.fingerprint.get("job") == self.entry.fingerprint["job"]
+
+    def is_made_by(self, entry: JournalEntry, neighbours: Neighbours) -> bool:
         """Whether an entry for the file that is there now leaves nothing to do."""
         wanted = self.entry
         if self.in_place:  # the source is gone, so nothing is left to compare it with
-            return entry.options == wanted.options
-        return (entry.source, entry.inputs, entry.options) == (
-            (wanted.source, wanted.inputs, wanted.options)
-        ) and (entry.verified or not wanted.verified)
+            return self.has_job_of(entry) and (entry.source == wanted.source or not entry.migrated)
+        if (
+            entry.migrated
+            or entry.source != wanted.source
+            or (wanted.verified and not entry.verified)
+        ):
+            return False
+        present = {
+            fact: wanted.fingerprint.get(fact) or neighbours.digest_of(fact)
+            for fact in entry.fingerprint
+        }
+        return entry.fingerprint == present | wanted.fingerprint
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    source: Node
+    source: Location
     size: int
     output: Output | None
     """Where it goes if it is a checkpoint."""
@@ -84,24 +102,29 @@ class Task:
     def outputs(self) -> list[Output]:
         return [each for each in (self.output, self.copy) if each]
 
+    def neighbours(self) -> Neighbours:
+        return Neighbours(self.source, self.models, self.model_is_converted)
+
     def failure(self, cause: str, hint: str) -> Report:
         return self.failed(BurnstoreError(cause, path=self.source.name, hint=hint))
 
     def failed(self, error: BurnstoreError, output: Output | None = None) -> Report:
-        destination = (output or self.outputs[0]).node.name
-        return Report(self.source.name, destination, "failed", error=str(error))
+        destination = (output or self.outputs[0]).place.name
+        return Report(
+            self.source.name, destination, "failed", error=str(error), questions=error.questions
+        )
 
     def portable(self) -> "Task":
-        """With whole paths, since another's worker has a current folder of its own."""
+        """Returns the task with whole paths, since a worker may have another current folder."""
         output, copy = (
-            each and replace(each, node=each.node.absolute(), journal=each.journal.absolute())
+            each and replace(each, place=each.place.absolute(), journal=each.journal.absolute())
             for each in (self.output, self.copy)
         )
         return replace(self, source=self.source.absolute(), output=output, copy=copy)
 
     def as_given(self, report: Report) -> Report:
-        """A report on the portable task, with the paths that the user gave."""
-        names = {each.node.absolute().name: each.node.name for each in self.outputs}
+        """Gives a report on the portable task the paths that the user gave."""
+        names = {each.place.absolute().name: each.place.name for each in self.outputs}
         return replace(
             report, source=self.source.name, destination=names.get(report.destination or "")
         )
@@ -117,11 +140,11 @@ Event = tuple[Task, Report | float]
 Events = Generator[Event, None, None]
 
 
-def ignored(source: Node, reason: str) -> Report:
+def ignored(source: Location, reason: str) -> Report:
     return Report(source.name, None, "ignored", notices=[reason])
 
 
-def done(task: Task, output: Output, entry: Entry) -> Report:
-    """The report on an output that an earlier run made."""
+def done(task: Task, output: Output, entry: JournalEntry) -> Report:
+    """Returns the report on an output that an earlier run made."""
     kind = CopyReport if output is task.copy else Report
-    return entry.recall(kind(task.source.name, output.node.name, "done"))
+    return entry.recall(kind(task.source.name, output.place.name, "done"))

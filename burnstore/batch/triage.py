@@ -9,7 +9,7 @@ from ..core.errors import BurnstoreError, FormatError, NotACheckpointError, dama
 from ..formats.detection import HEAD, detect
 from ..locations.base import Location
 from ..pipeline.index import read_index
-from ..pipeline.options import Options
+from ..pipeline.job import Job
 from ..streams import gzip
 from ..streams.text import decode_text
 from ..training.recognition import promises_checkpoint, suggests_checkpoint
@@ -26,13 +26,13 @@ _ERROR_PAGE = re.compile(
 )
 
 
-def why_not_a_checkpoint(file: Location, options: Options) -> str | None:
+def why_not_a_checkpoint(file: Location, job: Job) -> str | None:
     """Why a batch may pass over a file: None for a checkpoint, even a damaged or a wiped one."""
     if promises_checkpoint(file.basename):
         return None
     with suppress(BurnstoreError):
         try:
-            read_index(file, options).close()
+            read_index(file, job).close()
         except NotACheckpointError as error:
             return excuse(file, error)
     return None

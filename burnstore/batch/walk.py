@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..core.errors import BurnstoreError, FileAccessError
 from ..core.limits import Limits
-from ..locations.nodes import Node, NodeStatus
+from ..locations.base import Location, Status
 from ..streams.atomic import PARTIAL_SUFFIX
 from ..training.recognition import suggests_checkpoint
 from .journal import JOURNAL_NAME
@@ -24,15 +24,15 @@ _INDEX = ".index.json"
 
 @dataclass(frozen=True)
 class Found:
-    node: Node
+    place: Location
     relative: str
     """Its place below the folder that was named, or below a glob's last plain folder."""
-    status: NodeStatus | None = None
+    status: Status | None = None
     named: bool = False
     """Whether the user gave this very path."""
     linked: bool = False
     """Whether the way to it led through a link."""
-    shards: tuple[NodeStatus, ...] = ()
+    shards: tuple[Status, ...] = ()
     """Of the files that it lists, if it is the index of a sharded checkpoint."""
     passed_over: str | None = None
     """Why it is not to be opened."""
@@ -46,13 +46,13 @@ class Found:
 
 
 class _Step(NamedTuple):
-    node: Node
+    place: Location
     relative: str
     pattern: tuple[str, ...]
     """The parts of a glob that are still to match. With none, all that is here is wanted."""
     linked: bool = False
 
-    def into(self, child: Node, pattern: tuple[str, ...]) -> "_Step":
+    def into(self, child: Location, pattern: tuple[str, ...]) -> "_Step":
         relative = posixpath.normpath(posixpath.join(self.relative, child.basename))
         if relative.partition("/")[0] == "..":  # or its output would leave the output folder
             relative = posixpath.basename(relative)
@@ -60,22 +60,24 @@ class _Step(NamedTuple):
 
 
 def find(
-    sources: Iterable[Node], out: Node | None = None, skips: Skips | None = None
+    sources: Iterable[Location], out: Location | None = None, skips: Skips | None = None
 ) -> list[Found]:
     """In the order given, and by name within a folder. `out` is not entered unasked."""
-    found = [each for source in sources for each in _Walk(source, out, skips or Skips(())).run()]
+    found = [
+        each for source in sources for each in _FolderWalk(source, out, skips or Skips(())).run()
+    ]
     return _without_repeats(_with_shards(found))
 
 
-class _Walk:
+class _FolderWalk:
     """Visits each folder once, and links last, so that a file is found under its own name."""
 
-    def __init__(self, source: Node, out: Node | None, skips: Skips) -> None:
+    def __init__(self, source: Location, out: Location | None, skips: Skips) -> None:
         self._source, self._skips = source, skips
         self._base, self._pattern = _split_glob(source)
         outside = out and not self._base.is_within(out) and out.peek()
         self._out = outside.identity if outside else None
-        self._visited: dict[tuple[Hashable, tuple[str, ...]], Node] = {}
+        self._visited: dict[tuple[Hashable, tuple[str, ...]], Location] = {}
         self._waiting: deque[_Step] = deque()
         self._has_matched = not self._pattern
 
@@ -84,7 +86,7 @@ class _Walk:
         found: dict[str, Found] = {}
         while self._waiting:
             for each in self._visit(self._waiting.popleft()):
-                found.setdefault(each.node.name, each)
+                found.setdefault(each.place.name, each)
         if not self._has_matched:
             name = self._source.name
             error = BurnstoreError("nothing matches this glob", path=name, hint="Check the path")
@@ -92,30 +94,30 @@ class _Walk:
         return sorted(found.values(), key=lambda each: each.relative.split("/"))
 
     def _visit(self, step: _Step) -> Iterator[Found]:
-        node, is_wanted = step.node, not step.pattern
-        is_named = node is self._source
-        here = Found(node, step.relative or node.basename, named=is_named, linked=step.linked)
-        if _is_ours(node.basename):
+        place, is_wanted = step.place, not step.pattern
+        is_named = place is self._source
+        here = Found(place, step.relative or place.basename, named=is_named, linked=step.linked)
+        if _is_ours(place.basename):
             if is_named:
                 yield replace(here, passed_over="it is a batch's own journal or partial file")
             return
         try:
-            status = node.status()
+            status = place.status()
         except FileAccessError as error:
             is_absent = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-            if is_absent and not (is_named or (is_wanted and node.is_link())):
+            if is_absent and not (is_named or (is_wanted and place.is_link())):
                 return
             here = replace(here, error=str(error))
-            if is_absent and not (is_named or suggests_checkpoint(node.basename)):
+            if is_absent and not (is_named or suggests_checkpoint(place.basename)):
                 here = replace(here, error=None, passed_over="it is a link to nothing")
             status = None
         is_folder = status is not None and status.is_folder
         if status and not (is_folder or is_wanted):
             return
         self._has_matched |= is_wanted
-        if glob := self._skips.match(node, step.relative if is_folder else here.relative):
+        if glob := self._skips.match(place, step.relative if is_folder else here.relative):
             self._has_matched = True
-            yield Found(node, here.relative, passed_over=f"it matches the skipped glob '{glob}'")
+            yield Found(place, here.relative, passed_over=f"it matches the skipped glob '{glob}'")
         elif status is None:
             yield here
         elif is_folder:
@@ -128,8 +130,8 @@ class _Walk:
         else:
             yield replace(here, passed_over="it is a pipe, a socket or a device")
 
-    def _enter(self, step: _Step, here: Found, status: NodeStatus) -> Iterator[Found]:
-        folder = step.node
+    def _enter(self, step: _Step, here: Found, status: Status) -> Iterator[Found]:
+        folder = step.place
         if folder is not self._base:
             if status.identity == self._out:
                 return
@@ -159,18 +161,20 @@ def _is_ours(name: str) -> bool:
     return name.startswith(JOURNAL_NAME) or name.endswith(PARTIAL_SUFFIX)
 
 
-def _split_glob(source: Node) -> tuple[Node, tuple[str, ...]]:
+def _split_glob(source: Location) -> tuple[Location, tuple[str, ...]]:
     """The last plain folder and the parts after it. A name that exists is no glob."""
     base, parts = source, deque[str]()
-    while _MAGIC.search(base.path) and not (base.is_link() or base.peek()):
-        if (parent := base.parent()).path == base.path:
+    while _MAGIC.search(base.globbable) and not (base.is_link() or base.peek()):
+        if (parent := base.parent()).globbable == base.globbable:
             break
         parts.appendleft(base.basename)
         base = parent
     return base, tuple(parts)
 
 
-def _matches(folder: Node, pattern: tuple[str, ...]) -> Iterator[tuple[Node, tuple[str, ...]]]:
+def _matches(
+    folder: Location, pattern: tuple[str, ...]
+) -> Iterator[tuple[Location, tuple[str, ...]]]:
     """What in a folder fits the pattern's first part, each with the parts that remain."""
     if pattern in ((), ("**",)):
         yield from ((child, ()) for child in folder.children())
@@ -186,11 +190,11 @@ def _matches(folder: Node, pattern: tuple[str, ...]) -> Iterator[tuple[Node, tup
             yield child, pattern if part == "**" else rest
 
 
-def _shards_of(index: Node) -> tuple[NodeStatus, ...]:
+def _shards_of(index: Location) -> tuple[Status, ...]:
     """Nothing, if the index is amiss: reading it as a checkpoint will say how."""
     from ..formats.shards import weight_map
 
-    with suppress(BurnstoreError, RecursionError), closing(index.location.open()) as source:
+    with suppress(BurnstoreError, RecursionError), closing(index.open()) as source:
         names = sorted(set(weight_map(source, Limits()).values()))
         return tuple(filter(None, (index.parent().child(name).peek() for name in names)))
     return ()
@@ -199,12 +203,12 @@ def _shards_of(index: Node) -> tuple[NodeStatus, ...]:
 def _with_shards(found: list[Found]) -> list[Found]:
     """An index stands for its shards, which are then no checkpoints of their own."""
     found = [
-        replace(each, shards=_shards_of(each.node))
-        if each.size and each.node.basename.endswith(_INDEX)
+        replace(each, shards=_shards_of(each.place))
+        if each.size and each.place.basename.endswith(_INDEX)
         else each
         for each in found
     ]
-    index_of = {shard.identity: each.node.basename for each in found for shard in each.shards}
+    index_of = {shard.identity: each.place.basename for each in found for shard in each.shards}
     return [
         replace(each, passed_over=f"it is a shard of {index_of[each.status.identity]}")
         if each.status and not each.shards and each.status.identity in index_of
@@ -222,7 +226,7 @@ def _without_repeats(found: list[Found]) -> list[Found]:
 
     by_path: dict[Hashable, Found] = {}
     for each in found:
-        key = each.node.absolute().name, identity(each)
+        key = each.place.absolute().name, identity(each)
         first = by_path.setdefault(key, each)
         if each.named and not first.named:
             by_path[key] = replace(first, named=True)
@@ -232,6 +236,6 @@ def _without_repeats(found: list[Found]) -> list[Found]:
         chosen.setdefault(identity(each), each)
     for number, each in enumerate(unique):
         if each.status and not each.passed_over and (first := chosen[identity(each)]) is not each:
-            reason = f"it is the same as {first.node.name}"
+            reason = f"it is the same as {first.place.name}"
             unique[number] = replace(each, passed_over=reason, is_alias=True)
     return unique

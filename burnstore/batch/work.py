@@ -6,38 +6,30 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from ..core.errors import BurnstoreError, ExistingFileError, NotACheckpointError
-from ..core.wording import speaking
-from ..locations.nodes import Node
+from ..core.errors import BurnstoreError, ExistingFileError, FileAccessError, NotACheckpointError
+from ..locations.base import Location, Status
 from ..pipeline.doors import Report, write
-from ..pipeline.index import read_index
-from ..pipeline.options import NAME_OPTIONS, Options
-from ..pipeline.state import is_state
+from ..pipeline.job import Job
+from ..pipeline.neighbours import Neighbours
 from ..streams.sources import Progress
-from ..training.recognition import among_models
-from ..transforms.renames import compile_rename
-from .journal import Journal, checksum_of, describing
+from .comparing import ExistingOutput, OutputDiffersError
+from .journal import Journal, JournalEntry, checksum_of, describing
 from .pending import Pending
 from .tasks import CopyReport, Order, Output, Task, done, ignored
 from .triage import NO_WEIGHTS, excuse, is_pytorchs, why_not_a_checkpoint
 
-Writer = Callable[[Pending, Options], Report]
+Writer = Callable[[Location, Job, Neighbours], Report]
 _COPY_STEP = 1 << 20
 
 
 def run_task(order: Order, task: Task, progress: Progress | None = None) -> Report:
     """Converts or copies one file. Whatever goes wrong fails this file alone."""
-    with speaking(order.speaks_flags):
-        return _attempt(order, task, progress)
-
-
-def _attempt(order: Order, task: Task, progress: Progress | None) -> Report:
-    started, options = time.perf_counter(), replace(order.options, progress=progress)
+    started, job = time.perf_counter(), replace(order.job, progress=progress)
     output = task.output
     try:
-        result = _convert(task, options)
+        result = _convert(task, job)
         if isinstance(result, str) and (output := task.copy):
-            result = _make(task, output, options, partial(_copy, task.source))
+            result = _make(task, output, job, partial(_copy, task.source))
         report = ignored(task.source, result) if isinstance(result, str) else result
     except BurnstoreError as error:
         report = task.failed(error, output)
@@ -46,110 +38,135 @@ def _attempt(order: Order, task: Task, progress: Progress | None) -> Report:
     return replace(report, seconds=report.seconds or time.perf_counter() - started)
 
 
-def why_not_converted(task: Task, options: Options) -> str | None:
-    """Why the task's source is no checkpoint, found out without writing."""
-    if task.is_trainers and is_pytorchs(task.source.location):
+def why_not_converted(task: Task, job: Job) -> str | None:
+    """Says why the task's source is no checkpoint, if it is none. Nothing is written."""
+    if task.is_trainers and is_pytorchs(task.source):
         return NO_WEIGHTS
-    return None if task.was_checkpoint else why_not_a_checkpoint(task.source.location, options)
+    return None if task.was_checkpoint else why_not_a_checkpoint(task.source, job)
 
 
-def _convert(task: Task, options: Options) -> Report | str:
-    """The report on a checkpoint, or else why the file is none."""
-    source, output = task.source.location, task.output
+def _convert(task: Task, job: Job) -> Report | str:
+    """Returns the report on a checkpoint, or else the reason why the file is none."""
+    source, output = task.source, task.output
     is_doubtful = not output or output.refusal or task.is_trainers
-    if is_doubtful and (reason := why_not_converted(task, options)):
+    if is_doubtful and (reason := why_not_converted(task, job)):
         return reason
     if not output:
         return ignored(task.source, task.instead)
     try:
-        with among_models(task.models):
-            return _make(task, output, _options_for(task, options), partial(write, source))
+        return _make(task, output, job, partial(write, source))
     except NotACheckpointError as error:
         if task.was_checkpoint:
             raise
         return excuse(source, error)
 
 
-def _options_for(task: Task, options: Options) -> Options:
-    """An optimizer takes its paths from its model, and must not rename them a second time."""
-    if task.model_is_converted and any(getattr(options, name) for name in NAME_OPTIONS):
-        with read_index(task.source.location, options) as checkpoint:
-            if is_state(checkpoint):
-                # Paths are taken anew only under a rename, so one that changes nothing stays.
-                unchanged = (compile_rename("^", ""),) * bool(options.rename)
-                return replace(options.without(*NAME_OPTIONS), rename=unchanged)
-    return options
-
-
-def _make(task: Task, output: Output, options: Options, writer: Writer) -> Report:
+def _make(task: Task, output: Output, job: Job, writer: Writer) -> Report:
+    journal = Journal(output.journal.fresh(), job.options.sync)
+    if output.is_compared and (entry := _adopt_if_equal(task, output, journal, job, writer)):
+        return done(task, output, entry)
     if output.refusal:
-        raise ExistingFileError(output.refusal[0], path=output.node.name, hint=output.refusal[1])
-    journal = Journal(output.journal.fresh(), options.sync)
+        raise ExistingFileError(output.refusal[0], path=output.place.name, hint=output.refusal[1])
     try:
-        return _write(output, journal, replace(options, overwrite=bool(output.before)), writer)
+        return _write(task, output, journal, job, writer)
     except ExistingFileError:
         # Another batch, or a worker that was given up for lost, may have finished this very task.
         entries = journal.read().get(output.entry.output, [])
-        for entry in describing(entries, output.node, output.node.fresh().peek()):
-            if output.is_made_by(entry):
+        for entry in describing(entries, output.place, output.place.fresh().peek()):
+            if output.is_made_by(entry, task.neighbours()):
                 return done(task, output, entry)
         raise
 
 
-def _write(output: Output, journal: Journal, options: Options, writer: Writer) -> Report:
+def _entry_for(
+    output: Output, report: Report, neighbours: Neighbours, status: Status, checksum: str
+) -> JournalEntry:
+    return replace(
+        output.entry.with_report(report),
+        size=status.size,
+        mtime_ns=status.stamp or 0,
+        fingerprint=output.entry.fingerprint | neighbours.digests,
+        written_ns=time.time_ns(),
+        checksum=checksum,
+    )
+
+
+def _adopt_if_equal(
+    task: Task, output: Output, journal: Journal, job: Job, writer: Writer
+) -> JournalEntry | None:
+    """Enters the file in the output's place as done, if it has the bytes that would be written."""
+    assert output.before
+    neighbours = task.neighbours()
+    try:
+        existing = output.place.open()
+    except FileAccessError:  # then it is replaced or refused, as one that differs is
+        return None
+    with closing(existing):
+        destination = ExistingOutput(output.place, existing)
+        try:
+            report = writer(destination, job, neighbours)
+        except OutputDiffersError:
+            return None
+    checksum = f"{destination.sink.sum:08x}" if output.place.is_remote else ""
+    entry = _entry_for(output, report, neighbours, output.before, checksum)
+    if not job.options.dry_run:
+        _require_as_before(output)
+        journal.append(entry)
+    return entry
+
+
+def _write(task: Task, output: Output, journal: Journal, job: Job, writer: Writer) -> Report:
     """Writes an output, and enters it in the journal just before it takes its name."""
     if output.in_place:
         _require_as_before(output)
     # The checksum tells an upload that has no stamp yet, and a replaced source after a `touch`.
-    with Pending(output.node.location, sums=output.in_place or output.node.is_remote) as pending:
-        report = writer(pending, options)
-        if options.dry_run:
+    sums, neighbours = output.in_place or output.place.is_remote, task.neighbours()
+    with Pending(output.place.fresh(), bool(output.before), sums) as pending:
+        report = writer(pending, job, neighbours)
+        if job.options.dry_run:
             return report
-        size, stamp, _ = pending.final_status()
-        entry = replace(
-            output.entry.with_report(report),
-            size=size,
-            mtime_ns=stamp or 0,
-            written_ns=time.time_ns(),
-            checksum=pending.checksum,
-        )
+        promised = pending.final_status()
+        entry = _entry_for(output, report, neighbours, promised, pending.checksum)
         _require_as_before(output)
         journal.append(entry)
         notices = pending.draft.commit()
-    if stamp is None and (status := output.node.fresh().peek()) and status.size == size:
+    is_unstamped = promised.stamp is None
+    if is_unstamped and (status := output.place.fresh().peek()) and status.size == promised.size:
         with suppress(BurnstoreError):  # without it, the next run reads the output to know it
             journal.amend(replace(entry, mtime_ns=status.stamp or 0))
     return replace(report, notices=[*report.notices, *notices])
 
 
 def _require_as_before(output: Output) -> None:
-    now = output.before and output.node.fresh().peek()
+    now = output.before and output.place.fresh().peek()
     if output.before and now and now.version != output.before.version:
         raise ExistingFileError(
             "something else wrote this file after the batch began",
-            path=output.node.name,
+            path=output.place.name,
             hint="Run the batch again",
         )
 
 
-def _copy(file: Node, destination: Pending, options: Options) -> Report:
-    started = time.perf_counter()
+def _copy(file: Location, destination: Location, job: Job, _neighbours: Neighbours) -> Report:
+    started, options = time.perf_counter(), job.options
     spool_folder = destination.check_writable(options.overwrite, options.verify)
-    with closing(file.location.open(spool_folder)) as source:
+    with closing(file.open(spool_folder)) as source:
         report = CopyReport(file.name, destination.name, "planned", bytes_read=source.size)
-        if options.dry_run:
+        if options.dry_run and not destination.only_compares:
             return replace(report, plan=["would copy it"])
         with destination.create(options.overwrite, options.sync, options.verify) as draft:
-            file.hand_on_permissions(destination.draft)
+            if isinstance(destination, Pending):
+                file.hand_on_permissions(destination.draft)
             for chunk in source.chunks(_COPY_STEP):
                 draft.sink.write(chunk)
-                if options.progress:
-                    options.progress("copying", draft.sink.size, source.size)
+                if job.progress:
+                    job.progress("copying", draft.sink.size, source.size)
             if options.verify:
                 with closing(draft.read_back()) as written:
                     if checksum_of(written) != checksum_of(source):
                         cause = "the copy does not read back as it was written"
                         raise BurnstoreError(cause, path=destination.name, hint="Check the disk")
             source.require_unchanged()
+            draft.commit()
     seconds = time.perf_counter() - started
     return replace(report, status="copied", bytes_written=source.size, seconds=seconds)

@@ -1,13 +1,10 @@
 """Live models, ours and PyTorch's, as schemas, weights and checkpoints for the pipeline."""
 
-from dataclasses import replace
 from typing import Any
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.types import Schema
-from ..pipeline.options import Options
 from ..pytorch.live import is_torch_module, schema_of_torch, state_dict_of
-from .module.fields import Declared, declared_type
+from .module.fields import Declared
 from .module.survey import Survey
 from .weights.apply import Weights
 
@@ -15,17 +12,6 @@ from .weights.apply import Weights
 def is_ours(given: object) -> bool:
     """Whether it is a `Module` or the class of one."""
     return issubclass(given if isinstance(given, type) else type(given), Declared)
-
-
-def schema_of_model(given: Any) -> Schema | None:
-    """The schema of a module or of its class, which knows types but no sizes. None for all else."""
-    if is_torch_module(given):
-        return schema_of_torch(given)
-    if not is_ours(given):
-        return None
-    if isinstance(given, type):
-        return Schema(declared_type(given, strict=True), given.__name__)
-    return Survey(given).schema()
 
 
 def weights_of(module: object) -> Weights:
@@ -38,21 +24,25 @@ def weights_of(module: object) -> Weights:
     raise TypeError(f"expected an instance of a burnstore or torch module, not {module!r}")
 
 
-def model_to_save(model: Any, options: Options) -> tuple[Checkpoint, Options] | None:
-    """What `save` writes for a module: Burn's layout, unless PyTorch's is asked for."""
+def model_to_save(model: Any, given: dict[str, Any]) -> tuple[Checkpoint, dict[str, Any]] | None:
+    """Returns what `save` writes for a module, and the keywords that save it in the right layout.
+
+    That is Burn's layout, unless PyTorch's is asked for.
+    """
     if isinstance(model, Declared):
-        return Survey(model).as_record(), options
+        return Survey(model).as_record(), given
     if not is_torch_module(model):
         return None
-    if options.to_pytorch or options.from_pytorch is False:
-        return state_dict_of(model), replace(
-            options.without("to_pytorch", "fuse"), from_pytorch=False
-        )
-    options = replace(options, from_pytorch=True)
+    if given.get("to_pytorch") or given.get("from_pytorch") is False:
+        return state_dict_of(model), given | {
+            "to_pytorch": None,
+            "fuse": None,
+            "from_pytorch": False,
+        }
     # The module describes all of itself, under its own names, with the kinds of its classes.
-    if options.schema is not None or any(
-        (options.include, options.exclude, options.rename, options.kind)
+    if given.get("schema") is not None or any(
+        map(given.get, ("include", "exclude", "rename", "kind"))
     ):
-        return state_dict_of(model), options
+        return state_dict_of(model), given | {"from_pytorch": True}
     schema = schema_of_torch(model)
-    return schema.state, replace(options, schema=(schema,))
+    return schema.state, given | {"from_pytorch": True, "schema": schema}

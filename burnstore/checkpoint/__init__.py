@@ -6,10 +6,11 @@ from typing import Self
 
 from ..core.names import parent_of
 from ..core.notices import Notices
-from .facts import Orientation, Origin, TorchName
-from .kinds import kinds_shown, label_kinds
+from .facts import Orientation, Origin
+from .kinds import label_kinds
+from .recipes import History
 from .record import Record
-from .snapshot import TensorSnapshot, by_name
+from .snapshot import TensorSnapshot
 from .types import Schema
 
 Scalar = int | float | bool
@@ -31,15 +32,18 @@ class Checkpoint(Mapping[str, TensorSnapshot]):
 
     tensors: dict[str, TensorSnapshot]
     kind: str = "model"
-    metadata: dict[str, str] = field(default_factory=dict)
+    flat_metadata: dict[str, str] = field(default_factory=dict)
+    """The metadata of a flat file. A record has its envelope instead."""
     scalars: dict[str, Scalar] = field(default_factory=dict)
 
     origin: Origin = field(default_factory=Origin)
     orientation: Orientation = Orientation.UNKNOWN
     module_kinds: Mapping[str, str] = field(default_factory=dict)
     """Module path to kind. Snapshots show these only once `label_snapshots` has copied them."""
-    history: Mapping[str, TorchName] | None = None
-    """For tensors that came from PyTorch, each name there that its module's kind does not tell."""
+    history: History | None = None
+    """None unless the tensors were imported from PyTorch."""
+    followed: Mapping[str, str] = field(default_factory=dict)
+    """Some tensors whose renaming a step wants to follow: each present name, and the first one."""
     record: Record | None = None
     schema: Schema | None = None
     """What the names and the tree are known to follow."""
@@ -50,6 +54,15 @@ class Checkpoint(Mapping[str, TensorSnapshot]):
     @property
     def format(self) -> str | None:
         return self.origin.format.label(self.origin.gzipped) if self.origin.format else None
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self.flat_metadata or dict(self.origin.envelope or {})
+
+    @property
+    def is_from_record(self) -> bool:
+        """Whether the file was a record, even if a step has since taken its tree apart."""
+        return self.origin.envelope is not None
 
     @property
     def burn_version(self) -> str | None:
@@ -90,13 +103,6 @@ class Checkpoint(Mapping[str, TensorSnapshot]):
         named = {tensor.name: tensor for tensor in tensors}
         recast = any(named[name].dtype is not old.dtype for name, old in self.tensors.items())
         return replace(self, tensors=named, recast=self.recast or recast)
-
-    def with_names(self, tensors: Iterable[TensorSnapshot]) -> "Checkpoint":
-        """Other snapshots in this layout, as an adapter's result. It knows only what they show."""
-        named = by_name(list(tensors))
-        return Checkpoint(
-            named, orientation=self.orientation, module_kinds=kinds_shown(named.values())
-        )
 
     def require_unchanged(self) -> None:
         for source in self.origin.sources:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import Any
 
-from ..core.dtypes import Precision, Shape
+from ..core.dtypes import Precision
 from ..locations.base import Location
 from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
 from ..streams.sources import Source
@@ -56,24 +56,13 @@ class Orientation(Enum):
     UNKNOWN = "an unknown"
 
 
-class Recipe(NamedTuple):
-    """How a plan made a tensor: the names and shapes of its sources, and the steps taken."""
+class Voucher(Enum):
+    """Who stands behind a file that has no mark of its layout."""
 
-    sources: tuple[tuple[str, Shape], ...]
-    steps: tuple[str, ...]
-
-
-class TorchName(NamedTuple):
-    """Where a tensor came from: one of `parts` equal runs of the rows of PyTorch's `name`."""
-
-    name: str
-    transposed: bool = False
-    part: int = 0
-    parts: int = 1
-    fused: bool = False
-    """Whether PyTorch has this name only in one of its fused modules."""
-    recipe: Recipe | None = None
-    """The whole way, where `--match` or a plan file chose it."""
+    NOBODY = auto()
+    BURN_STORE = auto()
+    """Burn's store of safetensors, which people also use to export to PyTorch."""
+    BURN = auto()
 
 
 @dataclass(frozen=True)
@@ -107,8 +96,12 @@ class Origin:
     """The release whose bytes it has, where it is in one of Burn's own formats."""
     envelope: dict[str, str] | None = None
     """A record's five strings."""
+    voucher: Voucher | None = None
+    """Who wrote the file, where it has no mark of its layout, which must then be judged."""
     positional: bool = False
     """Whether the names are placeholders, because the file has none."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """The config.json that lies beside the file, where that can decide something."""
     sources: Sequence[Source] = ()
     """The open files that the tensors lie in."""
 

@@ -33,9 +33,12 @@ class LazyKinds(Mapping[str, str]):
 
 
 def kinds_holding(names: Iterable[str], kinds: Mapping[str, str]) -> dict[str, str]:
-    """The kinds of the modules that hold any of the tensors, each tensor's innermost first."""
+    """Returns the kinds of the modules that hold the tensors, each tensor's innermost first."""
+    kinds = dict(kinds)
+    if not kinds:
+        return {}
     seen: dict[str, str | None] = {}
-    for path in names if (kinds := dict(kinds)) else ():
+    for path in names:
         if path.count(".") <= _DEEPEST:
             while (path := parent_of(path)) not in seen:
                 seen[path] = kinds.get(path)

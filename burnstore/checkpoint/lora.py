@@ -15,7 +15,7 @@ def factors_of(weight: str) -> tuple[str, str]:
     return weight + _ENDINGS[0], weight + _ENDINGS[1]
 
 
-def find_adapters(checkpoint: Checkpoint) -> dict[str, str]:
+def find_lora_factors(checkpoint: Checkpoint) -> dict[str, str]:
     """Each factor's name, and that of the matrix which it adapts.
 
     A file may hold adapters alone, so the matrix need not be there if it is called `weight`. A
@@ -24,9 +24,11 @@ def find_adapters(checkpoint: Checkpoint) -> dict[str, str]:
     if checkpoint.record or checkpoint.kind != "model":
         return {}
     found = {name: name[: -len(_ENDINGS[0])] for name in checkpoint if name.endswith(_ENDINGS)}
+    if not found:
+        return {}
     modules = {
         name.rpartition("weight.")[0] + "weight"
-        for name in (checkpoint if found else ())
+        for name in checkpoint
         if "weight." in name and name not in found
     }
     return {
@@ -38,7 +40,7 @@ def find_adapters(checkpoint: Checkpoint) -> dict[str, str]:
 
 def without_factors(checkpoint: Checkpoint, names: Iterable[str] | None = None) -> Checkpoint:
     """The checkpoint without these factors, or without any. No other fact speaks of them."""
-    gone = set(find_adapters(checkpoint) if names is None else names)
+    gone = set(find_lora_factors(checkpoint) if names is None else names)
     if not gone:
         return checkpoint
     return replace(checkpoint, tensors={n: t for n, t in checkpoint.items() if n not in gone})

@@ -13,6 +13,7 @@ from .._codec import Float32, Slot, name_slots
 from ..core.errors import ConversionError, damaged
 from ..core.ids import id_value
 from ..core.limits import Limits
+from ..core.messages import Message
 
 Node = Any
 BARE_TENSOR = "tensor"
@@ -25,6 +26,9 @@ _RANK_VARIANT = re.compile("Rank([0-9]{1,2})")
 
 class SomeConstant:
     """An `Option` that holds a constant. Only bincode tells it from an absent one."""
+
+    def __repr__(self) -> str:
+        return "SOME_CONSTANT"
 
 
 SOME_CONSTANT = SomeConstant()
@@ -160,7 +164,9 @@ def nest(leaves: Iterable[tuple[str, Node]], limits: Limits) -> Node:
 
 
 def _misnamed(name: str, cause: str) -> ConversionError:
-    return ConversionError(cause, tensor=name, hint="Use --rename, or write .bpk or .safetensors")
+    return ConversionError(
+        cause, tensor=name, hint=Message("Use {rename}, or write .bpk or .safetensors")
+    )
 
 
 def _with_lists(root: Node, limits: Limits) -> Node:

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, FormatError
+from ..core.messages import Message
 from ..core.payloads import Cast, Payload
 from ..quantization import encode_quantized
 from ..quantization.schemes import scheme_in
@@ -55,7 +56,7 @@ def encode_tensor(
         raise ConversionError(
             f"Burn {release} has no {tensor.dtype} tensors",
             tensor=tensor.name,
-            hint="Choose a later --burn, or --exclude the tensor",
+            hint=Message("Choose a later {burn}, or {exclude} the tensor"),
         )
     return _NAMES[tensor.dtype], tensor.data
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..core.dtypes import DType
 from ..core.ids import ParamId, id_value
@@ -46,7 +47,7 @@ class Struct:
 
 
 @dataclass(frozen=True)
-class Enum:
+class EnumType:
     """`variants` are in index order. `default` stands where no tensor shows the variant."""
 
     name: str
@@ -122,7 +123,7 @@ class Unseen(Const, Unknown):
     """
 
 
-Type = (Const | Unit | Value | Tensor | Struct | Enum | Option | Vec | Items | IdMap) | (
+Type = (Const | Unit | Value | Tensor | Struct | EnumType | Option | Vec | Items | IdMap) | (
     Builtin | Collapsing | Unknown
 )
 CONST = Const()
@@ -187,3 +188,12 @@ class Schema:
     def has_types(self) -> bool:
         """Whether `root` tells every byte of a bincode record."""
         return self.has_constants and self.release is None and self.verbatim is None
+
+
+class DeclaresSchema:
+    """The base of classes that can serve as a schema, as can their instances."""
+
+    @classmethod
+    def _schema_of(cls, given: Any) -> Schema:
+        """Returns the schema of this class, or of an instance, which also knows sizes."""
+        raise NotImplementedError

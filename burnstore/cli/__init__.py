@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
+from ..core.messages import for_shell
 from .convert import convert
 from .diff import diff
 from .inspect import inspect
@@ -43,13 +44,11 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from ..core.errors import BurnstoreError, OptionError
-        from ..core.wording import speaking
 
-        ctx.with_resource(speaking(flags=True))
         try:
             return super().invoke(ctx)
         except BurnstoreError as error:
-            click.echo(f"error: {error}", err=True)
+            click.echo(f"error: {for_shell(str(error))}", err=True)
             ctx.exit(2 if isinstance(error, OptionError) else 1)
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)

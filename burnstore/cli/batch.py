@@ -3,14 +3,15 @@
 import sys
 import time
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import click
 
-from ..batch.run import choose_runner, run_batch
-from ..core.errors import BurnstoreError, listing, printable
-from ..keywords import BatchKeywords, parse_options
+from ..batch.run import run_batch
+from ..core.errors import BurnstoreError, listing, unanswered
+from ..core.messages import Message, for_shell, printable
+from ..core.questions import Question
+from ..pipeline.arguments import parse_options
 from ..pipeline.doors import Report
 from .display import progress_bar, show_notices, size_text
 from .quantizing import show_quantizing
@@ -25,29 +26,20 @@ _STATUSES = {
 }
 
 
-def convert_batch(
-    paths: tuple[str, ...],
-    to: str,
-    given: dict[str, Any],
-    out_dir: str,
-    jobs: int | None,
-    cluster: str | None,
-    report: str | None,
-) -> None:
-    started, options = time.perf_counter(), parse_options(given, BatchKeywords, to=to)
-    runner = choose_runner(jobs, cluster, None)
+def convert_batch(paths: tuple[str, ...], given: dict[str, Any]) -> None:
+    started = time.perf_counter()
     known: list[Report] = []
 
     def on_report(each: Report) -> None:
         known.append(each)
-        if each.error:
+        if each.error and not each.questions:
             # While the bar shows, `sys.stderr` prints above it, and click's own stream would not.
-            print(f"error: {each.error}", file=sys.stderr)
+            print(f"error: {for_shell(each.error)}", file=sys.stderr)
 
     try:
         with progress_bar() as progress:
-            options = replace(options, progress=progress)
-            outcome = run_batch(paths, out_dir, options, runner, report, on_report)
+            options = parse_options(given, progress=progress)
+            outcome = run_batch(paths, options, on_report=on_report, spell=for_shell)
     except KeyboardInterrupt:
         _summarise(known, time.perf_counter() - started)
         click.echo("Run the same command again to do what is left.", err=True)
@@ -56,7 +48,7 @@ def convert_batch(
     for each in reports:
         if each.plan:
             click.echo(printable(f"{each.source} -> {each.destination}"))
-            click.echo("\n".join(f"  {line}" for line in each.plan))
+            click.echo("\n".join(f"  {for_shell(line)}" for line in each.plan))
     show_notices(map(printable, outcome.notices))
     _show_shared_notices(outcome.surprises, "passed over: ")
     _summarise(reports, time.perf_counter() - started)
@@ -73,11 +65,27 @@ def _show_shared_notices(reports: list[Report], prefix: str = "") -> None:
         for notice in each.notices:
             sources.setdefault(notice, []).append(each.source)
     for notice, paths in sources.items():
-        show_notices([prefix + printable(notice)], listing(paths, 5 if prefix else 1))
+        show_notices([Message("{}{}", prefix, notice)], listing(paths, 5 if prefix else 1))
+
+
+def _show_questions(reports: list[Report]) -> None:
+    """Asks each distinct question once, with the files that it has stopped."""
+    sources: dict[Question, list[str]] = {}
+    for each in reports:
+        for question in each.questions:
+            sources.setdefault(question, []).append(each.source)
+    questions: dict[str, list[Question]] = {}
+    for question, paths in sources.items():
+        questions.setdefault(listing(paths, 3), []).append(question)
+    for files, asked in questions.items():
+        error = unanswered(asked)
+        error.path = files
+        click.echo(f"error: {for_shell(str(error))}", err=True)
 
 
 def _summarise(reports: list[Report], seconds: float) -> None:
     _show_shared_notices([each for each in reports if each.status != "ignored"])
+    _show_questions(reports)
     counts = Counter(each.status for each in reports)
     parts = [f"{counts[status]:,} {text}" for status, text in _STATUSES.items() if counts[status]]
     summary = ", ".join(parts) or "no files"

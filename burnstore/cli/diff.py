@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..pipeline.declarations import Group
 from . import flags
 
 if TYPE_CHECKING:
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 @click.option("--rtol", type=float, metavar="X", help="The relative error to allow.")
 @flags.every_row
 @flags.as_json
-@flags.naming
-@flags.reading
+@flags.taking(Group.PORTING)
 def diff(
     a: str,
     b: str,
@@ -41,9 +41,9 @@ def diff(
     from ..reports.diff import Tolerance, compare_files
     from .display import show_json, show_notices, working
 
-    with working(given) as options:
-        first, second = options.locate(a), options.locate(b)
-        result = compare_files(first, second, options, Tolerance(atol, rtol))
+    with working(given) as job:
+        first, second = job.locate(a), job.locate(b)
+        result = compare_files(first, second, job, Tolerance(atol, rtol))
     show_notices(result.notices)
     if as_json:
         show_json(asdict(result))
@@ -65,15 +65,15 @@ def _row(each: "Difference") -> list[str]:
 
 
 def _show_plainly(a: str, b: str, result: "Comparison", shown: list["Difference"]) -> None:
-    from ..core.errors import printable
-    from .display import show_table
+    from ..core.messages import printable
+    from .screen import columns_of, show_table
 
     for path, names in ((a, result.only_in_a), (b, result.only_in_b)):
         for name in names:
             click.echo(printable(f"only in {path}: {name}"))
     if shown:
         heads = ["name", "dtype", "shape", "max abs error", "max rel error", "mismatched", ""]
-        show_table(heads, map(_row, shown), numeric=heads[3:6])
+        show_table(columns_of(heads, map(_row, shown), numeric=heads[3:6]))
 
 
 def _show(a: str, b: str, result: "Comparison", every_row: bool) -> None:

@@ -4,17 +4,17 @@ import json
 import math
 import sys
 import time
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import click
 
-from ..core.errors import printable
-from ..keywords import parse_options
-from ..pipeline.options import Options
+from ..core.messages import for_shell, printable, respell
+from ..core.notices import Listener
+from ..pipeline.arguments import parse_options
+from ..pipeline.gather import gather
+from ..pipeline.job import Job, Policy
 from ..streams.sources import Progress
 
 _QUIET_SECONDS = 0.25
@@ -29,7 +29,7 @@ def size_text(nbytes: float) -> str:
 
 
 def show_notices(notices: Iterable[str], path: str | None = None) -> None:
-    for notice in notices:
+    for notice in map(for_shell, notices):
         click.echo(
             f"notice: {printable(path)}: {notice}" if path else f"notice: {notice}", err=True
         )
@@ -44,30 +44,8 @@ def _finite(value: Any) -> Any:
 
 
 def show_json(result: Any) -> None:
-    """Strict JSON, which has no NaN or infinity: those become "nan", "inf" and "-inf"."""
-    click.echo(json.dumps(_finite(result), indent=2))
-
-
-def text_width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
-    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
-
-
-def show_table(heads: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[str]) -> None:
-    """Plain columns that never cut or wrap a name, and take no markup from one."""
-    table = [list(heads), *([printable(cell) for cell in row] for row in rows)]
-    widths = [min(max(map(text_width, column)), 100) for column in zip(*table, strict=True)]
-    lines = []
-    for row in table:
-        cells = []
-        for head, cell, width in zip(heads, row, widths, strict=True):
-            gap = " " * (width - text_width(cell))
-            cells.append(gap + cell if head in numeric else cell + gap)
-        lines.append("  ".join(cells).rstrip())
-    click.secho(lines[0], bold=True)
-    click.echo("\n".join(lines[1:]))
+    """Prints strict JSON, which has no NaN or infinity. Those become strings."""
+    click.echo(json.dumps(_finite(respell(result, for_shell)), indent=2))
 
 
 class _Bar:
@@ -111,7 +89,7 @@ class _Bar:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress | None]:
-    """Bytes, rate and time left, on a terminal only."""
+    """Shows bytes, rate and time left, on a terminal only."""
     bar = _Bar()
     try:
         yield bar if sys.stderr.isatty() else None
@@ -120,8 +98,7 @@ def progress_bar() -> Iterator[Progress | None]:
 
 
 @contextmanager
-def working(given: dict[str, Any], **own: Any) -> Iterator[Options]:
-    """A command's flags as options, with a progress bar for as long as the work lasts."""
-    options = parse_options(given, **own)
+def working(given: dict[str, Any], listener: Listener | None = None) -> Iterator[Job]:
+    """Makes a job of a command's flags, with a progress bar for as long as the work lasts."""
     with progress_bar() as progress:
-        yield replace(options, progress=progress)
+        yield gather(parse_options(given, progress=progress), Policy(listener=listener))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..pipeline.declarations import Group
 from . import flags
 
 if TYPE_CHECKING:
@@ -16,13 +17,12 @@ if TYPE_CHECKING:
 @click.option("--stats", is_flag=True, help="Read the data: ranges, and NaN and infinity counts.")
 @flags.every_row
 @flags.as_json
-@flags.reading
+@flags.taking(Group.READING)
 def inspect(file: str, stats: bool, every_row: bool, as_json: bool, **given: Any) -> None:
     """List the tensors, the scalars and the metadata of the checkpoint FILE.
 
     A terminal gets one screen, with repeated layers folded, and a pipe gets every tensor.
     """
-    from dataclasses import replace
 
     from ..core.errors import counted
     from ..reports import description
@@ -32,9 +32,9 @@ def inspect(file: str, stats: bool, every_row: bool, as_json: bool, **given: Any
 
     notices: list[str] = []
     spreads: dict[str, Spread] | None = {} if stats and is_terminal() and not as_json else None
-    with working(given) as options:
-        source, options = options.locate(file), replace(options, listener=notices.append)
-        found = description.describe_file(source, options, stats, spreads)
+    with working(given, notices.append) as job:
+        source = job.locate(file)
+        found = description.describe_file(source, job, stats, spreads)
     show_notices(notices)
     origin = f", Burn {found.burn_version}" if found.burn_version else ""
     title = f"{source.name}: {found.format}, {found.kind}{origin}"
@@ -58,8 +58,9 @@ def _number(value: float | None) -> str:
 
 
 def _show_plainly(title: str, found: "Description", stats: bool) -> None:
-    from ..core.errors import printable
-    from .display import show_table, size_text
+    from ..core.messages import printable
+    from .display import size_text
+    from .screen import columns_of, show_table
     from .summaries import totals_of
 
     click.echo(printable(title))
@@ -78,9 +79,10 @@ def _show_plainly(title: str, found: "Description", stats: bool) -> None:
         for each in found.tensors
     ]
     if rows:
-        show_table(heads, rows, numeric=heads[3:])
+        show_table(columns_of(heads, rows, numeric=heads[3:]))
         click.echo()
     if scalars := found.scalars:
-        show_table(["scalar", "value"], ([name, str(v)] for name, v in scalars.items()), ["value"])
+        rows = [[name, str(value)] for name, value in scalars.items()]
+        show_table(columns_of(["scalar", "value"], rows, numeric=["value"]))
         click.echo()
     click.echo(totals_of(found.tensors))

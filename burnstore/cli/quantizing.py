@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import click
 
-from ..core.errors import counted, printable
+from ..core.errors import counted
+from ..core.messages import printable
 from ..pipeline.doors import Report
 from .display import size_text
 

@@ -1,37 +1,17 @@
 """Lines and tables that fit the terminal, for a person to read."""
 
 import os
-import re
 import shutil
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
 
 import click
 
-from ..core.errors import printable
-from .display import text_width
+from ..core.messages import printable
+from ..reports.table import Column, Screen, clipped, table_lines
 
-_GAP = "  "
-_THROUGH_INDEX = re.compile(r".*[0-9}]\.")
 _EIGHTHS, _LEVELS = " ▏▎▍▌▋▊▉█", " ▁▂▃▄▅▆▇█"
 _IN_ASCII = str.maketrans(_EIGHTHS + _LEVELS + "…", " |||#####" + " ..::++##" + "~")
-
-
-@dataclass
-class Column:
-    """Where room is short, the columns of the highest `spare` go first. Those of 0 stay."""
-
-    head: str
-    cells: Sequence[str]
-    is_numeric: bool = True
-    spare: int = 0
-    colour: str | None = None
-
-    @property
-    def width(self) -> int:
-        return max(map(text_width, [self.head, *self.cells]))
 
 
 def is_terminal() -> bool:
@@ -40,19 +20,6 @@ def is_terminal() -> bool:
 
 def screen_size() -> os.terminal_size:
     return shutil.get_terminal_size()
-
-
-def _start_of(text: str, room: int) -> str:
-    return text[: sum(used <= room for used in accumulate(map(text_width, text[: 4 * room])))]
-
-
-def clipped(text: str, room: int) -> str:
-    """The text without its middle, since both ends of a name matter, and its layer's number."""
-    if text_width(text) <= room:
-        return text
-    layer = _THROUGH_INDEX.match(_start_of(text, 2 * room // 3))
-    start = layer[0] if layer else _start_of(text, (room - 1) // 3)
-    return f"{start}…{_start_of(text[::-1], room - 1 - text_width(start))[::-1]}"
 
 
 def bar(share: float, width: int) -> str:
@@ -81,34 +48,23 @@ def show_line(text: str, is_whole: bool = False, colour: str | None = None) -> N
     _echo(click.style(text, fg=colour) if colour else text)
 
 
-def show_columns(
-    head: str, names: Sequence[str], columns: list[Column], is_whole: bool, name_room: int
-) -> None:
-    """A row for each name. One that is too long is clipped, or if `is_whole` stands above.
+def show_table(columns: Sequence[Column], screen: Screen | None = None) -> None:
+    """Prints a table, whose first column has the names."""
+    heads, *rows = table_lines(columns, screen, _colour)
+    text = "\n".join([click.style(heads, bold=True), *rows])
+    if screen:
+        _echo(text)
+    else:
+        click.echo(text)
 
-    Spare columns go until names have the width `name_room`.
-    """
-    names = [head, *map(printable, names)]
-    longest, screen = max(map(text_width, names)), screen_size().columns
-    kept = [(each, each.width) for each in columns if any(map(str.strip, each.cells))]
 
-    def room() -> int:
-        return screen - sum(width + len(_GAP) for _, width in kept)
+def _colour(cell: str, column: Column) -> str:
+    return click.style(cell, fg=column.colour) if column.colour else cell
 
-    while room() < min(longest, name_room) and (most := max(each.spare for each, _ in kept)):
-        kept = [(each, width) for each, width in kept if each.spare < most]
-    first, lines = min(longest, max(room(), 8)), []
-    for row, name in enumerate(names):
-        if is_whole and text_width(name) > first:
-            lines.append(name)
-            name = ""
-        name = clipped(name, first)
-        cells = [name + " " * (first - text_width(name))]
-        for column, width in kept:
-            cell = column.cells[row - 1] if row else column.head
-            gap = " " * (width - text_width(cell))
-            cell = click.style(cell, fg=column.colour) if row and column.colour else cell
-            cells.append(gap + cell if column.is_numeric else cell + gap)
-        line = _GAP.join(cells).rstrip()
-        lines.append(line if row else click.style(line, bold=True))
-    _echo("\n".join(lines))
+
+def columns_of(
+    heads: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[str]
+) -> list[Column]:
+    """Turns rows into columns. `numeric` has the heads of those that align to the right."""
+    cells = zip(*rows, strict=True)
+    return [Column(head, each, head in numeric) for head, each in zip(heads, cells, strict=True)]

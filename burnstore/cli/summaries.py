@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..core.errors import counted, printable
-from ..core.names import fold_layers
+from ..core.errors import counted
+from ..core.folding import fold_layers
+from ..core.messages import printable
 from ..reports.description import Description, TensorDescription
 from ..reports.outline import outline
+from ..reports.table import Column, Screen, clipped
 from .display import size_text
-from .screen import Column, bar, clipped, screen_size, show_columns, show_line, sparkline
+from .screen import bar, screen_size, show_line, show_table, sparkline
 
 if TYPE_CHECKING:
     from ..reports.diff import Comparison, Difference
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 _BAR, _BINS, _WORST = 8, 9, 10
 _FEWEST_ROWS = 6
-Group = Sequence[TensorDescription]
+Tensors = Sequence[TensorDescription]
 
 
 def _first(lines: list[str], most: int, is_all: bool) -> list[str]:
@@ -38,7 +40,7 @@ def _alike(texts: list[str], noun: str, room: int) -> str:
     return clipped(printable(texts[0]), room) if len(distinct) == 1 else f"{len(distinct)} {noun}"
 
 
-def _size_columns(groups: list[Group], whole: Group, has_stats: bool) -> list[Column]:
+def _size_columns(groups: list[Tensors], whole: Tensors, has_stats: bool) -> list[Column]:
     total = sum(tensor.nbytes for tensor in whole) or 1
     sizes = [sum(tensor.nbytes for tensor in group) for group in groups]
     columns = [Column("count", [f"{len(g):,}" if len(g) > 1 else "" for g in groups], spare=4)]
@@ -55,7 +57,7 @@ def _size_columns(groups: list[Group], whole: Group, has_stats: bool) -> list[Co
     ]
 
 
-def _value_columns(groups: list[Group], spreads: "Mapping[str, Spread]") -> list[Column]:
+def _value_columns(groups: list[Tensors], spreads: "Mapping[str, Spread]") -> list[Column]:
     from ..reports.statistics import Spread
 
     rows = []
@@ -85,7 +87,7 @@ def _not_finite(tensor: TensorDescription) -> str:
     return f"  {tensor.name}: {', '.join(counts)}"
 
 
-def totals_of(tensors: Group) -> str:
+def totals_of(tensors: Tensors) -> str:
     dtypes = Counter(tensor.dtype for tensor in tensors)
     mix = ", ".join(f"{count:,} {dtype}" for dtype, count in dtypes.most_common())
     return (
@@ -111,14 +113,15 @@ def show_description(
     for line in above:
         show_line(line, is_all)
     if rows:
-        groups: list[Group] = [group for _, group in rows]
+        groups: list[Tensors] = [group for _, group in rows]
         columns = _size_columns(groups, tensors, spreads is not None)
         if spreads is not None:
             columns += _value_columns(groups, spreads)
         elif len(rows) == len(tensors) and all(len(group) == 1 for group in groups):
             ids = ["" if each.param_id is None else str(each.param_id) for each in tensors]
             columns.append(Column("id", ids, spare=9))
-        show_columns("name", [label for label, _ in rows], columns, is_all, 32)
+        names = Column("name", [label for label, _ in rows])
+        show_table([names, *columns], Screen(screen_size().columns, 32, is_all))
     for line in scalars:
         show_line(line, is_all)
     for line in faults:
@@ -157,7 +160,8 @@ def _show_differences(rows: list["Difference"], is_all: bool) -> None:
         Column("a / b", list(map(_remark, rows)), False, spare=0 if is_told_by_remark else 2),
         Column("", ["differs" * (is_mixed and not each.same) for each in rows], False, spare=1),
     ]
-    show_columns("name", [each.name for each in rows], columns, is_all, 56)
+    names = Column("name", [each.name for each in rows])
+    show_table([names, *columns], Screen(screen_size().columns, 56, is_all))
 
 
 def show_comparison(
@@ -167,7 +171,8 @@ def show_comparison(
     for path, names in ((a, result.only_in_a), (b, result.only_in_b)):
         if names:
             show_line(f"{len(names):,} only in {path}:", is_all)
-            lines = [f"  {name}" for name in (names if is_all else fold_layers(names))]
+            shown = names if is_all else fold_layers(names)
+            lines = [f"  {name}" for name in shown]
             for line in _first(lines, 3, is_all):
                 show_line(line, is_all)
     shared = [*result.tensors, *result.scalars]

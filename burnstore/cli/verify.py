@@ -4,13 +4,15 @@ from typing import Any
 
 import click
 
+from ..core.messages import for_shell
+from ..pipeline.declarations import Group
 from . import flags
 
 
 @click.command(short_help="Read checkpoints to the last byte, for damage, NaN and infinity.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @flags.as_json
-@flags.reading
+@flags.taking(Group.READING)
 def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Read every checkpoint in the files, globs and folders PATH to its end.
 
@@ -20,16 +22,17 @@ def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
     from dataclasses import asdict
 
     from ..batch.verdicts import verify_many
-    from ..core.errors import BurnstoreError, counted, printable
+    from ..core.errors import BurnstoreError, counted
+    from ..core.messages import printable
     from .display import show_json, show_notices, working
 
-    with working(given) as options:
-        verdicts = verify_many(paths, options)
+    with working(given) as job:
+        verdicts = verify_many(paths, job)
     counts = Counter(verdict.status for verdict in verdicts)
     for verdict in (verdict for verdict in verdicts if verdict.status != "ignored"):
         show_notices(verdict.notices, verdict.path)
         if verdict.error:
-            click.echo(f"error: {verdict.error}", err=True)
+            click.echo(f"error: {for_shell(verdict.error)}", err=True)
         if as_json:
             continue
         extent = "" if verdict.error else f", {counted(verdict.tensors, 'tensor')}"

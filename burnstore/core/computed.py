@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from .arrays import Array, array_over, bytes_of, describe, numpy_dtype
+from .arrays import Array, array_over, bytes_of, describe
 from .dtypes import DType, Shape
 from .payloads import CHUNK, InMemory, Payload
 
@@ -23,34 +23,31 @@ class Permuted(Payload):
 
 
 class Shifted(Payload):
-    """Floats with a constant added to each."""
+    """f64 values with a constant added to each."""
 
-    __slots__ = ("_amount", "_dtype", "_inner")
+    __slots__ = ("_amount", "_inner")
 
-    def __init__(self, inner: Payload, dtype: DType, amount: float) -> None:
-        self._inner, self._dtype, self._amount, self.nbytes = inner, dtype, amount, inner.nbytes
+    def __init__(self, inner: Payload, amount: float) -> None:
+        self._inner, self._amount, self.nbytes = inner, amount, inner.nbytes
 
     def chunks(self) -> Iterator[memoryview]:
-        dtype = numpy_dtype(self._dtype)
         for chunk in self._inner.chunks():
-            yield bytes_of((np.frombuffer(chunk, dtype).astype("f8") + self._amount).astype(dtype))
+            yield bytes_of(np.frombuffer(chunk, "f8") + self._amount)
 
 
 class WeightNormed(Payload):
-    """`gain * direction / |direction|`, with the norm over each axis where the gain has size 1."""
+    """`gain * direction / |direction|`, in f64, normed over each axis where the gain has size 1."""
 
-    __slots__ = ("_direction", "_dtype", "_gain", "_gain_shape", "_shape")
+    __slots__ = ("_direction", "_gain", "_gain_shape", "_shape")
 
-    def __init__(
-        self, gain: Payload, gain_shape: Shape, direction: Payload, shape: Shape, dtype: DType
-    ) -> None:
+    def __init__(self, gain: Payload, gain_shape: Shape, direction: Payload, shape: Shape) -> None:
         self._gain, self._gain_shape = gain, gain_shape
-        self._direction, self._shape, self._dtype = direction, shape, dtype
+        self._direction, self._shape = direction, shape
         self.nbytes = direction.nbytes
 
     def chunks(self) -> Iterator[memoryview]:
-        direction = array_over(self._direction.read(), self._dtype, self._shape)
-        gain = array_over(self._gain.read(), self._dtype, self._gain_shape).astype("f8")
+        direction = array_over(self._direction.read(), DType.F64, self._shape)
+        gain = array_over(self._gain.read(), DType.F64, self._gain_shape)
         axes = tuple(axis for axis, size in enumerate(gain.shape) if size == 1)
         step = max(CHUNK // 8 // max(prod(self._shape[1:]), 1), 1)
         bands = [slice(start, start + step) for start in range(0, len(direction), step)]
@@ -61,10 +58,10 @@ class WeightNormed(Payload):
         squares = np.zeros_like(gain)
         for band in bands:
             total = rows(squares, band)
-            total += np.square(direction[band].astype("f8")).sum(axes, keepdims=True)
+            total += np.square(direction[band]).sum(axes, keepdims=True)
         with np.errstate(divide="ignore", invalid="ignore"):  # as in PyTorch, 0 / 0 is NaN
             factor = gain / np.sqrt(squares)
         for band in bands:
             with np.errstate(invalid="ignore"):
-                result = direction[band].astype("f8") * rows(factor, band)
-            yield from InMemory(bytes_of(result.astype(direction.dtype))).chunks()
+                result = direction[band] * rows(factor, band)
+            yield from InMemory(bytes_of(result)).chunks()

@@ -5,32 +5,26 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .wording import ends_in_argument, keywords_beside, unmarked, verbatim
+from .messages import Message, Spell, in_both_spellings, printable
+from .questions import Question
 
 RESTORE = "Restore the file from its source, or save it again"
+REPLACE_IT = Message("Pass {overwrite} to replace it", overwrite=True)
 MOST_LINES = 20
-
-
-def printable(text: str) -> str:
-    """Escapes what a terminal would obey rather than show, since names come from strangers."""
-    if text.isprintable():
-        return text
-    return "".join(
-        char if char.isprintable() else char.encode("unicode_escape").decode()
-        for char in unmarked(text)
-    )
+_MOST_QUESTIONS = 30
 
 
 def listing(names: Iterable[str], most: int = 5) -> str:
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(verbatim, names[:most])) + rest
+    return ", ".join(names[:most]) + rest
 
 
-def abridged(lines: Sequence[str], label: str = "and") -> list[str]:
-    """The first lines of an error's details, and a count of the rest."""
-    rest = len(lines) - MOST_LINES
-    return [*lines[:MOST_LINES], *[f"{label} {rest:,} more"] * (rest > 0)]
+def abridged(lines: Sequence[str], label: str = "and", most: int = MOST_LINES) -> list[str]:
+    """Returns the first lines of an error's details, and a count of the rest."""
+    if len(lines) <= most:
+        return list(lines)
+    return [*lines[:most], f"{label} {len(lines) - most:,} more"]
 
 
 def counted(count: int, noun: str) -> str:
@@ -46,7 +40,7 @@ class BurnstoreError(Exception):
 
     `path`, `tensor` and `offset` say where, as far as that is known; `cause` says what, and
     `hint` what to do. `details` are further lines, such as one for each missing tensor.
-    Options are spelled as flags; in Python, the message adds their keywords.
+    `questions` are what the user must answer, where the cause is a fact that is missing.
     """
 
     def __init__(
@@ -58,6 +52,7 @@ class BurnstoreError(Exception):
         offset: int | None = None,
         hint: str | None = None,
         details: Iterable[str] = (),
+        questions: Iterable[Question] = (),
     ) -> None:
         super().__init__(cause)
         self.cause = cause
@@ -66,24 +61,28 @@ class BurnstoreError(Exception):
         self.offset = offset
         self.hint = hint
         self.details = tuple(details)
+        self.questions = list(questions)
 
-    def __str__(self) -> str:
+    def __str__(self) -> Message:
+        return in_both_spellings(self._describe)
+
+    def _describe(self, spell: Spell) -> str:
         place = _clipped(self.tensor or "", 200)
         if self.offset is not None:
             place = f"{place} (byte {self.offset:,})" if place else f"byte {self.offset:,}"
-        parts = (printable(self.path or ""), place, _clipped(self.cause, 1000))
-        message = ": ".join(part for part in parts if part)
-        beside = printable(keywords_beside(self.cause[:1000], self.hint or ""))
-        hint = printable(self.hint or "") + beside
-        if self.hint and (beside or not ends_in_argument(self.hint)):
+        parts = (printable(self.path or ""), place, _clipped(spell(self.cause), 1000))
+        headline = ": ".join(part for part in parts if part)
+        hint = printable(spell(self.hint or ""))
+        if hint and not (isinstance(self.hint, Message) and self.hint.ends_in_value):
             hint += "."
-        if not self.details:
-            return f"{message}. {hint}" if self.hint else message + hint
-        lines = (
-            f"  {_clipped(line, 1000)}{printable(keywords_beside(line[:1000]))}"
-            for line in self.details
-        )
-        return "\n".join([f"{message}:", *lines, hint]).rstrip()
+        lines = [_clipped(spell(line), 1000) for line in self.details]
+        for question in self.questions[:_MOST_QUESTIONS]:
+            lines += (printable(spell(line)) for line in question.lines())
+        if (rest := len(self.questions) - _MOST_QUESTIONS) > 0:
+            lines.append(f"and {rest:,} more")
+        if not lines:
+            return f"{headline}. {hint}" if hint else headline
+        return "\n".join([f"{headline}:", *(f"  {line}" for line in lines), hint]).rstrip()
 
 
 class FormatError(BurnstoreError):
@@ -136,9 +135,20 @@ def damaged(
     return FormatError(cause, path=path, tensor=tensor, offset=offset, hint=RESTORE)
 
 
+def unanswered(
+    questions: Sequence[Question],
+    error_class: type[BurnstoreError] = ConversionError,
+    hint: str | None = None,
+) -> BurnstoreError:
+    """Makes the error that stops the work until the user has answered."""
+    needs = "needs an answer" if len(questions) == 1 else "need answers"
+    cause = f"{counted(len(questions), 'question')} {needs}"
+    return error_class(cause, questions=questions, hint=hint)
+
+
 _WAYS_OUT = {
     errno.ENOENT: "Check the path",
-    errno.EEXIST: "Pass --overwrite (overwrite=True) to replace it",
+    errno.EEXIST: REPLACE_IT,
     errno.EACCES: "Check the permissions of the file and its folder",
     errno.EPERM: "Check the permissions of the file and its folder",
     errno.EROFS: "Choose a folder that can be written",

@@ -5,6 +5,7 @@ from operator import index
 from typing import SupportsIndex
 
 from .errors import LimitError, OptionError
+from .messages import Message
 
 _BOUNDLESS = 1 << 56  # more than any file holds, and safe to multiply in a kernel
 
@@ -44,7 +45,7 @@ class Limits:
             f"{cause} (the limit `{name}` is {getattr(self, name):,})",
             tensor=tensor,
             offset=offset,
-            hint=f"If you trust the file, pass --limit {name}=N (limits=Limits({name}=N))",
+            hint=Message("If you trust the file, pass {limits}", limits=f"{name}=N"),
         )
 
     def check(self, name: str, amount: int, what: str, tensor: str | None = None) -> None:

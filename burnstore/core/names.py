@@ -1,8 +1,9 @@
-"""Dotted names: their parts, their spelling in Rust, and their folding for a reader's eyes."""
+"""Dotted names: their parts, globs over them, and their spelling in Rust."""
 
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 # Not `gen`, which only the 2024 edition reserves.
 _KEYWORDS = frozenset(
@@ -32,22 +33,6 @@ def glob_matcher(globs: Sequence[str]) -> Callable[[str], bool]:
     return lambda name: pattern.match(name) is not None
 
 
-def fold_layers(names: Iterable[str]) -> list[str]:
-    """Joins names that differ only in their first index, as `layers.{0..23}.fc`."""
-    groups: dict[tuple[str, ...], list[int]] = {}
-    for name in names:
-        head, *rest = re.split(r"(?<![^.])(0|[1-9][0-9]{0,8})(?![^.])", name, maxsplit=1)
-        groups.setdefault((head, *rest[1:]), []).extend(map(int, rest[:1]))
-    return [_ranges(indices).join(around) for around, indices in groups.items()]
-
-
-def _ranges(indices: list[int]) -> str:
-    present = set(indices)
-    firsts, lasts = (sorted(n for n in present if n + side not in present) for side in (-1, 1))
-    text = ",".join(f"{a}..{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
-    return f"{{{text}}}" if len(present) > 1 else text
-
-
 def has_keywords(names: Iterable[str]) -> bool:
     return not _KEYWORDS.isdisjoint(".".join(names).split("."))
 
@@ -62,3 +47,24 @@ def with_raw_prefixes(name: str) -> str:
 
 def without_raw_prefixes(name: str) -> str:
     return name.removeprefix("r#").replace(".r#", ".")
+
+
+def join_path(path: str, step: str | int) -> str:
+    """Returns the dotted path of a child. The root's own path is empty."""
+    return f"{path}.{step}" if path else str(step)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The globs that choose tensors by name. With no `include`, every name is included."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.include or self.exclude)
+
+    def matcher(self) -> Callable[[str], bool]:
+        """Returns a test of whether a name is chosen."""
+        included, excluded = glob_matcher(self.include or ["*"]), glob_matcher(self.exclude)
+        return lambda name: included(name) and not excluded(name)

@@ -1,27 +1,17 @@
-"""Things that the user should know, which stop nothing."""
+"""What the steps have to tell the user: notices, which stop nothing, and their reasons."""
 
 import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
-from .errors import BurnstoreWarning, listing, printable
-from .wording import in_readers_words, verbatim, without_given
+from .errors import BurnstoreError, BurnstoreWarning, ConversionError, listing, unanswered
+from .messages import in_both_spellings, printable
+from .questions import Question
 
 Listener = Callable[[str], None]
 _NOT_THE_CALLER = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
-
-
-class _Worded(str):
-    """A notice in its final words, in which the file's names are no longer marked."""
-
-    __slots__ = ()
-
-
-def worded(text: str) -> str:
-    """The notice as its reader gets it. A second call changes nothing."""
-    return text if isinstance(text, _Worded) else _Worded(printable(in_readers_words(text)))
 
 
 def warn(text: str) -> None:
@@ -29,7 +19,7 @@ def warn(text: str) -> None:
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_CALLER):
         level, frame = level + 1, frame.f_back
-    warnings.warn(worded(text), BurnstoreWarning, stacklevel=level)
+    warnings.warn(printable(text), BurnstoreWarning, stacklevel=level)
 
 
 class Notices:
@@ -42,10 +32,9 @@ class Notices:
         self.listener = listener
         self.reasons: list[str] = []
         """What was decided about tensors and why, for a dry run to show."""
-        self.given: Mapping[str, object] = {}
-        """The options that the user gave, by keyword, which no notice asks for."""
-        self.names: list[str] = []
-        """The file's own words that could be taken for flags."""
+        self.plan_file: str | None = None
+        """The text of the plan file for an import, if the user asked to save one."""
+        self._questions: dict[Question, None] = {}
         self._texts: dict[str, None] = {}
         self._tallies: dict[str, dict[str, int]] = {}
 
@@ -58,20 +47,22 @@ class Notices:
         if self.listener:
             self.deliver(self.listener)
 
-    def _final(self, text: str) -> str:
-        for name in self.names:
-            if verbatim(name) not in text:  # where `listing` has marked it, the rest is ours
-                text = text.replace(name, verbatim(name))
-        return worded(without_given(text, self.given))
+    def ask(self, *questions: Question) -> None:
+        """Keeps questions for `require_answers`, so that the user meets them all at once."""
+        self._questions.update(dict.fromkeys(questions))
+
+    def unanswered(self, error_class: type[BurnstoreError], hint: str | None) -> BurnstoreError:
+        """Makes the error that has every question so far."""
+        return unanswered(list(self._questions), error_class, hint)
+
+    def require_answers(self) -> None:
+        if self._questions:
+            raise self.unanswered(ConversionError, None)
 
     def __iter__(self) -> Iterator[str]:
-        yield from map(self._final, self._texts)
+        yield from map(printable, self._texts)
         for template, counts in self._tallies.items():
-            names = list(counts)
-            if "{total" in template and len(names) > 1:
-                names = [f"{name} ({count:,})" for name, count in counts.items()]
-            total = sum(counts.values())
-            yield self._final(template.format(total=total, tensors=listing(names, 8)))
+            yield printable(_fill_tally(template, counts))
 
     def deliver(self, listener: Listener) -> None:
         """Tells the listener each notice so far, and forgets them."""
@@ -80,3 +71,11 @@ class Notices:
         self._tallies.clear()
         for text in texts:
             listener(text)
+
+
+def _fill_tally(template: str, counts: dict[str, int]) -> str:
+    names = list(counts)
+    if "{total" in template and len(names) > 1:
+        names = [f"{name} ({count:,})" for name, count in counts.items()]
+    total, tensors = sum(counts.values()), listing(names, 8)
+    return in_both_spellings(lambda spell: spell(template).format(total=total, tensors=tensors))

@@ -187,3 +187,50 @@ def same_bytes(first: Payload, second: Payload) -> bool:
     return first.nbytes == second.nbytes and all(
         bytes(one).startswith(other) for one, other in in_step(first.chunks(), second.chunks())
     )
+
+
+class RoundedToOdd(Payload):
+    """f64 values as f32, rounded so that narrowing those to 16 bits is a single correct rounding.
+
+    An inexact result gets an odd last bit, so it can never be mistaken for a tie.
+    """
+
+    __slots__ = ("_inner",)
+
+    def __init__(self, inner: Payload) -> None:
+        self._inner, self.nbytes = inner, inner.nbytes // 2
+
+    def chunks(self) -> Iterator[memoryview]:
+        import numpy as np
+
+        for chunk in self._inner.chunks():
+            exact = np.frombuffer(chunk, "f8")
+            with np.errstate(all="ignore"):
+                nearest = exact.astype("f4")
+            bits = nearest.view("u4")
+            is_inexact = np.isfinite(exact) & (nearest != exact)
+            bits -= is_inexact & (np.abs(nearest) > np.abs(exact))  # one step towards zero
+            bits |= is_inexact
+            yield nearest.data.cast("B")
+
+
+class Rounded(Cast):
+    """A computed tensor, narrowed to the type of its inputs unless another type is asked for.
+
+    A later cast starts again from the wide values, so each value is rounded only once.
+    """
+
+    __slots__ = ("wide", "wide_type")
+
+    def __init__(
+        self, wide: Payload, wide_type: DType, dtype: DType, on_losses: OnLosses | None, clamp: bool
+    ) -> None:
+        self.wide, self.wide_type = wide, wide_type
+        if wide_type is DType.F64 and dtype.itemsize == 2:
+            wide, wide_type = RoundedToOdd(wide), DType.F32
+        super().__init__(wide, wide_type, dtype, on_losses, clamp)
+
+    def cast(self, old: DType, new: DType, on_losses: OnLosses, clamp: bool) -> Payload:
+        if new is self.wide_type:
+            return self.wide
+        return Rounded(self.wide, self.wide_type, new, on_losses, clamp)

@@ -120,7 +120,7 @@ def independent_parts(data: Payload, size: int) -> list[Payload]:
     """Consecutive parts of at most `size` bytes that threads can read at once, if it has such."""
     if type(data) is Span or isinstance(data, InMemory):
         return [sliced(data, at, min(size, data.nbytes - at)) for at in range(0, data.nbytes, size)]
-    if isinstance(data, Cast):
+    if type(data) is Cast:
         old, new = data.source_type, data.target_type
         parts = independent_parts(data.inner, size // new.itemsize * old.itemsize)
         return [Cast(part, old, new, data.on_losses, data.clamp) for part in parts]

@@ -1,18 +1,18 @@
 """The five strings at the head of a record: `float`, `int`, `format`, `version` and `settings`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ..checkpoint import Checkpoint, Scalar
-from ..checkpoint.facts import Orientation, Origin, Target
+from ..checkpoint.facts import Orientation, Origin, Target, Voucher
 from ..checkpoint.kinds import LazyKinds
+from ..checkpoint.recipes import History
 from ..checkpoint.record import Contents, Record
 from ..checkpoint.snapshot import TensorSnapshot, by_name
-from ..core.dtypes import DOUBLE, FLOATS, FULL, HALF, DType, Precision
-from ..core.errors import ConversionError, FormatError, damaged
-from ..pytorch.orientation import Voucher, orientation_of
+from ..core.dtypes import DOUBLE, FULL, HALF, DType, Precision
+from ..core.errors import FormatError, damaged
 from ..releases import Release, minor_of
 from ..schema.infer import kinds_in_record
-from ..transforms.casts import Caster
+from .history import parse_history, spell_history
 
 FIELDS = ("float", "int", "format", "version", "settings")
 RUST_FLOATS = {
@@ -28,6 +28,7 @@ _MARKS: dict[Orientation | None, str] = {
     Orientation.PYTORCH: " in PyTorch's layout",
     Orientation.FOREIGN: " in a foreign layout",
 }
+_HISTORY_MARK = " imported from PyTorch by "
 _RECORDERS = {"mpk": "NamedMpk", "mpk.gz": "NamedMpkGz", "bin": "Bin", "bin.gz": "BinGz"}
 _RECORDERS |= {"json": "PrettyJson", "json.gz": "JsonGz"}
 PRECISIONS = {DType.F16: HALF, DType.BF16: FULL, DType.F32: FULL, DType.F64: DOUBLE}
@@ -78,7 +79,8 @@ def envelope_for(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
     elif floats and checkpoint.recast and old["float"] != RUST_FLOATS[floats]:
         new = make_envelope(PRECISIONS[floats], target, floats) | {"version": old["version"]}
     else:
-        new = old | {"settings": old["settings"].removesuffix(_MARKS.get(orientation_in(old), ""))}
+        settings = old["settings"].partition(_HISTORY_MARK)[0]
+        new = old | {"settings": settings.removesuffix(_MARKS.get(orientation_in(old), ""))}
         if not target.has_format_of(checkpoint.origin):
             settings = old["format"].partition("<")[2].removesuffix(">").partition(", ")[0]
             new["format"] = _recorder_type(
@@ -86,7 +88,27 @@ def envelope_for(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
             )
     if not target.keeps_release and minor_of(new["version"]) != target.release.minor:
         new["version"] = target.release.stamp
-    return new | {"settings": new["settings"] + _MARKS.get(checkpoint.orientation, "")}
+    return new | {"settings": new["settings"] + _mark_for(checkpoint)}
+
+
+def _mark_for(checkpoint: Checkpoint) -> str:
+    """Returns what ends the `settings` string.
+
+    An export can work out a plain change of layout by itself. It cannot see that rows were moved or
+    values changed, so a record of such an import keeps its history.
+    """
+    origin, history = checkpoint.origin, checkpoint.history or {}
+    if origin.positional and origin.envelope and _HISTORY_MARK in origin.envelope["settings"]:
+        # Without names the history could not be read, so its text is handed on.
+        return "".join(origin.envelope["settings"].partition(_HISTORY_MARK)[1:])
+    if all(recipe.plain_form() for recipe in history.values()):
+        return _MARKS.get(checkpoint.orientation, "")
+    return _HISTORY_MARK + spell_history(history)
+
+
+def history_in(envelope: dict[str, str], tensors: Mapping[str, TensorSnapshot]) -> History | None:
+    _, is_marked, text = envelope["settings"].partition(_HISTORY_MARK)
+    return parse_history(text, tensors) if is_marked else None
 
 
 def orientation_in(envelope: dict[str, str]) -> Orientation | None:
@@ -94,36 +116,6 @@ def orientation_in(envelope: dict[str, str]) -> Orientation | None:
     return next(
         (each for each, mark in _MARKS.items() if envelope["settings"].endswith(mark)), None
     )
-
-
-def with_declared_types(checkpoint: Checkpoint, target: Target) -> Checkpoint:
-    """Gives each tensor the envelope's type, for a release whose tensors do not name their own."""
-    floats, integers = element_types(envelope_for(checkpoint, target))
-    tensors = []
-    for name, tensor in checkpoint.items():
-        foreign_bf16 = tensor.dtype is DType.BF16 and (
-            checkpoint.recast or not target.keeps_release
-        )
-        if tensor.dtype is DType.QFLOAT:
-            cause, hint = "has no quantized tensors", "Pass --dequantize"
-        elif foreign_bf16:
-            cause, hint = "has no recorder for bf16", "Pass --dtype f32"
-        elif tensor.dtype in FLOATS and tensor.dtype is not floats:
-            cause, hint = f"cannot mix {tensor.dtype} with {floats}", "Pass --dtype, without --keep"
-        else:
-            unchanged = target.keeps_release and not checkpoint.recast
-            if tensor.dtype.element == "int" and tensor.dtype is not integers and not unchanged:
-                checkpoint.notices.tally(
-                    f"Burn {target.release} stores every integer as {integers}: cast {{tensors}}",
-                    name,
-                )
-                tensor = Caster(checkpoint.notices).tensor(tensor, integers)
-            tensors.append(tensor)
-            continue
-        raise ConversionError(
-            f"Burn {target.release} {cause}", tensor=name, hint=f"{hint}, or choose a later --burn"
-        )
-    return checkpoint.with_values(tensors)
 
 
 def record_checkpoint(
@@ -141,12 +133,18 @@ def record_checkpoint(
         if not isinstance(value, str):
             scalars[name] = float(value) if isinstance(value, float) else value
     named, has_kinds = by_name(tensors), contents.kind != "optimizer"
+    marked = orientation_in(envelope)
     return Checkpoint(
         named,
         contents.kind,
         scalars=scalars,
-        origin=Origin(stamp=envelope["version"], release=release, envelope=envelope),
-        orientation=orientation_in(envelope) or orientation_of(named, Voucher.BURN),
+        origin=Origin(
+            stamp=envelope["version"],
+            release=release,
+            envelope=envelope,
+            voucher=None if marked else Voucher.BURN,
+        ),
+        orientation=marked or Orientation.BURN,
         module_kinds=LazyKinds(
             lambda: kinds_in_record(record.item, named, release) if has_kinds else {}
         ),

@@ -68,7 +68,7 @@ def _scalar(node: Node) -> bytes:
     return struct.pack(">Bd", 0xCB, node) if isinstance(node, float) else b"\xc0"
 
 
-class _Writer:
+class _MessagePackWriter:
     def __init__(self, checkpoint: Checkpoint, release: Release) -> None:
         self._checkpoint, self._release = checkpoint, release
         self._frames: dict[tuple[DType, Shape], tuple[bytes, bytes]] = {}
@@ -109,7 +109,7 @@ class _Writer:
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     pieces, root = Pieces(), named.root_of(checkpoint, target, phantom=[])
-    _Writer(checkpoint, target.release).spell(root, pieces)
+    _MessagePackWriter(checkpoint, target.release).spell(root, pieces)
     return pieces.finish()
 
 

@@ -19,6 +19,7 @@ from ..checkpoint.tags import PLAIN_TAGS, encode_tensor
 from ..core.dtypes import DType
 from ..core.errors import NotACheckpointError, damaged
 from ..core.ids import id_text
+from ..core.messages import Message
 from ..core.payloads import Payload, Span
 from ..releases import Release, minors_where
 from ..schema.fit import best_fit
@@ -155,8 +156,12 @@ def _settle_integers(
             element = "float"
             if not kind and slot.count:
                 request.notices.tally(
-                    f"before Burn 0.14, {floats} and integer tensors look alike; took {floats} for"
-                    " {tensors}. Pass --schema to settle it",
+                    Message(
+                        "before Burn 0.14, {} and integer tensors look alike; took {} for"
+                        " {{tensors}}. Pass {schema} to settle it",
+                        floats,
+                        floats,
+                    ),
                     slot.name,
                 )
         else:
@@ -164,8 +169,11 @@ def _settle_integers(
             element = "float" if spelling == "json" and kind not in (None, "Embedding") else "int"
             if element == "float":
                 request.notices.tally(
-                    f"took whole numbers for {floats}, as they stand where a built-in module has"
-                    " floats: {tensors}. Pass --schema to settle it",
+                    Message(
+                        "took whole numbers for {}, as they stand where a built-in module has"
+                        " floats: {{tensors}}. Pass {schema} to settle it",
+                        floats,
+                    ),
                     slot.name,
                 )
         if element != "float":

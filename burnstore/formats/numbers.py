@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from .. import _codec
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, damaged
+from ..core.messages import Message
 from ..core.notices import Notices
 from ..core.payloads import CHUNK, Payload, Readable, scratch
 
@@ -103,7 +104,7 @@ class Spelled:
                         raise ConversionError(
                             "before Burn 0.14, JSON cannot hold an infinity",
                             tensor=self.numbers.tensor,
-                            hint="Write .mpk, or pass --burn 0.14 or later",
+                            hint=Message("Write .mpk, or pass {burn} or later", burn="0.14"),
                         )
                     nans += more_nans
                     yield text[first_comma:written], len(part)

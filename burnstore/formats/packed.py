@@ -8,7 +8,7 @@ from ..checkpoint.facts import Orientation
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import FLOATS, DType
 from ..core.errors import ConversionError, listing
-from ..core.names import fold_layers
+from ..core.folding import fold_layers
 from ..core.notices import Notices
 from .unreadable import Unreadable
 
@@ -74,12 +74,11 @@ def notice_packed(tensors: Mapping[str, TensorSnapshot], notices: Notices) -> No
 
 def require_unpacked(whole: Checkpoint, selected: Collection[str]) -> None:
     """Refuses to take codes for weights. Their scales may be among what was not selected."""
-    from ..pytorch.evidence import config_beside  # which a plain conversion never needs
 
     odd = {name: each for name, each in whole.items() if each.dtype not in _PLAIN}
     if whole.orientation is Orientation.BURN or not odd:
         return
-    found, declared = packed_weights(whole), _declared_in(config_beside(whole.origin.location))
+    found, declared = packed_weights(whole), _declared_in(whole.origin.config)
     if declared is not None and not found:
         found = {name: "another library" for name, each in odd.items() if len(each.shape) > 1}
     if names := [name for name in found if name in selected]:

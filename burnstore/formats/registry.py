@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import TARGETS, Format, Target
 from ..core.errors import OptionError
+from ..core.messages import Message
 from ..locations.base import Location
 from ..releases import Release
 from ..streams.sources import Source
@@ -13,9 +14,10 @@ from .pieces import Piece
 from .request import Request
 
 _CHOICES = ", ".join(f".{label}" for label in TARGETS)
-_TO_ONNX = (
-    "Write a .safetensors with --to-pytorch, load it into the same model in PyTorch, and call"
-    " torch.onnx.export"
+_TO_ONNX = Message(
+    "Write a .safetensors with {to_pytorch}, load it into the same model in PyTorch, and"
+    " call torch.onnx.export",
+    to_pytorch=True,
 )
 _REFUSALS = {
     ".onnx": "an ONNX model is a graph, and a checkpoint holds no graph, only weights",
@@ -68,7 +70,7 @@ def target_for(destination: Location) -> Target:
     """The format that a destination's name asks for."""
     if not destination.has_name:
         cause = "a stream has no name to tell the format"
-        raise OptionError(cause, hint='Pass --to bpk (to="bpk") or another')
+        raise OptionError(cause, hint=Message("Pass {to} or another", to="bpk"))
     name = destination.basename.lower()
     for label, target in TARGETS.items():
         if name.endswith(f".{label}"):

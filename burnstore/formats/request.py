@@ -21,6 +21,10 @@ class Request:
     """The release that wrote the source, if the user named it."""
     key: str | None = None
     spool_folder: str | None = None
+    named_kind: str | None = None
+    """The training state that the file's name suggests, which settles what bytes leave open."""
+    weights_file: str | None = None
+    """The file that a folder's config.json names as its weights."""
     notices: Notices = field(default_factory=Notices)
     sources: list[Source] = field(default_factory=list)
 

@@ -15,11 +15,13 @@ from ..core.dtypes import DType, Shape
 from ..core.errors import ConversionError, damaged
 from ..core.ids import ParamId
 from ..core.limits import Limits
+from ..core.messages import Message
 from ..core.payloads import Span
 from ..streams.sources import Source
 from . import flat
 from .checks import check_size, element_count, snapshots_of
-from .marks import compact_json, flat_checkpoint, metadata_for
+from .history import compact_json
+from .marks import flat_checkpoint, metadata_for
 from .packed import notice_packed
 from .pieces import Piece
 from .request import Request
@@ -126,9 +128,11 @@ def _check(tensor: TensorSnapshot, checkpoint: Checkpoint, target: Target) -> No
         raise ConversionError(
             "safetensors cannot hold a quantized tensor",
             tensor=tensor.name,
-            hint="Pass --dequantize to store it as floats",
+            hint=Message("Pass {dequantize} to store it as floats", dequantize=True),
         )
     if tensor.name == _METADATA:
         raise ConversionError(
-            "safetensors reserves this name", tensor=tensor.name, hint="Change it with --rename"
+            "safetensors reserves this name",
+            tensor=tensor.name,
+            hint=Message("Change it with {rename}"),
         )

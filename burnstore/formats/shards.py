@@ -8,11 +8,11 @@ import re
 from dataclasses import replace
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import KINDS_KEY, Format, Orientation, Origin
+from ..checkpoint.facts import KINDS_KEY, Format, Origin
 from ..core.errors import FormatError, NotACheckpointError, blame, damaged, listing
 from ..core.limits import Limits
+from ..core.messages import Message
 from ..locations.base import Address
-from ..pytorch.evidence import config_beside
 from ..streams.sources import Source
 from . import pt, safetensors
 from .detection import HEAD, detect
@@ -43,7 +43,7 @@ def weight_files(folder: Address) -> list[str]:
 
 
 def read_folder(folder: Address, request: Request) -> Checkpoint:
-    if isinstance(chosen := config_beside(folder).get("transformers_weights"), str):
+    if (chosen := request.weights_file) is not None:
         if not folder.encloses(chosen):
             raise FormatError(
                 f"config.json points outside its folder, to {chosen}",
@@ -54,7 +54,9 @@ def read_folder(folder: Address, request: Request) -> Checkpoint:
     if not found:
         raise NotACheckpointError(
             "this folder holds no model.safetensors, pytorch_model.bin or index of shards",
-            hint="Name a file, or convert all that the folder holds with --out-dir and --to",
+            hint=Message(
+                "Name a file, or convert all that the folder holds with {out_dir} and {to}"
+            ),
         )
     if _SHARD.search(found[0]):
         raise FormatError(
@@ -121,7 +123,9 @@ def read(source: Source, request: Request) -> Checkpoint:
     tensors = {}
     metadata: dict[str, str] = {}
     for shard, checkpoint in shards.items():
-        metadata |= {key: text for key, text in checkpoint.metadata.items() if key != KINDS_KEY}
+        metadata |= {
+            key: text for key, text in checkpoint.flat_metadata.items() if key != KINDS_KEY
+        }
         for name, tensor in checkpoint.items():
             if places.get(name) == shard:
                 tensors[name] = tensor
@@ -130,6 +134,4 @@ def read(source: Source, request: Request) -> Checkpoint:
     origins = [checkpoint.origin for checkpoint in shards.values()]
     origin = Origin(format=origins[0].format, size=source.size + sum(each.size for each in origins))
     result = flat_checkpoint(tensors, metadata, {}, origin)
-    return (
-        replace(result, orientation=Orientation.PYTORCH) if origin.format is Format.PT else result
-    )
+    return result

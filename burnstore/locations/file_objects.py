@@ -12,10 +12,11 @@ from typing import Any, Protocol, runtime_checkable
 from weakref import WeakSet
 
 from ..core.errors import BurnstoreError, OptionError, access_error
+from ..core.messages import Message
 from ..streams.ranges import RangedSource
-from ..streams.sinks import Sink, StreamSink
+from ..streams.sinks import StreamSink
 from ..streams.sources import Borrowed, FileSource, MemorySource, Source, changed, spool
-from .base import Location
+from .base import Draft, Location, StreamDraft
 
 _STEP = 1 << 20
 # The files of these modules claim to seek, but go back by unpacking again from the start.
@@ -140,11 +141,13 @@ class FileObject(Location):
             hint = "Redirect it to a file or a pipe, or name a file"
             raise OptionError("binary output would garble the terminal", hint=hint)
         if read_back:
-            raise OptionError("a stream cannot be read back", hint="Drop --verify (verify=True)")
+            raise OptionError(
+                "a stream cannot be read back", hint=Message("Drop {verify}", verify=True)
+            )
 
     @contextmanager
-    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> Iterator[Sink]:
-        yield StreamSink(self._file, self.name)
+    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> Iterator[Draft]:
+        yield StreamDraft(StreamSink(self._file, self.name))
 
 
 class StandardStreams(Location):
@@ -175,7 +178,8 @@ class StandardStreams(Location):
         self._stream(sys.stdout, "write").check_writable(overwrite, read_back, binary)
 
     @contextmanager
-    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> Iterator[Sink]:
+    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> Iterator[Draft]:
         """Writes past Python's buffer, which after a failure would fail again on exit."""
         sys.stdout.flush()
-        yield StreamSink(getattr(sys.stdout.buffer, "raw", sys.stdout.buffer), self.name)
+        raw = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+        yield StreamDraft(StreamSink(raw, self.name))

@@ -1,6 +1,5 @@
 """`hf://owner/name[@revision][/path]`: a model on the Hugging Face hub, through its usual cache."""
 
-import copy
 import errno
 import io
 import posixpath
@@ -13,7 +12,8 @@ from urllib.parse import unquote
 
 from ..core.errors import BurnstoreError, OptionError, access_error, listing
 from ..streams.sources import FileSource, Source
-from .base import FOLDER, Address, Status
+from .base import FOLDER, Status
+from .remote import RemoteAddress
 from .secrets import without_secrets
 from .services import stamp_of
 from .urls import explain
@@ -28,8 +28,10 @@ class _Commit(NamedTuple):
     files: dict[str, Status]
 
 
-class Hub(Address):
+class Hub(RemoteAddress):
     """Downloads only the files that are opened, all of the commit that was current at first."""
+
+    is_read_only = True
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.name = without_secrets(url).rstrip("/")
@@ -43,8 +45,12 @@ class Hub(Address):
         self._commits: list[_Commit] = []
         """Empty until it is needed, and shared with the places that are reached from this one."""
 
+    @property
+    def globbable(self) -> str:
+        return self._path
+
     def _at(self, path: str) -> Self:
-        other = copy.copy(self)
+        other = self._copy()
         other._path = path
         other.name = f"{self.name.removesuffix(self._path).rstrip('/')}/{path}".rstrip("/")
         return other
@@ -103,16 +109,16 @@ class Hub(Address):
         files = {each.rfilename: Status(each.size or 0, stamp) for each in info.siblings or ()}
         return _Commit(info.sha or self._revision, files)
 
-    def status(self) -> Status:
+    def _ask_status(self) -> Status:
         if found := self._commit().files.get(self._path):
             return found
-        if self._path and not self.listing():
+        if self._path and not self._ask_listing():
             error = access_error(errno.ENOENT, self.name, "read")
             error.hint = f"The model holds {listing(self._commit().files, 12)}"
             raise error
         return FOLDER
 
-    def listing(self) -> dict[str, Status]:
+    def _ask_listing(self) -> dict[str, Status]:
         prefix, found = posixpath.join(self._path, ""), {}
         for path, status in self._commit().files.items():
             if path.startswith(prefix):
@@ -121,7 +127,7 @@ class Hub(Address):
         return dict(sorted(found.items()))
 
     def open(self, spool_folder: str | None = None) -> Source:
-        if self.status().is_folder:
+        if self._ask_status().is_folder:
             raise access_error(errno.EISDIR, self.name, "read")
         with self._explaining():
             from huggingface_hub import hf_hub_download

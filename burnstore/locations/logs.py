@@ -11,12 +11,13 @@ from ..core.errors import (
     FileAccessError,
     FormatError,
     MissingFileError,
+    OptionError,
     access_error,
 )
 from ..streams import system
 from ..streams.atomic import Replacement
-from ..streams.sinks import Sink
-from .base import Address
+from .base import Address, Location
+from .remote import RemoteAddress
 
 _OPENING_ATTEMPTS = 8  # some FUSE file systems never give an open file the number that its path has
 _PIECE = ".jsonl"
@@ -147,7 +148,6 @@ class ObjectLog(Log):
 
     def _put(self, name: str, lines: bytes) -> None:
         with self._folder.child(name).create(overwrite=True, sync=True) as draft:
-            assert not isinstance(draft, Sink)
             draft.sink.write(self._header + lines)
             draft.commit()
 
@@ -171,3 +171,13 @@ class ObjectLog(Log):
     def finish(self, tidy: Tidy) -> None:
         with suppress(BurnstoreError):
             self._fold(tidy)
+
+
+def log_in(folder: Location, name: str, header: bytes, sync: bool) -> Log:
+    """Returns the log of that name in a folder. Nothing is read or written yet."""
+    if not isinstance(folder, RemoteAddress):
+        return FileLog(folder.child(name).name, header, sync)
+    if folder.is_read_only:
+        raise OptionError("this can only be read", path=folder.name, hint="Use a URL such as s3://")
+    pieces = folder.child(f"{name}.d")
+    return ObjectLog(pieces.fresh(), header, pieces.is_known_absent())

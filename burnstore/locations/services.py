@@ -51,7 +51,7 @@ def status_of(facts: Mapping[str, Any]) -> Status:
     return Status(facts["size"] or 0, stamp_of(facts))
 
 
-class Transfer:
+class PartUpload:
     """An upload under a hidden name, which is moved to its own once it is whole."""
 
     threads = 0
@@ -141,8 +141,8 @@ class Service:
 
         return Download(before.stamp, chunks())
 
-    def upload(self, overwrite: bool) -> Transfer:
-        return Transfer(self, overwrite)
+    def upload(self, overwrite: bool) -> PartUpload:
+        return PartUpload(self, overwrite)
 
     def remove(self) -> None:
         self.system.rm_file(self.path)

@@ -12,7 +12,7 @@ from ..streams.sinks import Sink, StreamSink
 from ..streams.sources import FileSource
 from ..streams.workers import Workers
 from .base import Status
-from .services import Transfer
+from .services import PartUpload
 
 _PART = 8 << 20
 # S3 takes 10,000 parts, and some of its kind want them all alike. So they grow only late.
@@ -51,7 +51,7 @@ class Upload:
     def __init__(
         self,
         name: str,
-        transfer: Transfer,
+        transfer: PartUpload,
         explaining: Callable[[], AbstractContextManager[None]],
         keeps_copy: bool,
     ) -> None:

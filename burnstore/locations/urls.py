@@ -1,6 +1,5 @@
 """A file or folder at a URL, through fsspec."""
 
-import copy
 import errno
 import os
 import posixpath
@@ -22,9 +21,10 @@ from ..core.errors import (
 )
 from ..streams.ranges import SMALLEST, RangedSource
 from ..streams.sources import Source, changed, spool
-from .base import Address, Status
+from .base import Status
+from .remote import RemoteAddress
 from .secrets import scrub, without_secrets
-from .services import RangesIgnoredError, Service
+from .services import RangesIgnoredError, Service, stamp_of
 from .uploads import Upload
 from .web import S3, Http, http_status
 
@@ -84,7 +84,7 @@ def explain(error: Exception, url: str, options: Mapping[str, Any], doing: str) 
     return result
 
 
-class Url(Address):
+class Url(RemoteAddress):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         parts = _PARTS.fullmatch(url)
         assert parts
@@ -95,6 +95,8 @@ class Url(Address):
         self._tail = (query[0] if query else "") + chained
         self._options, self.name = dict(options), without_secrets(url)
         self._connection: tuple[int, Service] | None = None
+        self.is_in_memory = self._head == "memory://"
+        self.is_read_only, self._lists_cheaply = self._is_web, not self._is_web
 
     @property
     def _url(self) -> str:
@@ -102,17 +104,28 @@ class Url(Address):
 
     @property
     def basename(self) -> str:
-        name = posixpath.basename(without_secrets(self._head + self._path))
-        return unquote(name) if self._is_web else name
+        path = without_secrets(self._head + self._path)
+        if self._is_web:
+            return unquote(posixpath.basename(path.rstrip("/")))
+        return posixpath.basename(path)
+
+    @property
+    def globbable(self) -> str:
+        return "" if self._is_web else self.name.partition("://")[2].partition("::")[0]
+
+    @property
+    def key(self) -> str:
+        # A name lacks the query, which may be all that tells two web addresses apart.
+        return super().key + (f"{stamp_of({'sha': self._tail}) or ''}" if self._is_web else "")
 
     def _at(self, path: str) -> Self:
-        other = copy.copy(self)
-        other._path = path
+        other = self._copy()
+        other._path, other._connection = path, None
         other.name = without_secrets(other._url)
         return other
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_connection": None}
+        return super().__getstate__() | {"_connection": None}
 
     def child(self, name: str) -> Self:
         step = quote(name) if self._is_web else name
@@ -120,6 +133,9 @@ class Url(Address):
 
     def parent(self) -> Self:
         above, slash, _ = self._path.rstrip("/").rpartition("/")
+        is_chained = self._tail.startswith("::")
+        if not (slash or (is_chained and self._path.strip("/"))):  # a bucket or a host is the top
+            return self
         return self._at(above + slash if self._is_web or not above else above)
 
     def encloses(self, name: str) -> bool:
@@ -164,21 +180,30 @@ class Url(Address):
                     raise
             time.sleep(pauses.pop(0))
 
-    def status(self) -> Status:
+    def _ask_status(self) -> Status:
         return self._ask(lambda service: service.status())
 
-    def listing(self) -> dict[str, Status]:
+    def _ask_listing(self) -> dict[str, Status]:
         return dict(sorted(self._ask(lambda service: service.listing()).items()))
 
     def names(self) -> list[str]:
+        if self._lists_cheaply:
+            return super().names()
         return sorted(self._ask(lambda service: service.names()))
+
+    def children(self) -> list[Self]:
+        if self._lists_cheaply:
+            return super().children()
+        # A slash at the end is all that marks a folder on a web server.
+        listed = self.listing().items()
+        return [self.child(f"{name}/" if status.is_folder else name) for name, status in listed]
 
     def remove(self) -> None:
         with suppress(MissingFileError):
             self._ask(lambda service: service.remove(), "delete")
 
     def is_folder(self) -> bool:
-        return not self.basename if self._is_web else super().is_folder()
+        return self._path.endswith("/") if self._is_web else super().is_folder()
 
     def open(self, spool_folder: str | None = None) -> Source:
         try:

@@ -13,9 +13,9 @@ from .base import FOLDER, Status
 from .services import (
     STREAM_STEP,
     Download,
+    PartUpload,
     RangesIgnoredError,
     Service,
-    Transfer,
     stamp_of,
     status_of,
 )
@@ -171,11 +171,11 @@ class S3(_Web):
     def _entries(self) -> list[dict[str, Any]]:
         return list(self.system.ls(self.path, detail=True, refresh=True))
 
-    def upload(self, overwrite: bool) -> Transfer:
+    def upload(self, overwrite: bool) -> PartUpload:
         return _Multipart(self, overwrite)
 
 
-class _Multipart(Transfer):
+class _Multipart(PartUpload):
     """S3's own upload in parts, which needs no hidden name."""
 
     threads = 3

@@ -5,23 +5,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from . import words
-from .rules import CONV1D, NORM, PARAM, Finding
+from . import vocabulary
+from .kinds import CONV1D, NORM, PARAM, Finding
 from .tree import Branch, Leaf
 
-_BARE = Finding(PARAM, "it is no built-in module's parameter")
+BARE = Finding(PARAM, "it is no built-in module's parameter")
 
 
 def _by_name(kind: str, branch: Branch) -> Finding:
-    return Finding(kind, f"it is named {words.own_name(branch)}", guessed=True)
-
-
-def bias_axis(branch: Branch) -> int | None:
-    """The one dimension of a matrix that its bias is as long as."""
-    weight, bias = branch.shape("weight"), branch.shape("bias")
-    if not (weight and bias and len(weight) == 2 and len(bias) == 1):
-        return None
-    return weight.index(bias[0]) if weight.count(bias[0]) == 1 else None
+    return Finding(kind, f"it is named {vocabulary.own_name(branch)}", guessed=True)
 
 
 def _has_square_bias(branch: Branch) -> bool:
@@ -29,7 +21,7 @@ def _has_square_bias(branch: Branch) -> bool:
 
 
 def why_dropped(branch: Branch, field: str, leaf: Leaf) -> str | None:
-    """Why a tensor is left out, if it is a buffer that is not learned and that Burn lacks."""
+    """Says why an import leaves a tensor out, if it is a buffer that no Burn module has."""
     shape = leaf.shape
     if field == "num_batches_tracked":
         return "Burn's BatchNorm counts no batches"
@@ -44,18 +36,21 @@ def why_dropped(branch: Branch, field: str, leaf: Leaf) -> str | None:
 
 
 class Clues:
-    """`root` holds all that the file does, in PyTorch's layout if `from_torch`."""
+    """Judges modules by their tensors and by those of their neighbours.
+
+    `root` holds all that the file does, in PyTorch's layout if `from_torch`.
+    """
 
     def __init__(self, root: Branch, from_torch: bool, config: Mapping[str, Any]) -> None:
         self._from_torch, self._config = from_torch, config
         self._branches = {branch.prefix: branch for branch in root.walk()}
 
-    def whole(self, branch: Branch) -> Branch:
-        """The module with what --include and --exclude left out, which is evidence still."""
+    def unfiltered(self, branch: Branch) -> Branch:
+        """Returns the module as the file has it, before any tensors were selected."""
         return self._branches.get(branch.prefix, branch)
 
     def of(self, branch: Branch) -> Finding:
-        branch = self.whole(branch)
+        branch = self.unfiltered(branch)
         rank, leaves = branch.rank("weight"), branch.leaves
         if "running_mean" in leaves and "running_var" in leaves:
             return Finding("BatchNorm", "it has running statistics")
@@ -73,18 +68,19 @@ class Clues:
                 return self._lone_scale(branch)
             if branch.rank("alpha") == 1 and not self._from_torch:
                 return Finding("PRelu", "it has only a 1-D alpha")
-        return _BARE
+        return BARE
 
     def _affine(self, branch: Branch, scale: str, shift: str) -> Finding:
-        if branch.rank(scale) != 1 and not words.names_norm(branch):
+        if branch.rank(scale) != 1 and not vocabulary.names_norm(branch):
             reason = f"its {scale} and {shift} have one shape"
-            return Finding(None, reason, ("LayerNorm", PARAM)) if scale == "weight" else _BARE
+            return Finding(None, reason, ("LayerNorm", PARAM)) if scale == "weight" else BARE
         if scale == "gamma" and branch.children:
-            return _BARE
-        kind = words.norm_named(branch)
+            return BARE
+        kind = vocabulary.norm_named(branch)
         reason = f"its {scale} and {shift} have one shape, as in every norm"
         kind = kind if kind in ("GroupNorm", "InstanceNorm") else "LayerNorm"
-        return Finding(kind, reason, guessed=branch.rank(scale) != 1)
+        rivals = ("BatchNorm",) if vocabulary.names_batch_norm(branch) else ()
+        return Finding(kind, reason, rivals, guessed=branch.rank(scale) != 1)
 
     def _convolution(self, branch: Branch, rank: int) -> Finding:
         weight, bias = branch.shape("weight") or (), branch.shape("bias")
@@ -92,27 +88,27 @@ class Clues:
         return Finding(f"{stem}{rank - 2}d", f"its weight has rank {rank}")
 
     def _lone_scale(self, branch: Branch) -> Finding:
-        name = words.own_name(branch)
-        if words.names_norm(branch):
+        name = vocabulary.own_name(branch)
+        if vocabulary.names_norm(branch):
             if "rms_norm_eps" in self._config:
                 return Finding("RmsNorm", f"config.json has rms_norm_eps, and it is named {name}")
-            is_rms = words.norm_named(branch) == "RmsNorm"
+            is_rms = vocabulary.norm_named(branch) == "RmsNorm"
             return _by_name("RmsNorm" if is_rms else NORM, branch)
-        if words.norm_named(branch) == "RmsNorm":
+        if vocabulary.norm_named(branch) == "RmsNorm":
             return _by_name("RmsNorm", branch)
-        if self._from_torch and words.names_prelu(branch):
+        if self._from_torch and vocabulary.names_prelu(branch):
             return _by_name("PRelu", branch)
         choices = ("RmsNorm", "PRelu", PARAM) if self._from_torch else ("RmsNorm", PARAM)
         return Finding(None, "one 1-D tensor shows no kind", choices)
 
     def _matrix(self, branch: Branch) -> Finding:
-        if bias_axis(branch) is not None or _has_square_bias(branch):
+        if branch.bias_axis is not None or _has_square_bias(branch):
             return self.linear(branch, "it is square, with a bias")
         shape, parent = branch.shape("weight") or (), branch.parent
         undecided = Finding(None, "a matrix without a bias shows no kind", ("Linear", "Embedding"))
         if "bias" in branch.leaves:
             return Finding(None, "its bias suits neither dimension", ("Linear", PARAM))
-        named = words.matrix_named(branch)
+        named = vocabulary.matrix_named(branch)
         if self._from_torch and named != "Embedding":
             if parent and list(parent.leaves) == ["bias"] and parent.shape("bias") == shape[:1]:
                 return Finding("Linear", f"{parent.prefix}bias is as long as dimension 0")
@@ -134,16 +130,16 @@ class Clues:
             if list(branch.leaves) == ["weight"]
             and branch.rank("weight") == 2
             and branch.leaves["weight"].shape[0] == size
-            and words.matrix_named(branch) != "Linear"
+            and vocabulary.matrix_named(branch) != "Linear"
         ]
 
     def linear(self, branch: Branch, reason: str) -> Finding:
         """Which way round a Linear's matrix is stored. `reason` says why it is a Linear."""
-        branch, usual = self.whole(branch), 0 if self._from_torch else 1
-        if (axis := bias_axis(branch)) is not None:
+        branch, usual = self.unfiltered(branch), 0 if self._from_torch else 1
+        if (axis := branch.bias_axis) is not None:
             kind = "Linear" if axis == usual else CONV1D
             return Finding(kind, f"its bias is as long as dimension {axis}")
-        named = self._from_torch and words.names_conv1d(branch)
+        named = self._from_torch and vocabulary.names_conv1d(branch)
         if not named and not (_has_square_bias(branch) and 1 - usual in self._axes.get("", ())):
             return Finding("Linear", reason)
         scope = branch.parent
@@ -165,7 +161,7 @@ class Clues:
         """For each prefix, a matrix under it of each orientation that a bias proves."""
         found: dict[str, dict[int, Branch]] = {}
         for branch in self._branches.values():
-            axis, scope = bias_axis(branch), branch.parent
+            axis, scope = branch.bias_axis, branch.parent
             while scope and axis is not None:
                 seen = found.setdefault(scope.prefix, {})
                 if axis not in seen or scope is branch.parent:

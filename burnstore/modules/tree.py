@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ..checkpoint.snapshot import TensorSnapshot
+from ..checkpoint.types import KnownTensor
+from ..core.dtypes import Shape
 from ..core.limits import Limits
 
 
@@ -48,14 +50,30 @@ class Branch:
     def rank(self, field: str) -> int | None:
         return len(self.leaves[field].shape) if field in self.leaves else None
 
+    @property
+    def bias_axis(self) -> int | None:
+        """The one axis of its matrix that its bias is as long as."""
+        return bias_axis(self.shape("weight"), self.shape("bias"))
+
+    def at(self, path: str) -> "Branch":
+        """Returns the module at a path below this one, or an empty module if there is none."""
+        branch = self
+        if not path:
+            return branch
+        for step in path.split("."):
+            branch = branch.children.get(step) or Branch(f"{branch.prefix}{step}.")
+        return branch
+
     def walk(self) -> Iterator["Branch"]:
         yield self
         for child in self.children.values():
             yield from child.walk()
 
 
-def grow(tensors: Iterable[TensorSnapshot], kinds: Mapping[str, str], limits: Limits) -> Branch:
-    """The tree of modules that hold the tensors, each with its kind where that is known."""
+def grow_tree(
+    tensors: Iterable[TensorSnapshot], kinds: Mapping[str, str], limits: Limits
+) -> Branch:
+    """Builds the tree of modules that hold the tensors, each with its kind where that is known."""
     root = Branch("", kind=kinds.get(""))
     for tensor in tensors:
         *steps, field = tensor.name.split(".")
@@ -68,3 +86,21 @@ def grow(tensors: Iterable[TensorSnapshot], kinds: Mapping[str, str], limits: Li
             branch = branch.children[step]
         branch.leaves[field] = Leaf(tensor)
     return root
+
+
+def bias_axis(weight: Shape | None, bias: Shape | None) -> int | None:
+    """Returns the one axis of a matrix that its bias is as long as. A square matrix has none."""
+    if weight and bias and len(weight) == 2 and len(bias) == 1 and weight.count(bias[0]) == 1:
+        return weight.index(bias[0])
+    return None
+
+
+def bias_axes(tensors: Mapping[str, TensorSnapshot] | Mapping[str, KnownTensor]) -> dict[str, int]:
+    """Returns the `bias_axis` of each weight that has one."""
+    axes = {}
+    for name, weight in tensors.items():
+        if name.endswith("weight") and (bias := tensors.get(f"{name[:-6]}bias")):
+            axis = bias_axis(weight.shape, bias.shape)
+            if axis is not None:
+                axes[name] = axis
+    return axes

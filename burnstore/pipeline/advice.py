@@ -7,44 +7,36 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Target
 from ..core.dtypes import FLOATS, DType
 from ..core.errors import listing
+from ..core.messages import Message
 from ..formats.pieces import Piece
 from ..releases import readers
+from ..training.optimizers import is_state
 from .crossings import changes_crossed
+from .job import Job
 from .options import Options
-from .state import is_state
 
-_DEFAULTS = vars(Options())
 _ON_32_BITS = "on a 32-bit target, such as wasm32, Burn"
 # The envelope, the item, a parameter, its tensor and its bytes.
 _LEVELS_ROUND_A_NAME = 5
 
 
-def address_notices(checkpoint: Checkpoint, options: Options) -> None:
-    """Tells the notices which options need no asking for, and which words are the file's."""
-    checkpoint.notices.given = {
-        name: value for name, value in vars(options).items() if value != _DEFAULTS[name]
-    }
-    words = chain(checkpoint, checkpoint.scalars, map(str, checkpoint.metadata))
-    checkpoint.notices.names = [word for word in words if "--" in word]
-
-
-def advise(checkpoint: Checkpoint, pieces: list[Piece], target: Target, options: Options) -> None:
+def advise(checkpoint: Checkpoint, pieces: list[Piece], target: Target, job: Job) -> None:
     """Adds a notice for each surprise that the reader of `pieces` would have."""
-    notices = _header_limits(checkpoint, pieces, target)
+    notices, options = _header_limits(checkpoint, pieces, target), job.options
     is_for_burn = target.named or checkpoint.orientation is Orientation.BURN
     if target.format.is_burns or (is_for_burn and not options.to_pytorch):
         sizes = _size_limits(checkpoint, pieces, target)
         notices = chain(notices, sizes, _precision(checkpoint, target, options))
     if not (options.to_pytorch or is_state(checkpoint)):
-        notices = chain(notices, changes_crossed(checkpoint, target, options))
+        notices = chain(notices, changes_crossed(checkpoint, target, job))
     for notice in notices:
         checkpoint.notices.add(notice)
 
 
-def advise_export(source: Checkpoint, target: Target, options: Options) -> None:
+def advise_export(source: Checkpoint, target: Target, job: Job) -> None:
     """Adds the notices for PyTorch as the reader, while the source still shows Burn's modules."""
-    if options.to_pytorch and not is_state(source):
-        for notice in changes_crossed(source, target, options):
+    if job.options.to_pytorch and not is_state(source):
+        for notice in changes_crossed(source, target, job):
             source.notices.add(notice)
 
 
@@ -70,8 +62,11 @@ def _header_limits(checkpoint: Checkpoint, pieces: list[Piece], target: Target) 
         yield f"Burn refuses to load a burnpack with a header over {most >> 20} MiB; {way_out}"
     if len(checkpoint) > (most := readers.BURNPACK_TENSORS):
         yield (
-            f"Burn refuses to load a burnpack of over {most:,} tensors; write .safetensors; or"
-            " pass --include to split it"
+            Message(
+                "Burn refuses to load a burnpack of over {} tensors; write .safetensors; or"
+                " pass {include} to split it",
+                f"{most:,}",
+            )
         )
 
 
@@ -94,8 +89,11 @@ def _size_limits(checkpoint: Checkpoint, pieces: list[Piece], target: Target) ->
             )
         if total > readers.BURNPACK_FILE_BYTES:
             yield (
-                f"Burn refuses to load a burnpack over {_in_gib(readers.BURNPACK_FILE_BYTES)};"
-                " write .safetensors; or pass --include to split it"
+                Message(
+                    "Burn refuses to load a burnpack over {}; write .safetensors; or pass"
+                    " {include} to split it",
+                    _in_gib(readers.BURNPACK_FILE_BYTES),
+                )
             )
     way_out = "for such a target, narrow or quantize it"
     if large:
@@ -120,10 +118,14 @@ def _precision(checkpoint: Checkpoint, target: Target, options: Options) -> Iter
     label = "burnpack" if target.format is Format.BURNPACK else "file"
     loads = f"Burn {release} will load the {label} as {' and '.join(types)}"
     on_loading = release.cast_on_loading
-    way_out = on_loading if is_chosen else f"pass --dtype f32, or {on_loading}"
+    way_out = on_loading if is_chosen else Message("pass {dtype}, or {}", on_loading, dtype="f32")
     if len(types) > 1:
-        yield f"this is mixed precision, and {loads}, which a forward pass cannot mix; {way_out}"
+        yield Message(
+            "this is mixed precision, and {}, which a forward pass cannot mix; {}", loads, way_out
+        )
     elif types[0].itemsize == 2 and not options.dtype:
-        yield f"this is half precision, and {loads}, even into an f32 model; {way_out}"
-    elif checkpoint.origin.envelope and not options.dtype:
-        yield f"this is double precision, and {loads}, even into an f32 model; {way_out}"
+        yield Message("this is half precision, and {}, even into an f32 model; {}", loads, way_out)
+    elif checkpoint.is_from_record and not options.dtype:
+        yield Message(
+            "this is double precision, and {}, even into an f32 model; {}", loads, way_out
+        )

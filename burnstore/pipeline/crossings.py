@@ -7,7 +7,7 @@ from ..checkpoint.facts import Target
 from ..checkpoint.types import (
     Builtin,
     Collapsing,
-    Enum,
+    EnumType,
     Items,
     Option,
     Schema,
@@ -16,31 +16,35 @@ from ..checkpoint.types import (
     Vec,
 )
 from ..core.errors import BurnstoreError, listing
+from ..core.limits import Limits
+from ..core.messages import Message
+from ..modules.findings import ModuleKinds
+from ..modules.kinds import NORMS
 from ..releases import NEWEST, minor_of
-from ..releases.changes import CHANGES, CONVOLUTIONS, SIGNS, Change
+from ..releases.changes import CHANGES, Change
 from ..releases.modules import CONSTANTS
 from ..schema.fit import best_fit
 from ..schema.infer import tree_of
-from .options import Options
+from .job import Job
 
 _TENSORLESS = frozenset(" ".join(CONSTANTS.values()).split())
 _NAMED = 3
 
 
-def changes_crossed(checkpoint: Checkpoint, target: Target, options: Options) -> Iterator[str]:
-    """A notice for each change between the source's release and the target's that concerns it."""
+def changes_crossed(checkpoint: Checkpoint, target: Target, job: Job) -> Iterator[str]:
+    """Yields a notice for each change between the two releases that concerns the model."""
     origin, new = checkpoint.origin, target.release.minor
     old = origin.release.minor if origin.release else minor_of(origin.stamp)
     # A safetensors file that stays one is for the same reader as before.
     if old is None or (origin.format is target.format and not (target.named or origin.release)):
         return
     crossed = [change for change in CHANGES if change.lies_between(min(old, NEWEST), new)]
-    if options.to_pytorch:
+    if job.options.to_pytorch:
         crossed = [change for change in crossed if change.reaches_pytorch and old < new]
     if not crossed:
         return
     kinds = {kind for change in crossed for kind in change.modules.split()}
-    shown = _modules_shown(checkpoint, kinds, target, options)
+    shown = _modules_shown(checkpoint, kinds, target, job)
     for change in crossed:
         paths = [path for kind in change.modules.split() for path in shown[kind]]
         if change.dropped_field:
@@ -52,7 +56,7 @@ def changes_crossed(checkpoint: Checkpoint, target: Target, options: Options) ->
 def _notice(change: Change, paths: list[str], is_upward: bool) -> str:
     places = listing((path or "the top module" for path in paths), _NAMED)
     way_out = change.upward if is_upward else change.downward
-    return f"from Burn 0.{change.since} on, {change.what} ({places}); {way_out}"
+    return Message("from Burn 0.{} on, {} ({}); {}", change.since, change.what, places, way_out)
 
 
 def _with_field(checkpoint: Checkpoint, paths: list[str], field: str, present: bool) -> list[str]:
@@ -64,15 +68,15 @@ def _with_field(checkpoint: Checkpoint, paths: list[str], field: str, present: b
 
 
 def _modules_shown(
-    checkpoint: Checkpoint, kinds: set[str], target: Target, options: Options
+    checkpoint: Checkpoint, kinds: set[str], target: Target, job: Job
 ) -> dict[str, list[str]]:
-    """The paths of the modules of each of these kinds."""
+    """Returns the paths of the modules of each of these kinds."""
     known = dict(checkpoint.module_kinds.items())
-    schemas = [checkpoint.schema] if checkpoint.schema else options.schemas
-    if not (known or schemas or checkpoint.origin.envelope):
-        known = _kinds_by_signs(checkpoint)
+    schemas = [checkpoint.schema] if checkpoint.schema else job.schemas
+    if not (known or schemas or checkpoint.is_from_record):
+        known = _kinds_by_clues(checkpoint, job.limits)
     if kinds & _TENSORLESS:
-        known |= _tensorless_modules(checkpoint, options.schemas or schemas, target, options)
+        known |= _tensorless_modules(checkpoint, job.schemas or schemas, target, job)
     shown: dict[str, list[str]] = {kind: [] for kind in kinds}
     for path, kind in known.items():
         if kind in shown:
@@ -80,28 +84,23 @@ def _modules_shown(
     return shown
 
 
-def _kinds_by_signs(checkpoint: Checkpoint) -> dict[str, str]:
-    found, endings = {}, tuple(signs[0] for signs in SIGNS.values())
-    for name, tensor in checkpoint.items():
-        if len(tensor.shape) in CONVOLUTIONS and f".{name}".endswith(".weight"):
-            found[name.rpartition(".")[0]] = CONVOLUTIONS[len(tensor.shape)]
-        for kind, signs in SIGNS.items() if name.endswith(endings) else ():
-            prefix = name.removesuffix(signs[0])
-            if prefix[-1:] in ("", ".") and all(prefix + sign in checkpoint for sign in signs):
-                found[prefix[:-1]] = kind
-    return found
+def _kinds_by_clues(checkpoint: Checkpoint, limits: Limits) -> dict[str, str]:
+    kinds = ModuleKinds(checkpoint, limits, is_complete=False)
+    findings = ((module.path, kinds.of(module)) for module in kinds.root.walk())
+    # Every norm has the same tensors, so a norm's kind is only the likeliest.
+    return {path: each.kind for path, each in findings if each.kind and each.kind not in NORMS}
 
 
 def _tensorless_modules(
-    checkpoint: Checkpoint, schemas: Sequence[Schema], target: Target, options: Options
+    checkpoint: Checkpoint, schemas: Sequence[Schema], target: Target, job: Job
 ) -> dict[str, str]:
-    """Modules such as pools, which only a schema can show. `*` stands for any index."""
+    """Finds modules such as pools, which only a schema can show. `*` stands for any index."""
     found = [dict(_tensorless_in(schema.root, "")) for schema in schemas]
     if all(each == found[0] for each in found):
         return found[0] if found else {}
     try:
         fit = best_fit(
-            schemas, tree_of(checkpoint, options.limits, schemas), checkpoint, target.release
+            schemas, tree_of(checkpoint, job.limits, schemas), checkpoint, target.release
         )
     except BurnstoreError:  # the names are no longer the schema's, so no root can be told
         return {}
@@ -112,7 +111,7 @@ def _tensorless_in(layout: Type, path: str) -> Iterator[tuple[str, str]]:
     match layout:
         case Builtin(name) if name in _TENSORLESS:
             yield path[1:], name
-        case Struct(fields=parts) | Enum(variants=parts):
+        case Struct(fields=parts) | EnumType(variants=parts):
             for step, part in parts:
                 yield from _tensorless_in(part, f"{path}.{step}")
         case Items(items):

@@ -1,24 +1,28 @@
-"""The two ways into the pipeline. They own the order of steps, blame, closing and notices."""
+"""The two ways into the pipeline. Each gathers, lets the steps decide, and only then acts."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Format, Orientation, Origin, Target
-from ..core.errors import blame, printable
-from ..core.notices import worded
+from ..checkpoint.facts import Format, Origin, Target
+from ..core.errors import BurnstoreError, blame
+from ..core.messages import Message, printable
+from ..core.notices import Notices
+from ..core.questions import Question
 from ..formats.registry import for_release, target_for, write_format
 from ..locations.base import Location
-from .advice import address_notices, advise, advise_export
+from .advice import advise, advise_export
 from .closures import computed_once
-from .index import borrow, collector_paused, read_index
+from .gather import gather_source
+from .index import collector_paused
+from .job import Job
+from .neighbours import Neighbours
 from .options import Options
-from .output import commit, fill
+from .output import fill
 from .pickling import make_picklable
 from .quantizing import QuantizeSummary, summarise_quantizing
-from .schemas import with_schemas
 from .steps import run_steps
 
 
@@ -27,7 +31,8 @@ class Report:
     """What became of one source.
 
     `status` is "converted", or "planned" after a dry run, whose `plan` says what would be
-    written. A batch adds "done" (by an earlier run), "ignored" (no checkpoint) and "failed".
+    written. A batch adds "copied", "done" (by an earlier run), "ignored" (no checkpoint) and
+    "failed", for which `questions` has what must be answered, if anything.
     """
 
     source: str
@@ -41,15 +46,16 @@ class Report:
     error: str | None = None
     plan: list[str] = field(default_factory=list, repr=False)
     quantized: QuantizeSummary | None = None
+    questions: list[Question] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
-        self.notices[:] = map(worded, self.notices)
+        self.notices[:] = map(printable, self.notices)
 
 
 @contextmanager
 def read(
     source: Location,
-    options: Options,
+    job: Job,
     require: Callable[[Checkpoint], None] | None = None,
     keep_open: bool = False,
 ) -> Iterator[Checkpoint]:
@@ -58,52 +64,64 @@ def read(
     `require` may refuse the file before anything is changed. With `keep_open` it is closed only
     after an error, and its later notices reach the listener.
     """
-    options = with_schemas(options)
+    listener = job.policy.listener
     with ExitStack() as files:
-        checkpoint = _open(source, options, files)
+        inputs = gather_source(source, job, files)
+        notice_idle_key([inputs.checkpoint], job)
         if keep_open:
-            make_picklable(checkpoint, source, options)
-        with blame(checkpoint.origin.name):
+            make_picklable(inputs.checkpoint, source, job)
+        with blame(inputs.checkpoint.origin.name):
             if require:
-                require(checkpoint)
-            checkpoint = _for_showing(run_steps(checkpoint, options), options)
+                require(inputs.checkpoint)
+            with _deciding(inputs.checkpoint.notices, job):
+                checkpoint = run_steps(inputs, job)
+            del inputs
             yield checkpoint
-        if options.listener:
-            checkpoint.notices.deliver(options.listener)
+        if listener:
+            checkpoint.notices.deliver(listener)
         if keep_open:
-            checkpoint.notices.listener = options.listener
+            checkpoint.notices.listener = listener
             files.pop_all()
 
 
-def write(source: Location | Checkpoint, destination: Location, options: Options) -> Report:
+def write(
+    source: Location | Checkpoint,
+    destination: Location,
+    job: Job,
+    neighbours: Neighbours | None = None,
+) -> Report:
     """Writes the source, with the options applied, whole or not at all."""
-    started = time.perf_counter()
+    started, options, written = time.perf_counter(), job.options, 0
     target = for_release(_target_at(destination, options), options.burn)
     is_binary = target.gzipped or target.format is not Format.JSON
     spool_folder = destination.check_writable(options.overwrite, options.verify, is_binary)
-    options, written = with_schemas(options), 0
     with ExitStack() as files:
-        checkpoint = _open(source, options, files, spool_folder)
-        origin = checkpoint.origin
+        inputs = gather_source(source, job, files, target, spool_folder, neighbours)
+        origin, notices = inputs.checkpoint.origin, inputs.checkpoint.notices
+        if not isinstance(source, Checkpoint):
+            notice_idle_key([inputs.checkpoint], job)
         with blame(origin.name if origin.sources else destination.name):
-            # `like` is never read again, and may be the very file that is about to be replaced.
-            with ExitStack() as briefly:
-                like = None if options.like is None else _open(options.like, options, briefly)
-            target = _keep_release(target, (checkpoint if like is None else like).origin)
-            advise_export(checkpoint, target, options)
-            checkpoint = computed_once(checkpoint, target, options, spool_folder, files)
-            with collector_paused:
-                checkpoint = run_steps(checkpoint, options, target, like)
-                pieces = write_format(checkpoint, target)
-            advise(checkpoint, pieces, target, options)
-            if not options.dry_run:
+            target = _keep_release(target, origin if inputs.like is None else inputs.like.origin)
+            advise_export(inputs.checkpoint, target, job)
+            inputs = replace(
+                inputs,
+                checkpoint=computed_once(inputs.checkpoint, target, options, spool_folder, files),
+            )
+            with _deciding(notices, job):
+                with collector_paused:
+                    checkpoint = run_steps(inputs, job, target)
+                    del inputs  # the index of a large source takes as much room as the result's
+                    pieces = write_format(checkpoint, target)
+                advise(checkpoint, pieces, target, job)
+            if destination.only_compares or not options.dry_run:
                 with destination.create(options.overwrite, options.sync, options.verify) as draft:
-                    written = fill(draft, pieces, checkpoint, target, options, spool_folder)
+                    written = fill(draft, pieces, checkpoint, target, job, spool_folder)
                     files.close()  # Windows cannot replace a file that is open
-                    commit(draft, checkpoint.notices)
-    notices = list(checkpoint.notices)
-    if options.listener:
-        checkpoint.notices.deliver(options.listener)
+                    for notice in draft.commit():
+                        notices.add(notice)
+    told = list(notices)
+    if job.policy.listener:
+        notices.deliver(job.policy.listener)
     return Report(
         origin.name,
         destination.name,
@@ -112,31 +130,43 @@ def write(source: Location | Checkpoint, destination: Location, options: Options
         origin.size,
         written,
         time.perf_counter() - started,
-        notices,
+        told,
         plan=_describe_plan(checkpoint, target, options),
         quantized=summarise_quantizing(checkpoint, options, target.release),
     )
 
 
+def notice_idle_key(sources: Sequence[Checkpoint], job: Job) -> None:
+    """Tells if `--key` was given although none of the sources has entries."""
+    has_entries = any(each.origin.format is Format.PT for each in sources)
+    if job.options.key is not None and not (has_entries or job.policy.in_batch):
+        sources[0].notices.add(
+            Message("{key} was not used: only a .pt file has entries; use {include}")
+        )
+
+
+@contextmanager
+def _deciding(notices: Notices, job: Job) -> Iterator[None]:
+    """Ends the steps: raises their questions, and saves the plan file, which is for answering."""
+    try:
+        yield
+        notices.require_answers()
+    except BurnstoreError as error:
+        if error.questions:
+            _save_plan(notices, job.options)
+        raise
+    _save_plan(notices, job.options)
+
+
+def _save_plan(notices: Notices, options: Options) -> None:
+    if options.save_plan and notices.plan_file is not None:
+        text = notices.plan_file.encode(errors="replace")
+        options.save_plan.write_bytes(text, options.overwrite, sync=False)
+
+
 def _target_at(destination: Location, options: Options) -> Target:
     target = options.to or target_for(destination)
     return replace(target, gzipped=False) if destination.gzips else target
-
-
-def _open(
-    source: Location | Checkpoint,
-    options: Options,
-    files: ExitStack,
-    spool_folder: str | None = None,
-) -> Checkpoint:
-    """A caller's checkpoint stays the caller's to close."""
-    if isinstance(source, Checkpoint):
-        checkpoint = borrow(source)
-    else:
-        checkpoint = read_index(source, options, spool_folder)
-        files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
-    address_notices(checkpoint, options)
-    return checkpoint
 
 
 def _keep_release(target: Target, origin: Origin) -> Target:
@@ -147,15 +177,6 @@ def _keep_release(target: Target, origin: Origin) -> Target:
     if alike and origin.release and not (target.named or target.precision):
         return replace(target, release=origin.release, keeps_release=True)
     return target
-
-
-def _for_showing(checkpoint: Checkpoint, options: Options) -> Checkpoint:
-    """Fills `metadata` with what a file of these tensors would say, for a user to see."""
-    if options.to_pytorch or checkpoint.origin.format is Format.PT:
-        mark = {"format": "pt"} if checkpoint.orientation is Orientation.PYTORCH else {}
-        return replace(checkpoint, metadata=checkpoint.metadata | mark)
-    envelope = checkpoint.origin.envelope
-    return replace(checkpoint, metadata=dict(envelope)) if envelope else checkpoint
 
 
 def _describe_plan(checkpoint: Checkpoint, target: Target, options: Options) -> list[str]:

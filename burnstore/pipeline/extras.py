@@ -6,8 +6,10 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import HISTORY_KEY, Format, Orientation, Target
 from ..core.dtypes import DType
 from ..core.errors import OptionError
+from ..core.messages import Message
 from ..formats.marks import marked_orientation, stamp_in
 from ..releases import minor_of
+from .job import Job
 from .options import Options
 
 _MARK = "format"
@@ -15,7 +17,7 @@ _MARKED = (Orientation.PYTORCH, Orientation.FOREIGN)
 
 
 def with_declared_layout(checkpoint: Checkpoint, options: Options) -> Checkpoint:
-    """The source as the key `format` describes it, which comes before every change of layout."""
+    """Gives the source the layout that the key `format` declares, before any change of layout."""
     if _MARK not in options.metadata or options.to_pytorch or checkpoint.kind != "model":
         return checkpoint
     was, text = checkpoint.orientation, options.metadata[_MARK]
@@ -31,14 +33,14 @@ def with_declared_layout(checkpoint: Checkpoint, options: Options) -> Checkpoint
             f"these weights seemed to be in {was.value} layout, and the metadata `{_MARK}` now says"
             f" {declared.value}; no tensor was changed for that"
         )
-    metadata = {key: text for key, text in checkpoint.metadata.items() if key != HISTORY_KEY}
-    return replace(checkpoint, orientation=declared, history=None, metadata=metadata)
+    metadata = {key: text for key, text in checkpoint.flat_metadata.items() if key != HISTORY_KEY}
+    return replace(checkpoint, orientation=declared, history=None, flat_metadata=metadata)
 
 
 def _facts_contradicted(
     checkpoint: Checkpoint, edited: dict[str, str], options: Options, target: Target
 ) -> dict[str, str]:
-    """The edited keys that would say something false of the output, each with the reason."""
+    """Returns the edited keys that would be false of the output, each with the reason."""
     reasons, layout = {}, checkpoint.orientation
     marked = marked_orientation({_MARK: edited.get(_MARK, "")})
     is_changed = options.from_pytorch or options.to_pytorch
@@ -51,12 +53,12 @@ def _facts_contradicted(
         is_needed = not target.release.pads_burnpack or any(
             tensor.dtype is DType.QFLOAT for tensor in checkpoint.values()
         )
-        reason = f"it tells readers that this is for Burn {target.release}; see --burn"
+        reason = Message("it tells readers that this is for Burn {}; see {burn}", target.release)
         if (is_needed or stamp_in(edited)) and (
             minor_of(edited.get("version")) != target.release.minor
         ):
             reasons["version"] = reason
-        if is_needed and stamp_in(checkpoint.metadata) and not stamp_in(edited):
+        if is_needed and stamp_in(checkpoint.flat_metadata) and not stamp_in(edited):
             reasons["producer"] = reason
     return reasons
 
@@ -65,25 +67,29 @@ def _edit(metadata: dict[str, str], edits: dict[str, str | None]) -> dict[str, s
     return {key: text for key, text in (metadata | edits).items() if text is not None}
 
 
-def with_extras(checkpoint: Checkpoint, options: Options, target: Target) -> Checkpoint:
+def with_extras(checkpoint: Checkpoint, job: Job, target: Target) -> Checkpoint:
     """Sets and removes keys of the metadata, and sets scalars."""
-    edits, notices = dict(options.metadata), checkpoint.notices
+    options, notices = job.options, checkpoint.notices
+    edits = dict(options.metadata)
     if not (edits or options.scalars):
         return checkpoint
-    if checkpoint.origin.envelope and target.format.is_record:
+    if checkpoint.is_from_record and target.format.is_record:
         raise OptionError(
             "a record's own tree has no place for further metadata or scalars",
             hint="Write .bpk or .safetensors",
         )
-    reasons = _facts_contradicted(checkpoint, _edit(checkpoint.metadata, edits), options, target)
+    reasons = _facts_contradicted(
+        checkpoint, _edit(checkpoint.flat_metadata, edits), options, target
+    )
     for key in reasons.keys() & edits.keys():
-        notices.add(f"the metadata `{key}` was not changed as asked: {reasons[key]}")
+        notices.add(Message("the metadata `{}` was not changed as asked: {}", key, reasons[key]))
         del edits[key]
-    for key, text in edits.items() if options.policy.options_fit_each_file else ():
-        if text is None and key != _MARK and key not in checkpoint.metadata:
+    for key, text in edits.items():
+        is_idle = text is None and key != _MARK and key not in checkpoint.flat_metadata
+        if is_idle and not job.policy.in_batch:
             notices.add(f"there is no metadata `{key}` to remove")
     return replace(
         checkpoint,
-        metadata=_edit(checkpoint.metadata, edits),
+        flat_metadata=_edit(checkpoint.flat_metadata, edits),
         scalars={**checkpoint.scalars, **options.scalars},
     )

@@ -12,13 +12,17 @@ from ..checkpoint.facts import Format, Origin
 from ..core.errors import BurnstoreError, blame
 from ..core.notices import Notices
 from ..formats.detection import HEAD, detect, is_safetensors
+from ..formats.envelope import history_in
 from ..formats.registry import read_format
 from ..formats.request import Request
 from ..locations.base import Location
+from ..pytorch.orientation import orientation_of
 from ..streams import gzip
 from ..streams.rerun import Rerun, Visited
 from ..streams.sources import Source, spool
-from .options import Options
+from ..training.recognition import kind_named
+from .job import Job
+from .neighbours import Neighbours
 
 _SMALLEST_VISITED = 12 << 20
 
@@ -49,35 +53,53 @@ class _CollectorPause:
 collector_paused = _CollectorPause()
 
 
-def read_index(location: Location, options: Options, spool_folder: str | None = None) -> Checkpoint:
+def read_index(
+    location: Location,
+    job: Job,
+    spool_folder: str | None = None,
+    neighbours: Neighbours | None = None,
+) -> Checkpoint:
     """Lists what is at the location, and reads no tensor. The caller closes the checkpoint."""
+    options, named_kind = job.options, kind_named(location.basename)
     request = Request(
-        location, options.limits, options.schemas, options.source_burn, options.key, spool_folder
+        location,
+        job.limits,
+        job.schemas,
+        options.source_burn,
+        options.key,
+        spool_folder,
+        named_kind,
     )
     try:
         with blame(location.name), collector_paused:
-            checkpoint = _read_any(request, options)
+            checkpoint = _read_any(request, job, neighbours or Neighbours(location))
     except BaseException:
         Origin(sources=request.sources).close()
         raise
-    is_pt = checkpoint.origin.format is Format.PT
-    if options.key is not None and options.policy.options_fit_each_file and not is_pt:
-        request.notices.add("--key was not used: only a .pt file has entries; use --include")
     origin = replace(
         checkpoint.origin, name=location.name, location=location, sources=request.sources
     )
-    return replace(checkpoint, origin=origin, notices=request.notices)
+    orientation, history = checkpoint.orientation, checkpoint.history
+    if origin.envelope and not origin.positional:
+        history = history_in(origin.envelope, checkpoint.tensors)
+    if origin.voucher and not (history or origin.positional):
+        orientation = orientation_of(checkpoint.tensors, origin.voucher)
+    return replace(
+        checkpoint, origin=origin, orientation=orientation, history=history, notices=request.notices
+    )
 
 
-def _read_any(request: Request, options: Options) -> Checkpoint:
+def _read_any(request: Request, job: Job, neighbours: Neighbours) -> Checkpoint:
     if request.location.is_folder() and (folder := request.location.folder()):
         from ..formats.shards import read_folder
 
+        if isinstance(named := neighbours.config.get("transformers_weights"), str):
+            request.weights_file = named
         return read_folder(folder, request)
     stored = request.keep(request.location.open(request.spool_folder))
     head = bytes(stored.read(0, HEAD))
     if gzipped := head.startswith(gzip.MAGIC) and not is_safetensors(head):
-        format, checkpoint = _read_gzipped(stored, request, options)
+        format, checkpoint = _read_gzipped(stored, request, job)
     else:
         format = detect(head)
         checkpoint = read_format(format, stored, request)
@@ -88,12 +110,10 @@ def _read_any(request: Request, options: Options) -> Checkpoint:
     return replace(checkpoint, origin=origin)
 
 
-def _read_gzipped(stored: Source, request: Request, options: Options) -> tuple[Format, Checkpoint]:
+def _read_gzipped(stored: Source, request: Request, job: Job) -> tuple[Format, Checkpoint]:
     def inflate() -> Generator[bytes, None, None]:
-        threads = options.threads or 1
-        return gzip.inflate(
-            stored, request.limits, request.notices, options.progress, threads=threads
-        )
+        threads = job.threads or 1
+        return gzip.inflate(stored, request.limits, request.notices, job.progress, threads=threads)
 
     with closing(inflate()) as chunks:
         head = b""
@@ -102,12 +122,10 @@ def _read_gzipped(stored: Source, request: Request, options: Options) -> tuple[F
         # Told before inflating the rest, so that an archive or a log is not inflated to its end.
         format = detect(head[:HEAD])
         size = gzip.likely_size(stored)
-        visitor = options.policy.visitor if _is_worth_visiting(format, head, size) else None
-        if not (visitor or options.policy.reads_in_order) or format is Format.PT:
+        visitor = job.policy.visitor if _is_worth_visiting(format, head, size) else None
+        if not (visitor or job.policy.reads_in_order) or format is Format.PT:
             chunks_from_start = chain([head], chunks)
-            source = spool(
-                chunks_from_start, stored.name, request.spool_folder, options.threads > 0
-            )
+            source = spool(chunks_from_start, stored.name, request.spool_folder, job.threads > 0)
             return format, read_format(format, request.keep(source), request)
     while True:
         request.notices = Notices()
@@ -134,6 +152,5 @@ def _is_worth_visiting(format: Format, head: bytes, size: int) -> bool:
 
 
 def borrow(checkpoint: Checkpoint) -> Checkpoint:
-    """A caller's checkpoint for one passage, without what was only there to be shown."""
-    shown = checkpoint.metadata == checkpoint.origin.envelope
-    return replace(checkpoint, metadata={} if shown else checkpoint.metadata, notices=Notices())
+    """Returns a caller's checkpoint with notices of its own, for one passage."""
+    return replace(checkpoint, notices=Notices())

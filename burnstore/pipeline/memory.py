@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _codec
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Orientation
+from ..checkpoint.facts import Orientation, Voucher
 from ..checkpoint.kinds import kinds_shown
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array, array_over, numpy_dtype
@@ -19,7 +19,7 @@ from ..core.errors import ConversionError
 from ..core.notices import Notices
 from ..core.payloads import SMALL, InMemory, Readable, Span
 from ..formats.marks import marked_orientation
-from ..pytorch.orientation import Voucher, orientation_of
+from ..pytorch.orientation import orientation_of
 from ..streams.rerun import Visited
 from ..streams.sources import Progress
 from ..streams.workers import Workers
@@ -37,8 +37,8 @@ def _read_all(reads: list[_Read]) -> None:
         source.read_into(offset, out)
 
 
-def _adopted(tensor: TensorSnapshot) -> Array:
-    """The very buffer into which the tensor was read while its file was indexed."""
+def _array_without_copy(tensor: TensorSnapshot) -> Array:
+    """Wraps the bytes that indexing has read already, or else reads them."""
     is_as_stored = type(tensor.data) is Span and tensor.dtype is not DType.QFLOAT
     held = tensor.data.view() if is_as_stored else None
     return array_over(held, tensor.dtype, tensor.shape) if held else tensor.numpy()
@@ -47,9 +47,9 @@ def _adopted(tensor: TensorSnapshot) -> Array:
 def load_arrays(
     checkpoint: Checkpoint, threads: int = 0, progress: Progress | None = None
 ) -> dict[str, Array]:
-    """An array for each tensor, so that keeping one does not pin the memory of the others."""
+    """Reads each tensor into an array of its own, so that keeping one pins no other's memory."""
     if any(isinstance(source, Visited) for source in checkpoint.origin.sources):
-        arrays = {name: _adopted(tensor) for name, tensor in checkpoint.items()}
+        arrays = {name: _array_without_copy(tensor) for name, tensor in checkpoint.items()}
         others: list[TensorSnapshot] = []
     else:
         arrays, others = _codec.read_small(checkpoint.tensors, Span, SMALL, np.empty, _PLAIN)
@@ -96,7 +96,7 @@ def _snapshot(name: object, value: object) -> TensorSnapshot:
 
 
 def from_arrays(arrays: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> Checkpoint:
-    """A caller's arrays or snapshots as a checkpoint, with all that they show of their layout."""
+    """Makes a checkpoint of a caller's arrays or snapshots, and judges their layout."""
     if isinstance(arrays, Checkpoint):
         return borrow(arrays)
     if not isinstance(arrays, Mapping):
@@ -117,7 +117,7 @@ def from_arrays(arrays: Mapping[str, Any], metadata: Mapping[str, str] | None = 
 
 
 def in_memory(checkpoint: Checkpoint) -> Checkpoint:
-    """A copy for a user, which depends on no file and no module."""
+    """Returns a copy for a user, which depends on no file and no module."""
     tensors = {
         name: each.replace(data=InMemory(each.data.read())) for name, each in checkpoint.items()
     }

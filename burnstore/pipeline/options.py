@@ -1,174 +1,432 @@
-"""All that one passage through the pipeline is told: the user's options, checked, and a policy."""
+"""The one declaration of every option: its type, parser, flag and help.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+The command line, the checking of keywords and a batch's fingerprint all follow from these. So does
+`keywords.py`, which `tools/generate_keywords.py` writes for type checkers.
+"""
 
-from ..checkpoint import Checkpoint, Scalar
-from ..checkpoint.facts import Target
-from ..checkpoint.types import Schema
-from ..core.dtypes import DType, Precision
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..core.dtypes import DType, float_type
 from ..core.errors import OptionError
 from ..core.limits import Limits
-from ..core.notices import Listener
-from ..locations import locate
-from ..locations.base import Location
-from ..releases import Release
-from ..streams.rerun import Visitor
-from ..streams.sources import Progress
-from ..streams.workers import usable_threads
-from ..transforms.renames import Rename
+from ..core.messages import Message, Use
+from ..core.names import Selection
+from ..releases import Release, parse_release
+from .declarations import Declaration, Group, option
+from .parsers import (
+    limits_from_settings,
+    parse_accepted,
+    parse_address,
+    parse_alpha,
+    parse_count,
+    parse_function,
+    parse_gzip_level,
+    parse_limits,
+    parse_lr_schedule,
+    parse_metadata,
+    parse_pairs,
+    parse_place,
+    parse_reader,
+    parse_renames,
+    parse_scalars,
+    parse_schemas,
+    parse_target,
+    parse_text,
+    parse_texts,
+)
 
-
-@dataclass(frozen=True)
-class Policy:
-    """What a front decides on its user's behalf."""
-
-    threaded: bool = True
-    """Whether large work may use every core."""
-    options_fit_each_file: bool = True
-    """False where one set of options serves many files, so that some must go unused."""
-    model_options_reach_state: bool = True
-    """Whether selecting, renaming and narrowing also apply to optimizer state."""
-    schema_reaches_state: bool = False
-    """Whether the schema describes whatever the record holds, rather than a model."""
-    schema_must_fit: bool = True
-    """False where the schema only helps to read, and the front then fits the tensors itself."""
-    reads_in_order: bool = False
-    """Whether each tensor is read at most once, in order, so that gzip needs no spool."""
-    visitor: Visitor | None = None
-    """Shown the tensors of a large `.mpk.gz` in the one pass that indexes it."""
-    precision: Precision | None = None
-    """A recorder's element types, which come before every other change."""
+if TYPE_CHECKING:
+    from ..checkpoint import Checkpoint, Scalar
+    from ..checkpoint.facts import Target
+    from ..checkpoint.types import Schema
+    from ..locations.base import Location
+    from ..streams.sources import Progress
+    from ..transforms.renames import Rename
 
 
 @dataclass(frozen=True)
 class Options:
-    """Each keyword of the library, and so each flag, is a field of the same name."""
+    """What the user gave, checked. No step changes it."""
 
-    schema: Location | Checkpoint | tuple[Schema, ...] | None = None
-    more_rust: tuple[Location, ...] = ()
-    """Further Rust source, where `schema` was given several times."""
-    root: str | None = None
-    source_burn: Release | None = None
-    key: str | None = None
-    limits: Limits = field(default_factory=Limits)
-    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    schema: tuple[Location | Checkpoint | Schema, ...] = option(
+        (),
+        Group.READING,
+        "A Rust file, a crate folder, or another checkpoint of the same model.",
+        accepts="object",
+        locate=parse_schemas,
+        metavar="PATH",
+        repeats=True,
+        shapes_output=False,
+    )
+    root: str | None = option(
+        None,
+        Group.READING,
+        "The schema's top struct, if several fit.",
+        accepts="str",
+        parse=parse_text,
+        metavar="NAME",
+        shapes_output=False,
+    )
+    source_burn: Release | None = option(
+        None,
+        Group.READING,
+        "The Burn release that wrote the source, where its bytes leave doubt.",
+        accepts="str",
+        parse=parse_release,
+        metavar="VERSION",
+    )
+    key: str | None = option(
+        None,
+        Group.READING,
+        "The entry of a .pt file to read.",
+        accepts="str | int",
+        parse=str,
+        metavar="NAME",
+    )
+    limits: Limits = option(
+        Limits(),
+        Group.READING,
+        "Change a bound on untrusted files, such as depth=500.",
+        accepts="Limits",
+        parse=parse_limits,
+        metavar="NAME=N",
+        repeats=True,
+        flag="--limit",
+        from_shell=limits_from_settings,
+        shapes_output=False,
+    )
+    storage_options: Mapping[str, Any] = option(
+        {}, Group.READING, accepts="Mapping[str, Any]", parse=dict, shapes_output=False
+    )
+    progress: Progress | None = option(
+        None,
+        Group.READING,
+        accepts="Progress",
+        parse=parse_function,
+        shapes_output=False,
+        travels=False,
+    )
+    accept: tuple[str, ...] = option(
+        (),
+        Group.READING,
+        "Agree to what the question of this name describes.",
+        accepts="Globs",
+        parse=parse_accepted,
+        metavar="NAME",
+        repeats=True,
+        shapes_output=False,
+    )
 
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    rename: tuple[Rename, ...] = ()
-    from_pytorch: bool | None = None
-    to_pytorch: bool = False
-    kind: tuple[tuple[str, object], ...] = ()
-    fuse: bool = False
-    norm_first: bool | None = None
-    strict: bool = False
-    match: bool = False
-    rotary: str | None = None
-    allow_missing: tuple[str, ...] = ()
-    plan: Location | None = None
-    save_plan: Location | None = None
-    merge_lora: float | None = None
-    dtype: DType | None = None
-    half: bool = False
-    keep: tuple[str, ...] = ()
-    on_overflow: str = "error"
-    dequantize: bool = False
-    optimizer_dtype: DType | None = None
-    quantize: str | None = None
-    block: int | None = None
+    include: tuple[str, ...] = option(
+        (),
+        Group.NAMING,
+        "Take only these tensors.",
+        accepts="Globs",
+        parse=parse_texts,
+        metavar="GLOB",
+        repeats=True,
+    )
+    exclude: tuple[str, ...] = option(
+        (),
+        Group.NAMING,
+        "Leave these tensors out.",
+        accepts="Globs",
+        parse=parse_texts,
+        metavar="GLOB",
+        repeats=True,
+    )
+    rename: tuple[Rename, ...] = option(
+        (),
+        Group.NAMING,
+        "Rename tensors. Several renames apply in order.",
+        accepts="Renames",
+        parse=parse_renames,
+        metavar="REGEX TEXT",
+        repeats=True,
+    )
+    from_pytorch: bool | None = option(
+        None, Group.NAMING, "Change PyTorch's names and layout to Burn's."
+    )
+    to_pytorch: bool = option(False, Group.NAMING, "Change Burn's names and layout to PyTorch's.")
+    kind: tuple[tuple[str, object], ...] = option(
+        (),
+        Group.NAMING,
+        "Declare a module's kind, such as Embedding.",
+        accepts="KindRules",
+        parse=parse_pairs,
+        metavar="GLOB KIND",
+        repeats=True,
+    )
+    norm_first: bool | None = option(
+        None,
+        Group.NAMING,
+        "Whether the transformer layers normalise first, which reorders their norms.",
+        flag="--norm-first/--no-norm-first",
+    )
+    strict: bool = option(False, Group.NAMING, "Stop where a name alone would decide a tensor.")
+    merge_lora: float | None = option(
+        None,
+        Group.NAMING,
+        "Fold Burn's LoRA adapters into their weights.",
+        accepts="float",
+        parse=parse_alpha,
+        metavar="ALPHA",
+        from_shell=float,
+    )
 
-    to: Target | None = None
-    burn: Release | None = None
-    like: Location | Checkpoint | None = None
-    metadata: Mapping[str, str | None] = field(default_factory=dict)
-    """None removes a key."""
-    scalars: Mapping[str, Scalar] = field(default_factory=dict)
-    lr_schedule: str | None = None
-    gzip_level: int | None = None
-    overwrite: bool = False
-    dry_run: bool = False
-    verify: bool = False
-    sync: bool = True
-    copy_others: bool = False
-    skip: tuple[str, ...] = ()
+    fuse: bool = option(False, Group.PORTING, "Join gates and attention weights as PyTorch does.")
+    match: bool = option(
+        False, Group.PORTING, "Propose pairs of tensors and the schema's fields of other names."
+    )
+    rotary: str | None = option(
+        None,
+        Group.PORTING,
+        "Whether q and k change from paired halves to paired neighbours.",
+        choices=("reorder", "keep"),
+    )
+    allow_missing: tuple[str, ...] = option(
+        (),
+        Group.PORTING,
+        "Fields of the schema that the output may lack.",
+        accepts="Globs",
+        parse=parse_texts,
+        metavar="GLOB",
+        repeats=True,
+    )
+    plan: Location | None = option(
+        None,
+        Group.PORTING,
+        "Carry out a saved plan.",
+        accepts="PathLike",
+        locate=parse_place,
+        metavar="FILE",
+        shapes_output=False,
+    )
 
-    policy: Policy = field(default_factory=Policy)
-    progress: Progress | None = None
-    listener: Listener | None = None
-    """Hears the notices when a door closes. Without one, they stay for a report."""
+    save_plan: Location | None = option(
+        None,
+        Group.CHANGING,
+        "Write the plan as TOML, open questions included.",
+        accepts="PathLike",
+        locate=parse_place,
+        metavar="FILE",
+        shapes_output=False,
+    )
+    dtype: DType | None = option(
+        None,
+        Group.CHANGING,
+        "Cast every float tensor.",
+        accepts="FloatType",
+        parse=float_type,
+        metavar="f16|bf16|f32|f64",
+    )
+    half: bool = option(False, Group.CHANGING, "Narrow the usual modules to f16; not BatchNorm.")
+    keep: tuple[str, ...] = option(
+        (),
+        Group.CHANGING,
+        "Exempt tensors from --quantize, or else from the cast.",
+        accepts="Globs",
+        parse=parse_texts,
+        metavar="GLOB",
+        repeats=True,
+    )
+    on_overflow: str = option(
+        "error",
+        Group.CHANGING,
+        "What to do with a finite value that the new type cannot hold.  [default: error]",
+        choices=("error", "inf", "clamp"),
+    )
+    dequantize: bool = option(False, Group.CHANGING, "Turn quantized tensors into floats.")
+    optimizer_dtype: DType | None = option(
+        None,
+        Group.CHANGING,
+        "Cast optimizer state.",
+        accepts="FloatType",
+        parse=float_type,
+        metavar="f16|bf16|f32|f64",
+    )
+
+    quantize: str | None = option(
+        None, Group.WRITING, "Quantize the weights of Linears and Embeddings.", choices=("q8", "q4")
+    )
+    block: int | None = option(
+        None,
+        Group.WRITING,
+        "Values that share a scale; 0 is the whole tensor.  [default: 32]",
+        accepts="int",
+        parse=parse_count,
+        metavar="N",
+        from_shell=int,
+    )
+    metadata: Mapping[str, str | None] = option(
+        {},
+        Group.WRITING,
+        "Set a key of the metadata; an empty value removes it.",
+        accepts="Mapping[str, str | None]",
+        parse=parse_metadata,
+        metavar="KEY VALUE",
+        repeats=True,
+    )
+    burn: Release | None = option(
+        None,
+        Group.WRITING,
+        "The Burn release that must read the output.",
+        accepts="str",
+        parse=parse_reader,
+        metavar="VERSION",
+    )
+    lr_schedule: str | None = option(
+        None,
+        Group.WRITING,
+        "The scheduler, where its record does not tell: linear, cosine, noam or step.",
+        accepts="Schedule",
+        parse=parse_lr_schedule,
+        metavar="KIND",
+    )
+    gzip_level: int | None = option(
+        None,
+        Group.WRITING,
+        "Compress with zlib at this level, 0 to 9: far slower, and smaller for JSON.",
+        accepts="int",
+        parse=parse_gzip_level,
+        metavar="N",
+        from_shell=int,
+    )
+    overwrite: bool = option(
+        False, Group.WRITING, "Replace an output that exists.", shapes_output=False
+    )
+    dry_run: bool = option(
+        False, Group.WRITING, "Print the plan, and write nothing.", shapes_output=False
+    )
+    verify: bool = option(
+        False,
+        Group.WRITING,
+        "Compare the output with its source before renaming it into place.",
+        shapes_output=False,
+    )
+    sync: bool = option(
+        True,
+        Group.WRITING,
+        "Skip fsync: faster, but not safe from a power cut.",
+        flag="--no-sync",
+        shapes_output=False,
+    )
+
+    jobs: int | None = option(
+        None,
+        Group.BATCH,
+        "Worker processes.  [default: one for each core]",
+        accepts="int",
+        parse=partial(parse_count, least=1),
+        metavar="N",
+        flag="--jobs -j",
+        from_shell=int,
+        shapes_output=False,
+    )
+    cluster: str | None = option(
+        None,
+        Group.BATCH,
+        "Work on the Dask cluster at this address.",
+        accepts="str",
+        parse=parse_address,
+        metavar="ADDRESS",
+        shapes_output=False,
+    )
+    copy_others: bool = option(
+        False, Group.BATCH, "Also copy the files that are no checkpoints.", shapes_output=False
+    )
+    skip: tuple[str, ...] = option(
+        (),
+        Group.BATCH,
+        "Leave these files out.",
+        accepts="Globs",
+        parse=parse_texts,
+        metavar="GLOB",
+        repeats=True,
+        shapes_output=False,
+    )
+    report: Location | None = option(
+        None,
+        Group.BATCH,
+        "Write a JSON line about each file.",
+        accepts="PathLike",
+        locate=parse_place,
+        metavar="FILE",
+        shapes_output=False,
+    )
+
+    to: Target | None = option(
+        None,
+        Group.OWN,
+        "The format to write, where no name tells it.",
+        parse=parse_target,
+        metavar="FORMAT",
+    )
+    out_dir: Location | None = option(
+        None,
+        Group.OWN,
+        "Convert every SRC into this folder.",
+        locate=parse_place,
+        metavar="DIR",
+        shapes_output=False,
+    )
+    like: Location | Checkpoint | None = option(
+        None, Group.OWN, locate=parse_place, shapes_output=False
+    )
+    scalars: Mapping[str, Scalar] = option({}, Group.OWN, parse=parse_scalars)
 
     def __post_init__(self) -> None:
-        for wrong, cause, hint in (
-            (self.half and self.dtype, "--half and --dtype contradict each other", "Pass one"),
-            (
-                self.from_pytorch and self.to_pytorch,
-                "--from-pytorch and --to-pytorch contradict each other",
-                "Pass one",
-            ),
-            (self.fuse and not self.to_pytorch, "--fuse does nothing alone", "Add --to-pytorch"),
-            (
-                self.match and not (self.from_pytorch and self.schema is not None),
-                "--match does nothing alone",
-                "Add --from-pytorch and --schema",
-            ),
-            (self.match and self.plan, "--match and --plan contradict each other", "Pass one"),
-            (
-                self.block is not None and not self.quantize,
-                "--block does nothing alone",
-                "Add --quantize",
-            ),
-            (self.root and self.schema is None, "--root does nothing alone", "Add --schema"),
-        ):
-            if wrong:
-                raise OptionError(cause, hint=hint)
+        for first, second in _EXCLUSIVE:
+            if self.has(first) and self.has(second):
+                cause = Message("{} and {} contradict each other", mention(first), mention(second))
+                raise OptionError(cause, hint="Pass one")
+        for name, partners in _NEEDS:
+            if self.has(name) and not any(map(self.has, partners)):
+                cause = Message("{} does nothing alone", mention(name))
+                raise OptionError(cause, hint=Message("Add {}", mention(partners[0])))
+
+    def has(self, name: str) -> bool:
+        """Whether the option was given. A switch that is off was not."""
+        value = getattr(self, name)
+        return value is not None and value is not False and value != ()
 
     @property
-    def schemas(self) -> tuple[Schema, ...]:
-        """The candidate roots of the schema, once a door has read it."""
-        return self.schema if isinstance(self.schema, tuple) else ()
+    def selection(self) -> Selection:
+        return Selection(self.include, self.exclude)
 
-    @property
-    def threads(self) -> int:
-        """How many threads large work may start."""
-        cores = usable_threads() if self.policy.threaded else 1
-        return cores if cores > 1 else 0
-
-    def locate(self, given: object) -> Location:
-        return locate(given, self.storage_options)
-
-    def in_order(self, visitor: Visitor | None = None) -> "Options":
-        """These options, for a front that reads each tensor at most once and in order."""
-        return replace(self, policy=replace(self.policy, reads_in_order=True, visitor=visitor))
-
-    def without(self, *names: str) -> "Options":
-        """These options with some back at their defaults."""
-        return replace(self, **{name: getattr(Options, name) for name in names})
+    def __getstate__(self) -> dict[str, Any]:
+        stays = {name for name, each in DECLARATIONS.items() if each.locate or not each.travels}
+        return {name: value for name, value in vars(self).items() if name not in stays}
 
 
-NAME_OPTIONS = ("include", "exclude", "rename", "from_pytorch", "to_pytorch", "kind", "fuse")
-MODEL_OPTIONS = ("match", "plan", "save_plan", "merge_lora", "quantize", "block")
-"""Those that never reach training state."""
-TYPE_OPTIONS = ("dtype", "half", "keep", "on_overflow", "dequantize", "optimizer_dtype")
+DECLARATIONS: dict[str, Declaration] = {
+    each.name: each.metadata["declaration"] for each in fields(Options)
+}
+_EXCLUSIVE = (
+    ("half", "dtype"),
+    ("from_pytorch", "to_pytorch"),
+    ("match", "plan"),
+    ("plan", "to_pytorch"),
+    ("plan", "kind"),
+    ("quantize", "to_pytorch"),
+    ("jobs", "cluster"),
+)
+_NEEDS = (
+    ("fuse", ["to_pytorch"]),
+    ("match", ["from_pytorch"]),
+    ("match", ["schema"]),
+    ("block", ["quantize"]),
+    ("root", ["schema"]),
+    ("save_plan", ["from_pytorch", "plan"]),
+)
+"""Each option that does nothing without one of some others."""
 
 
-KindRules = Mapping[str, str | type] | Iterable[tuple[str, str | type]] | tuple[str, str | type]
-
-
-def parse_flag(name: str, given: object) -> bool:
-    if given not in (True, False, None):
-        raise OptionError(f"{given!r} is no value of {name}", hint="Use True or False")
-    return bool(given)
-
-
-def parse_pairs(given: Any) -> tuple[tuple[Any, Any], ...]:
-    """Takes a mapping, a list of pairs, or one pair."""
-    pairs = list(given.items() if isinstance(given, Mapping) else given)
-    if pairs and not isinstance(pairs[0], tuple | list):
-        pairs = [pairs]
-    if isinstance(given, str) or any(len(pair) != 2 for pair in pairs):
-        raise OptionError(
-            f"{given!r} is not a list of pairs", hint="Pass a dict or a list of pairs"
-        )
-    return tuple((first, second) for first, second in pairs)
+def mention(name: str) -> Use:
+    """Names an option in a message, with no value unless it is a switch."""
+    return Use(**{name: True if DECLARATIONS[name].is_switch else None})

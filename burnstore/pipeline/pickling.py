@@ -9,6 +9,7 @@ from ..core.payloads import InMemory
 from ..locations.base import Address, Location
 from ..streams.sources import Source, changed
 from .index import read_index
+from .job import Job
 from .options import Options
 
 
@@ -21,17 +22,13 @@ copyreg.pickle(Found, _reduce_slot)  # type: ignore[arg-type]
 copyreg.pickle(InMemory, lambda data: (InMemory, (bytes(data.view()),)))
 
 
-def make_picklable(checkpoint: Checkpoint, location: Location, options: Options) -> None:
+def make_picklable(checkpoint: Checkpoint, location: Location, job: Job) -> None:
     """Tells what a reader unpacked how to be made again. The files themselves know already."""
     sources = checkpoint.origin.sources
     if not (isinstance(location, Address) and sources[0].reopen):
         return
-    reading = Options(
-        schema=options.schema,
-        source_burn=options.source_burn,
-        key=options.key,
-        limits=options.limits,
-    )
+    options = Options(source_burn=job.options.source_burn, key=job.options.key, limits=job.limits)
+    reading = Job(options, schemas=job.schemas)
     stamps = [(each.size, each.stamp) for each in sources if each.reopen]
     for number, source in enumerate(sources):
         if source.reopen is None:
@@ -39,9 +36,9 @@ def make_picklable(checkpoint: Checkpoint, location: Location, options: Options)
             source.reopen = partial(_unpack_again, location.absolute(), reading, number)
 
 
-def _unpack_again(location: Address, options: Options, number: int) -> Source:
-    checkpoint = read_index(location, options)
-    make_picklable(checkpoint, location, options)
+def _unpack_again(location: Address, job: Job, number: int) -> Source:
+    checkpoint = read_index(location, job)
+    make_picklable(checkpoint, location, job)
     others = dict(enumerate(checkpoint.origin.sources))
     wanted = others.pop(number, None)
     for source in others.values():

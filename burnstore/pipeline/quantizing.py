@@ -10,29 +10,36 @@ from ..checkpoint.lora import without_factors
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import FLOATS, DType
 from ..core.errors import ConversionError, OptionError
+from ..core.messages import Message
 from ..core.names import glob_matcher
+from ..modules.findings import ModuleKinds
+from ..modules.kinds import CONV1D
 from ..quantization.codes import Coded
 from ..quantization.schemes import FIRST_SHARED, FIRST_WITH_TILES, Scheme, spell
 from ..releases import RELEASES, Release
 from ..releases.backends import backends_seen, ndarray_refuses
 from ..transforms.columns import columns_by_bias, columns_test
+from .job import Job
 from .options import Options
 
 _DEFAULT_BLOCK, _LONGEST_BLOCK, _WORD_BITS = 32, 255, 32
-_KINDS = ("Linear", "Conv1D", "Embedding")
-_UNDECIDED = (
-    "--quantize cannot tell whether a Linear or an Embedding holds {tensors}, and left floats;"
-    " pass --schema or --kind"
+_KINDS = {"Linear", CONV1D, "Embedding"}
+_UNDECIDED = Message(
+    "{quantize} cannot tell whether a Linear or an Embedding holds {{tensors}}, and left floats;"
+    " pass {schema} or {kind}"
 )
-_TURNED = (
-    "before Burn {release}, a backend for CPUs misplaces the blocks of a Linear with the column"
-    " layout, so these stay floats: {{tensors}}; --block 0 takes them"
+_ALREADY = Message("already quantized: {{tensors}}; {dequantize} starts afresh", dequantize=True)
+_TURNED = Message(
+    "before Burn {}, a backend for CPUs misplaces the blocks of a Linear with the column"
+    " layout, so these stay floats: {{tensors}}; {block} takes them",
+    RELEASES[FIRST_WITH_TILES],
+    block=0,
 )
 
 
 _MIXED = (
     "a quantized Embedding gives its rows in the device's float type, which must be that of the"
-    " other weights: configure the device for {dtype}, or pass --dtype f32"
+    " other weights: configure the device for {}, or pass {dtype}"
 )
 
 
@@ -59,7 +66,9 @@ def _bits_and_block(options: Options) -> tuple[int, int]:
     if block > _LONGEST_BLOCK or block % word:
         raise OptionError(
             f"Burn cannot run {options.quantize} in blocks of {block}",
-            hint=f"Give --block a multiple of {word} up to {_LONGEST_BLOCK // word * word}, or 0",
+            hint=Message(
+                "Give {block} a multiple of {} up to {}, or 0", word, _LONGEST_BLOCK // word * word
+            ),
         )
     return bits, block
 
@@ -67,44 +76,36 @@ def _bits_and_block(options: Options) -> tuple[int, int]:
 def require_quantizable(options: Options, target: Target) -> None:
     """Refuses `--quantize` for an output that could not hold its result."""
     _bits_and_block(options)
-    if options.to_pytorch:
-        raise OptionError("--quantize and --to-pytorch contradict each other", hint="Pass one")
     if not target.format.is_burns:
         raise OptionError(
-            f"{target.label} cannot hold a quantized tensor", hint="Write .bpk, or drop --quantize"
+            f"{target.label} cannot hold a quantized tensor",
+            hint=Message("Write .bpk, or drop {quantize}"),
         )
     if target.release.minor < FIRST_SHARED:
         raise ConversionError(
             f"Burn {target.release} has no packed, quantized tensors",
-            hint=f"Pass --burn {RELEASES[FIRST_SHARED]} or later",
+            hint=Message("Pass {burn} or later", burn=str(RELEASES[FIRST_SHARED])),
         )
 
 
-def _weights(checkpoint: Checkpoint, options: Options) -> Iterator[tuple[TensorSnapshot, bool]]:
-    """The weights of Linears and Embeddings that are not kept, and whether each is a table."""
-    from ..modules.tree import grow
-    from ..modules.words import matrix_named
-
-    kept = glob_matcher(options.keep)
-    schemas = filter(None, (*options.schemas, checkpoint.schema))
-    kinds_complete = any(schema.has_constants for schema in schemas) or (
-        checkpoint.origin.envelope is not None and not checkpoint.origin.positional
+def _weights(checkpoint: Checkpoint, job: Job) -> Iterator[tuple[TensorSnapshot, bool]]:
+    """Yields the weights of Linears and Embeddings that are not kept, and which are tables."""
+    kept = glob_matcher(job.options.keep)
+    schemas = filter(None, (*job.schemas, checkpoint.schema))
+    is_complete = any(schema.has_constants for schema in schemas) or (
+        checkpoint.is_from_record and not checkpoint.origin.positional
     )
-    for module in grow(checkpoint.values(), checkpoint.module_kinds, options.limits).walk():
+    kinds = ModuleKinds(checkpoint, job.limits, is_complete)
+    for module in kinds.root.walk():
         for field, leaf in module.leaves.items():
-            tensor, shape = leaf.tensor, leaf.shape
-            if len(shape) != 2 or tensor.dtype.element != "float" or kept(tensor.name):
+            tensor = leaf.tensor
+            if len(leaf.shape) != 2 or tensor.dtype.element != "float" or kept(tensor.name):
                 continue
-            if module.kind or kinds_complete:
-                if module.kind in _KINDS and field == "weight":
-                    yield tensor, module.kind == "Embedding"
-            elif module.children or field != "weight" or module.leaves.keys() - {"weight", "bias"}:
-                checkpoint.notices.tally(_UNDECIDED, tensor.name)
-            elif "bias" not in module.leaves:
-                yield tensor, matrix_named(module) == "Embedding"
-            elif module.shape("bias") in (shape[:1], shape[1:]):
-                yield tensor, False
-            else:
+            finding = kinds.of(module)
+            possible = {finding.kind} if finding.kind else set(finding.choices)
+            if field == "weight" and possible and possible <= _KINDS:
+                yield tensor, finding.kind == "Embedding"
+            elif not (module.kind or is_complete):
                 checkpoint.notices.tally(_UNDECIDED, tensor.name)
 
 
@@ -116,32 +117,35 @@ def _coded(tensor: TensorSnapshot, scheme: Scheme) -> TensorSnapshot:
     return tensor.replace(dtype=DType.QFLOAT, data=data, tag=spell(scheme, scheme.releases[0]))
 
 
-def quantize(checkpoint: Checkpoint, options: Options, release: Release) -> Checkpoint:
-    """The checkpoint with its Linears' and Embeddings' weights quantized, unread."""
-    (bits, block), notices = _bits_and_block(options), checkpoint.notices
+def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
+    """Quantizes the weights of Linears and Embeddings, without reading them yet."""
+    options, notices = job.options, checkpoint.notices
+    bits, block = _bits_and_block(options)
     minors = release.minor, release.minor
     full = Scheme(minors, f"Q{bits}F", "PackedU32", block=(block,) if block else None)
     # On Flex, a Linear reshapes its weight, which quantizes blocks again by their peaks. Only
     # balanced codes come through that unchanged; with the lowest code the error would grow by 30%.
     balanced = replace(full, value=f"Q{bits}S") if block else full
     misplaces_columns = block and release.minor < FIRST_WITH_TILES
-    has_columns = columns_test(columns_by_bias(checkpoint), options.schemas)
+    has_columns = columns_test(columns_by_bias(checkpoint), job.schemas)
     length = block or _WORD_BITS // bits
     coded, has_tables = {}, False
-    for tensor, is_table in _weights(without_factors(checkpoint), options):
+    for tensor, is_table in _weights(without_factors(checkpoint), job):
         if tensor.dtype not in FLOATS:
-            notices.tally("already quantized: {tensors}; --dequantize starts afresh", tensor.name)
+            notices.tally(_ALREADY, tensor.name)
         elif tensor.shape[1] % length:
             notices.tally(
                 f"rows that are no multiple of {length} stay floats: {{tensors}}", tensor.name
             )
         elif misplaces_columns and not is_table and has_columns(tensor.name) is not False:
-            notices.tally(_TURNED.format(release=RELEASES[FIRST_WITH_TILES]), tensor.name)
+            notices.tally(_TURNED, tensor.name)
         elif tensor.nbytes:
             coded[tensor.name] = _coded(tensor, full if is_table else balanced)
             has_tables |= is_table
     if not coded:
-        notices.add("--quantize found no weight of a Linear or an Embedding that it could take")
+        notices.add(
+            Message("{quantize} found no weight of a Linear or an Embedding that it could take")
+        )
     elif ndarray_refuses(release, bits):
         notices.add(f"Burn {release}'s NdArray backend cannot load {options.quantize}; it takes q8")
     if has_tables and release.keeps_stored_dtypes:
@@ -150,7 +154,7 @@ def quantize(checkpoint: Checkpoint, options: Options, release: Release) -> Chec
             asked or t.dtype for n, t in checkpoint.items() if t.dtype in FLOATS and n not in coded
         }
         for dtype in sorted(rest - {DType.F32}):
-            notices.add(_MIXED.format(dtype=dtype))
+            notices.add(Message(_MIXED, dtype, dtype="f32"))
     return checkpoint.with_values(coded.get(name, tensor) for name, tensor in checkpoint.items())
 
 

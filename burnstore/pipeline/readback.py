@@ -18,6 +18,7 @@ from ..formats.flat import encode_scalar
 from ..locations.base import Location
 from ..releases import Release
 from .index import read_index
+from .job import Job
 from .options import Options
 
 Fault = tuple[str, str]
@@ -25,12 +26,14 @@ Fault = tuple[str, str]
 
 
 def verify_output(
-    meant: Checkpoint, written: Location, target: Target, options: Options, spool_folder: str | None
+    meant: Checkpoint, written: Location, target: Target, job: Job, spool_folder: str | None
 ) -> None:
     """Raises unless `written` reads back as `meant`, bit for bit."""
-    reading = Options(limits=options.limits, policy=options.policy, progress=options.progress)
-    if not target.format.has_names:
-        reading = replace(reading, source_burn=target.release, schema=_types_of(meant))
+    if target.format.has_names:
+        reading = Job(Options(limits=job.limits), job.policy, progress=job.progress)
+    else:
+        options = Options(limits=job.limits, source_burn=target.release)
+        reading = Job(options, job.policy, _types_of(meant), progress=job.progress)
     hint = "Nothing was written. Check the disk and try again, or choose another format"
     try:
         found = read_index(written, reading, spool_folder)
@@ -43,12 +46,12 @@ def verify_output(
             raise ConversionError(cause, path=written.name, tensor=place or None, hint=hint)
 
 
-def _types_of(meant: Checkpoint) -> tuple[Schema, ...] | None:
-    """What bincode is read back by: the very types that it was written by."""
+def _types_of(meant: Checkpoint) -> tuple[Schema, ...]:
+    """Returns the types to read bincode back by, which are those that it was written by."""
     from ..formats.bincode.encoder import schema_to_write
 
     if meant.origin.positional:
-        return None
+        return ()
     schema = schema_to_write(meant)
     if schema.verbatim:
         return (schema,)
@@ -81,8 +84,8 @@ def _faults(meant: Checkpoint, found: Checkpoint, target: Target) -> Iterator[Fa
                 > 1
             ):
                 yield name, f"it is {values[0]}, not {values[1]}"
-        for key, text in meant.metadata.items():
-            if key.isdigit() and found.metadata.get(key) != text:  # an optimizer's paths
+        for key, text in meant.flat_metadata.items():
+            if key.isdigit() and found.flat_metadata.get(key) != text:  # an optimizer's paths
                 yield key, "the path of this parameter is another"
 
 

@@ -1,59 +1,75 @@
 """From `--schema` to the candidate roots that it stands for."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
 from ..checkpoint.lora import without_factors
+from ..checkpoint.types import Schema
 from ..core.errors import OptionError, SchemaError, blame
+from ..core.limits import Limits
+from ..core.messages import Message
 from ..core.payloads import Payload
 from ..formats.unreadable import require_readable
-from ..locations.base import Address, Location
+from ..locations.base import Location
 from ..schema.infer import schema_of
 from .index import read_index
+from .job import Job
 from .options import Options
 
 
-def with_schemas(options: Options) -> Options:
-    """The options with `schema` read into its candidate roots: one, or several from Rust source."""
-    given = options.schema
-    if isinstance(given, Location) and (options.more_rust or is_rust(given)):
-        from ..schema.rust import read_rust
-
-        for each in (given, *options.more_rust):
-            if not (isinstance(each, Address) and each.is_local):
-                hint = "Give the path of Rust source, or any checkpoint of the model"
-                raise SchemaError("Rust is read only from a path", path=each.name, hint=hint)
-            if options.more_rust and not is_rust(each):
-                raise OptionError(
-                    "--schema can be repeated only for Rust source, and this is none",
-                    path=each.name,
-                    hint="Give .rs files and folders of them, or a single checkpoint",
-                )
-        schemas = read_rust(given.name, options.root, [each.name for each in options.more_rust])
-        return replace(options, schema=tuple(schemas), more_rust=())
-    if isinstance(given, Location):
-        with read_index(given, Options(limits=options.limits)) as given:
+def read_schemas(options: Options) -> tuple[Schema, ...]:
+    """Returns one root for a checkpoint or a live model, and several for Rust source."""
+    if not options.schema:
+        return ()
+    first, *more = options.schema
+    if isinstance(first, Schema):
+        return tuple(each for each in options.schema if isinstance(each, Schema))
+    if isinstance(first, Location) and (more or is_rust(first)):
+        return read_rust_at(
+            [each for each in options.schema if isinstance(each, Location)], options.root
+        )
+    if isinstance(first, Location):
+        with read_index(first, Job(Options(limits=options.limits))) as first:
             pass
-    if not isinstance(given, Checkpoint):
-        return options
-    with blame(given.origin.name):
-        if given.origin.positional:
+    schema = schema_of_checkpoint(first, options.limits)
+    if first.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
+        from ..pytorch.live import TorchSchema
+
+        schema = TorchSchema(**vars(schema), state=_without_data(first), is_mirror=False)
+    return (schema,)
+
+
+def read_rust_at(places: Sequence[Location], root: str | None) -> tuple[Schema, ...]:
+    from ..schema.rust import read_rust
+
+    for each in places:
+        if not each.is_local:
+            hint = "Give the path of Rust source, or any checkpoint of the model"
+            raise SchemaError("Rust is read only from a path", path=each.name, hint=hint)
+        if len(places) > 1 and not is_rust(each):
+            raise OptionError(
+                Message("{schema} can be repeated only for Rust source, and this is none"),
+                path=each.name,
+                hint="Give .rs files and folders of them, or a single checkpoint",
+            )
+    first, *more = (each.name for each in places)
+    return tuple(read_rust(first, root, more))
+
+
+def schema_of_checkpoint(checkpoint: Checkpoint, limits: Limits) -> Schema:
+    with blame(checkpoint.origin.name):
+        if checkpoint.origin.positional:
             raise SchemaError(
                 "a bincode record has no names, so it cannot serve as a schema",
                 hint="Pass the model's Rust source, or a checkpoint in another format",
             )
-        require_readable(given.values())
-        schema = schema_of(without_factors(given), options.limits)
-    if given.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
-        from ..pytorch.live import TorchSchema
-
-        schema = TorchSchema(**vars(schema), state=_without_data(given), is_mirror=False)
-    return replace(options, schema=(schema,))
+        require_readable(checkpoint.values())
+        return schema_of(without_factors(checkpoint), limits)
 
 
 def _without_data(checkpoint: Checkpoint) -> Checkpoint:
-    """Names, shapes and kinds alone, which can travel to a worker."""
+    """Keeps only names, shapes and kinds, which can travel to a worker."""
     tensors = {name: each.replace(data=Payload()) for name, each in checkpoint.items()}
     return Checkpoint(tensors, module_kinds=dict(checkpoint.module_kinds))
 

@@ -1,113 +1,100 @@
 """The steps for training state: which options reach it, and the form that Burn resumes from."""
 
 from dataclasses import replace
-from itertools import chain
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Target
 from ..checkpoint.types import IdMap
-from ..core.errors import BurnstoreError, ConversionError, SchemaError, counted
+from ..core.errors import BurnstoreError, ConversionError, counted
+from ..core.messages import Message
 from ..core.names import with_raw_prefixes
 from ..releases import DEFAULT_FOR_FLAT
 from ..training import optimizers, schedulers
-from ..training.recognition import kind_named, models_named_like, models_nearby
+from ..training.recognition import kind_named
 from ..transforms.trees import with_current_fields
-from .index import read_index
-from .lora import change_adapted_names
-from .options import MODEL_OPTIONS, NAME_OPTIONS, TYPE_OPTIONS, Options
+from .casting import TypeChanges
+from .gather import ModelBeside, needs_parameter_paths, paths_in_schema
+from .job import Job
+from .names import NameChanges, change_names, name_changes_for
 
 
-def is_state(checkpoint: Checkpoint) -> bool:
-    return checkpoint.kind in ("optimizer", "scheduler") or optimizers.is_lbfgs(checkpoint)
-
-
-def options_for_state(checkpoint: Checkpoint, options: Options) -> Options:
-    """The options without those that describe the model. Burn chooses the names of state."""
-    policy, options = options.policy, options.without(*MODEL_OPTIONS)
-    is_its_own = any(isinstance(schema.root, IdMap) for schema in options.schemas)
-    if not (is_its_own or policy.schema_reaches_state):
-        options = options.without("root", "schema")
+def changes_for_state(checkpoint: Checkpoint, job: Job) -> tuple[NameChanges, TypeChanges]:
+    """Decides which options reach this state. Those that describe the model do not."""
+    options, in_batch = job.options, job.policy.in_batch
+    if options.quantize and not in_batch:
+        checkpoint.notices.add(Message("{quantize} leaves training state as it is"))
+    is_its_own = any(isinstance(schema.root, IdMap) for schema in job.schemas)
+    schemas = job.schemas if is_its_own or job.policy.schema_reaches_state else ()
     if checkpoint.kind == "scheduler":
-        return options.without(*NAME_OPTIONS, *TYPE_OPTIONS)
-    if not policy.model_options_reach_state:
-        options = options.without(*NAME_OPTIONS, "half", "dequantize")
-    if options.optimizer_dtype:
-        return replace(options, dtype=options.optimizer_dtype, half=False)
-    if options.half:
-        checkpoint.notices.add("--half leaves optimizer state as it is; see --optimizer-dtype")
-    return options.without("half")
+        return NameChanges(schemas), TypeChanges()
+    dtype = options.optimizer_dtype or options.dtype
+    if in_batch:
+        return NameChanges(schemas), TypeChanges(dtype, only_widens=not options.optimizer_dtype)
+    if options.half and not options.optimizer_dtype:
+        checkpoint.notices.add(
+            Message("{half} leaves optimizer state as it is; see {optimizer_dtype}", half=True)
+        )
+    names = replace(name_changes_for(job, options.selection), schemas=schemas)
+    if job.plan:
+        names = replace(names, layout=None)
+    return names, TypeChanges(dtype, dequantize=job.dequantizes)
 
 
-def with_constant_schedule(checkpoint: Checkpoint, options: Options) -> Checkpoint:
-    """Tells a constant schedule, whose burnpack is as empty as that of a fresh optimizer."""
+def with_constant_schedule(checkpoint: Checkpoint, job: Job) -> Checkpoint:
+    """Recognises a constant schedule, whose burnpack is as empty as that of a fresh optimizer."""
     if checkpoint or checkpoint.scalars or checkpoint.record:
         return checkpoint
-    named = options.lr_schedule == "constant" and options.policy.options_fit_each_file
+    named = job.options.lr_schedule == "constant" and not job.policy.in_batch
     location = checkpoint.origin.location
     if named or (location and kind_named(location.basename) == "scheduler"):
         return replace(checkpoint, kind="scheduler")
     return checkpoint
 
 
-def retarget_state(checkpoint: Checkpoint, target: Target, options: Options) -> Checkpoint:
-    """The state as `target` holds it, but for an optimizer's tree, which follows selecting."""
+def retarget_state(
+    checkpoint: Checkpoint, model: ModelBeside, target: Target, job: Job
+) -> Checkpoint:
+    """Gives the state the form that `target` holds. An optimizer gets its tree after selecting."""
     if checkpoint.record and target.format is Format.BURNPACK and not target.release.has_scalars:
         raise ConversionError(
             f"Burn {target.release} resumes from records, not from burnpacks",
             hint=f"Write it for {DEFAULT_FOR_FLAT}, or write a record",
         )
-    policy = options.policy
     if checkpoint.kind == "scheduler":
-        return schedulers.retarget(
-            checkpoint, target, options.lr_schedule, policy.options_fit_each_file
-        )
-    follows_model = options.rename and not policy.model_options_reach_state
-    if target.format.is_record or not (checkpoint.record or follows_model):
+        insists = not job.policy.in_batch
+        return schedulers.retarget(checkpoint, target, job.options.lr_schedule, insists)
+    if not needs_parameter_paths(checkpoint, target, job):
         return checkpoint
-    paths = _parameter_paths(checkpoint, options)
+    paths = _parameter_paths(checkpoint, model, job)
     return optimizers.with_paths(optimizers.flatten(checkpoint), paths)
 
 
-def _paths_in(model: Checkpoint, wanted: set[int], options: Options) -> dict[int, str]:
-    """The names that the model's parameters will have, by id."""
-    if is_state(model) or wanted.isdisjoint(tensor.param_id for tensor in model.values()):
-        return {}
-    if model.origin.positional:
-        raise SchemaError("it is bincode, which has no names", hint="Pass --schema")
-    if not options.policy.model_options_reach_state:
-        model = change_adapted_names(model, options)[0]
-    spelled = with_raw_prefixes if model.origin.envelope else str
-    tensors = with_current_fields(model, options.limits).items()
-    return {t.param_id: spelled(name) for name, t in tensors if t.param_id is not None}
+def _paths_in(model: Checkpoint, is_converted: bool, job: Job) -> dict[int, str]:
+    """Returns the names that the model's parameters will have, by id."""
+    if job.policy.in_batch and not is_converted:
+        model = change_names(model, name_changes_for(job, job.options.selection), job)[0]
+    spelled = with_raw_prefixes if model.is_from_record else str
+    tensors = with_current_fields(model, job.limits).items()
+    return {each.param_id: spelled(name) for name, each in tensors if each.param_id is not None}
 
 
-def _parameter_paths(checkpoint: Checkpoint, options: Options) -> dict[int, str]:
-    """Each parameter's path, from the model nearby. Burn 0.22 needs them for optimizer groups."""
-    wanted, reason, location = optimizers.owners(checkpoint), None, checkpoint.origin.location
-    alike = models_named_like(location) if location and wanted else []
-    nearby = models_nearby(location) if location and wanted else ()
-    known = (each.tensors or {} for each in options.schemas if options.policy.options_fit_each_file)
-    in_schema = {t.param_id: n for each in known for n, t in each.items() if t.param_id in wanted}
-    paths: dict[int, str] = {}
-    for candidate in chain(alike, nearby):
-        if in_schema and candidate not in alike:
-            break
+def _parameter_paths(checkpoint: Checkpoint, model: ModelBeside, job: Job) -> dict[int, str]:
+    """Returns each parameter's path in its model. Burn 0.22 needs them for optimizer groups."""
+    wanted, problem, paths = optimizers.owners(checkpoint), model.problem, {}
+    if model.index is not None:
         try:
-            with read_index(candidate, options) as model:
-                paths = _paths_in(model, wanted, options)
+            paths = _paths_in(model.index, model.is_converted, job)
         except BurnstoreError as error:
-            if candidate in alike:
-                reason = reason or f"{candidate.basename} was not usable ({error.cause})"
-        if paths:
-            break
-    paths = paths or {
-        id: with_raw_prefixes(name) for id, name in in_schema.items() if id is not None
-    }
+            problem = Message("{} was not usable ({})", model.name, error.cause)
+    paths = paths or paths_in_schema(job, wanted)
     if missing := wanted - paths.keys():
-        reason = "the model lacks their ids" if paths else reason
+        problem = "the model lacks their ids" if paths else problem
         checkpoint.notices.add(
-            f"the paths of {counted(len(missing), 'parameter')} are left out, because"
-            f" {reason or 'no model with these ids lies beside this file'}; Burn needs them only"
-            " for optimizer groups that are chosen by path"
+            Message(
+                "the paths of {} are left out, because {}; Burn needs them only for optimizer"
+                " groups that are chosen by path",
+                counted(len(missing), "parameter"),
+                problem or "no model with these ids lies beside this file",
+            )
         )
     return paths

@@ -1,13 +1,12 @@
 """Finding where each PyTorch module goes in a Burn model, with a schema or without one."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..checkpoint.types import (
     CONST,
-    Enum,
+    EnumType,
     Items,
     Option,
     Schema,
@@ -18,16 +17,19 @@ from ..checkpoint.types import (
     Vec,
 )
 from ..core.dtypes import burn_shape
-from ..core.errors import SchemaError, listing
+from ..core.errors import listing
+from ..core.messages import Use
 from ..core.names import is_index, names_variant
 from ..modules.clues import why_dropped
-from ..modules.rules import PARAM, Rules, burn_kind, exact_glob, kind_option
+from ..modules.kinds import PARAM, burn_kind
+from ..modules.rules import KindRuleSet, glob_for_module
 from ..modules.tree import Branch
 from ..releases import DEFAULT_FOR_RECORDS
 from ..schema.builtins import child_type, field_for, resolve
 from ..schema.mismatch import only_reading
 from ..schema.roots import likeliest_root
 from .fused import burn_forms
+from .port import Doubt
 
 _WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _ALIASES = {"weight": ("weight", "gamma", "alpha"), "bias": ("bias", "beta")}
@@ -51,7 +53,7 @@ class Site:
 class Alignment:
     sites: list[Site] = field(default_factory=list)
     faults: int = 0
-    doubts: list[SchemaError] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
 
     def add(self, other: "Alignment") -> None:
         self.sites += other.sites
@@ -61,19 +63,18 @@ class Alignment:
     def outline(self) -> list[object]:
         return [(site.prefix, site.kind, site.fields) for site in self.sites]
 
-    def distance(self) -> tuple[int, int]:
-        """With nothing placed, a small struct is no nearer for lacking less."""
-        placed = sum(len(site.fields or ()) for site in self.sites)
-        return -placed, self.faults if placed else 0
+    def count_placed(self) -> int:
+        """Counts the tensors that have a place."""
+        return sum(len(site.fields or ()) for site in self.sites)
 
 
-def _forms(branch: Branch, rules: Rules) -> Iterator[Branch]:
+def _forms(branch: Branch, rules: KindRuleSet) -> Iterator[Branch]:
     ruled = rules.of(branch)
     return iter(()) if branch.derived or (ruled and ruled.kind == PARAM) else burn_forms(branch)
 
 
 def _wrapped(branch: Branch) -> Branch | None:
-    """What DataParallel, torch.compile and their like hold, if this is one of them."""
+    """Returns the module inside a wrapper such as DataParallel's, if this is one."""
     is_wrapper = len(branch.children) == 1 and not branch.leaves
     return next(
         (branch.children.get(n) for n in _WRAPPERS if is_wrapper and n in branch.children), None
@@ -81,9 +82,13 @@ def _wrapped(branch: Branch) -> Branch | None:
 
 
 def usual_sites(
-    branch: Branch, rules: Rules, prefix: str = "", derived: bool = False, unwrap: bool = False
+    branch: Branch,
+    rules: KindRuleSet,
+    prefix: str = "",
+    derived: bool = False,
+    unwrap: bool = False,
 ) -> Iterator[Site]:
-    """The sites where there is no schema: paths stay as they are, except inside fused modules."""
+    """Yields the sites without a schema: paths stay as they are, except inside fused modules."""
     # Further down, `module` is as likely to be a field's own name.
     while unwrap and (inner := _wrapped(branch)) and not (prefix and inner.name == "module"):
         branch = inner
@@ -117,7 +122,7 @@ def has_tensors(layout: Type, always: bool) -> bool:
             return any(has_tensors(kind, always) for _, kind in layout.fields)
         case Items():
             return any(has_tensors(kind, always) for kind in layout.items)
-        case Enum():
+        case EnumType():
             return (all if always else any)(has_tensors(k, always) for _, k in layout.variants)
         case Option(inner) | Vec(inner):
             return not always and has_tensors(inner, always)
@@ -125,8 +130,8 @@ def has_tensors(layout: Type, always: bool) -> bool:
 
 
 def _variants(layout: Type, branch: Branch) -> dict[str, Type]:
-    """The variants of an enum, which a file shows as a struct. None for any other type."""
-    if isinstance(layout, Enum):
+    """Returns the variants of an enum, which a file shows as a struct. Other types have none."""
+    if isinstance(layout, EnumType):
         return dict(layout.variants)
     if not isinstance(layout, Struct) or layout.name is not None:
         return {}
@@ -136,7 +141,7 @@ def _variants(layout: Type, branch: Branch) -> dict[str, Type]:
 
 
 class _Aligner:
-    def __init__(self, schema: Schema, rules: Rules) -> None:
+    def __init__(self, schema: Schema, rules: KindRuleSet) -> None:
         self._schema, self._rules = schema, rules
 
     def align(self, layout: Type, branch: Branch, prefix: str, derived: bool) -> Alignment:
@@ -166,7 +171,7 @@ class _Aligner:
     def _arrangements(
         self, layout: Type, branch: Branch
     ) -> Iterator[tuple[dict[str, Type], dict[str, str]]]:
-        """The schema's fields, and new names for the children of a Sequential."""
+        """Yields the schema's fields, with each way to rename the children of a Sequential."""
         indices = sorted(filter(is_index, branch.children), key=int)
         match layout:
             case Struct():
@@ -261,34 +266,30 @@ class _Aligner:
         return result
 
 
-def _two_variants(branch: Branch, trials: dict[str, Alignment]) -> SchemaError:
+def _two_variants(branch: Branch, trials: dict[str, Alignment]) -> Doubt:
     kinds = [trial.sites[0].kind for trial in trials.values()]
     if len(set(kinds)) == len(kinds) and not {None, PARAM} & set(kinds):
-        options = [kind_option(exact_glob(branch), str(kind)) for kind in kinds]
+        options = [Use(kind=(glob_for_module(branch), kind)) for kind in kinds]
     else:
         pattern = f"^{re.escape(branch.prefix)}"
-        options = [shlex.join(["--rename", pattern, f"{branch.prefix}{name}."]) for name in trials]
-    return SchemaError(
-        f"this module fits several variants of its enum: {listing(trials)}",
-        tensor=branch.path,
-        hint=f"Pass {' or '.join(options)} to choose one",
-    )
+        literal = branch.prefix.replace("\\", "\\\\").replace("$", "$$")
+        options = [Use(rename=(pattern, f"{literal}{name}.")) for name in trials]
+    text = f"{branch.path} fits several variants of its enum: {listing(trials)}"
+    return Doubt("variant", text, options=tuple(options))
 
 
-def fits(root: Branch, schema: Schema, rules: Rules) -> bool:
+def fits(root: Branch, schema: Schema, rules: KindRuleSet) -> bool:
     return not _Aligner(schema, rules).align(schema.root, root, "", False).faults
 
 
-def align(root: Branch, schemas: Sequence[Schema], rules: Rules) -> tuple[list[Site], Schema]:
-    """The sites in the candidate root that fits, or else in the one that takes most tensors."""
+def align(root: Branch, schemas: Sequence[Schema], rules: KindRuleSet) -> tuple[Alignment, Schema]:
+    """Aligns with the candidate root that fits, or else with the one that takes most tensors."""
     trials = [(one, _Aligner(one, rules).align(one.root, root, "", False)) for one in schemas]
     if whole := [(schema, trial) for schema, trial in trials if not trial.faults]:
         schema, chosen = only_reading(whole, Alignment.outline)
     else:
-        scores = [(-trial.distance()[0], trial.faults) for _, trial in trials]
+        scores = [(trial.count_placed(), trial.faults) for _, trial in trials]
         sites = _as_they_are(root, "", False)
         names = [site.prefix + name for site in sites for name in site.branch.leaves]
         schema, chosen = trials[likeliest_root(schemas, names, scores)]
-    if chosen.doubts:
-        raise chosen.doubts[0]
-    return chosen.sites, schema
+    return chosen, schema

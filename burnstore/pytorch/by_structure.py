@@ -1,23 +1,25 @@
-"""From Burn's names and layout to PyTorch's, where no PyTorch model is at hand."""
+"""Working out the recipes of Burn's tensors where no PyTorch model is at hand."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..checkpoint import Checkpoint
-from ..checkpoint.facts import TorchName
-from ..checkpoint.types import Enum, Schema, Struct, Type
+from ..checkpoint.recipes import TRANSPOSE, History, PlainForm, Recipe
+from ..checkpoint.types import EnumType, Schema, Struct, Type
+from ..core.errors import ConversionError
 from ..core.names import names_variant
-from ..modules.clues import Clues, bias_axis
-from ..modules.rules import CONV1D, NORM, PARAM, Finding, Rules, for_columns, suits, torch_fields
+from ..modules.kinds import CONV1D, NORM, PARAM, Finding, for_columns, suits, torch_fields
 from ..modules.tree import Branch
 from ..releases.modules import INSTANCE_NORM_LEVEL
 from ..schema.builtins import child_type, without_options
 from ..schema.settings import COLUMNS, NORM_FIRST, setting_at
-from .evidence import Evidence
+from .checks.kinds import OWN_MATRIX, doubt_kinds, is_doubtful
+from .checks.norms import decide_norm_order
+from .evidence import ModelView
 from .fused import GATES, LAYERS, PROJECTIONS, SIDES, layer_names
-from .pairs import Pair, Pairing
+from .port import Doubt
+from .undoing import keep_apart
 
-_CUSTOM = Finding(PARAM, "its module is no built-in")
 _BURN_LAYERS = {
     frozenset(name.partition(".")[0] for name in names.values()): kind
     for kind, names in LAYERS.items()
@@ -25,7 +27,7 @@ _BURN_LAYERS = {
 
 
 @dataclass(frozen=True)
-class _Site:
+class _TorchSite:
     """A Burn module, and its prefix in PyTorch. `joins` are its parts of fused tensors."""
 
     branch: Branch
@@ -55,7 +57,7 @@ def _is_attention(branch: Branch) -> bool:
 
 
 def _gates(branch: Branch) -> tuple[str, ...]:
-    """The gates of a recurrent cell in PyTorch's order; none for any other module."""
+    """Returns the gates of a recurrent cell in PyTorch's order. Other modules have none."""
     for gates in GATES.values():
         if branch.children.keys() == set(gates) and not branch.leaves:
             sides = set(SIDES.values())
@@ -64,7 +66,7 @@ def _gates(branch: Branch) -> tuple[str, ...]:
 
 
 def _directions(branch: Branch) -> dict[str, Branch]:
-    """The cells of a recurrent layer, by the suffix that PyTorch gives them."""
+    """Returns the cells of a recurrent layer, by the suffix that PyTorch gives them."""
     if _gates(branch):
         return {"": branch}
     if branch.children.keys() == {"forward", "reverse"} and not branch.leaves:
@@ -74,7 +76,7 @@ def _directions(branch: Branch) -> dict[str, Branch]:
 
 
 def _stack(branch: Branch) -> list[dict[str, Branch]]:
-    """One recurrent layer, or a list of them that one PyTorch module could be."""
+    """Returns the recurrent layers of a module, if one PyTorch module could hold them all."""
     if layer := _directions(branch):
         return [layer]
     items = [branch.children.get(str(index)) for index in range(len(branch.children))]
@@ -91,14 +93,14 @@ def _stack(branch: Branch) -> list[dict[str, Branch]]:
     return layers if all(outline(layer, SIDES["ih"]) == follows for layer in layers[1:]) else []
 
 
-def _fused_sites(branch: Branch, prefix: str) -> Iterator[_Site]:
+def _fused_sites(branch: Branch, prefix: str) -> Iterator[_TorchSite]:
     if _is_attention(branch):
         alike = len({branch.children[name].shape("weight") for name in PROJECTIONS}) == 1
         for part, name in enumerate(PROJECTIONS):
             weight = ("in_proj_weight", part, 3) if alike else (f"{name[0]}_proj_weight", 0, 1)
             joins = {"weight": weight, "bias": ("in_proj_bias", part, 3)}
-            yield _Site(branch.children[name], prefix, joins, linear=True)
-        yield _Site(branch.children["output"], f"{prefix}out_proj.", linear=True)
+            yield _TorchSite(branch.children[name], prefix, joins, linear=True)
+        yield _TorchSite(branch.children["output"], f"{prefix}out_proj.", linear=True)
     for number, layer in enumerate(_stack(branch)):
         for suffix, cell in layer.items():
             gates = _gates(cell)
@@ -108,7 +110,7 @@ def _fused_sites(branch: Branch, prefix: str) -> Iterator[_Site]:
                         each: (f"{each}_{side}_l{number}{suffix}", part, len(gates))
                         for each in ("weight", "bias")
                     }
-                    yield _Site(cell.children[gate].children[name], prefix, joins, linear=True)
+                    yield _TorchSite(cell.children[gate].children[name], prefix, joins, linear=True)
 
 
 def _layer_kind(branch: Branch) -> str | None:
@@ -124,112 +126,147 @@ def _is_variant(branch: Branch, layout: Type | None) -> bool:
     layout, [name] = without_options(layout), branch.children
     if (branch.kind, name) == ("InstanceNorm", INSTANCE_NORM_LEVEL):
         return True
-    if isinstance(layout, Enum):
+    if isinstance(layout, EnumType):
         return name in dict(layout.variants)
     return names_variant(name) and not (isinstance(layout, Struct) and layout.name)
 
 
-@dataclass
-class _Exporter:
-    clues: Clues
-    rules: Rules
-    evidence: Evidence
-    fuse: bool
-    schema: Schema | None
-    history: Mapping[str, TorchName] | None
-    pairing: Pairing
+REMEMBERED = Finding(None, "the file records its origin")
+
+
+class Reconstruction(NamedTuple):
+    """The import that would have given a checkpoint, for an export to undo."""
+
+    recipes: dict[str, Recipe]
+    findings: dict[str, Finding]
+    """The kind of each tensor's module."""
+    doubts: list[Doubt]
+
+
+class _Reconstructor:
+    def __init__(self, view: ModelView, schema: Schema | None, fuse: bool) -> None:
+        self._view, self._schema, self._fuse = view, schema, fuse
+        self._history = view.checkpoint.history
+        self.doubts: list[Doubt] = []
+
+    def _remembered_under(self, branch: Branch) -> Iterator[Recipe | None]:
+        names = (each.prefix + field for each in branch.walk() for field in each.leaves)
+        return map((self._history or {}).get, names)
 
     def _was_inserted(self, branch: Branch) -> bool:
         """Whether PyTorch lacked this variant. History records each tensor that was given one."""
-        if self.history is None:
+        if self._history is None:
             return True
         [variant] = branch.children
-        names = (each.prefix + field for each in branch.walk() for field in each.leaves)
-        torch = self.history.get(next(names))
-        return torch is not None and variant not in torch.name.split(".")
+        recipe = next(self._remembered_under(branch))
+        return recipe is not None and variant not in recipe.sources[0][0].split(".")
+
+    def _is_to_fuse(self, branch: Branch) -> bool:
+        """A module whose origin is remembered goes back to that, whatever its structure."""
+        return self._fuse and not any(self._remembered_under(branch))
 
     def _children(self, branch: Branch) -> dict[str, Branch]:
-        """A module's children under PyTorch's names, which differ only in a transformer layer."""
-        if not (self.fuse and (kind := _layer_kind(branch))):
+        """Returns a module's children under PyTorch's names, which differ in transformers."""
+        if not ((kind := _layer_kind(branch)) and self._is_to_fuse(branch)):
             return branch.children
-        first = order_in_history(self.history, branch.prefix)
-        if first is None:
-            told = setting_at(self.schema, NORM_FIRST, branch.path, None)
-            first = self.evidence.normalises_first(branch.path, [told], self.pairing)
+        told = setting_at(self._schema, NORM_FIRST, branch.path, None)
+        is_first, doubt = decide_norm_order(branch.path, [told], self._view.evidence)
+        if doubt:
+            self.doubts.append(doubt)
         inner = {f"pwff.{name}": child for name, child in branch.children["pwff"].children.items()}
-        names = layer_names(kind, first)
+        names = layer_names(kind, is_first)
         return {theirs: (branch.children | inner)[ours] for theirs, ours in names.items()}
 
-    def sites(self, branch: Branch, prefix: str, layout: Type | None) -> Iterator[_Site]:
-        if self.fuse and (fused := list(_fused_sites(branch, prefix))):
+    def sites(self, branch: Branch, prefix: str, layout: Type | None) -> Iterator[_TorchSite]:
+        if (
+            self._fuse
+            and (fused := list(_fused_sites(branch, prefix)))
+            and self._is_to_fuse(branch)
+        ):
             yield from fused
             return
-        yield _Site(branch, prefix)
-        unnamed = _is_variant(self.clues.whole(branch), layout) and self._was_inserted(branch)
+        yield _TorchSite(branch, prefix)
+        unfiltered = self._view.clues.unfiltered(branch)
+        drops_variant = _is_variant(unfiltered, layout) and self._was_inserted(branch)
         for name, child in self._children(branch).items():
-            inner = prefix if unnamed else f"{prefix}{name}."
+            inner = prefix if drops_variant else f"{prefix}{name}."
             yield from self.sites(child, inner, child_type(layout, child.name))
 
-    def finding(self, site: _Site) -> Finding:
-        branch, reason = site.branch, "the file or the schema says so"
-        if ruled := self.rules.of(branch):
+    def finding(self, site: _TorchSite) -> Finding:
+        branch, clues, schema = site.branch, self._view.clues, self._schema
+        reason = "the file or the schema says so"
+        if ruled := self._view.rules.of(branch):
             return ruled
         if site.linear:
-            return self.clues.linear(branch, "it is part of a module that PyTorch fuses")
+            return clues.linear(branch, "it is part of a module that PyTorch fuses")
         if not (branch.kind and suits(branch.kind, branch)):
-            is_custom = self.schema and self.schema.has_constants and branch.rank("weight") == 2
-            return _CUSTOM if is_custom else self.clues.of(branch)
-        if branch.kind != "Linear" or self.history is not None:
+            is_own = schema and schema.has_constants and branch.rank("weight") == 2
+            return OWN_MATRIX if is_own else clues.of(branch)
+        if branch.kind != "Linear" or self._history is not None:
             return Finding(branch.kind, reason)
-        if self.schema and self.schema.settings and bias_axis(branch) is None:
-            columns = setting_at(self.schema, COLUMNS, branch.path, False)
+        if schema and schema.settings and branch.bias_axis is None:
+            columns = setting_at(schema, COLUMNS, branch.path, False)
             return for_columns(Finding("Linear", reason), columns)
-        return self.clues.linear(branch, reason)
+        return clues.linear(branch, reason)
 
-    def pair(self, site: _Site, field: str, finding: Finding) -> Pair:
-        branch, name = site.branch, site.branch.prefix + field
-        ruled = self.rules.of_matrix(branch, field)
-        turn = (ruled or finding).kind == "Linear" and bool(ruled or field == "weight")
-        torch = (self.history or {}).get(name)
-        if torch and torch.recipe and not (ruled or self.rules.of(branch)):
-            turn = torch.transposed
-        if torch and (self.fuse or not torch.fused):
-            if ruled or self.rules.of(branch):
-                return Pair(torch._replace(transposed=turn), name, ruled or finding)
-            kind = finding.kind if turn == torch.transposed else None
-            if torch.transposed or not kind:
-                is_norm = field == "gamma" and torch.name.endswith("weight")
-                kept = CONV1D if branch.kind == "Linear" else NORM if is_norm else PARAM
-                kind = "Linear" if torch.transposed else kept
-            return Pair(torch, name, Finding(kind, "the file records its origin"))
+    def recipe(self, site: _TorchSite, field: str, finding: Finding) -> tuple[Recipe, Finding]:
+        """Returns one tensor's recipe, and the finding that explains it."""
+        branch, tensor = site.branch, site.branch.leaves[field].tensor
+        ruled_alone = self._view.rules.of_matrix(branch, field)
+        finding = ruled_alone or finding
+        is_matrix = len(tensor.shape) == 2 and bool(ruled_alone or field == "weight")
         usual = (torch_fields(finding.kind).get(field, field), 0, 1)
         own, part, parts = site.joins.get(field, usual)
-        return Pair(TorchName(site.prefix + own, turn, part, parts), name, ruled or finding)
+        plain = PlainForm(site.prefix + own, finding.kind == "Linear" and is_matrix, part, parts)
+        remembered = (self._history or {}).get(tensor.name)
+        if remembered is None:
+            return plain.recipe(tensor.shape, site.linear), finding
+        if remembered.fused and not self._fuse:
+            remembered = keep_apart(remembered, tensor, plain.source)
+        if not finding.stated:
+            return remembered, _finding_behind(remembered, field, branch.kind)
+        if form := remembered.plain_form():
+            form = form._replace(transposed=plain.transposed)
+            return form.recipe(tensor.shape, remembered.fused), finding
+        return remembered, finding
 
 
-def order_in_history(history: Mapping[str, TorchName] | None, prefix: str) -> bool | None:
-    """Whether a transformer layer was imported as one that normalises first, if it was imported."""
-    torch = (history or {}).get(f"{prefix}norm_1.gamma")
-    return None if torch is None or not torch.fused else not torch.name.endswith("norm1.weight")
+def _finding_behind(recipe: Recipe, field: str, recorded: str | None) -> Finding:
+    """Returns the kind of the PyTorch module that a remembered recipe shows."""
+    if recorded == "Linear" and field == "weight" and recipe.steps[-1:] != (TRANSPOSE,):
+        return Finding(CONV1D, REMEMBERED.reason)
+    is_norm = field == "gamma" and recipe.sources[0][0].endswith("weight")
+    return Finding(recorded or (NORM if is_norm else PARAM), REMEMBERED.reason)
 
 
-def pair_for_torch(
-    checkpoint: Checkpoint, schema: Schema | None, evidence: Evidence, fuse: bool
-) -> Pairing:
-    """Pairs each tensor with its name in PyTorch, and settles the doubts."""
-    (root, rules), pairing = evidence.modules_of(checkpoint), Pairing(from_torch=False)
-    clues = evidence.clues(checkpoint, root, from_torch=False)
-    exporter = _Exporter(clues, rules, evidence, fuse, schema, checkpoint.history, pairing)
-    for site in exporter.sites(root, "", schema.root if schema else None):
-        if not site.branch.leaves:
+def reconstruct_by_structure(view: ModelView, schema: Schema | None, fuse: bool) -> Reconstruction:
+    """Gives each tensor its remembered recipe, or else the usual one for its module's kind."""
+    reconstructor = _Reconstructor(view, schema, fuse)
+    result = Reconstruction({}, {}, reconstructor.doubts)
+    doubtful: dict[str, Finding] = {}
+    for site in reconstructor.sites(view.root, "", schema.root if schema else None):
+        leaves = site.branch.leaves
+        if not leaves:
             continue
-        finding = exporter.finding(site)
-        pairs = {field: exporter.pair(site, field, finding) for field in site.branch.leaves}
-        decided = pairs.get("weight", next(iter(pairs.values()))).finding
-        if decided.kind is None or decided.guessed:
-            pairing.doubts.append((site.branch, finding))
-        elif finding is _CUSTOM and checkpoint.history is None:
-            pairing.custom.append(site.branch.path)
-        pairing.pairs += pairs.values()
-    pairing.settle(root, checkpoint.notices, evidence.dry_run, evidence.strict)
-    return pairing
+        finding = reconstructor.finding(site)
+        for step, leaf in leaves.items():
+            name = leaf.tensor.name
+            result.recipes[name], result.findings[name] = reconstructor.recipe(site, step, finding)
+        main = (leaves.get("weight") or next(iter(leaves.values()))).tensor.name
+        if is_doubtful(result.findings[main]):
+            doubtful[main] = result.findings[main]
+    result.doubts.extend(doubt for doubt, _, _ in doubt_kinds(doubtful, view))
+    _refuse_shared_names(result.recipes, view.checkpoint.history or {})
+    return result
+
+
+def _refuse_shared_names(recipes: Mapping[str, Recipe], history: History) -> None:
+    """Two tensors may go back to one only where an import is known to have copied it."""
+    first_to_claim: dict[tuple[str, int], str] = {}
+    for name, recipe in recipes.items():
+        if not (plain := recipe.plain_form()):
+            continue
+        rival = first_to_claim.setdefault((plain.source, plain.part), name)
+        if rival != name and not (name in history or rival in history):
+            cause = f"{rival} and {name} would get this one name"
+            raise ConversionError(cause, tensor=plain.source, hint="Exclude all but one")

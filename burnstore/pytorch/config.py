@@ -27,7 +27,7 @@ def count_in(config: Config, *keys: str) -> int | None:
 
 
 def head_counts(config: Config) -> tuple[int, int] | None:
-    """How many heads the queries have, and how many the keys."""
+    """Returns how many heads the queries have, and how many the keys."""
     heads = count_in(config, *_HEADS)
     return (heads, count_in(config, *_SHARED_HEADS) or heads) if heads else None
 
@@ -41,7 +41,7 @@ def is_tied(config: Config) -> bool:
 
 
 def stores_norms_less_one(names: Iterable[str], config: Config) -> str | None:
-    """Which norms hold their scale less 1: `EVERY_NORM` that has no bias, or perhaps some."""
+    """Tells which norms hold their scale less 1: `EVERY_NORM` without a bias, or perhaps some."""
     inner = config.get("text_config")
     family = str((inner if isinstance(inner, dict) else config).get("model_type", ""))
     if _LESS_ONE.fullmatch(family):
@@ -62,6 +62,6 @@ def normalises_first(names: Iterable[str], config: Config) -> bool | None:
     for key in _NORM_FIRST_KEYS:
         if type(config.get(key)) is bool:
             return bool(config[key])
-    text = "\n".join(names)
+    text = "\n".join(f".{name}" for name in names)
     before, after = bool(_BEFORE.search(text)), bool(_AFTER.search(text))
     return before if before != after else None

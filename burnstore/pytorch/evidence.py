@@ -1,88 +1,76 @@
 """What there is to go by in a change of layout, beside the tensors and their schema."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.errors import BurnstoreError, SchemaError
+from ..core.errors import SchemaError
 from ..core.limits import Limits
-from ..locations.base import Location
+from ..core.messages import Message
+from ..core.names import parent_of
 from ..modules.clues import Clues
-from ..modules.rules import Rules
-from ..modules.tree import Branch, grow
-from .pairs import Pairing
-
-_LARGEST_CONFIG = 16 << 20
-_UNTOLD = (
-    "nothing tells whether {} normalise first, so their norms were paired as if not. If they do,"
-    " Burn uses them in another order: pass --norm-first, or else --no-norm-first"
-)
+from ..modules.rules import KindRuleSet
+from ..modules.tree import Branch, grow_tree
+from .config import Config
 
 
 @dataclass(frozen=True)
 class Evidence:
-    rules: Sequence[tuple[str, object]] = ()
-    left_out: Sequence[TensorSnapshot] = ()
-    """Tensors of the same file that were not selected."""
-    config: Mapping[str, Any] = field(default_factory=dict)
+    """What the user has said, by the options of the same names, and what selecting left out."""
+
+    kind: Sequence[tuple[str, object]] = ()
     norm_first: bool | None = None
-    limits: Limits = field(default_factory=Limits)
-    dry_run: bool = False
-    strict: bool = False
     rotary: str | None = None
     allow_missing: Sequence[str] = ()
+    accept: Collection[str] = ()
+    strict: bool = False
+    dry_run: bool = False
+    limits: Limits = field(default_factory=Limits)
+    left_out: Sequence[TensorSnapshot] = ()
+    """Tensors of the same file that were not selected."""
 
-    def modules_of(self, checkpoint: Checkpoint) -> tuple[Branch, Rules]:
-        """The tree of modules, and the user's rules once they are checked against it."""
+
+class ModelView:
+    """A checkpoint as a tree of modules, with all that can tell their kinds."""
+
+    def __init__(self, checkpoint: Checkpoint, evidence: Evidence, from_torch: bool) -> None:
         require_names(checkpoint)
-        root, rules = (
-            grow(checkpoint.values(), checkpoint.module_kinds, self.limits),
-            Rules(self.rules),
-        )
-        rules.check(root.walk(), checkpoint.notices)
-        return root, rules
+        self.checkpoint, self.evidence, self._from_torch = checkpoint, evidence, from_torch
+        self.root = grow_tree(checkpoint.values(), checkpoint.module_kinds, evidence.limits)
+        self.rules = KindRuleSet(evidence.kind)
+        self.rules.check(self.root.walk(), checkpoint.notices)
 
-    def clues(self, checkpoint: Checkpoint, root: Branch, from_torch: bool) -> Clues:
-        if self.left_out:
-            root = grow(
-                [*self.left_out, *checkpoint.values()], checkpoint.module_kinds, self.limits
-            )
-        return Clues(root, from_torch, self.config)
+    @property
+    def config(self) -> Config:
+        """The config.json beside a PyTorch checkpoint. It says nothing of Burn's tensors."""
+        return self.checkpoint.origin.config if self._from_torch else {}
 
-    def normalises_first(self, path: str, told: Iterable[bool | None], pairing: Pairing) -> bool:
-        """Whether a transformer layer does: by the option, or else by the first who knows."""
-        known = [answer for answer in (self.norm_first, *told) if answer is not None]
-        if not known:
-            pairing.note(_UNTOLD, path)
-        elif len(set(known)) > 1:
-            notice = (
-                "the options and the models disagree on whether {} normalise first; took it that"
-            )
-            pairing.note(f"{notice} they do{'' if known[0] else ' not'}", path)
-        return any(known[:1])
+    @cached_property
+    def clues(self) -> Clues:
+        root = self.root
+        if self.evidence.left_out:
+            tensors = [*self.evidence.left_out, *self.checkpoint.values()]
+            root = grow_tree(tensors, self.checkpoint.module_kinds, self.evidence.limits)
+        return Clues(root, self._from_torch, self.config)
+
+    def module_holding(self, name: str) -> Branch:
+        return self.root.at(parent_of(name))
 
 
 def require_names(checkpoint: Checkpoint) -> None:
     if checkpoint.origin.positional:
         raise SchemaError(
             "a bincode record holds no names, and Burn and PyTorch both go by them",
-            hint="Pass --schema with the model's Rust source, or with another checkpoint of it",
+            hint=Message(
+                "Pass {schema} with the model's Rust source, or with another checkpoint of it"
+            ),
         )
 
 
-def config_beside(location: Location | None) -> dict[str, Any]:
-    """A Hugging Face model's config.json. It is only a clue, so a bad one is as good as none."""
-    folder = location.folder() if location else None
-    if folder and (file := folder.child("config.json")).is_file():
-        text = bytearray()
-        # A dropped connection must not change the result.
-        with suppress(*[BurnstoreError] * file.is_local), closing(file.open()) as source:
-            text = source.read(0, _LARGEST_CONFIG)
-        with suppress(ValueError, RecursionError):
-            if isinstance(config := json.loads(text), dict):
-                return config
-    return {}
+def declared_kinds(checkpoint: Checkpoint, evidence: Evidence) -> dict[str, str]:
+    """Returns what `--kind` says where the layout stays, for `--half` and for the metadata."""
+    view = ModelView(checkpoint, evidence, from_torch=False)
+    findings = ((branch.path, view.rules.of(branch)) for branch in view.root.walk())
+    return {path: finding.kind for path, finding in findings if finding and finding.kind}

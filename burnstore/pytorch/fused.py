@@ -1,11 +1,14 @@
 """Modules that PyTorch arranges otherwise than Burn: attention, recurrent layers, transformers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..core.errors import ConversionError
-from ..modules.rules import PARAM, exact_glob, kind_option
+from ..core.messages import Message
+from ..core.names import join_path, parent_of
+from ..modules.kinds import PARAM
+from ..modules.rules import glob_for_module
 from ..modules.tree import Branch, Leaf
 
 PROJECTIONS = ("query", "key", "value")
@@ -40,7 +43,7 @@ _RECURRENT = re.compile("(weight|bias)_(ih|hh|hr)(?:_l([0-9]{1,4}))?(_reverse)?"
 
 
 def layer_names(kind: str, norm_first: bool) -> dict[str, str]:
-    """PyTorch's name for each child of a transformer layer, to Burn's."""
+    """Maps PyTorch's name for each child of a transformer layer to Burn's."""
     return LAYERS[kind] | (_NORMS_IF_FIRST[kind] if norm_first else {})
 
 
@@ -52,7 +55,9 @@ def _refusal(branch: Branch, leaf: Leaf, cause: str) -> ConversionError:
     return ConversionError(
         cause,
         tensor=leaf.tensor.name,
-        hint=f"Pass {kind_option(exact_glob(branch), PARAM)} to keep its tensors as they are",
+        hint=Message(
+            "Pass {kind} to keep its tensors as they are", kind=(glob_for_module(branch), PARAM)
+        ),
     )
 
 
@@ -131,7 +136,7 @@ def _cell(branch: Branch, leaves: dict[tuple[str, str], Leaf]) -> Branch:
 
 
 def burn_forms(branch: Branch) -> Iterator[Branch]:
-    """How a Burn model could hold this PyTorch module, the usual way first."""
+    """Yields each way in which a Burn model could hold this PyTorch module, the usual first."""
     if _is_attention(branch):
         yield _attention(branch)
     elif not branch.children and (layers := _recurrent_layers(branch)):
@@ -144,3 +149,35 @@ def burn_forms(branch: Branch) -> Iterator[Branch]:
         is_layer = branch.children.keys() == names.keys() and not branch.leaves
         if is_layer and _is_attention(branch.children["self_attn"]):
             yield _adopting(_derived(branch, kind), branch, names)
+
+
+def kinds_of_parts(sources: Mapping[str, str]) -> dict[str, str]:
+    """Returns the kinds of the Burn modules that hold the parts of PyTorch's fused modules.
+
+    `sources` gives the PyTorch name that each Burn tensor comes from.
+    """
+    kinds, feed_forwards = {}, []
+    cells = {gates[0]: kind for kind, gates in GATES.items()}
+    for name, source in sources.items():
+        linear, _, own_field = name.rpartition(".")
+        holder, _, role = linear.rpartition(".")
+        torch_field = source.rpartition(".")[2]
+        if own_field != "weight":
+            continue
+        if role == "query" and torch_field in ("in_proj_weight", "q_proj_weight"):
+            kinds[holder] = "MultiHeadAttention"
+        elif role == SIDES["hh"] and torch_field.startswith("weight_hh"):
+            kinds[holder] = "GateController"
+            cell, _, gate = holder.rpartition(".")
+            if gate in cells:
+                kinds[cell] = cells[gate]
+                if torch_field.endswith("_reverse") and cell.rpartition(".")[2] == "reverse":
+                    kinds[parent_of(cell)] = f"Bi{cells[gate]}"
+        elif role == "linear_inner" and f".{source}".endswith(".linear1.weight"):
+            feed_forwards.append(holder)
+    for feed_forward in feed_forwards:
+        layer = parent_of(feed_forward)
+        for kind, names in LAYERS.items():
+            if kinds.get(join_path(layer, names["self_attn"])) == "MultiHeadAttention":
+                kinds |= {layer: kind, feed_forward: "PositionWiseFeedForward"}
+    return kinds

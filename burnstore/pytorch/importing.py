@@ -1,118 +1,150 @@
-"""The imports that go through a port: matched, read from a plan file, or saved to one."""
+"""The one way from PyTorch's layout to Burn's: propose a port, check it, and carry it out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Orientation, Usage
+from ..checkpoint.facts import Orientation
 from ..checkpoint.types import Schema
-from ..core.errors import BurnstoreError, ConversionError, MismatchError, counted, listing
-from ..core.names import fold_layers, parent_of
-from ..core.notices import Notices
-from ..locations.base import Location
-from ..schema.settings import BURNS_ROTARY
-from ..streams.sinks import Sink
-from ..transforms.plan import Plan
+from ..core.messages import Message, Placeholder, Use
+from ..core.names import parent_of
+from ..core.questions import MATCH, ask_to_accept
+from ..schema.fit import Fit
+from ..schema.fitting import Fitting
+from ..schema.infer import schema_of
+from ..schema.mismatch import compare_tensors
+from ..transforms.plan import apply_plan
 from .align import fits
-from .checks.rotary import doubt_about_rotary, reorder_rotary
-from .config import mentions_rotary, stores_norms_less_one
-from .evidence import Evidence
-from .exporting import pair_import
-from .matching import match_modules
+from .asking import raise_questions
+from .by_name import propose_by_name
+from .checks import check_port
+from .evidence import Evidence, ModelView
+from .live import TorchSchema, torch_model_among
 from .orientation import require_orientation
-from .plan_file.reading import read_port
-from .plan_file.writing import plan_text, question_lines, report_lines
-from .port import NO_PLACE, Port, Question, port_of
+from .plan_file.reading import PlanFile, propose_by_plan
+from .plan_file.writing import plan_text, report_lines
+from .port import NO_PLACE, Port, Proposer, describe_recipe
 
-_MOST_LINES = 60
-
-
-def match_port(
-    checkpoint: Checkpoint, schemas: Sequence[Schema], evidence: Evidence
-) -> tuple[Port, Schema]:
-    require_orientation(checkpoint, Orientation.PYTORCH, "--from-pytorch")
-    port, schema = match_modules(checkpoint, schemas, evidence)
-    if port.questions:
-        port = _by_equal_names(checkpoint, schema, evidence) or port
-    settle_rotary(port, checkpoint, evidence, schema.usage)
-    return port, schema
+_PROPOSAL = "these pairs are a proposal, and no heuristic is always right, so read them"
 
 
-def _by_equal_names(checkpoint: Checkpoint, schema: Schema, evidence: Evidence) -> Port | None:
-    """The port of a model that mirrors its source, provided that it leaves nothing in doubt."""
-    root, rules = evidence.modules_of(checkpoint)
-    if stores_norms_less_one(checkpoint, evidence.config) or not fits(root, schema, rules):
-        return None
-    try:
-        pairing, _ = pair_import(replace(checkpoint, notices=Notices()), [schema], evidence)
-    except BurnstoreError:
-        return None
-    is_plain = not (pairing.custom or pairing.doubts or pairing.notices)
-    return port_of(pairing, checkpoint) if is_plain else None
+@dataclass(frozen=True)
+class ImportRequest:
+    """Where an import is to lead, and who is to propose its pairs."""
+
+    schemas: Sequence[Schema] = ()
+    guide: Checkpoint | None = None
+    """A Burn checkpoint whose structure to follow where there is no schema. It may differ."""
+    plan: PlanFile | None = None
+    match: bool = False
+    saves_plan: bool = False
+    keeps_conventions: bool = False
+    """Whether to leave the rotary order and the scales of norms as they are, without asking."""
+    fitting: Fitting | None = None
+    """How to hold the result to its schema. None where the caller does that itself."""
 
 
-def saved_port(checkpoint: Checkpoint, location: Location) -> Port:
-    require_orientation(checkpoint, Orientation.PYTORCH, "--plan")
-    return read_port(location, checkpoint)
+def import_checkpoint(
+    source: Checkpoint, request: ImportRequest, evidence: Evidence
+) -> tuple[Checkpoint, Sequence[Schema]]:
+    """Returns the tensors in Burn's layout, and the schemas that describe them."""
+    option = Message("{plan}") if request.plan else Use(from_pytorch=True)
+    require_orientation(source, Orientation.PYTORCH, option)
+    schemas, model = request.schemas, torch_model_among(request.schemas)
+    if model and not (request.plan or request.match):
+        source = _with_kinds_of(model, source)
+        if request.guide or not model.is_mirror:
+            schemas, model = (), None
+    view = ModelView(source, evidence, from_torch=True)
+    port, schema = _propose(view, schemas, request)
+    # A Burn model that mirrors a live module computes as that does.
+    is_mirror = model is not None and model.is_mirror
+    check_port(port, view, schema, keeps_conventions=request.keeps_conventions or is_mirror)
+    if request.saves_plan:
+        source.notices.plan_file = plan_text(port, source)
+    if schema and schemas and not request.plan:
+        schemas = [schema]
+
+    reasons = _explain(port, source) if evidence.dry_run or request.match else []
+    if port.proposer is Proposer.MATCHING:
+        _require_settled(port, view, reasons)  # until then the port may lack pairs
+    result = apply_plan(port.plan(source, reasons), source)
+    if schemas and request.fitting:
+        # A tensor without a place is the first thing to mend, so it is told before any doubt.
+        result = result.with_kinds(_fit(result, schemas, port, source, request.fitting).kinds)
+    _require_settled(port, view, reasons)
+    return result, schemas if request.fitting else ()
 
 
-def settle_rotary(port: Port, checkpoint: Checkpoint, evidence: Evidence, usage: Usage) -> None:
-    if evidence.rotary == "reorder":
-        reorder_rotary(port, checkpoint, evidence)
-    elif not evidence.rotary and (
-        doubt := doubt_about_rotary(port, checkpoint, evidence.config, usage)
-    ):
-        port.questions.append(Question(doubt))
+def _with_kinds_of(model: TorchSchema, source: Checkpoint) -> Checkpoint:
+    if not model.is_mirror:
+        hint = Message("Check {schema}, or use {rename} and {exclude}")
+        compare_tensors(source, model.state).require_none(model.origin, hint)
+    return source.with_kinds(model.state.module_kinds)
 
 
-def save_port(port: Port, checkpoint: Checkpoint, location: Location, overwrite: bool) -> None:
-    location.check_writable(overwrite, read_back=False)
-    text = plan_text(port, checkpoint).encode(errors="replace")
-    with location.create(overwrite, sync=False) as draft:
-        sink = draft if isinstance(draft, Sink) else draft.sink
-        sink.write(text)
-        sink.flush()
-        if not isinstance(draft, Sink):
-            draft.commit()
+def _propose(
+    view: ModelView, schemas: Sequence[Schema], request: ImportRequest
+) -> tuple[Port, Schema | None]:
+    if request.plan:
+        return propose_by_plan(request.plan, view.checkpoint), next(iter(schemas), None)
+    if request.match and not any(fits(view.root, schema, view.rules) for schema in schemas):
+        from .matching import propose_by_matching
+
+        return propose_by_matching(view, schemas)
+    if torch_model_among(schemas) and not request.match:  # which has the source's own structure
+        return propose_by_name(view, ())
+    if request.guide and not schemas:
+        return propose_by_name(view, [schema_of(request.guide, view.evidence.limits)], exact=False)
+    is_from_file = view.checkpoint.origin.format is not None
+    return propose_by_name(view, schemas, unwrap=is_from_file and not request.schemas)
 
 
-def plan_port(
-    port: Port, checkpoint: Checkpoint, model: str, saved: Location | None, explain: bool
-) -> Plan:
-    """The plan of a port that has no open question. `saved` is where it was written, if it was."""
-    if port.questions:
-        lines = question_lines(port, checkpoint)
-        rest = len(lines) - _MOST_LINES
-        where = saved.name if saved else "the file that --save-plan FILE writes"
-        raise MismatchError(
-            f"{counted(sum(not line.startswith(' ') for line in lines), 'question')} must be"
-            f" settled to port this to {model}",
-            details=[*lines[:_MOST_LINES], *[f"and {rest:,} more lines"] * (rest > 0)],
-            hint=f"Pass the options named, or answer in {where} and pass that with --plan instead"
-            " of --match",
+def _explain(port: Port, source: Checkpoint) -> list[str]:
+    if port.proposer is not Proposer.EQUAL_NAMES:
+        return report_lines(port, source)
+    places = {name: place for place, name in enumerate(source)}
+    pairs = sorted(port.pairs, key=lambda pair: places[pair.sources[0]])
+    lines = [describe_recipe(each.name, each.recipe(source), each.finding, True) for each in pairs]
+    return lines + [f"{name}: dropped ({reason})" for name, reason in port.dropped.items()]
+
+
+def _fit(
+    result: Checkpoint, schemas: Sequence[Schema], port: Port, source: Checkpoint, fitting: Fitting
+) -> Fit:
+    fit = fitting.fit(result, schemas)
+    if fit.mismatch and port.proposer is Proposer.PLAN_FILE:
+        hint = Message(
+            "Correct the plan, or pass {allow_missing}", allow_missing=Placeholder("GLOB")
         )
-    if lost := [name for name, why in port.dropped.items() if why is NO_PLACE]:
-        modules = dict.fromkeys(parent_of(n) if n.endswith(("weight", "bias")) else n for n in lost)
-        checkpoint.notices.add(
-            f"left out what {model} has no place for: {listing(fold_layers(modules), 10)}"
+        fit.mismatch.require_none(fit.schema.origin, hint)
+    if fit.mismatch and port.proposer is Proposer.EQUAL_NAMES:
+        from .mismatches import explain_import
+
+        explain_import(port, source, fit.mismatch, fit.schema)
+        hint = Message(
+            "Pass {match} to pair modules of other names, or check {schema} and {root}", match=True
         )
-    return port.plan(checkpoint, report_lines(port, checkpoint) if explain else ())
+        fit.mismatch.require_none(fit.schema.origin, hint)
+    return fit.require()
 
 
-def tell_what_is_needed(
-    port: Port, checkpoint: Checkpoint, evidence: Evidence, schema: Schema | None
-) -> None:
-    """For an import by equal names, whose values may still be wrong for Burn's own modules."""
-    usage, config = schema.usage if schema else Usage(), evidence.config
-    if stores_norms_less_one(checkpoint, config) and not usage.adding_one:
-        checkpoint.notices.add(
-            "this model stores the scales of norms less 1, and Burn's norms do not add the 1:"
-            ' --match, or `do = ["add 1"]` in a plan, adds it'
-        )
-    if evidence.rotary or not (doubt := doubt_about_rotary(port, checkpoint, config, usage)):
+def _is_evident(port: Port) -> bool:
+    """Whether a matched port has only equal paths and nothing left over."""
+    return NO_PLACE not in port.dropped.values() and all(
+        len(pair.sources) == 1
+        and parent_of(pair.name) == parent_of(pair.sources[0])
+        and pair.sources[0].rpartition(".")[2] in ("weight", "bias", pair.name.rpartition(".")[2])
+        for pair in port.pairs
+    )
+
+
+def _require_settled(port: Port, view: ModelView, reasons: list[str]) -> None:
+    """Raises all of the port's questions at once, if it has any."""
+    notices, is_matched = view.checkpoint.notices, port.proposer is Proposer.MATCHING
+    if is_matched and MATCH not in view.evidence.accept and not _is_evident(port):
+        notices.ask(ask_to_accept(MATCH, _PROPOSAL, reasons))
+    elif not port.doubts:
         return
-    if BURNS_ROTARY in usage.rotary and mentions_rotary(config):
-        cause, _, hint = doubt.partition(". ")
-        raise ConversionError(cause, hint=hint)
-    if mentions_rotary(config):
-        checkpoint.notices.add(doubt)
+    is_explained = view.evidence.dry_run and not is_matched
+    raise_questions(port, view.checkpoint, reasons if is_explained else [])

@@ -5,7 +5,7 @@ torch is imported only where a tensor's values are needed, and by then the calle
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -20,15 +20,22 @@ from ..core.errors import ConversionError
 from ..core.limits import Limits
 from ..core.names import is_index, parent_of
 from ..core.payloads import Payload
-from ..modules.clues import Clues, why_dropped
-from ..modules.rules import CONV1D, NORM_ORDERS, PARAM, GuessedKind, Rules, kind_called
-from ..modules.tree import grow
+from ..modules.clues import why_dropped
+from ..modules.kinds import (
+    NORM_ORDERS,
+    PARAM,
+    GuessedKind,
+    kind_called,
+    kind_of_torch_class,
+)
+from ..modules.tree import grow_tree
 from ..releases import DEFAULT_FOR_RECORDS
 from ..schema.infer import Recogniser, known_tensors, tree_of
 from ..transforms.plan import Plan, apply_plan
 from .align import usual_sites
-from .by_name import pair_for_burn
-from .fused import GATES, LAYERS
+from .by_name import propose_by_name
+from .evidence import Evidence, ModelView
+from .fused import GATES
 
 _DTYPES = {f"torch.{name}": dtype for dtype, name in NUMPY_NAMES.items()}
 _OWN_NORM = re.compile("(?i)(batch|layer|group|instance|rms)_?norm")
@@ -45,9 +52,14 @@ class TorchSchema(Schema):
     @property
     def buffers(self) -> set[str]:
         """The tensors that are not learned, and that no Burn module loads."""
-        branches = grow(self.state.values(), {}, Limits()).walk()
+        branches = grow_tree(self.state.values(), {}, Limits()).walk()
         leaves = ((b, field, leaf) for b in branches for field, leaf in b.leaves.items())
         return {leaf.tensor.name for b, field, leaf in leaves if why_dropped(b, field, leaf)}
+
+
+def torch_model_among(schemas: Sequence[Schema]) -> TorchSchema | None:
+    """Returns the schema if it describes a PyTorch model, which has only one candidate root."""
+    return schemas[0] if schemas and isinstance(schemas[0], TorchSchema) else None
 
 
 def _in_memory(tensor: Any) -> Payload:
@@ -112,7 +124,7 @@ def is_state_dict(arrays: Mapping[str, object]) -> bool:
 
 
 def tensors_of(module: Any) -> dict[str, Any]:
-    """The parameters and buffers themselves, without a module's extra state."""
+    """Returns the parameters and buffers themselves, without a module's extra state."""
     if isinstance(module, type):
         raise TypeError(f"expected an instance of {module.__name__}, not the class")
     state, tensor = module.state_dict(keep_vars=True), sys.modules["torch"].Tensor
@@ -120,22 +132,16 @@ def tensors_of(module: Any) -> dict[str, Any]:
 
 
 def _kind_of(module: Any) -> str:
-    """A module's kind: by the class that torch.nn provides, or else by its own class's name."""
+    """Tells a module's kind by a class that it extends, or else by its own class's name."""
     for cls in type(module).__mro__:
-        if cls.__module__.startswith("torch.nn.modules"):
-            if cls.__name__ in LAYERS:
-                return {first: kind for kind, first in NORM_ORDERS.items()}[bool(module.norm_first)]
-            if kind := kind_called(cls.__name__.removesuffix("Bag")):
-                return kind
-    name = type(module).__name__
-    if name == CONV1D and "nf" in vars(module):
-        return CONV1D
-    match = _OWN_NORM.search(name)
+        if kind := kind_of_torch_class(cls.__module__, cls.__name__, vars(module)):
+            return kind
+    match = _OWN_NORM.search(type(module).__name__)
     return GuessedKind(kind_called(f"{match[1]}Norm")) if match else PARAM
 
 
 def state_dict_of(module: Any) -> Checkpoint:
-    """The state dict, without a copy, marked with each module's kind."""
+    """Returns the state dict, without a copy, marked with each module's kind."""
     tensors = {name: _snapshot(name, value) for name, value in tensors_of(module).items()}
     found = ((path, _kind_of(each)) for path, each in module.named_modules(remove_duplicate=False))
     kinds = {
@@ -178,7 +184,7 @@ def _with_activations(tree: Node, kinds: Mapping[str, str], modules: Mapping[str
         if kind not in GATES:
             continue
         node, owner = tree, path
-        for step in path.split(".") if path else ():
+        for step in filter(None, path.split(".")):
             node = node[int(step) if type(node) is list else step]
         while owner not in modules:
             owner = parent_of(owner)
@@ -189,21 +195,20 @@ def _with_activations(tree: Node, kinds: Mapping[str, str], modules: Mapping[str
 
 
 def schema_of_torch(module: Any) -> TorchSchema:
-    """The Burn model that mirrors a torch module."""
-    state, limits, rules = state_dict_of(module), Limits(), Rules(())
-    root = grow(state.values(), state.module_kinds, limits)
-    sites = list(usual_sites(root, rules))
-    pairing = pair_for_burn(sites, Clues(root, True, {}), rules, None)
-    burn = apply_plan(Plan([pair.into_burn() for pair in pairing.pairs], kinds={}), state)
+    """Returns the Burn model that mirrors a torch module."""
+    state, limits = state_dict_of(module), Limits()
+    view = ModelView(state, Evidence(), from_torch=True)
+    plan = propose_by_name(view, ())[0].plan(state)
+    burn, paired_kinds = apply_plan(Plan(plan.moves, kinds={}), state), dict(plan.kinds or {})
     modules = dict(module.named_modules(remove_duplicate=False))
-    kinds = pairing.kinds | {
+    kinds = paired_kinds | {
         path: name
         for path, each in modules.items()
         if (name := type(each).__name__) in ("TransformerEncoder", "TransformerDecoder")
         and getattr(each, "norm", True) is None
-        and f"{path}.layers.0".lstrip(".") in pairing.kinds
+        and f"{path}.layers.0".lstrip(".") in paired_kinds
     }
-    fused = {site.prefix[:-1] for site in sites if site.derived}
+    fused = {site.prefix[:-1] for site in usual_sites(view.root, view.rules) if site.derived}
     mirror = _Mirror(Recogniser(burn, DEFAULT_FOR_RECORDS, kinds), fused)
     tree = tree_of(burn, limits)
     return TorchSchema(

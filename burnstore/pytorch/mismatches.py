@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from ..checkpoint import Checkpoint
 from ..checkpoint.types import Schema
 from ..core.errors import listing
-from ..core.names import fold_layers, parent_of
+from ..core.folding import fold_layers
+from ..core.messages import Message
+from ..core.names import parent_of
 from ..modules.vocabulary import read_name
 from ..schema.mismatch import Mismatch
 from .config import Config, is_tied
@@ -14,7 +16,7 @@ from .matching.targets import TargetTree
 from .port import Port
 
 _COMPUTED = {
-    r"(^|\.)(weight_g|weight\.original0)$": "weight norm: {} must be folded, which --match does",
+    r"(^|\.)(weight_g|weight\.original0)$": "weight norm: {} must be folded, which {match} does",
     r"(^|\.)(weight_orig|weight\.original)$": (
         "PyTorch computes a weight from {}: remove the parametrization before saving"
     ),
@@ -33,33 +35,42 @@ def _parts(names: list[str]) -> dict[frozenset[str], str]:
 def _cases(mismatch: Mismatch, config: Config) -> Iterator[str]:
     for pattern, text in _COMPUTED.items():
         if names := [parent_of(name) for name in mismatch.unused if re.search(pattern, name)]:
-            yield text.format(listing(fold_layers(names), 3))
+            yield Message(text, listing(fold_layers(names), 3), match=True)
     wanted, given = _parts(mismatch.missing), _parts(mismatch.unused)
     for whole, apart, verb in ((wanted, given, "joined"), (given, wanted, "split")):
         for parts, module in whole.items():
             if len(parts) > 1 and all(frozenset({part}) in apart for part in parts):
-                yield f"{module} is fused, so tensors must be {verb}, which --match does"
-    for name in mismatch.missing if is_tied(config) else ():
+                yield Message(
+                    "{} is fused, so tensors must be {}, which {match} does",
+                    module,
+                    verb,
+                    match=True,
+                )
+    if not is_tied(config):
+        return
+    for name in mismatch.missing:
         words = set(read_name(parent_of(name).replace(".", "_")).words)
         is_head = words & {"lm", "head"} or words == {"out"}
         if is_head and name.endswith("weight") and not any("head" in n for n in mismatch.unused):
-            yield f"config.json ties the head to the token table: --match copies that to {name}"
+            yield Message(
+                "config.json ties the head to the token table: {match} copies that to {}",
+                name,
+                match=True,
+            )
             break
 
 
-def explain_import(
-    port: Port, source: Checkpoint, config: Config, mismatch: Mismatch, schema: Schema
-) -> None:
+def explain_import(port: Port, source: Checkpoint, mismatch: Mismatch, schema: Schema) -> None:
     """Adds the names that are wanted inside each empty Vec, and each case that needs more.
 
     What is unused gets back its name and shape in the source, which is what options go by.
     """
-    origins = {entry.name: entry.sources[0] for entry in port.entries}
+    origins = {pair.name: pair.sources[0] for pair in port.pairs}
     mismatch.unused = list(dict.fromkeys(origins.get(name, name) for name in mismatch.unused))
     mismatch.shapes |= {name: source[name].shape for name in mismatch.unused if name in source}
     if mismatch.unused and schema.tensors is None:
-        for node in TargetTree(schema, lambda _: False, lambda _: False).root.walk():
+        for node in TargetTree(schema, lambda _: False).root.walk():
             if node.make_item and not any(name.startswith(f"{node.path}.") for name in origins):
                 names = (unit.fields[own] for unit in node.sample for own in sorted(unit.required))
                 mismatch.missing += (f"{node.path}.N{name[len(node.path) + 2 :]}" for name in names)
-    mismatch.cases += _cases(mismatch, config)
+    mismatch.cases += _cases(mismatch, source.origin.config)

@@ -1,21 +1,30 @@
-"""Taking a port back, by the recipes that its output remembers."""
+"""Running recipes backwards, which is the only way from Burn's layout to PyTorch's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from math import prod
 from typing import NamedTuple
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Recipe
+from ..checkpoint.recipes import PlainForm, Recipe
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import Shape, burn_shape
 from ..core.errors import ConversionError
 from ..core.payloads import Payload
-from ..transforms.operations import WEIGHT_NORM, Add, Reshape, Rows, inverse_of, join_rows, move_of
-from ..transforms.plan import Move, Operation, Term, build_tensor
+from ..transforms.operations import (
+    WEIGHT_NORM,
+    Add,
+    Reshape,
+    Rows,
+    computes,
+    inverse_of,
+    join_rows,
+    move_of,
+)
+from ..transforms.plan import Move, Operation, Term, Transpose, build_tensor
 from .port import WEIGHT_NORMS
 
 _FOLDED = "a weight norm stays folded, so these are plain weights: {tensors}"
-_ROUNDED = "a constant was added and is now taken away, which may round: {tensors}"
 
 
 class _Piece(NamedTuple):
@@ -31,11 +40,15 @@ class _Piece(NamedTuple):
 
 
 def _cannot(name: str, cause: str) -> ConversionError:
-    return ConversionError(f"its plan cannot be undone: {cause}", tensor=name, hint="Drop --fuse")
+    return ConversionError(
+        f"its import cannot be undone: {cause}",
+        tensor=name,
+        hint="Leave the tensor out, or take it from the original checkpoint",
+    )
 
 
 def _rehearse(tensor: TensorSnapshot, recipe: Recipe) -> tuple[Move, list[Shape]]:
-    """The recipe's move, and the shape before each operation and after the last.
+    """Returns the recipe's move, and the shape before each operation and after the last.
 
     A recipe comes from a file, so it is run on tensors without data before any of it is inverted.
     """
@@ -45,7 +58,7 @@ def _rehearse(tensor: TensorSnapshot, recipe: Recipe) -> tuple[Move, list[Shape]
         blanks[name].data.nbytes = prod(shape) * max(tensor.dtype.itemsize, 1)
     try:
         move = move_of(tensor.name, [name for name, _ in recipe.sources], recipe.steps)
-        stages = [build_tensor(move._replace(operations=()), blanks)]
+        stages = [build_tensor(move._replace(operations=(), computes=False), blanks)]
         for operation in move.operations:
             stages.append(operation.apply(stages[-1]))
     except ConversionError as error:
@@ -53,7 +66,18 @@ def _rehearse(tensor: TensorSnapshot, recipe: Recipe) -> tuple[Move, list[Shape]
     return move, [stage.shape for stage in stages]
 
 
+def _plain_piece(tensor: TensorSnapshot, plain: PlainForm) -> _Piece:
+    shape = tensor.shape[::-1] if plain.transposed else tensor.shape
+    rows = shape[0] if shape else 1
+    term = Term(tensor.name, (Transpose(),) if plain.transposed else ())
+    start = rows * plain.part
+    return _Piece(plain.source, start, start + rows, rows * plain.parts, term, ())
+
+
 def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> Iterator[_Piece]:
+    if plain := recipe.plain_form():  # nearly every recipe, so it is spared the rehearsal
+        yield _plain_piece(tensor, plain)
+        return
     move, shapes = _rehearse(tensor, recipe)
     sources, taken, back = recipe.sources, None, list[Operation]()
     if WEIGHT_NORM in recipe.steps:
@@ -70,7 +94,9 @@ def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> I
         else:
             raise _cannot(tensor.name, "it was split twice, or joined and then split")
         if isinstance(operation, Add):
-            checkpoint.notices.tally(_ROUNDED, sources[0][0])
+            checkpoint.notices.reasons.append(
+                f"{sources[0][0]}: taking the constant away may round"
+            )
     planned = shapes[-1]
     if tensor.shape not in (planned, burn_shape(planned)):
         raise _cannot(tensor.name, f"the plan gave it the shape {list(planned)}")
@@ -84,27 +110,46 @@ def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> I
         start += rows
 
 
-def undoing_moves(checkpoint: Checkpoint) -> tuple[list[Move], set[str]]:
-    """The moves that give back the sources, and the names of the tensors that they stand for."""
-    recipes = {
-        name: entry.recipe
-        for name, entry in (checkpoint.history or {}).items()
-        if entry.recipe and name in checkpoint
-    }
-    groups: dict[str, list[_Piece]] = {}
-    for name, recipe in recipes.items():
-        for piece in _pieces(checkpoint[name], recipe, checkpoint):
-            groups.setdefault(piece.source, []).append(piece)
-    moves = []
-    for source, pieces in groups.items():
-        # Of several copies, a whole one, and then the one that went through least.
+def keep_apart(recipe: Recipe, tensor: TensorSnapshot, name: str) -> Recipe:
+    """Returns a recipe from the tensor `name`, which is already split or joined.
+
+    Undoing it gives PyTorch's layout and order of rows, and leaves the tensor one of its own.
+    """
+    if plain := recipe.plain_form():
+        return PlainForm(name, plain.transposed).recipe(tensor.shape)
+    move, shapes = _rehearse(tensor, recipe)
+    splits = [at for at, operation in enumerate(move.operations, 1) if isinstance(operation, Rows)]
+    done = max(splits, default=0)
+    return Recipe(
+        ((name, shapes[done]),), recipe.steps[len(recipe.steps) - len(shapes) + 1 + done :]
+    )
+
+
+def undo_recipes(
+    checkpoint: Checkpoint, recipes: Mapping[str, Recipe]
+) -> tuple[list[Move], dict[str, list[str]]]:
+    """Returns the moves that give back the sources, in the order of the checkpoint.
+
+    Also returns the sources that lack some rows, each with the tensors that hold the others.
+    """
+    pieces_of: dict[str, list[_Piece]] = {}
+    for name, tensor in checkpoint.items():
+        if name in recipes:
+            for piece in _pieces(tensor, recipes[name], checkpoint):
+                pieces_of.setdefault(piece.source, []).append(piece)
+    moves, incomplete = [], {}
+    for source, pieces in pieces_of.items():
+        # Of several copies, take a whole one, and then the one that went through least.
         pieces.sort(key=lambda p: (p.start, p.rows - p.stop, len(p.term.operations)))
-        terms, done = [], 0
+        first, terms, done = pieces[0], [], 0
         for piece in pieces:
-            if (piece.start, piece.finish) == (done, pieces[0].finish):
+            if (piece.start, piece.rows, piece.finish) == (done, first.rows, first.finish):
                 terms.append(piece.term)
                 done = piece.stop
-        if done != pieces[0].rows:
-            raise _cannot(source, f"no tensor here holds its row {done}")
-        moves.append(Move(source, tuple(terms), join_rows if terms[1:] else None, pieces[0].finish))
-    return moves, set(recipes)
+        if done != first.rows:
+            incomplete[source] = [piece.term.name for piece in pieces]
+            continue
+        operations = chain(first.finish, *(term.operations for term in terms))
+        merge = join_rows if len(terms) > 1 else None
+        moves.append(Move(source, tuple(terms), merge, first.finish, computes(operations)))
+    return moves, incomplete

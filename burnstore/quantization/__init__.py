@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.errors import ConversionError
+from ..core.messages import Message
 from ..core.payloads import Payload
 from ..releases import Release
 from .packings import Packing, bytes_in_rows, may_pad_rows, packings_of, tiles_are_runs
@@ -60,7 +61,7 @@ def encode_quantized(tensor: Quantized, release: Release, phantom: Any) -> tuple
         raise ConversionError(
             f"Burn {release} cannot hold this quantized tensor ({scheme}): {obstacle}",
             tensor=tensor.name,
-            hint="Pass --dequantize to store it as floats",
+            hint=Message("Pass {dequantize} to store it as floats", dequantize=True),
         )
     if release.minor >= FIRST_WITH_TILES:
         # This release believes the tag, so it must name the type that the scales really have.
@@ -95,6 +96,6 @@ def floats_of(tensor: Quantized) -> Payload:
         raise ConversionError(
             f"this tensor ({scheme}) cannot be dequantized: {doubt}",
             tensor=tensor.name,
-            hint="Dequantize it in Burn, on the backend that made it, or --exclude it",
+            hint=Message("Dequantize it in Burn, on the backend that made it, or {exclude} it"),
         )
     return Dequantized(tensor, scheme, packings[0])

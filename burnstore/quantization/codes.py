@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from .. import _codec
 from ..core.errors import ConversionError
+from ..core.messages import Message
 from ..core.payloads import CHUNK, InMemory, Payload, scratch
 from ..core.rearrange import independent_parts
 from ..streams.workers import Workers
@@ -105,7 +106,7 @@ class Coded(Payload):
             raise ConversionError(
                 "it holds a NaN, an infinity or a value beyond 8.5e37, which cannot be quantized",
                 tensor=self._name,
-                hint="Mend the weights, or leave the tensor a float with --keep",
+                hint=Message("Mend the weights, or leave the tensor a float with {keep}"),
             ) from None
 
     def _measured(self, error: float, signal: float) -> None:

@@ -16,7 +16,7 @@ from .schemes import SCALE_BYTES, Quantized, Scheme
 _STEP = CHUNK // 4
 
 
-class _Reader:
+class _CodeReader:
     """Reads a payload onward from an offset, in pieces of any size."""
 
     def __init__(self, data: Payload, offset: int) -> None:
@@ -49,7 +49,7 @@ def _byte_scales(scale_type: str) -> Array:
     return table.astype(np.float32)
 
 
-def _read_scales(reader: _Reader, scale_type: str, count: int) -> Array:
+def _read_scales(reader: _CodeReader, scale_type: str, count: int) -> Array:
     raw = reader.take(count * SCALE_BYTES[scale_type])
     if scale_type == "BF16":
         return (raw.view("<u2").astype(np.uint32) << 16).view(np.float32)
@@ -61,7 +61,7 @@ def _read_scales(reader: _Reader, scale_type: str, count: int) -> Array:
 class _BlockScales:
     """The scales of a grid of tiles. It holds only the rows of the grid that a chunk touches."""
 
-    def __init__(self, reader: _Reader, scale_type: str, shape: Shape, tile: Shape) -> None:
+    def __init__(self, reader: _CodeReader, scale_type: str, shape: Shape, tile: Shape) -> None:
         self._reader, self._scale_type = reader, scale_type
         self._band, self._width = tile[0] * prod(shape[1:]), prod(grid_of(tile, shape)[1:])
         self._first, self._held = 0, np.empty(0, np.float32)
@@ -91,8 +91,8 @@ class Dequantized(Payload):
         if not count:
             return
         values, parameters = (
-            _Reader(tensor.data, 0),
-            _Reader(tensor.data, self._packing.value_bytes),
+            _CodeReader(tensor.data, 0),
+            _CodeReader(tensor.data, self._packing.value_bytes),
         )
         blocks, offset, scale = None, 0, np.ones(1, np.float32)
         shape: Shape = (count,)
@@ -111,7 +111,7 @@ class Dequantized(Payload):
                 shape = tensor.shape
             blocks = _BlockScales(parameters, scale_type, shape, tile)
             if outer := scheme.outer_scale_type:
-                tail = _Reader(tensor.data, tensor.data.nbytes - SCALE_BYTES[outer])
+                tail = _CodeReader(tensor.data, tensor.data.nbytes - SCALE_BYTES[outer])
                 scale = _read_scales(tail, outer, 1)
         with scratch(min(self.nbytes, CHUNK)) as buffer:
             for start in range(0, count, _STEP):

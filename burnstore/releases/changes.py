@@ -6,6 +6,7 @@ which setting matters.
 
 from dataclasses import dataclass
 
+from ..core.messages import Message
 from . import RELEASES
 
 
@@ -107,8 +108,10 @@ CHANGES = (
         22,
         "Lstm",
         "an Lstm with `input_forget` has no `forget_gate`",
-        "if it has that setting, Burn refuses the unused gate: leave it out with"
-        " --exclude '*forget_gate.*'",
+        Message(
+            "if it has that setting, Burn refuses the unused gate: leave it out with {exclude}",
+            exclude="*forget_gate.*",
+        ),
         "load it with `allow_partial(true)`, since the missing gate is never used",
         first=20,
         dropped_field="forget_gate",
@@ -130,12 +133,3 @@ CHANGES = (
         first=21,
     ),
 )
-
-SIGNS = {
-    "MultiHeadAttention": ("query.weight", "key.weight", "value.weight", "output.weight"),
-    "Lstm": ("cell_gate.input_transform.weight",),
-    "Gru": ("new_gate.input_transform.weight", "reset_gate.input_transform.weight"),
-}
-"""Tensors by which a file shows a module although it names no kinds, as Burn's own flat files."""
-CONVOLUTIONS = {3: "Conv1d", 4: "Conv2d", 5: "Conv3d"}
-"""Likewise, by the rank of a `weight`."""

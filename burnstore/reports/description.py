@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..checkpoint import Scalar
-from ..checkpoint.lora import find_adapters
+from ..checkpoint.lora import find_lora_factors
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType, Shape
 from ..locations.base import Location
 from ..pipeline.doors import read
-from ..pipeline.options import Options
+from ..pipeline.job import Job
 from ..pipeline.progress import tracked
 from ..quantization.schemes import scheme_in
 
@@ -57,18 +57,18 @@ def _describe(tensor: TensorSnapshot) -> TensorDescription:
 
 
 def describe_file(
-    source: Location, options: Options, stats: bool, spreads: "dict[str, Spread] | None" = None
+    source: Location, job: Job, stats: bool, spreads: "dict[str, Spread] | None" = None
 ) -> Description:
     """With `stats` it reads the data, and then also fills `spreads`, which takes longer."""
-    with read(source, options.in_order()) as checkpoint:
+    with read(source, job.with_policy(reads_in_order=True)) as checkpoint:
         entries = list(map(_describe, checkpoint.values()))
-        adapters = find_adapters(checkpoint)
-        for entry in entries if adapters else ():
-            entry.adapts = adapters.get(entry.name)
+        if factors := find_lora_factors(checkpoint):
+            for entry in entries:
+                entry.adapts = factors.get(entry.name)
         if stats:
             from .statistics import Spread, measure
 
-            tensors = tracked(checkpoint.values(), "reading", options.progress)
+            tensors = tracked(checkpoint.values(), "reading", job.progress)
             for tensor, entry in zip(tensors, entries, strict=True):
                 spread = None if spreads is None else spreads.setdefault(entry.name, Spread())
                 if not tensor.dtype.element:  # a type that Burn lacks, which is only listed

@@ -17,10 +17,11 @@ from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array
 from ..core.dtypes import DType, burn_shape
 from ..core.errors import OptionError, blame, counted
+from ..core.messages import Message
 from ..core.names import names_variant
 from ..core.payloads import in_step, same_bytes
 from ..locations.base import Location
-from ..pipeline.options import Options
+from ..pipeline.job import Job
 from ..pipeline.progress import tracked
 from ..schema.mismatch import compare_names
 from ..training import optimizers, schedulers
@@ -171,7 +172,9 @@ def _texts(checkpoint: Checkpoint) -> dict[str, str]:
         values = name_contents(checkpoint.record.item).values
         return {name: value for name, value in values if isinstance(value, str)}
     is_state = checkpoint.kind == "optimizer"
-    return {key: text for key, text in checkpoint.metadata.items() if is_state and key.isdigit()}
+    return {
+        key: text for key, text in checkpoint.flat_metadata.items() if is_state and key.isdigit()
+    }
 
 
 def _unlike(name: str, *sides: str) -> Difference:
@@ -202,11 +205,13 @@ def _compare_structure(a: Checkpoint, b: Checkpoint, result: Comparison) -> None
         other = b if kept[0] else a
         if other.record and any(_is_more_than_tensors(other.record.item)):
             other.notices.add(
-                "variants and strings were not compared, since bincode shows them only by its"
-                " types; pass --schema with the model's Rust source"
+                Message(
+                    "variants and strings were not compared, since bincode shows them only by"
+                    " its types; pass {schema} with the model's Rust source"
+                )
             )
         return
-    if any(side.origin.envelope and not side.record for side in (a, b)):
+    if any(side.is_from_record and not side.record for side in (a, b)):
         # Selecting or renaming has taken a record's tree apart.
         if any(side.record and any(_is_more_than_tensors(side.record.item)) for side in (a, b)):
             result.notices.append("variants and strings were not compared, as names were changed")
@@ -229,18 +234,16 @@ def _is_more_than_tensors(node: Node) -> Iterator[bool]:
         yield from _is_more_than_tensors(child)
 
 
-def compare_files(
-    first: Location, second: Location, options: Options, tolerance: Tolerance
-) -> Comparison:
+def compare_files(first: Location, second: Location, job: Job, tolerance: Tolerance) -> Comparison:
     """Compares all that Burn loads, by name. Ids, other metadata and order do not count."""
     result = Comparison()
     with ExitStack() as stack, blame(f"{first.name} or {second.name}"):
-        a, b = open_both(first, second, options, stack)
+        a, b = open_both(first, second, job, stack)
         ours, theirs = _scalars(a, b), _scalars(b, a)
         names = compare_names({**a, **ours}, {**b, **theirs})
         result.only_in_a, result.only_in_b = names.unused, names.missing
         shared = [tensor for name, tensor in a.items() if name in b]
-        for tensor in tracked(shared, "comparing", options.progress):
+        for tensor in tracked(shared, "comparing", job.progress):
             result.tensors.append(_compare(tensor, b[tensor.name], tolerance))
         a.require_unchanged()
         b.require_unchanged()
@@ -249,7 +252,7 @@ def compare_files(
         ]
         _compare_structure(a, b, result)
     result.notices += [
-        f"{side.origin.name}: {notice}" for side in (a, b) for notice in side.notices
+        Message("{}: {}", side.origin.name, notice) for side in (a, b) for notice in side.notices
     ]
     result.same = not (result.only_in_a or result.only_in_b) and all(
         each.same for each in (*result.tensors, *result.scalars)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 
-from ..core.names import fold_layers
+from ..core.folding import format_indices
 from .description import TensorDescription
 
 _NUMBERED = re.compile(r"(.*?)(0|[1-9][0-9]*)", re.DOTALL)
@@ -28,18 +28,18 @@ def _fold_step(steps: set[str]) -> str:
     numbers = [step[len(stem) :] for step in steps]
     if max(map(len, numbers)) > _LONGEST_INDEX:
         return f"{stem}{{…}}"
-    return stem + fold_layers(numbers)[0]
+    return f"{stem}{{{format_indices(map(int, numbers))}}}"
 
 
-Entry = tuple[list[str], TensorDescription]
+SplitName = tuple[list[str], TensorDescription]
 """A tensor, after the steps of its name."""
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class TensorGroup:
     """Tensors whose names agree in their first `depth` steps, but for numbers."""
 
-    entries: list[Entry]
+    entries: list[SplitName]
     depth: int = 0
     is_rest: bool = False
     """Whether these are just the ones that there was no room for."""
@@ -66,44 +66,50 @@ class Part:
         return tuple(self.steps[: next(ends, 0)])
 
     @cached_property
-    def children(self) -> list["Part"]:
-        """Its parts by the next step of their names, or at the last by type and shape."""
+    def children(self) -> list["TensorGroup"]:
+        """Splits the tensors by the next step of their names, or at the last by type and shape."""
+        if self.is_rest:
+            return []
         is_leaf = all(len(steps) == self.depth for steps, _ in self.entries)
-        groups: dict[object, list[Entry]] = {}
-        for entry in () if self.is_rest else self.entries:
+        groups: dict[object, list[SplitName]] = {}
+        for entry in self.entries:
             steps, tensor = entry
             step = _stem(steps[self.depth]) if len(steps) > self.depth else None
             groups.setdefault((tensor.dtype, tensor.shape) if is_leaf else step, []).append(entry)
         if is_leaf and len(groups) == 1:
             return []
-        parts = (Part(each, min(self.depth + 1, len(each[0][0]))) for each in groups.values())
+        parts = (
+            TensorGroup(each, min(self.depth + 1, len(each[0][0]))) for each in groups.values()
+        )
         return [part.narrowed() for part in parts]
 
-    def narrowed(self) -> "Part":
+    def narrowed(self) -> "TensorGroup":
         """The same tensors, with as many steps as their names have in common."""
         depth = self.depth
         while all(len(steps) > depth for steps, _ in self.entries) and (
             len({_stem(steps[depth]) for steps, _ in self.entries}) == 1
         ):
             depth += 1
-        return Part(self.entries, depth)
+        return TensorGroup(self.entries, depth)
 
 
-def _joined(parts: Iterable[Part], depth: int, is_rest: bool = False) -> Part:
-    return Part([entry for part in parts for entry in part.entries], depth, is_rest)
+def _joined(parts: Iterable[TensorGroup], depth: int, is_rest: bool = False) -> TensorGroup:
+    return TensorGroup([entry for part in parts for entry in part.entries], depth, is_rest)
 
 
-def _runs(parts: Sequence[Part]) -> list[tuple[tuple[str, ...], list[Part]]]:
-    """Neighbours, each run after the layers that it shares, if it is worth a heading."""
+def _group_adjacent(
+    parts: Sequence[TensorGroup],
+) -> list[tuple[tuple[str, ...], list[TensorGroup]]]:
+    """Groups adjacent rows by the layers that they share. A lone row gets no heading."""
     runs = ((layers, list(run)) for layers, run in groupby(parts, lambda part: part.layers))
     return [(layers if len(run) > 1 else (), run) for layers, run in runs]
 
 
-def _height(parts: Sequence[Part]) -> int:
-    return len(parts) + sum(bool(layers) for layers, _ in _runs(parts))
+def _height(parts: Sequence[TensorGroup]) -> int:
+    return len(parts) + sum(bool(layers) for layers, _ in _group_adjacent(parts))
 
 
-def _opened(parts: list[Part], part: Part, most: int) -> list[Part]:
+def _opened(parts: list[TensorGroup], part: TensorGroup, most: int) -> list[TensorGroup]:
     """The parts with one replaced by `most` of its own: the largest, and then the others as one."""
     children = part.children
     if len(children) > most:
@@ -114,14 +120,16 @@ def _opened(parts: list[Part], part: Part, most: int) -> list[Part]:
     return [*parts[:place], *children, *parts[place + 1 :]]
 
 
-def _open_one(parts: list[Part], height: int) -> list[Part] | None:
+def _open_one(parts: list[TensorGroup], height: int) -> list[TensorGroup] | None:
     """Opens the largest part that there is room for, or else as much of the largest as fits."""
     closed = sorted((part for part in parts if part.children), key=lambda part: -part.nbytes)
     room = height - len(parts) + 1
     for part in (part for part in closed if len(part.children) <= room):
         if _height(opened := _opened(parts, part, room)) <= height:
             return opened
-    for most in range(room, 2, -1) if closed else ():
+    if not closed:
+        return None
+    for most in range(room, 2, -1):
         if _height(opened := _opened(parts, closed[0], most)) <= height:
             return opened
     return None
@@ -133,11 +141,11 @@ def outline(
     """At most `height` rows, each a label and its tensors. An indented row details a layer."""
     if len(tensors) <= height:
         return [(tensor.name, [tensor]) for tensor in tensors]
-    parts = [Part([(each.name.split(".", _DEEPEST), each) for each in tensors]).narrowed()]
+    parts = [TensorGroup([(each.name.split(".", _DEEPEST), each) for each in tensors]).narrowed()]
     while opened := _open_one(parts, height):
         parts = opened
     rows = []
-    for layers, run in _runs(parts):
+    for layers, run in _group_adjacent(parts):
         if layers:
             rows.append((".".join(layers), _joined(run, 0).tensors))
         indent = "  " * bool(layers)

@@ -10,7 +10,7 @@ from ..core.errors import damaged
 from ..core.payloads import Span
 from ..locations.base import Location
 from ..pipeline.doors import read
-from ..pipeline.options import Options
+from ..pipeline.job import Job
 from ..pipeline.progress import tracked
 from .statistics import measure
 
@@ -45,13 +45,13 @@ class _FirstPass:
         return data.offset in self._faulty and tensor.dtype not in self._faulty[data.offset]
 
 
-def verify_file(source: Location, options: Options) -> Verdict:
+def verify_file(source: Location, job: Job) -> Verdict:
     """Counts what is not finite, and raises for damage, a gzip's wrong checksum included."""
     first_pass = _FirstPass()
-    with read(source, options.in_order(first_pass.visit)) as checkpoint:
+    with read(source, job.with_policy(reads_in_order=True, visitor=first_pass.visit)) as checkpoint:
         verdict = Verdict(source.name, "ok", len(checkpoint), checkpoint.origin.size)
         doubtful = [tensor for tensor in checkpoint.values() if not first_pass.clears(tensor)]
-        for tensor in tracked(doubtful, "reading", options.progress):
+        for tensor in tracked(doubtful, "reading", job.progress):
             name, found = tensor.name, measure(tensor)
             if tensor.dtype is DType.BOOL and (found.max or 0) > 1:
                 raise damaged("it holds a bool that is neither 0 nor 1", tensor=name)

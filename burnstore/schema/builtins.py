@@ -8,10 +8,11 @@ from ..checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
-    Enum,
+    EnumType,
     IdMap,
     Items,
     Option,
+    Schema,
     Struct,
     Tensor,
     Type,
@@ -49,7 +50,7 @@ def _parse_type(text: str, minor: int) -> Type:
             return Items((CONST,) * size, "array") if size else CONST
         return Tensor("float", size, is_param=match[1] == "P")
     name, _, default = text.partition("=")
-    if default and isinstance(enum := builtin_type(name, minor), Enum):
+    if default and isinstance(enum := builtin_type(name, minor), EnumType):
         return replace(enum, default=default)
     return Builtin(name) if name in NAMES else Value(name)
 
@@ -68,7 +69,7 @@ def builtin_type(name: str, minor: int) -> Type | None:
         if row[0] == name:
             fields = _parse_fields(row[3], nearest)
             is_enum = any(name == each[0] for each in ENUMS)
-            return Enum(name, fields) if is_enum else Struct(name, fields, builtin=True)
+            return EnumType(name, fields) if is_enum else Struct(name, fields, builtin=True)
     firsts = (first for first, names in CONSTANTS.items() if name in names.split())
     return CONST if any(min(first, LAST) <= nearest for first in firsts) else None
 
@@ -104,7 +105,7 @@ def without_options(layout: Type | None) -> Type | None:
 def child_type(layout: Type | None, step: str) -> Type | None:
     """The type of a field, a variant or an item. Built-in modules are not entered."""
     match layout := without_options(layout):
-        case Struct(fields=parts) | Enum(variants=parts):
+        case Struct(fields=parts) | EnumType(variants=parts):
             return next((part for name, part in parts if name == step.removeprefix("r#")), None)
         case Items() if step.isdecimal() and int(step) < len(layout.items):
             return layout.items[int(step)]
@@ -120,5 +121,16 @@ def field_for(step: str) -> str:
 
 
 def optimizer_type(state: str) -> IdMap:
-    ranks = Enum("Rank", tuple((f"Rank{rank}", Builtin(state)) for rank in range(9)))
-    return IdMap(Enum("AdaptorRecord", (("V1", ranks),)))
+    ranks = EnumType("Rank", tuple((f"Rank{rank}", Builtin(state)) for rank in range(9)))
+    return IdMap(EnumType("AdaptorRecord", (("V1", ranks),)))
+
+
+def structs_holding(schema: Schema, name: str) -> list[Struct | Builtin]:
+    """Returns the structs and built-in modules on the way to a tensor, outermost first."""
+    holders: list[Struct | Builtin] = []
+    layout = without_options(schema.root)
+    for step in name.split("."):
+        if isinstance(layout, Struct | Builtin):
+            holders.append(layout)
+        layout = without_options(child_type(layout, step))
+    return holders

@@ -12,7 +12,7 @@ from ..checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
-    Enum,
+    EnumType,
     IdMap,
     Items,
     Option,
@@ -27,6 +27,7 @@ from ..checkpoint.types import (
 )
 from ..core.dtypes import burn_shape, holds_elements
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, listing
+from ..core.messages import Message
 from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import INSTANCE_NORM_LEVEL, WIDTHS
 from .builtins import builtin_type, resolve, unknown_type
@@ -59,7 +60,7 @@ class Fit:
     """How many fields only the given record has, or only the schema's own structs."""
 
     def require(self) -> "Fit":
-        hint = "Check --schema and --root, or use --rename and --exclude"
+        hint = Message("Check {schema} and {root}, or use {rename} and {exclude}")
         self.mismatch.require_none(self.schema.origin, hint)
         return self
 
@@ -118,12 +119,19 @@ def _choose(whole: list[Fit], tensors: Checkpoint) -> Fit:
     firsts = {each.schema.origin: each for each in reversed(whole)}
     if rivals := [origin for origin, each in firsts.items() if not _same_tree(each, chosen)]:
         origins = listing([chosen.schema.origin, *reversed(rivals)])
-        chosen.undecided.append(f"which of {origins} is the top struct: name it with --root")
+        chosen.undecided.append(
+            Message("which of {} is the top struct: name it with {root}", origins)
+        )
     for layout in dict.fromkeys(chosen.unseen.values()):
         paths = listing(path for path, each in chosen.unseen.items() if each == layout)
         tensors.notices.add(
-            f"{layout.place}: {layout.cause}, so nothing checked whether Burn needs tensors under"
-            f" {paths}; pass the source that declares it as another --schema"
+            Message(
+                "{}: {}, so nothing checked whether Burn needs tensors under {}; pass the"
+                " source that declares it as another {schema}",
+                layout.place,
+                layout.cause,
+                paths,
+            )
         )
     return chosen
 
@@ -229,7 +237,7 @@ class _Fitter:
             case Vec():
                 indices = range(self.length(layout, node, example, path))
                 return [self.descend(layout.item, node, example, path, index) for index in indices]
-            case Enum():
+            case EnumType():
                 if (variant := self.variant(layout, node, example, path)) is None:
                     return None
                 payload = dict(layout.variants)[variant]
@@ -300,7 +308,7 @@ class _Fitter:
         self.result.mismatch.add_misshapen(path, tensor.dtype, tensor.shape, expected)
         return None
 
-    def variant(self, layout: Enum, node: Node, example: Node, path: str) -> str | None:
+    def variant(self, layout: EnumType, node: Node, example: Node, path: str) -> str | None:
         names = [name for name, _ in layout.variants]
         for given in (node, example):
             if type(given) is dict and len(given) == 1 and next(iter(given)) in names:
@@ -325,7 +333,7 @@ class _Fitter:
 
     def holds_tensors(self, layout: Type) -> bool:
         match layout:
-            case Struct(fields=parts) | Enum(variants=parts):
+            case Struct(fields=parts) | EnumType(variants=parts):
                 return any(self.holds_tensors(kind) for _, kind in parts)
             case Items():
                 return any(map(self.holds_tensors, layout.items))

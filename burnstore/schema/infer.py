@@ -14,7 +14,7 @@ from ..checkpoint.types import (
     Builtin,
     Collapsing,
     Const,
-    Enum,
+    EnumType,
     Items,
     KnownTensor,
     Option,
@@ -102,10 +102,10 @@ class Recogniser:
                 return all(map(self.matches, layout.items, node, [minor] * len(node)))
             case Vec() if type(node) is list and node:
                 return all(self.matches(layout.item, item, minor) for item in node)
-            case Enum() if type(node) is dict and len(node) == 1:
+            case EnumType() if type(node) is dict and len(node) == 1:
                 [(variant, payload)] = node.items()
                 return self.matches(dict(layout.variants).get(variant), payload, minor)
-            case Enum():
+            case EnumType():
                 return node is None and tensors_only
             case Value():
                 return isinstance(node, int | float | str)

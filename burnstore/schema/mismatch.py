@@ -11,7 +11,10 @@ from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import KnownTensor, Schema, Type
 from ..core.dtypes import DType, Shape, burn_shape
 from ..core.errors import MOST_LINES, MismatchError, SchemaError, abridged, listing
-from ..core.names import fold_layers, names_variant
+from ..core.folding import fold_layers, group_by_layer
+from ..core.messages import Message, Use
+from ..core.names import names_variant
+from ..core.questions import Question
 
 _Trial = TypeVar("_Trial")
 
@@ -51,15 +54,12 @@ class Mismatch:
         yield from self.cases
 
     def _folded(self, names: Iterable[str]) -> dict[str, str]:
-        """Each folded name, and the text of its shape."""
-        by_shape: dict[Shape | None, list[str]] = {}
-        for name in names:
-            by_shape.setdefault(self.shapes.get(name), []).append(name)
-        return {
-            name: "" if shape is None else f" {list(shape)}"
-            for shape, alike in by_shape.items()
-            for name in fold_layers(alike)
-        }
+        """Returns each folded name, with the text of its shape."""
+        folded = {}
+        for name, alike in group_by_layer(names, str, self.shapes.get):
+            shape = self.shapes.get(alike[0])
+            folded[name] = "" if shape is None else f" {list(shape)}"
+        return folded
 
     def add_shapes(
         self, *tensors: Mapping[str, TensorSnapshot] | Mapping[str, KnownTensor]
@@ -124,14 +124,20 @@ def only_reading(
 
 
 def several_roots(schemas: Iterable[Schema]) -> SchemaError:
+    """Makes the error that asks which struct is the model."""
     places: dict[tuple[str, Type], dict[str, None]] = {}
     for schema in schemas:
         places.setdefault((schema.origin.partition(" (")[0], schema.root), {})[schema.origin] = None
     # Copies of one struct, as in several binaries, are one choice.
     choices = dict.fromkeys(
-        first + f" and {len(copies)} like it" * bool(copies) for first, *copies in places.values()
+        f"{first} and {len(copies)} like it" if copies else first
+        for first, *copies in places.values()
     )
+    names = list(dict.fromkeys(name for name, _ in places))
+    text = "Which is the top struct?"
+    if len(names) < len(places):
+        text = Message("{} Where two have one name, pass only its file as {schema}", text)
     return SchemaError(
         f"several structs fit, differently: {listing(choices, 12)}",
-        hint="Name the top one with --root",
+        questions=[Question("root", text, tuple(Use(root=name) for name in names[:12]))],
     )

@@ -10,7 +10,7 @@ from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import (
     Builtin,
     Collapsing,
-    Enum,
+    EnumType,
     IdMap,
     Items,
     Option,
@@ -22,8 +22,9 @@ from ..checkpoint.types import (
     Vec,
 )
 from ..core.dtypes import Shape
+from ..core.folding import group_by_layer
 from ..core.limits import Limits
-from ..core.names import fold_layers, is_index
+from ..core.names import is_index
 from ..releases import Release
 from .builtins import builtin_type
 
@@ -48,16 +49,10 @@ class Part:
 
 def _folded(parts: list[Part]) -> tuple[Part, ...]:
     """Joins the items that differ only in their index."""
-    groups: dict[Part, list[str]] = {}
     if all(is_index(part.name) for part in parts):
         parts = sorted(parts, key=lambda part: int(part.name))
-    for part in parts:
-        is_item = is_index(part.name) and part.name == str(int(part.name))
-        groups.setdefault(replace(part, name="") if is_item else part, []).append(part.name)
-    return tuple(
-        replace(part, name=part.name or fold_layers(names)[0], count=len(names))
-        for part, names in groups.items()
-    )
+    groups = group_by_layer(parts, lambda part: part.name, lambda part: replace(part, name=""))
+    return tuple(replace(alike[0], name=name, count=len(alike)) for name, alike in groups)
 
 
 def outline_of_tensors(
@@ -90,7 +85,7 @@ def outline_of_type(name: str, layout: Type | None, release: Release) -> Part | 
         found = (outline_of_type(step, kind, release) for step, kind in pairs)
         return [replace(each, **changes) for each in found if each]
 
-    title = layout.name if isinstance(layout, Struct | Enum) else None
+    title = layout.name if isinstance(layout, Struct | EnumType) else None
 
     match layout:
         case Unknown():
@@ -107,7 +102,7 @@ def outline_of_type(name: str, layout: Type | None, release: Release) -> Part | 
             return (part := outline_of_type(name, inner, release)) and replace(part, optional=True)
         case Struct():
             children = parts(layout.fields)
-        case Enum():
+        case EnumType():
             children = parts(layout.variants, optional=True)
         case Vec(item) | IdMap(item):
             children = parts([("{n}", item)], count=None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from ..checkpoint.types import Collapsing, Enum, IdMap, Items, Option, Schema, Struct, Type, Vec
+from ..checkpoint.types import Collapsing, EnumType, IdMap, Items, Option, Schema, Struct, Type, Vec
 from ..core.names import is_index, without_raw_prefixes
 
 
@@ -12,7 +12,7 @@ def parts_of(root: Type) -> list[Type]:
     pending = [root]
     while pending:
         match pending.pop():
-            case Struct(fields=fields) | Enum(variants=fields):
+            case Struct(fields=fields) | EnumType(variants=fields):
                 parts = [part for _, part in fields]
             case Items(items):
                 parts = list(items)
@@ -34,7 +34,7 @@ def top_roots(schemas: Sequence[Schema]) -> list[Schema]:
     for schema in schemas:  # a struct comes before its parts
         if getattr(schema.root, "name", "") not in inner:
             tops.append(schema)
-            inner |= {p.name for p in parts_of(schema.root) if isinstance(p, Struct | Enum)}
+            inner |= {p.name for p in parts_of(schema.root) if isinstance(p, Struct | EnumType)}
     return tops
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from ..checkpoint.types import Builtin, Enum, Items, Option, Schema, Struct, Tensor, Type, Vec
+from ..checkpoint.types import Builtin, EnumType, Items, Option, Schema, Struct, Tensor, Type, Vec
 from ..releases import NEWEST
 from .builtins import builtin_type, child_type, without_options
 
@@ -18,7 +18,7 @@ def _has_tuple(root: Type) -> bool:
         if id(layout) not in seen:
             seen.add(id(layout))
             match layout:
-                case Struct(fields=parts) | Enum(variants=parts):
+                case Struct(fields=parts) | EnumType(variants=parts):
                     waiting += (part for _, part in parts)
                 case Items():
                     waiting += layout.items

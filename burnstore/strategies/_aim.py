@@ -10,10 +10,10 @@ from ..core.dtypes import DOUBLE, FLOATS, FULL, HALF, DType, Precision
 from ..core.errors import OptionError
 from ..core.payloads import Payload
 from ..formats.envelope import PRECISIONS
-from ..keywords import parse_options
+from ..pipeline.arguments import parse_options
 from ..pipeline.doors import read
-from ..pipeline.options import Options
-from ..pipeline.schemas import with_schemas
+from ..pipeline.gather import gather
+from ..pipeline.job import Job
 from ..releases import Release
 from ._edges import NAMING, SHAPING, Edge, edge_names, edges_of
 from ._tensors import Choice, Shapes, checked_shape, chosen, dtypes_of
@@ -93,22 +93,22 @@ def take_aim(
     """Checks a strategy's arguments, and reads the files that they name."""
     if like is not None and shape is not None:
         raise OptionError("`like` already gives each tensor its shape", hint="Drop `shape`")
-    options = with_schemas(parse_options({"schema": schema, "root": root}, like=like))
+    job = gather(parse_options({"schema": schema, "root": root}))
     return Aim(
-        tuple(options.schemas),
+        job.schemas,
         None if dtypes is None else tuple(map(DType, chosen(dtypes, DType, "dtype"))),
         checked_shape(shape),
         finite,
         quantized,
-        _index_of_like(options),
+        _index_of_like(like, job),
         frozenset(edge_names(edges)),
     )
 
 
-def _index_of_like(options: Options) -> Checkpoint | None:
-    if options.like is None or isinstance(options.like, Checkpoint):
-        return options.like if options.like is None else _without_data(options.like)
-    with read(options.like, replace(options, like=None)) as model:
+def _index_of_like(like: Any, job: Job) -> Checkpoint | None:
+    if like is None or isinstance(like, Checkpoint):
+        return like if like is None else _without_data(like)
+    with read(job.locate(like), job) as model:
         return _without_data(model)
 
 

@@ -16,7 +16,8 @@ from hypothesis.errors import NoSuchExample
 
 from ..checkpoint.facts import TARGETS
 from ..core.dtypes import DType
-from ..core.errors import OptionError, printable
+from ..core.errors import OptionError
+from ..core.messages import printable
 from ..releases import Release
 from ._aim import Aim, take_aim
 from ._damage import DamagedFile, damaged_by

@@ -14,6 +14,7 @@ from ..core.dtypes import DType, burn_shape
 from ..core.errors import BurnstoreError, ConversionError, OptionError
 from ..locations import locate
 from ..pipeline.doors import write
+from ..pipeline.job import Job
 from ..pipeline.options import Options
 from ..releases import DEFAULT_FOR_RECORDS, OLDEST_WRITTEN, RELEASES, Release
 from ..schema.infer import schema_of
@@ -147,7 +148,7 @@ def _draw_contents(
 
 
 def _written(checkpoint: Checkpoint, options: Options) -> bytes:
-    write(checkpoint, locate(output := io.BytesIO()), options)
+    write(checkpoint, locate(output := io.BytesIO()), Job(options))
     return output.getvalue()
 
 
@@ -157,7 +158,7 @@ def _with_header_ending_at(remainder: int, checkpoint: Checkpoint, options: Opti
     def filled(length: int) -> Checkpoint:
         # From 256 to 511, the filler's own length always takes two bytes.
         filler = {"filler": "x" * (PACK_ALIGNMENT + length % PACK_ALIGNMENT)}
-        return replace(checkpoint, metadata=checkpoint.metadata | filler)
+        return replace(checkpoint, flat_metadata=checkpoint.flat_metadata | filler)
 
     *_, length = PACK_PREFIX.unpack_from(_written(filled(0), options))
     return filled(remainder - PACK_PREFIX.size - length)

@@ -13,7 +13,9 @@ from ..core.arrays import numpy_dtype
 from ..core.dtypes import FLOATS, DType, Precision
 from ..core.errors import ConversionError, blame
 from ..formats.registry import for_release, write_format
+from ..pipeline.gather import SourceInputs
 from ..pipeline.index import borrow
+from ..pipeline.job import Job
 from ..pipeline.options import Options
 from ..pipeline.steps import run_steps
 from ..releases import Release
@@ -55,8 +57,8 @@ def _refilled(
         new = fill(index, old, old.dtype if keeps else by_element[old.dtype.element])
         tensors.append(old.replace(dtype=new.dtype, data=new.data, tag=None))
     target = for_release(target, release if target.format.is_burns else None)
-    options = Options(schema=aim.schemas or None, from_pytorch=False)
-    return run_steps(borrow(aim.like.with_values(tensors)), options, target), target
+    job = Job(Options(from_pytorch=False), schemas=aim.schemas)
+    return run_steps(SourceInputs(borrow(aim.like.with_values(tensors))), job, target), target
 
 
 def require_fit(aim: Aim, target: Target, release: Release) -> None:

@@ -15,7 +15,7 @@ from ..checkpoint.record import SOME_CONSTANT, Node, Record, name_contents
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import (
     CONST,
-    Enum,
+    EnumType,
     IdMap,
     Items,
     Option,
@@ -133,7 +133,7 @@ class _Filling:
             case Struct():
                 shared = _widths_by_field(layout, widths)
                 return {name: self.node(kind, shared.get(name, ())) for name, kind in layout.fields}
-            case Enum():
+            case EnumType():
                 name, kind = draw(st.sampled_from(layout.variants))
                 return {name: self.node(kind)}
             case Option() if draw(st.booleans()):
@@ -215,7 +215,9 @@ def draw_record(
     target = Target(Format.MSGPACK, release)
     envelope = make_envelope(filling.precision, target, filling.precision.floats)
     checkpoint = record_checkpoint(envelope, record, contents, named, release)
-    return replace(checkpoint, metadata=dict(envelope), schema=replace(schema, example=record.item))
+    return replace(
+        checkpoint, flat_metadata=dict(envelope), schema=replace(schema, example=record.item)
+    )
 
 
 @st.composite

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ..checkpoint.types import (
     Builtin,
-    Enum,
+    EnumType,
     Items,
     Option,
     Schema,
@@ -76,7 +76,7 @@ class _Drawing:
                 return Items((self.module(depth + 1), self.module(depth + 1)), "tuple")
             case "enum":
                 variants = tuple((name, self.module(depth + 1)) for name in ("First", "Second"))
-                return Enum(f"Choice{next(self.numbers)}", variants)
+                return EnumType(f"Choice{next(self.numbers)}", variants)
         return Option(self.module(depth + 1, optional=False))
 
 

@@ -196,6 +196,6 @@ def draw_checkpoint(
     scalars = draw(st.dictionaries(names, values, max_size=2 if release.has_scalars else 0))
     return Checkpoint(
         {name: tensor.replace(name=name) for name, tensor in named.items()},
-        metadata=metadata,
+        flat_metadata=metadata,
         scalars={name: value for name, value in scalars.items() if name not in named},
     )

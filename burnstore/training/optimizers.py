@@ -45,7 +45,7 @@ def is_lbfgs(checkpoint: Checkpoint) -> bool:
 def with_paths(checkpoint: Checkpoint, paths: Mapping[int, str]) -> Checkpoint:
     """Stores each parameter's place in the model, which `paths` has by id."""
     known = {str(owner): paths[owner] for owner in sorted(owners(checkpoint) & paths.keys())}
-    return replace(checkpoint, metadata=checkpoint.metadata | known)
+    return replace(checkpoint, flat_metadata=checkpoint.flat_metadata | known)
 
 
 def select(checkpoint: Checkpoint, kept: set[str]) -> Checkpoint:
@@ -58,7 +58,9 @@ def select(checkpoint: Checkpoint, kept: set[str]) -> Checkpoint:
     kept = (kept & checkpoint.keys()) | {n for n in checkpoint.scalars if owners_of([n]) <= staying}
     result = apply_plan(plan_selection(checkpoint, kept), checkpoint)
     gone = set(map(str, owners(checkpoint))) - staying
-    result = replace(result, metadata={k: v for k, v in result.metadata.items() if k not in gone})
+    result = replace(
+        result, flat_metadata={k: v for k, v in result.flat_metadata.items() if k not in gone}
+    )
     if partial := staying & owners_of(checkpoint.keys() - kept):
         checkpoint.notices.add(
             f"the selection keeps only a part of the state of {listing(sorted(partial))}, from"
@@ -122,8 +124,13 @@ def rebuild(checkpoint: Checkpoint, release: Release, limits: Limits) -> Checkpo
             " that of an optimizer which Burn 0.21 cannot resume",
             hint="Keep it as a burnpack",
         )
-    metadata = {key: text for key, text in checkpoint.metadata.items() if key not in leaves}
+    metadata = {key: text for key, text in checkpoint.flat_metadata.items() if key not in leaves}
     schema = Schema(layout, "the optimizer's state", release=release)
     return replace(
-        checkpoint, record=Record(item, complete=False), schema=schema, metadata=metadata
+        checkpoint, record=Record(item, complete=False), schema=schema, flat_metadata=metadata
     )
+
+
+def is_state(checkpoint: Checkpoint) -> bool:
+    """Whether a checkpoint is an optimizer's or a scheduler's state."""
+    return checkpoint.kind in ("optimizer", "scheduler") or is_lbfgs(checkpoint)

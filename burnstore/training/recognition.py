@@ -1,21 +1,14 @@
-"""Telling training state from a model: by a flat file's keys, and by the names of files.
+"""Telling checkpoints, and training state from a model, by the names of files.
 
 All that depends on a file's name is here. It settles only what the bytes leave open.
 """
 
 import re
 from bisect import bisect
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Collection, Iterable
 from itertools import takewhile
 
-from ..checkpoint import Scalar
 from ..checkpoint.facts import TARGETS
-from ..checkpoint.record import RANK
-from ..checkpoint.snapshot import TensorSnapshot
-from ..core.errors import FileAccessError
-from ..locations.base import Address, Location
 
 _OPTIMIZER = re.compile("optim(i[sz]er)?", re.IGNORECASE)
 _SCHEDULER = re.compile("sched", re.IGNORECASE)
@@ -41,19 +34,6 @@ _LEARNERS_MODEL = re.compile(r"model-[0-9]+\..+")
 _TRAINERS_OWN = re.compile(r"training_args\.bin|rng_state(_[0-9]+)?\.pth")
 _TRAINERS_STATE = re.compile(r"(optimizer|scheduler|scaler)\.(pt|bin)")
 _TRAINERS_MARKS = ("trainer_state.json", "training_args.bin", "rng_state.pth")
-_chosen_models: ContextVar[tuple[str, ...] | None] = ContextVar("chosen_models", default=None)
-
-
-def kind_of_flat(tensors: Mapping[str, TensorSnapshot], scalars: Mapping[str, Scalar]) -> str:
-    """What a burnpack or a safetensors file holds, as `Checkpoint.kind` says it."""
-    if any(name.endswith(f".{RANK}") for name in scalars):
-        return "optimizer"
-    if not tensors:
-        grouped = scalars and all(name.partition(".")[0].isdigit() for name in scalars)
-        return "scheduler" if grouped else "other"
-    if all(name.startswith(f"{tensor.stored_id}.") for name, tensor in tensors.items()):
-        return "optimizer"
-    return "other" if scalars else "model"
 
 
 def kind_named(file_name: str) -> str | None:
@@ -114,33 +94,3 @@ class ModelNames:
             near += names[max(0, place - _MOST_GUESSES - 1) : place + _MOST_GUESSES]
         near.sort(key=lambda name: -sum(takewhile(bool, map(str.__eq__, name, own))))
         return [name for name in near if name != own][:_MOST_GUESSES]
-
-
-@contextmanager
-def among_models(names: tuple[str, ...]) -> Iterator[None]:
-    """Confines the search for a model to these names, so that a batch lists a folder only once."""
-    token = _chosen_models.set(names)
-    try:
-        yield
-    finally:
-        _chosen_models.reset(token)
-
-
-def models_named_like(optimizer: Location) -> list[Address]:
-    """The files beside an optimizer that have its model's name."""
-    chosen = _chosen_models.get()
-    names = [n for n in names_of_model(optimizer.basename) if chosen is None or n in chosen]
-    if not (names and (folder := optimizer.folder())):
-        return []
-    return [each for each in map(folder.child, names) if each.is_file()]
-
-
-def models_nearby(optimizer: Location) -> Iterator[Address]:
-    """A few other files that may be its model. Ids are random, so a wrong guess costs only time."""
-    own, chosen = optimizer.basename, _chosen_models.get()
-    if chosen != () and (folder := optimizer.folder()):
-        with suppress(FileAccessError):
-            names = chosen or ModelNames(folder.names()).nearest(own)
-            alike = names_of_model(own)
-            others = (folder.child(name) for name in names if name not in alike)
-            yield from (each for each in others if each.is_file())

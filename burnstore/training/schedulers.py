@@ -12,13 +12,13 @@ from typing import Literal
 from ..checkpoint import Checkpoint, Scalar, Signed
 from ..checkpoint.facts import Format, Target
 from ..checkpoint.record import Node, Record, name_contents
-from ..checkpoint.types import Enum, Items, Struct, Type, Unit, Value, Vec
-from ..core.errors import ConversionError, OptionError, counted, listing
+from ..core.errors import ConversionError, OptionError, counted, listing, unanswered
+from ..core.messages import Message, Use
+from ..core.questions import Question
 from ..releases import (
     DEFAULT_FOR_RECORDS,
     EARLY_21,
     EARLY_21_STAMP,
-    RELEASES,
     SCHEDULED_SINCE,
     Release,
 )
@@ -49,14 +49,6 @@ _TUPLES = {2: ("exponential", 0), 3: ("linear", 2), 5: ("cosine", 4)}
 _TAGS: dict[str, type[Scalar]] = {"noam": float, "step": Signed}
 _BY_KEY = {scheduler.key: schedule for schedule, scheduler in _SCHEDULERS.items()}
 
-# Bincode's types for each state. A step scheduler's signed count looks like any other.
-_COUNT, _RATE = Value("usize"), Value("f64")
-_PARTS = (("Linear", _COUNT), ("Cosine", _COUNT), ("Exponential", _RATE), ("Noam", _COUNT))
-_COMPOSED = Struct("ComposedLrScheduler", (("schedulers", Vec(Enum("LrScheduler", _PARTS))),))
-_WITH_SETTINGS = {
-    len(items): Items(items, "tuple")
-    for items in ((_RATE, _RATE), (_RATE, _RATE, _COUNT), (_RATE, _RATE, _RATE, _COUNT, _COUNT))
-}
 
 Readings = dict[str, Scalar]
 """Each sort of scheduler that could have written a value, with what it meant by it."""
@@ -76,23 +68,6 @@ class State:
     def doubtful_parts(self) -> list[int]:
         """The places of the parts that may be linear or cosine."""
         return [index for index, part in enumerate(self.parts or ()) if len(part) > 1]
-
-
-def scheduler_types(release: Release) -> list[Type]:
-    """What a release's bincode may hold. A development build has the next release's stamp."""
-    types: list[Type] = [Unit(), _COUNT, _RATE]
-    if RELEASES.get(release.minor - 1, release).stores_schedule_settings:
-        types += _WITH_SETTINGS.values()
-    return types + [_COMPOSED] * (release.minor >= SCHEDULED_SINCE["composed"])
-
-
-def scheduler_type(item: Node) -> Type:
-    """The types of a scheduler that was read from a named record."""
-    if isinstance(item, dict | list):
-        return _COMPOSED if isinstance(item, dict) else _WITH_SETTINGS[len(item)]
-    if not isinstance(item, int):
-        return Unit() if item is None else _RATE
-    return _COUNT if item >= 0 else Value("i32")
 
 
 def state_of(checkpoint: Checkpoint) -> State:
@@ -124,7 +99,9 @@ def retarget(checkpoint: Checkpoint, target: Target, named: str | None, insist: 
         state = _narrow(state, named)
     elif named:
         told = state.schedules[0]
-        checkpoint.notices.add(f"--lr-schedule was not used: this record tells that it is {told}")
+        checkpoint.notices.add(
+            Message("{lr_schedule} was not used: this record tells that it is {}", told)
+        )
     if not to_record:
         _notice_changes(state, checkpoint)
         origin, scalars = replace(checkpoint.origin, envelope=None), as_scalars(state)
@@ -140,7 +117,7 @@ def parse_schedule(given: object) -> str:
     schedule = str(given).lower()
     if schedule not in _NAMES and not set(schedule.split(",")) <= set(_CONFUSED):
         raise OptionError(
-            f"{given!r} is no value of --lr-schedule", hint=f"Use {', '.join(_NAMES)}"
+            Message("{} is no value of {lr_schedule}", repr(given)), hint=f"Use {', '.join(_NAMES)}"
         )
     return schedule
 
@@ -221,9 +198,12 @@ def _narrow(state: State, named: str | None) -> State:
         return state
     if named not in state.schedules:
         raise ConversionError(
-            f"--lr-schedule is {named}, but this is the state of the"
-            f" {' or '.join(state.schedules)} scheduler",
-            hint="Name that scheduler, or drop --lr-schedule",
+            Message(
+                "{lr_schedule} is {}, but this is the state of the {} scheduler",
+                named,
+                " or ".join(state.schedules),
+            ),
+            hint=Message("Name that scheduler, or drop {lr_schedule}"),
         )
     return State({named: state.readings[named]}) if state.readings else state
 
@@ -237,16 +217,22 @@ def _with_parts_settled(state: State, named: str | None, source: Checkpoint) -> 
         n not in parts[i] for i, n in zip(places, names, strict=True)
     ):
         raise ConversionError(
-            f"--lr-schedule is {named}, but this schedule has {counted(len(places), 'part')} that"
-            " may be linear or cosine",
+            Message(
+                "{lr_schedule} is {}, but this schedule has {} that may be linear or cosine",
+                named,
+                counted(len(places), "part"),
+            ),
             hint="Name each of those, in order",
         )
     if not named:
         example = ",".join(["linear"] * (len(places) - 1) + ["cosine"])
         source.notices.add(
-            "the Burn that saved this composed schedule called its cosine parts linear, and Burn"
-            " panics on loading one so; if it has any, name its linear and cosine parts in order,"
-            f" as with --lr-schedule {example}"
+            Message(
+                "the Burn that saved this composed schedule called its cosine parts linear, and"
+                " Burn panics on loading one so; if it has any, name its linear and cosine"
+                " parts in order, as with {lr_schedule}",
+                lr_schedule=str(example),
+            )
         )
     for place, name in zip(places, names, strict=True):
         parts[place] = {name: parts[place][name]}
@@ -281,17 +267,16 @@ def _as_item(state: State, release: Release, is_bincode: bool) -> Node:
     # A step scheduler's record is beyond an older release whichever way it is spelled.
     unreadable = any(release.minor < SCHEDULED_SINCE[k] for k in state.readings if k != "step")
     if len(values) > 1 or unreadable:
-        raise ConversionError(
-            "the record does not tell which scheduler wrote it, and here that matters",
-            hint=f"Pass --lr-schedule with one of {', '.join(state.schedules)}",
-        )
+        text = "the record does not tell which scheduler wrote it, and here that matters"
+        answers = tuple(Use(lr_schedule=name) for name in state.schedules)
+        raise unanswered([Question("lr-schedule", text, answers)])
     return values.pop()
 
 
 def _too_old(state: State, release: Release, since: int) -> ConversionError:
     return ConversionError(
         f"the state of the {state.schedules[0]} scheduler cannot be written for Burn {release}",
-        hint=f"Choose --burn 0.{since} or later",
+        hint=Message("Choose {burn} or later", burn=f"0.{since}"),
     )
 
 
@@ -299,8 +284,11 @@ def _notice_changes(state: State, source: Checkpoint) -> None:
     """What could make the schedule go on otherwise in Burn 0.22."""
     if len(state.readings) > 1:
         source.notices.add(
-            "the record does not tell which scheduler wrote it, so its counter was written for each"
-            f" of {', '.join(state.schedules)}, and Burn takes its own; --lr-schedule names one"
+            Message(
+                "the record does not tell which scheduler wrote it, so its counter was written"
+                " for each of {}, and Burn takes its own; {lr_schedule} names one",
+                ", ".join(state.schedules),
+            )
         )
     if any("cosine" in readings for readings in state.parts or [state.readings]):
         source.notices.add(

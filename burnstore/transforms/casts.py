@@ -8,11 +8,16 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import FLOATS, DType, Precision
 from ..core.errors import ConversionError, OptionError, counted
+from ..core.messages import Message, Use
 from ..core.notices import Notices
-from ..core.payloads import Payload
+from ..core.payloads import Payload, Rounded
 
 OnOverflow = Literal["error", "inf", "clamp"]
-_WAYS_OUT = "Choose a wider type, exempt the tensor with --keep, or pass --on-overflow clamp or inf"
+_WAYS_OUT = Message(
+    "Choose a wider type, exempt the tensor with {keep}, or pass {} or {}",
+    Use(on_overflow="clamp"),
+    Use(on_overflow="inf"),
+)
 
 
 class Caster(NamedTuple):
@@ -32,10 +37,21 @@ class Caster(NamedTuple):
         data = self.payload(tensor.data, tensor.dtype, dtype, tensor.name)
         return tensor.replace(dtype=dtype, data=data, tag=None)
 
+    def round_computed(self, tensor: TensorSnapshot, dtype: DType) -> TensorSnapshot:
+        """Narrows a computed tensor, in a way that a later cast replaces rather than follows."""
+        if tensor.dtype is dtype:
+            return tensor
+        losses, clamp = _Losses(tensor.name, dtype, self), self.on_overflow == "clamp"
+        return tensor.replace(
+            dtype=dtype, data=Rounded(tensor.data, tensor.dtype, dtype, losses, clamp)
+        )
+
 
 def parse_on_overflow(given: object) -> str:
     if given not in ("error", "inf", "clamp"):
-        raise OptionError(f"{given!r} is no value of --on-overflow", hint="Use error, inf or clamp")
+        raise OptionError(
+            Message("{} is no value of {on_overflow}", repr(given)), hint="Use error, inf or clamp"
+        )
     return str(given)
 
 

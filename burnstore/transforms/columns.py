@@ -5,18 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from ..checkpoint import Checkpoint
 from ..checkpoint.types import Schema
 from ..core.names import parent_of
+from ..modules.tree import bias_axes
 from ..schema.settings import COLUMNS, setting_at
 
 
 def columns_by_bias(checkpoint: Checkpoint) -> dict[str, bool]:
-    """For each weight whose bias tells, whether it is stored as [out, in]."""
-    return {
-        name: bias.shape == weight.shape[:1]
-        for name, weight in checkpoint.items()
-        if name.rpartition(".")[2] == "weight" and len(set(weight.shape)) == len(weight.shape) == 2
-        if (bias := checkpoint.get(name.removesuffix("weight") + "bias"))
-        and bias.shape in (weight.shape[:1], weight.shape[1:])
-    }
+    """Tells for each weight whether it is stored as [out, in], where its bias shows that."""
+    return {name: axis == 0 for name, axis in bias_axes(checkpoint).items()}
 
 
 def columns_test(

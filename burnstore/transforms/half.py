@@ -1,12 +1,12 @@
 """Which tensors are safe in half precision: the choice of Burn's `HalfPrecisionAdapter`."""
 
-import re
-from collections.abc import Mapping
-
 from ..checkpoint import Checkpoint
-from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType
 from ..core.errors import listing
+from ..core.limits import Limits
+from ..core.messages import Message
+from ..modules.findings import ModuleKinds
+from ..modules.kinds import CONV1D, NORM, PARAM, Finding
 
 # BatchNorm is left out because a small running variance becomes zero in f16.
 HALF_PRECISION_KINDS = frozenset(
@@ -14,72 +14,52 @@ HALF_PRECISION_KINDS = frozenset(
     | {"Conv1d", "Conv2d", "Conv3d", "DeformConv2d"}
     | {"ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"}
 )
+_COVERED = HALF_PRECISION_KINDS | {CONV1D, NORM}
 _WIDER = (DType.F32, DType.F64)
-_STATISTICS = {"running_mean", "running_var", "num_batches_tracked"}
-_BATCH_NORM_NAME = re.compile(r"(?i)(^|[._])(bn|batch_?norm)(s|[0-9]d)?[0-9_.]*$")
-# PyTorch's fused attention and recurrent weights, each of which is a Linear in Burn.
-_FUSED_LINEAR = re.compile(r"(in|q|k|v)_proj_(weight|bias)|(weight|bias)_(ih|hh|hr)(_l[0-9]+.*)?")
-
-Fields = Mapping[str, TensorSnapshot]
 
 
-def _modules(checkpoint: Checkpoint) -> dict[str, dict[str, TensorSnapshot]]:
-    modules: dict[str, dict[str, TensorSnapshot]] = {}
-    for name, tensor in checkpoint.items():
-        path, _, field = name.rpartition(".")
-        modules.setdefault(path, {})[field] = tensor
-    return modules
-
-
-def mark_batch_norms(checkpoint: Checkpoint) -> Checkpoint:
+def mark_batch_norms(checkpoint: Checkpoint, limits: Limits) -> Checkpoint:
     """Notes each BatchNorm before selecting, since one without its statistics is like any norm."""
-    paths = (path for path, fields in _modules(checkpoint).items() if fields.keys() & _STATISTICS)
-    known = checkpoint.module_kinds
-    return checkpoint.with_kinds({path: "BatchNorm" for path in paths if path not in known})
+    kinds = ModuleKinds(checkpoint, limits, is_complete=False)
+    norms = (each for each in kinds.root.walk() if kinds.of(each).kind == "BatchNorm")
+    return checkpoint.with_kinds({norm.path: "BatchNorm" for norm in norms})
 
 
-def _looks_covered(path: str, fields: Fields) -> bool | None:
-    """Judges a module by its tensors, under Burn's names or PyTorch's. None is "cannot tell"."""
-    if fields.keys() & _STATISTICS:
-        return False
-    if all(map(_FUSED_LINEAR.fullmatch, fields)):
-        return True
-    for scale, shift in (("weight", "bias"), ("gamma", "beta"), ("alpha", "alpha")):
-        if scale not in fields or not fields.keys() <= {scale, shift}:
-            continue
-        rank = len(fields[scale].shape)
-        if shift in fields and len(fields[shift].shape) != 1:
-            return None
-        if rank == 1:
-            return None if _BATCH_NORM_NAME.search(path) else True
-        if scale == "weight" and 2 <= rank <= 5:
-            return True
-    return None
+def _is_covered(finding: Finding) -> bool | None:
+    """Whether a module is safe in half precision. None if that depends on an unknown kind."""
+    if finding.kind and "BatchNorm" not in finding.choices:
+        return finding.kind in _COVERED
+    # Most doubts are between kinds that are all covered, such as Linear and Embedding.
+    choices = {finding.kind, *finding.choices} - {None, PARAM}
+    return True if len(choices) > 1 and choices <= _COVERED else None
 
 
-def narrowed_by_default(checkpoint: Checkpoint, kinds_complete: bool = False) -> set[str]:
-    """The names that `--half` casts to f16.
-
-    With `kinds_complete`, as with a record's own tree, a tensor that has no kind is known to lie
-    in a module of the user's, which is not covered. Otherwise its kind is inferred.
-    """
+def narrowed_by_default(checkpoint: Checkpoint, limits: Limits, kinds_complete: bool) -> set[str]:
+    """Returns the names of the tensors that `--half` casts to f16."""
     kinds_complete |= checkpoint.record is not None and not checkpoint.origin.positional
+    kinds = ModuleKinds(checkpoint, limits, kinds_complete)
     narrowed, undecided = set(), []
-    for path, fields in _modules(checkpoint).items():
-        if kind := checkpoint.module_kinds.get(path):
-            covered: bool | None = kind in HALF_PRECISION_KINDS or kind == "Conv1D"
-        else:
-            covered = False if kinds_complete else _looks_covered(path, fields)
-        for tensor in fields.values():
-            if tensor.dtype in _WIDER and covered:
-                narrowed.add(tensor.name)
-            elif tensor.dtype in _WIDER and covered is None:
-                undecided.append(tensor.name)
+    for module in kinds.root.walk():
+        wide = [leaf.tensor.name for leaf in module.leaves.values() if leaf.tensor.dtype in _WIDER]
+        covered = _is_covered(kinds.of(module)) if wide else False
+        if covered:
+            narrowed.update(wide)
+        elif covered is None:
+            undecided += wide
     if undecided:
         checkpoint.notices.add(
-            f"--half cannot tell which module holds {listing(undecided)}, and left"
-            f" {'it' if len(undecided) == 1 else 'them'} unchanged; pass --schema or --kind"
+            Message(
+                "{half} cannot tell which module holds {}, and left {} unchanged;"
+                " pass {schema} or {kind}",
+                listing(undecided),
+                "it" if len(undecided) == 1 else "them",
+                half=True,
+            )
         )
     elif not narrowed and not any(tensor.dtype.itemsize == 2 for tensor in checkpoint.values()):
-        checkpoint.notices.add("--half found no module that it covers; --dtype f16 casts all")
+        checkpoint.notices.add(
+            Message(
+                "{half} found no module that it covers; {dtype} casts all", half=True, dtype="f16"
+            )
+        )
     return narrowed

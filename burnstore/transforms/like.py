@@ -7,7 +7,9 @@ from ..checkpoint.facts import Orientation
 from ..checkpoint.record import with_scalars
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.errors import ConversionError, listing
-from ..core.names import fold_layers, without_raw_prefixes
+from ..core.folding import fold_layers
+from ..core.messages import Message
+from ..core.names import without_raw_prefixes
 from ..schema.mismatch import compare_names
 from .plan import apply_plan, plan_names
 
@@ -35,7 +37,7 @@ def take_place_of(like: Checkpoint, given: Checkpoint) -> Checkpoint:
         like,
         tensors=tensors,
         scalars=like.scalars | given.scalars,
-        metadata={**like.metadata, **given.metadata},
+        flat_metadata={**like.flat_metadata, **given.flat_metadata},
         origin=replace(like.origin, name=own.name, location=own.location, sources=own.sources),
         orientation=given.orientation
         if like.orientation is Orientation.UNKNOWN
@@ -54,7 +56,11 @@ def _require_one_layout(like: Checkpoint, given: Checkpoint) -> None:
     if Orientation.UNKNOWN not in sides and sides[0] is not sides[1]:
         raise ConversionError(
             f"`like` is in {sides[0].value} layout, and these tensors are in {sides[1].value}",
-            hint="Pass from_pytorch=True or to_pytorch=True to get the layout of `like`",
+            hint=Message(
+                "Pass {from_pytorch} or {to_pytorch} to get the layout of `like`",
+                from_pytorch=True,
+                to_pytorch=True,
+            ),
         )
 
 
@@ -63,8 +69,11 @@ def _adopt(new: TensorSnapshot, old: TensorSnapshot | None, given: Checkpoint) -
         return new
     if len(new.shape) == 2 and new.shape[::-1] == old.shape != new.shape:
         given.notices.tally(
-            "`like` has these the other way round; if they are PyTorch's, pass from_pytorch=True:"
-            " {tensors}",
+            Message(
+                "`like` has these the other way round; if they are PyTorch's, pass {from_pytorch}:"
+                " {{tensors}}",
+                from_pytorch=True,
+            ),
             new.name,
         )
     tag = new.tag or (old.tag if old.dtype is new.dtype else None)

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.lora import factors_of, find_adapters, without_factors
+from ..checkpoint.lora import factors_of, find_lora_factors, without_factors
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import Schema
 from ..core.arrays import bytes_of, numpy_dtype
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, SchemaError
+from ..core.messages import Message
 from ..core.payloads import CHUNK, Payload, in_step
 from .casts import Caster
 from .columns import columns_by_bias, columns_test
@@ -63,18 +64,19 @@ def _parts_of(checkpoint: Checkpoint, weight: str) -> list[TensorSnapshot]:
     return parts
 
 
-def merge_adapters(
+def merge_lora(
     checkpoint: Checkpoint,
     alpha: float,
     caster: Caster,
     schemas: Sequence[Schema],
     in_schema: Mapping[str, str],
+    written_type: DType | None,
 ) -> Checkpoint:
-    """Each adapted weight as Burn computes it, and in the type of its factors, as there.
+    """Folds each adapter into its weight, which takes the type of its factors, as in Burn.
 
     `in_schema` gives the name under which the schemas know each tensor.
     """
-    weights = dict.fromkeys(find_adapters(checkpoint).values())
+    weights = dict.fromkeys(find_lora_factors(checkpoint).values())
     adapted = {name: _parts_of(checkpoint, name) for name in weights}
     shown = columns_by_bias(checkpoint) | {
         name: base.shape[0] != a.shape[0]
@@ -90,13 +92,15 @@ def merge_adapters(
                 "the model has Linears with the column layout, and this square matrix does not"
                 " show which way round its LoRA adapter belongs",
                 tensor=name,
-                hint="Pass Rust source that spells out each layout as --schema, or call"
-                " materialize() in Burn before saving",
+                hint=Message(
+                    "Pass Rust source that spells out each layout as {schema}, or call"
+                    " materialize() in Burn before saving"
+                ),
             )
-        wide = DType.F64 if a.dtype is DType.F64 else DType.F32
+        wide = DType.F64 if DType.F64 in (a.dtype, written_type) else DType.F32
         widened = [caster.tensor(each, wide) for each in parts]
         data = _Merged(widened, alpha / a.shape[1], transposed)
-        merged[name] = caster.tensor(base.replace(dtype=wide, data=data, tag=None), a.dtype)
+        merged[name] = caster.round_computed(base.replace(dtype=wide, data=data, tag=None), a.dtype)
         if checkpoint[name].dtype is DType.QFLOAT:
             checkpoint.notices.tally("merging made floats of the quantized {tensors}", name)
     bases = without_factors(checkpoint)

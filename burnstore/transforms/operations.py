@@ -1,7 +1,8 @@
 """The operations that a plan file can name. A step is one's text, such as `rotary 64`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import isfinite, prod
 
 from ..checkpoint.snapshot import TensorSnapshot
@@ -9,9 +10,10 @@ from ..core.dtypes import Shape, fits_array
 from ..core.errors import ConversionError, listing
 from ..core.limits import Limits
 from ..core.rearrange import Interleaved, Joined, sliced
-from .plan import Move, Operation, Term, Transpose, require_plain, stack_rows
+from .plan import Move, Operation, Term, Transpose, require_plain
 
-WEIGHT_NORM, TRANSPOSE = "weight_norm", "transpose"
+WEIGHT_NORM = "weight_norm"
+ADD_ONE, ADD_NOTHING = "add 1", "add 0"
 USAGE = (
     "transpose, split START STOP, reshape SIZE..., permute AXIS..., rotary HEAD_SIZE [ROWS],"
     " add NUMBER or weight_norm"
@@ -97,13 +99,17 @@ class Rotary:
 
 @dataclass(frozen=True)
 class Add:
+    """Adds a constant. `build_tensor` has widened the tensor to f64 for that."""
+
     amount: float
 
     def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
         from ..core.computed import Shifted
 
         _require(tensor.dtype.element == "float", tensor, "add a constant to")
-        return tensor.replace(data=Shifted(require_plain(tensor).data, tensor.dtype, self.amount))
+        if not self.amount:
+            return tensor
+        return tensor.replace(data=Shifted(require_plain(tensor).data, self.amount))
 
 
 def join_rows(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
@@ -111,7 +117,12 @@ def join_rows(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
     if any(not p.shape or (p.dtype, p.shape[1:]) != (first.dtype, first.shape[1:]) for p in parts):
         given = listing(f"{part.name} {part.dtype} {list(part.shape)}" for part in parts)
         raise ConversionError(f"cannot join the rows of {given}", hint="Correct the plan")
-    return stack_rows(parts, "Correct the plan")
+    shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
+    if not fits_array(shape):
+        cause = f"cannot make {list(shape)} by joining rows, as no array can have that shape"
+        raise ConversionError(cause, tensor=first.name, hint="Correct the plan")
+    data = Joined([require_plain(part).data for part in parts])
+    return first.replace(shape=shape, data=data, stored_id=None)
 
 
 def fold_weight_norm(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
@@ -126,10 +137,11 @@ def fold_weight_norm(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
         and (gain.dtype, "float") == (direction.dtype, direction.dtype.element)
     )
     _require(possible, gain, f"scale the direction {list(direction.shape)} by the gain")
-    data = WeightNormed(gain.data, shape, direction.data, direction.shape, direction.dtype)
+    data = WeightNormed(gain.data, shape, direction.data, direction.shape)
     return direction.replace(data=data, stored_id=None)
 
 
+@lru_cache(1024)
 def parse_step(step: str) -> Operation:
     name, *words = step.split() or [""]
     try:
@@ -156,11 +168,17 @@ def move_of(name: str, sources: Sequence[str], steps: Sequence[str]) -> Move:
     """Several sources are joined by rows before the steps, unless the first step folds them."""
     folds = tuple(steps[:1]) == (WEIGHT_NORM,)
     merge = fold_weight_norm if folds else join_rows if len(sources) > 1 else None
-    return Move(name, tuple(map(Term, sources)), merge, tuple(map(parse_step, steps[folds:])))
+    operations = tuple(map(parse_step, steps[1:] if folds else steps))
+    return Move(name, tuple(map(Term, sources)), merge, operations, folds or computes(operations))
+
+
+def computes(operations: Iterable[Operation]) -> bool:
+    """Whether any of the operations does arithmetic."""
+    return any(isinstance(operation, Add) and operation.amount for operation in operations)
 
 
 def inverse_of(operation: Operation, before: Shape) -> Operation | None:
-    """What takes an operation back, given the shape that it met. Taking rows has no inverse."""
+    """Returns the inverse of an operation, given the shape that it met. Taking rows has none."""
     match operation:
         case Transpose():
             return operation

@@ -10,12 +10,17 @@ from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 from ..checkpoint import Checkpoint, Scalar
-from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Orientation, TorchName
+from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Orientation
+from ..checkpoint.recipes import History
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.dtypes import DType, fits_array
+from ..core.dtypes import FLOATS, DType
 from ..core.errors import ConversionError, listing
+from ..core.messages import Message
 from ..core.names import without_raw_prefixes
-from ..core.rearrange import Joined, sliced, transposed
+from ..core.notices import Notices
+from ..core.payloads import Rounded
+from ..core.rearrange import transposed
+from .casts import Caster
 
 
 class Operation(Protocol):
@@ -34,19 +39,6 @@ class Transpose:
         return tensor.replace(shape=tensor.shape[::-1], data=data)
 
 
-@dataclass(frozen=True)
-class Split:
-    """Takes one of `parts` equal runs of rows."""
-
-    part: int
-    parts: int
-
-    def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
-        step, (rows, *rest) = require_plain(tensor).nbytes // self.parts, tensor.shape
-        data = sliced(tensor.data, self.part * step, step)
-        return tensor.replace(shape=(rows // self.parts, *rest), data=data, stored_id=None)
-
-
 class Term(NamedTuple):
     """A tensor of the source, and what is done to it."""
 
@@ -55,13 +47,19 @@ class Term(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A tensor of the result. Several terms are joined as equal runs of rows, or by `merge`."""
+    """A tensor of the result. Several terms are made one by `merge`."""
 
     name: str
     terms: tuple[Term, ...]
     merge: Callable[[Sequence[TensorSnapshot]], TensorSnapshot] | None = None
     operations: tuple[Operation, ...] = ()
     """What is done once the terms are one tensor."""
+    computes: bool = False
+    """Whether it does arithmetic, rather than only move values."""
+
+    @property
+    def only_renames(self) -> bool:
+        return not (self.merge or self.operations or self.terms[0].operations)
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ class Plan:
     """Why, in lines for a dry run."""
     orientation: Orientation | None = None
     kinds: Mapping[str, str] | None = None
-    history: Mapping[str, TorchName] | None = None
+    history: History | None = None
     """Stated together with `orientation`, since a change of layout ends the old history."""
 
 
@@ -113,14 +111,16 @@ def apply_plan(plan: Plan, checkpoint: Checkpoint) -> Checkpoint:
     if plan.moves is None:
         return checkpoint
     tensors: dict[str, TensorSnapshot] = {}
-    changed = set()
+    changed, followed = set(), {}
     for move in plan.moves:
         if move.name in tensors:
             rivals = [each.terms[0].name for each in plan.moves if each.name == move.name]
             raise _clash(move.name, f"two tensors would get this name: {listing(rivals)}")
         tensors[move.name] = build_tensor(move, checkpoint.tensors)
-        if move.terms[0].operations or move.operations:
+        if not move.only_renames:
             changed.add(move.name)
+        elif move.terms[0].name in checkpoint.followed:
+            followed[move.name] = checkpoint.followed[move.terms[0].name]
     # Tied weights share an id only for as long as they are the same tensor.
     shared = {each.stored_id for name, each in tensors.items() if changed and name not in changed}
     tensors |= {
@@ -132,10 +132,13 @@ def apply_plan(plan: Plan, checkpoint: Checkpoint) -> Checkpoint:
         checkpoint,
         tensors=tensors,
         scalars=_scalars_after(plan, checkpoint.scalars),
-        metadata={key: text for key, text in checkpoint.metadata.items() if key not in stale},
+        flat_metadata={
+            key: text for key, text in checkpoint.flat_metadata.items() if key not in stale
+        },
         orientation=plan.orientation or checkpoint.orientation,
         module_kinds=_kinds_after(plan.moves, checkpoint) if plan.kinds is None else plan.kinds,
         history=plan.history if plan.orientation else _history_after(plan.moves, checkpoint),
+        followed=followed,
         record=None,
         schema=None,
     )
@@ -148,44 +151,52 @@ def _clash(name: str, cause: str) -> ConversionError:
 def require_plain(tensor: TensorSnapshot) -> TensorSnapshot:
     if tensor.dtype is DType.QFLOAT:
         raise ConversionError(
-            "a quantized tensor cannot be rearranged", tensor=tensor.name, hint="Pass --dequantize"
+            "a quantized tensor cannot be rearranged",
+            tensor=tensor.name,
+            hint=Message("Pass {dequantize}", dequantize=True),
         )
     return tensor
 
 
 def build_tensor(move: Move, source: Mapping[str, TensorSnapshot]) -> TensorSnapshot:
-    """The tensor that one move makes, unread."""
-    parts = []
-    for name, operations in move.terms:
-        parts.append(source[name])
-        for operation in operations:
-            parts[-1] = operation.apply(parts[-1])
-    if move.merge:
-        tensor = move.merge(parts)
+    """Returns the tensor that one move makes, unread."""
+    parts = [source[term.name] for term in move.terms]
+    if move.only_renames:
+        tensor = parts[0]
+    elif _needs_wide_values(move, parts):
+        tensor = _build_wide(move, parts)
     else:
-        tensor = parts[0] if len(parts) == 1 else _join_alike(move.name, parts)
-    for operation in move.operations:
-        tensor = operation.apply(tensor)
+        tensor = _build(move, parts)
     return tensor if tensor.name == move.name else tensor.replace(name=move.name)
 
 
-def _join_alike(name: str, parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
-    first = parts[0]
-    if not first.shape or any((p.dtype, p.shape) != (first.dtype, first.shape) for p in parts):
-        given = listing(f"{part.name} {part.dtype} {list(part.shape)}" for part in parts)
-        raise ConversionError(f"its parts differ: {given}", tensor=name, hint="Drop --fuse")
-    return stack_rows(parts, "Drop --fuse")
+def _build(move: Move, parts: list[TensorSnapshot]) -> TensorSnapshot:
+    for index, term in enumerate(move.terms):
+        for operation in term.operations:
+            parts[index] = operation.apply(parts[index])
+    tensor = move.merge(parts) if move.merge else parts[0]
+    for operation in move.operations:
+        tensor = operation.apply(tensor)
+    return tensor
 
 
-def stack_rows(parts: Sequence[TensorSnapshot], hint: str) -> TensorSnapshot:
-    """One tensor of all the rows of `parts`, whose rows are alike."""
-    first = parts[0]
-    shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
-    if not fits_array(shape):
-        cause = f"cannot make {list(shape)} by joining rows, as no array can have that shape"
-        raise ConversionError(cause, tensor=first.name, hint=hint)
-    data = Joined([require_plain(part).data for part in parts])
-    return first.replace(shape=shape, data=data, stored_id=None)
+def _needs_wide_values(move: Move, parts: list[TensorSnapshot]) -> bool:
+    """Whether the move computes floats, or moves floats that were computed."""
+    if not (move.computes or any(type(part.data) is Rounded for part in parts)):
+        return False
+    return parts[0].dtype in FLOATS and all(part.dtype is parts[0].dtype for part in parts)
+
+
+def _build_wide(move: Move, parts: list[TensorSnapshot]) -> TensorSnapshot:
+    """Does the whole move in a wide type, so that its result is rounded only once."""
+    rounded = [part.data for part in parts if isinstance(part.data, Rounded)]
+    wide = DType.F64 if move.computes else rounded[0].wide_type
+    caster = Caster(Notices())
+    result = _build(move, [caster.tensor(part, wide) for part in parts])
+    if rounded and result.dtype is not parts[0].dtype:  # with the user's choice about overflow
+        data = Rounded(result.data, wide, parts[0].dtype, rounded[0].on_losses, rounded[0].clamp)
+        return result.replace(dtype=parts[0].dtype, data=data)
+    return caster.round_computed(result, parts[0].dtype)
 
 
 def _scalars_after(plan: Plan, scalars: dict[str, Scalar]) -> dict[str, Scalar]:
@@ -202,7 +213,9 @@ def _scalars_after(plan: Plan, scalars: dict[str, Scalar]) -> dict[str, Scalar]:
 def _kinds_after(moves: Iterable[Move], source: Checkpoint) -> dict[str, str]:
     """A module is still what it was only if the path from it down to a tensor is unchanged."""
     kinds, found = dict(source.module_kinds), dict[str, str | None]()
-    for move in moves if kinds else ():
+    if not kinds:
+        return {}
+    for move in moves:
         old, new = move.terms[0].name, move.name
         while old and new:
             (old, _, before), (new, _, after) = old.rpartition("."), new.rpartition(".")
@@ -213,28 +226,30 @@ def _kinds_after(moves: Iterable[Move], source: Checkpoint) -> dict[str, str]:
     return {path: kind for path, kind in found.items() if kind}
 
 
-def _history_after(moves: Iterable[Move], source: Checkpoint) -> dict[str, TorchName] | None:
-    """A renamed tensor keeps what is known of its layout, and goes back under its new path."""
+def _history_after(moves: Iterable[Move], source: Checkpoint) -> History | None:
+    """A renamed tensor keeps its recipe, and goes back to PyTorch under its new path."""
     if source.history is None:
         return None
     history = {}
     for move in moves:
-        entry = source.history.get(move.terms[0].name)
-        old, new = (without_raw_prefixes(n).split(".") for n in (move.terms[0].name, move.name))
-        if entry and entry.recipe:
-            history[move.name] = entry
-        elif entry and (steps := _torch_steps(entry, old, new)):
-            history[move.name] = entry._replace(name=".".join(steps))
+        if recipe := source.history.get(move.terms[0].name):
+            old, new = (without_raw_prefixes(name) for name in (move.terms[0].name, move.name))
+            sources = tuple(
+                (_follow_rename(name, old, new), shape) for name, shape in recipe.sources
+            )
+            history[move.name] = recipe._replace(sources=sources)
     return history
 
 
-def _torch_steps(entry: TorchName, old: list[str], new: list[str]) -> list[str] | None:
-    torch = entry.name.split(".")
+def _follow_rename(torch_name: str, old: str, new: str) -> str:
+    """Renames a PyTorch tensor as its Burn tensor was, as far as their two paths were the same."""
     if old == new:
-        return torch
-    if not entry.fused:
-        return [*new[:-1], (torch if new[-1] == old[-1] else new)[-1]]
-    # Only the path above a fused module can change, since PyTorch names what is inside it.
-    above = len(list(takewhile(bool, map(str.__eq__, old[:-1], torch[:-1]))))
-    inside = old[above:]
-    return new[: -len(inside)] + torch[above:] if new[-len(inside) :] == inside else None
+        return torch_name
+    if torch_name == old:
+        return new
+    torch_steps, old_steps, new_steps = (name.split(".") for name in (torch_name, old, new))
+    shared = len(list(takewhile(bool, map(str.__eq__, old_steps[:-1], torch_steps[:-1]))))
+    own = old_steps[shared:]
+    if new_steps[-len(own) :] != own:
+        return torch_name
+    return ".".join(new_steps[: -len(own)] + torch_steps[shared:])

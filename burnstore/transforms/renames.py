@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ..checkpoint import Checkpoint
 from ..core.errors import ConversionError, OptionError, listing
-from ..core.names import glob_matcher
+from ..core.messages import Message, Use
+from ..core.names import Selection, glob_matcher
 from ..core.notices import Notices
 from .plan import Plan, plan_names
 
@@ -13,25 +14,28 @@ Rename = tuple[re.Pattern[str], str]
 _RUST_GROUP = re.compile(r"\$(?:\{(\w+)\}|([0-9]+|[A-Za-z_]\w*)|\$)")
 
 
-def notice_idle_globs(checkpoint: Checkpoint, option: str, globs: Sequence[str]) -> None:
+def notice_idle_globs(
+    names: Collection[str], option: str, globs: Sequence[str], notices: Notices
+) -> None:
+    """Tells of each glob of an option that matches none of the names."""
     for glob in globs:
-        if not any(map(glob_matcher([glob]), [*checkpoint, *checkpoint.scalars])):
-            checkpoint.notices.add(f"{option} '{glob}' matches no tensor")
+        if not any(map(glob_matcher([glob]), names)):
+            notices.add(Message("{} matches no tensor", Use(**{option: glob})))
 
 
-def select_names(
-    checkpoint: Checkpoint, include: Sequence[str], exclude: Sequence[str]
-) -> set[str]:
-    """The tensors and scalars that the globs keep. Refuses to keep no tensor."""
-    included, excluded = glob_matcher(include or ["*"]), glob_matcher(exclude)
-    kept = {n for n in [*checkpoint, *checkpoint.scalars] if included(n) and not excluded(n)}
+def notice_idle_selection(names: Collection[str], selection: Selection, notices: Notices) -> None:
+    notice_idle_globs(names, "include", selection.include, notices)
+    notice_idle_globs(names, "exclude", selection.exclude, notices)
+
+
+def select_names(checkpoint: Checkpoint, selection: Selection) -> set[str]:
+    """Returns the tensors and scalars that the globs keep. Refuses to keep no tensor."""
+    kept = set(filter(selection.matcher(), [*checkpoint, *checkpoint.scalars]))
     if checkpoint and kept.isdisjoint(checkpoint):
         raise ConversionError(
-            "--include and --exclude leave no tensor",
+            Message("{include} and {exclude} leave no tensor"),
             hint=f"A glob must cover a whole name, such as {listing(checkpoint, 3)}",
         )
-    notice_idle_globs(checkpoint, "--include", include)
-    notice_idle_globs(checkpoint, "--exclude", exclude)
     return kept
 
 
@@ -66,7 +70,7 @@ def rename_all(
     result = {name: name for name in names}
     for pattern, text in rules:
         if notices is not None and not any(map(pattern.search, result.values())):
-            notices.add(f"--rename '{pattern.pattern}' matches no tensor")
+            notices.add(Message("{rename} matches no tensor", rename=pattern.pattern))
         result = {old: pattern.sub(text, name) for old, name in result.items()}
     return result
 

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from .._codec import Slot
 from ..checkpoint import Checkpoint
 from ..checkpoint.record import Node, children_of
-from ..checkpoint.types import Builtin, Enum, Items, Schema, Struct, Type
+from ..checkpoint.types import Builtin, EnumType, Items, Schema, Struct, Type
 from ..core.errors import ConversionError
 from ..core.limits import Limits
+from ..core.messages import Message
 from ..core.names import has_keywords, with_raw_prefixes, without_raw_prefixes
 from ..releases import NEWEST, Release
 from ..schema.builtins import builtin_type, child_type, without_options
@@ -59,11 +60,11 @@ def store_names(
                     f"Burn {release} leaves a tuple's index out of names, so it would call both"
                     f" this tensor and {owners[name]} {name}",
                     tensor=node.name,
-                    hint="Write a record, or choose a later --burn",
+                    hint=Message("Write a record, or choose a later {burn}"),
                 )
         if isinstance(layout := without_options(layout), Builtin):
             layout = builtin_type(layout.name, NEWEST)
-        skipped = isinstance(layout, Enum) and skip_variants
+        skipped = isinstance(layout, EnumType) and skip_variants
         skipped |= isinstance(layout, Items) and not release.counts_in_tuples and _is_tuple(layout)
         for step, child in children_of(node):
             visit(child_type(layout, str(step)), child, path if skipped else f"{path}.{step}")

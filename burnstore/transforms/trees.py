@@ -11,6 +11,7 @@ from ..checkpoint.types import Schema
 from ..core.errors import ConversionError, SchemaError, abridged, listing
 from ..core.ids import hashed_id, id_text, id_value
 from ..core.limits import Limits
+from ..core.messages import Message
 from ..core.names import parent_of
 from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import INSTANCE_NORM_LEVEL
@@ -73,15 +74,19 @@ def with_current_fields(
     moving = {
         name: "".join(name.rsplit(f"{INSTANCE_NORM_LEVEL}.", 1))
         for name in checkpoint
-        if checkpoint.origin.envelope and f"{INSTANCE_NORM_LEVEL}." in name
+        if checkpoint.is_from_record and f"{INSTANCE_NORM_LEVEL}." in name
         if kinds.get(parent_of(parent_of(name))) == "InstanceNorm"
     }
     if not moving:
         return without_rank_zero(checkpoint)
     if not (schemas or checkpoint.schema):
         checkpoint.notices.add(
-            f"took {listing(moving)} for an InstanceNorm's, and dropped the level"
-            f" `{INSTANCE_NORM_LEVEL}` as Burn did after 0.13; if it is your own, pass --schema"
+            Message(
+                "took {} for an InstanceNorm's, and dropped the level `{}` as Burn did after"
+                " 0.13; if it is your own, pass {schema}",
+                listing(moving),
+                INSTANCE_NORM_LEVEL,
+            )
         )
     if schemas or checkpoint.schema or checkpoint.record:
         candidates = schemas or [checkpoint.schema or schema_of(checkpoint, limits)]
@@ -115,7 +120,7 @@ def for_record(
         checkpoint = _lay_out(checkpoint, target, schemas, limits)
     if not target.keeps_release and target.release.ids_are_numbers:
         checkpoint = _with_numbered_ids(checkpoint)
-    if lost := checkpoint.metadata.keys() - _STAMPS:
+    if lost := checkpoint.flat_metadata.keys() - _STAMPS:
         checkpoint.notices.add(f"a record has no place for the metadata {listing(sorted(lost))}")
     return checkpoint
 
@@ -133,13 +138,13 @@ def _lay_out(
         raise ConversionError(
             f"Burn {target.release} cannot hold this model",
             details=result.mismatch.lines(),
-            hint="Choose another release with --burn",
+            hint=Message("Choose another release with {burn}"),
         )
     if result.require().undecided:
         raise SchemaError(
             "a record needs what neither the tensors nor the schema tell",
             details=abridged(result.undecided),
-            hint="Pass a record of the same model as --schema",
+            hint=Message("Pass a record of the same model as {schema}"),
         )
     _notice_gaps(checkpoint, result, target, bool(schemas))
     # Only bincode is written by types; an inferred schema would pin a second tree.
@@ -155,18 +160,25 @@ def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target, has_schema
     seen = result.schema.release
     if checkpoint.kind in ("optimizer", "scheduler"):  # which hold no modules
         return
-    way_out = "pass the model's Rust source as --schema"
+    way_out: str = Message("pass the model's Rust source as {schema}")
     if has_schema:
         way_out = "make the model's Rust source the schema, in place of a checkpoint"
     if not result.schema.has_constants and target.format.has_names:
         checkpoint.notices.add(
-            "the record was made by nesting names on their dots, so it may lack constants that"
-            f" Burn needs; {way_out} to fill them in"
+            Message(
+                "the record was made by nesting names on their dots, so it may lack constants that"
+                " Burn needs; {} to fill them in",
+                way_out,
+            )
         )
     elif seen and seen.collapses_constants and not target.release.collapses_constants:
         checkpoint.notices.add(
-            "if a module of your own has an array, tuple or Vec of constants, Burn"
-            f" {target.release} needs their number, which 0.21 does not store; {way_out}"
+            Message(
+                "if a module of your own has an array, tuple or Vec of constants, Burn {} needs"
+                " their number, which 0.21 does not store; {}",
+                target.release,
+                way_out,
+            )
         )
 
 
@@ -174,7 +186,7 @@ def _with_numbered_ids(checkpoint: Checkpoint) -> Checkpoint:
     """Turns UUIDs into numbers, so that a model agrees with its optimizer. Burn's hash may not."""
     assert checkpoint.record
     record = checkpoint.record
-    if checkpoint.kind == "optimizer" and checkpoint.origin.envelope and type(record.item) is dict:
+    if checkpoint.kind == "optimizer" and checkpoint.is_from_record and type(record.item) is dict:
         item = {id_text(id_value(owner)): state for owner, state in record.item.items()}
         checkpoint = replace(checkpoint, record=replace(record, item=item))
     return checkpoint.with_values(

@@ -17,7 +17,7 @@ from support import ROOT, bpk, ignoring_notices
 import burnstore
 from burnstore import TensorSnapshot
 from burnstore.cli.convert import convert
-from burnstore.keywords import BatchKeywords
+from burnstore.pipeline.keywords import BatchKeywords
 from burnstore.pipeline.options import Options
 
 DATA = bpk({"fc.weight": np.ones((2, 2), "f4")})

@@ -21,7 +21,7 @@ from batch.folders import (
 from support import ROOT, bpk, bpk_header
 
 import burnstore
-from burnstore.locations import LocalPath
+from burnstore.locations.local import LocalPath
 
 PACK = bpk({"w": np.ones(2, "f4")})
 RENAMING = {"rename": ("^", "net."), "overwrite": True}

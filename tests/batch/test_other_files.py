@@ -124,7 +124,7 @@ WIPED = [
     gzip.compress(bytes(9000)),
     b"\n<!DOCTYPE html><title>Sign in</title>",
     b'<?xml version="1.0"?><Error><Code>AccessDenied</Code></Error>',
-    b'{"error":"Entry not found"}',
+    b'{"error":"JournalEntry not found"}',
     b"404: Not Found",
 ]
 

@@ -10,9 +10,9 @@ from batch.folders import JOURNAL, make, statuses, weights
 from support import ROOT
 
 from burnstore.batch.agenda import make_order
-from burnstore.keywords import BatchKeywords, parse_options
 from burnstore.locations import locate
-from burnstore.locations.nodes import node_at
+from burnstore.pipeline.arguments import parse_options
+from burnstore.pipeline.keywords import BatchKeywords
 
 RELEASED = ROOT / "tests" / "fixtures" / "released"
 CASES = json.loads((RELEASED / "journal-digests.json").read_text())

@@ -13,9 +13,8 @@ from servers import KEY, SECRET
 from support import bpk, bpk_header
 
 import burnstore
-from burnstore.batch.journal import Entry, Journal
+from burnstore.batch.journal import Journal, JournalEntry
 from burnstore.locations import locate
-from burnstore.locations.nodes import node_at
 from burnstore.locations.uploads import Upload
 
 RUN = {"a/m.mpk": weights(1), "a/config.json": b"{}", "b/m 2.mpk": weights(2)}
@@ -83,10 +82,10 @@ def test_a_kill_around_an_upload_converts_in_place_once(s3, bucket, monkeypatch,
 
 def test_folding_the_journal_loses_no_entry_of_another_writer(bucket):
     def journal():
-        return Journal(node_at(locate(f"{bucket}/out")))
+        return Journal(locate(f"{bucket}/out"))
 
     def entry(name):
-        return Entry(name, 1, 2, "source", "inputs", "options", False)
+        return JournalEntry(name, 1, 2, "source", {"job": "a"}, False)
 
     def tidy_while_others_work(pieces):
         journal().append(entry("b"))

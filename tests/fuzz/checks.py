@@ -12,8 +12,8 @@ import burnstore
 from burnstore import BurnstoreError, Limits
 from burnstore.checkpoint.facts import TARGETS
 from burnstore.core.notices import Notices
-from burnstore.keywords import parse_options
-from burnstore.pipeline.schemas import with_schemas
+from burnstore.pipeline.arguments import parse_options
+from burnstore.pipeline.gather import gather
 from burnstore.schema.fit import best_fit_for
 from burnstore.schema.infer import tree_of
 from burnstore.streams import gzip
@@ -62,7 +62,7 @@ def _assert_judge_agrees(data, checkpoint, found):
 
 def _root_of(checkpoint, options):
     """The struct that the names choose, and the lengths of its arrays. Bincode tells neither."""
-    roots = with_schemas(parse_options(options)).schemas
+    roots = gather(parse_options(options)).schemas
     fit = best_fit_for(roots, tree_of(checkpoint, Limits(), roots), checkpoint, None)
     return replace(fit.schema, example=fit.tree)
 

@@ -18,8 +18,8 @@ from formats import test_bincode_runs as long_vecs
 import burnstore
 from burnstore.checkpoint.facts import HISTORY_KEY
 from burnstore.formats.bincode import decoder
-from burnstore.keywords import parse_options
-from burnstore.pipeline.schemas import with_schemas
+from burnstore.pipeline.arguments import parse_options
+from burnstore.pipeline.gather import gather
 
 from . import seeds
 from .builders import saved
@@ -80,7 +80,7 @@ def _model_as(format):
 @cache
 def _bincode_schemas():
     given = (seeds.MODEL, seeds.MODEL, _model_as("mpk"), _model_as("bpk"))
-    return [with_schemas(parse_options({"schema": each})).schemas for each in given]
+    return [gather(parse_options({"schema": each})).schemas for each in given]
 
 
 def _check_with_schema(data):
@@ -93,7 +93,7 @@ def _check_with_schema(data):
 @cache
 def _schema_of_layers():
     (path := Path(_scratch().name) / "layers.rs").write_text(long_vecs.SOURCE)
-    return with_schemas(parse_options({"schema": path, "root": "M"})).schemas
+    return gather(parse_options({"schema": path, "root": "M"})).schemas
 
 
 def _check_long_vec(data):
@@ -115,7 +115,7 @@ def _check_rust(data):
     path = Path(_scratch().name) / "model.rs"
     path.write_bytes(data)
     try:  # parsed once, for the three passages of the check
-        roots = with_schemas(parse_options({"schema": path})).schemas
+        roots = gather(parse_options({"schema": path})).schemas
     except burnstore.BurnstoreError as error:
         return assert_clear(error)
     return check_file(_model_as(_pick(data, ("bin", "safetensors"))), ["bin"], schema=roots)

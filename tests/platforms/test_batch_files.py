@@ -13,19 +13,18 @@ from support import bpk
 
 import burnstore
 from burnstore.batch import processes
-from burnstore.batch.journal import Entry, Journal
+from burnstore.batch.journal import Journal, JournalEntry
 from burnstore.batch.walk import find
 from burnstore.locations import locate
-from burnstore.locations.nodes import node_at
 from burnstore.streams import system
 
 
 def node(path):
-    return node_at(locate(path))
+    return locate(path)
 
 
 def entry(output):
-    return Entry(output, 1, 2, "source", "inputs", "options", False)
+    return JournalEntry(output, 1, 2, "source", {"job": "a"}, False)
 
 
 def is_locked(path):
@@ -121,7 +120,7 @@ def test_a_worker_that_gets_no_signal_stops_and_tidies_up(tmp_path, monkeypatch)
         assert isinstance(pool.events.get()[1], float)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(processes._Pool, "next_event", interrupt_once_at_work)
+    monkeypatch.setattr(processes._WorkerPool, "next_event", interrupt_once_at_work)
     monkeypatch.setattr(processes, "ask_to_stop", lambda process: None)
     monkeypatch.setattr(processes, "_PATIENCE_SECONDS", 60)
     source, out = tmp_path / "slow.bpk", tmp_path / "out"

@@ -8,9 +8,8 @@ from pathlib import Path
 import burnstore
 
 LAYERS = """
-    _codec core releases streams locations quantization checkpoint modules schema transforms
-    training pytorch formats pipeline reports keywords burn_api nn strategies batch api cli
-    __main__
+    _codec core releases streams locations quantization checkpoint modules schema formats
+    transforms training pytorch pipeline reports burn_api nn strategies batch api cli __main__
 """.split()  # noqa: SIM905
 ROOT = Path(burnstore.__file__).parent
 FILES = {
@@ -51,6 +50,27 @@ def test_no_import_points_up():
 
 def test_no_modules_import_each_other():
     assert set(TopologicalSorter(GRAPH).static_order()) >= FILES.keys()
+
+
+def test_the_codec_stands_alone():
+    reached, waiting = set(), [name for name in FILES if name.startswith("burnstore.formats")]
+    while waiting:
+        reached.add(name := waiting.pop())
+        waiting += GRAPH.get(name, set()) - reached
+    packages = {name.split(".")[1] for name in reached}
+    assert {"formats", "checkpoint", "streams"} <= packages
+    assert packages.isdisjoint({"pytorch", "training", "transforms", "pipeline"})
+
+
+def test_no_subpackages_import_each_other():
+    """Inside a package, a subpackage counts as one module."""
+    parts = {}
+    for name, others in GRAPH.items():
+        for other in others:
+            mine, theirs = (tuple(each.split(".")[1:3]) for each in (name, other))
+            if mine[0] == theirs[0] and mine != theirs:
+                parts.setdefault(mine, set()).add(theirs)
+    assert ("pytorch", "matching") in set(TopologicalSorter(parts).static_order())
 
 
 def test_nothing_below_the_fronts_probes_for_attributes():

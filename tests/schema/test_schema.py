@@ -26,7 +26,7 @@ W, KERNEL, VECTOR = weights(3, 2), weights(2, 1, 3, 3), weights(2)
 def spelled(layout, release):
     """In the notation of the notes, with every named type written out."""
     match layout := resolve(layout, release):
-        case types.Struct(fields=parts) | types.Enum(variants=parts):
+        case types.Struct(fields=parts) | types.EnumType(variants=parts):
             return [(name, spelled(kind, release)) for name, kind in parts]
         case types.Items():
             return f"array<{spelled(layout.items[0], release)},{len(layout.items)}>"

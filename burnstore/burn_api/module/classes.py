@@ -21,7 +21,7 @@ import numpy as np
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.snapshot import TensorSnapshot, by_name
-from ...checkpoint.types import Option, Tensor
+from ...checkpoint.types import Option, Schema, Tensor
 from ...core.errors import blame, listing
 from ...core.notices import warn
 from ...locations import PathLike
@@ -30,7 +30,7 @@ from ..weights.adapters import Adapter
 from ..weights.apply import Transfer, apply_to, collect
 from ..weights.filters import PathFilter
 from ..weights.results import ApplyResult
-from .fields import Declared, specs_of
+from .fields import Declared, declared_type, specs_of
 from .loads import load_record
 from .param import Param, new_id
 from .survey import Survey, params_in
@@ -102,6 +102,12 @@ class Module(Declared):
                 setattr(self, name, value)
         if cls.__init__ is Module.__init__:  # another __init__ may go on to set the rest
             Survey(self)
+
+    @classmethod
+    def _schema_of(cls, given: Any) -> Schema:
+        if isinstance(given, type):
+            return Schema(declared_type(cls, strict=True), cls.__name__)
+        return Survey(given).schema()
 
     if not TYPE_CHECKING:
 

@@ -17,7 +17,8 @@ from ...checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
-    Enum,
+    DeclaresSchema,
+    EnumType,
     Items,
     Option,
     Struct,
@@ -44,7 +45,7 @@ class Unsaved:
     """A bare array: a constant whose Rust type mentions the backend."""
 
 
-class Declared:
+class Declared(DeclaresSchema):
     """What this layer knows of a module's class."""
 
     _builtin: ClassVar[str | None] = None
@@ -172,7 +173,7 @@ def declared_type(spec: Spec, strict: bool, within: tuple[type, ...] = ()) -> Ty
                 name: declared_type(part, strict, (*within, spec)) for name, part in specs.items()
             }
             if spec._is_enum:
-                return Enum(spec.__name__, tuple(parts.items()))
+                return EnumType(spec.__name__, tuple(parts.items()))
             fields = ((name, as_field(specs[name], part)) for name, part in parts.items())
             return Struct(spec.__name__, tuple(fields))
     if strict and (spec == OPEN or spec in within):

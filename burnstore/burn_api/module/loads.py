@@ -10,7 +10,7 @@ from ...core.errors import SchemaError, blame
 from ...core.limits import Limits
 from ...core.notices import Notices
 from ...pipeline.memory import from_arrays
-from ...pipeline.options import parse_flag
+from ...pipeline.parsers import parse_flag
 from ...transforms.trees import with_current_fields
 from ..weights.apply import Transfer, apply_to
 from .param import Param
@@ -54,7 +54,7 @@ def load_record(survey: Survey, record: Mapping[str, Any], allow_unused: bool) -
             )
         if checkpoint.record:
             _check_variants(survey, checkpoint.record.item)
-        if checkpoint.origin.envelope and not checkpoint.keys() <= survey.tensors.keys():
+        if checkpoint.is_from_record and not checkpoint.keys() <= survey.tensors.keys():
             # Try today's names. The module confirms or refutes them, so they need no notice.
             renamed = with_current_fields(replace(checkpoint, notices=Notices()), Limits())
             checkpoint = replace(renamed, notices=checkpoint.notices)

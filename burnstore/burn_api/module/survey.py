@@ -13,7 +13,7 @@ from ...checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
-    Enum,
+    EnumType,
     Items,
     Option,
     Schema,
@@ -158,7 +158,7 @@ class Survey(Weights):
             return Builtin(kind), node
         if cls._is_enum:
             absent = {name: declared_type(spec, strict=False) for name, spec in specs.items()}
-            return Enum(kind, tuple((absent | layouts).items())), node
+            return EnumType(kind, tuple((absent | layouts).items())), node
         fields = ((name, as_field(specs[name], layout)) for name, layout in layouts.items())
         return Struct(kind, tuple(fields)), node
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from math import sqrt
 from typing import Any
 
-from .builtin import Builtin, require_multiple
+from .builtin import BuiltinModule, require_multiple
 from .initializers import KAIMING, Initializer
 from .layers import LayerNorm, Linear
 
 
-class MultiHeadAttention(Builtin):
+class MultiHeadAttention(BuiltinModule):
     def __init__(
         self,
         d_model: int,
@@ -32,7 +32,7 @@ class MultiHeadAttention(Builtin):
         self._set(locals(), **linears, d_k=d_model // n_heads)
 
 
-class CrossAttention(Builtin):
+class CrossAttention(BuiltinModule):
     def __init__(
         self,
         d_model: int,
@@ -57,7 +57,7 @@ class CrossAttention(Builtin):
         )
 
 
-class PositionWiseFeedForward(Builtin):
+class PositionWiseFeedForward(BuiltinModule):
     """`activation` is a constant: Burn saves no weights of it."""
 
     def __init__(
@@ -76,7 +76,7 @@ class PositionWiseFeedForward(Builtin):
         )
 
 
-class _Layer(Builtin):
+class _Layer(BuiltinModule):
     def __init__(
         self,
         d_model: int,
@@ -91,7 +91,7 @@ class _Layer(Builtin):
         initializer: Initializer = KAIMING,
     ) -> None:
         shared: dict[str, Any] = {"dropout": dropout, "initializer": initializer}
-        makers: dict[type, Callable[[], Builtin]] = {
+        makers: dict[type, Callable[[], BuiltinModule]] = {
             MultiHeadAttention: lambda: MultiHeadAttention(
                 d_model, n_heads, quiet_softmax=quiet_softmax, **shared
             ),
@@ -112,7 +112,7 @@ class TransformerDecoderLayer(_Layer):
     """Cross- and self-attention, a feed-forward network and three norms."""
 
 
-class _Stack(Builtin):
+class _Stack(BuiltinModule):
     def __init__(
         self,
         d_model: int,

@@ -15,7 +15,7 @@ CLASSES: dict[str, type[Module]] = {}
 
 def _spec(layout: types.Type) -> Spec:
     match layout:
-        case types.Builtin(name) | types.Enum(name):
+        case types.Builtin(name) | types.EnumType(name):
             return CLASSES[name]
         case types.Collapsing(inner):
             return _spec(inner)
@@ -36,7 +36,7 @@ def register(cls: type[Declared]) -> None:
         CLASSES[name] = cls
 
 
-class Builtin(Module):
+class BuiltinModule(Module):
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         register(cls)
@@ -58,7 +58,7 @@ class BuiltinEnum(Enum):
         register(cls)
 
 
-class Weightless(Builtin):
+class Weightless(BuiltinModule):
     """A built-in of which Burn stores no value. Its arguments are only kept, in `settings`."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 from ...checkpoint.types import Items
 from ...core.errors import OptionError
-from .builtin import Builtin, require_multiple
+from .builtin import BuiltinModule, require_multiple
 from .initializers import KAIMING, Initializer
 
 Sizes = int | Sequence[int]
 
 
-class _Convolution(Builtin):
+class _Convolution(BuiltinModule):
     _transposed: ClassVar[bool] = False
     _groups: ClassVar[str] = "groups"
 

@@ -3,11 +3,11 @@
 from ...core.errors import OptionError
 from ..module.classes import copy_with_new_ids
 from ..module.param import RunningState
-from .builtin import Builtin, BuiltinEnum, require_multiple
+from .builtin import BuiltinEnum, BuiltinModule, require_multiple
 from .initializers import KAIMING, ONES, STANDARD_NORMAL, ZEROS, Initializer
 
 
-class Linear(Builtin):
+class Linear(BuiltinModule):
     """`weight` is [d_input, d_output], or the reverse with `layout="col"`, as Burn stores it."""
 
     def __init__(
@@ -28,19 +28,19 @@ class Linear(Builtin):
             self.layout = layout
 
 
-class Embedding(Builtin):
+class Embedding(BuiltinModule):
     def __init__(
         self, n_embedding: int, d_model: int, *, initializer: Initializer = STANDARD_NORMAL
     ) -> None:
         self.weight = initializer.init([n_embedding, d_model])
 
 
-class PRelu(Builtin):
+class PRelu(BuiltinModule):
     def __init__(self, num_parameters: int = 1, alpha: float = 0.25) -> None:
         self._set({}, alpha=Initializer.Constant(alpha).init([num_parameters]), alpha_value=alpha)
 
 
-class SwiGlu(Builtin):
+class SwiGlu(BuiltinModule):
     def __init__(
         self,
         d_input: int,
@@ -55,7 +55,7 @@ class SwiGlu(Builtin):
             setattr(self, field, linear)
 
 
-class BatchNorm(Builtin):
+class BatchNorm(BuiltinModule):
     def __init__(self, num_features: int, *, epsilon: float = 1e-5, momentum: float = 0.1) -> None:
         shape = [num_features]
         self._set(
@@ -74,12 +74,12 @@ def _affine(size: int, scaled: bool, shifted: bool) -> dict[str, object]:
     }
 
 
-class LayerNorm(Builtin):
+class LayerNorm(BuiltinModule):
     def __init__(self, d_model: int, *, epsilon: float = 1e-5, bias: bool = True) -> None:
         self._set(locals(), **_affine(d_model, True, bias))
 
 
-class GroupNorm(Builtin):
+class GroupNorm(BuiltinModule):
     def __init__(
         self, num_groups: int, num_channels: int, *, epsilon: float = 1e-5, affine: bool = True
     ) -> None:
@@ -87,12 +87,12 @@ class GroupNorm(Builtin):
         self._set(locals(), **_affine(num_channels, affine, affine))
 
 
-class InstanceNorm(Builtin):
+class InstanceNorm(BuiltinModule):
     def __init__(self, num_channels: int, *, epsilon: float = 1e-5, affine: bool = True) -> None:
         self._set(locals(), **_affine(num_channels, affine, affine))
 
 
-class RmsNorm(Builtin):
+class RmsNorm(BuiltinModule):
     def __init__(self, d_model: int, *, epsilon: float = 1e-5) -> None:
         self._set(locals(), gamma=ONES.init([d_model]))
 

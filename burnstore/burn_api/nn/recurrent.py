@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...core.errors import OptionError
-from .builtin import Builtin
+from .builtin import BuiltinModule
 from .initializers import XAVIER, Initializer
 from .layers import Activation, Linear, activation_from
 
@@ -20,7 +20,7 @@ _DEFAULTS = {
 }
 
 
-class GateController(Builtin):
+class GateController(BuiltinModule):
     def __init__(
         self, d_input: int, d_output: int, bias: bool = True, *, initializer: Initializer = XAVIER
     ) -> None:
@@ -28,7 +28,7 @@ class GateController(Builtin):
         self.hidden_transform = Linear(d_output, d_output, bias, initializer=initializer)
 
 
-class _Recurrent(Builtin):
+class _Recurrent(BuiltinModule):
     def __init__(
         self,
         d_input: int,
@@ -71,7 +71,7 @@ class Rnn(_Recurrent):
     """One gate."""
 
 
-class _Bidirectional(Builtin):
+class _Bidirectional(BuiltinModule):
     def __init__(
         self,
         d_input: int,

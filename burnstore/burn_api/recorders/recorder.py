@@ -15,13 +15,14 @@ from ...core.limits import Limits
 from ...core.notices import warn
 from ...formats.envelope import make_envelope
 from ...formats.registry import for_release
-from ...keywords import parse_options
 from ...locations import Input, Output, locate
 from ...locations.base import Location
+from ...pipeline.arguments import parse_options
 from ...pipeline.doors import read, write
 from ...pipeline.index import read_index
+from ...pipeline.job import Job, Policy
 from ...pipeline.memory import in_memory
-from ...pipeline.options import Options, Policy
+from ...pipeline.schemas import read_schemas
 from ..models import is_ours
 from .failures import differences, recording
 from .items import as_item, as_record, is_plain, schema_like
@@ -56,15 +57,18 @@ class Recorder:
             raise TypeError(f"expected settings such as HalfPrecisionSettings, not {settings!r}")
         if not self._format:
             raise TypeError(f"{type(self).__name__} is a base: choose the recorder of a format")
-        reading = {"source_burn": source_burn, "limits": limits}
-        options = parse_options(
-            reading, burn=burn, gzip_level=gzip_level, sync=sync, overwrite=True
-        )
+        given_keywords = {
+            "source_burn": source_burn,
+            "limits": limits,
+            "burn": burn,
+            "gzip_level": gzip_level,
+            "sync": sync,
+        }
         floats, integers = DType(self.settings.float_elem), DType(self.settings.int_elem)
         self._precision = Precision(self.settings.__name__, floats, integers)
         target = replace(TARGETS[self._format], recorder=self._rust_type, precision=self._precision)
-        self._target = for_release(target, options.burn)
-        self._options = replace(options, to=self._target, listener=warn)
+        self._target = for_release(target, parse_options(given_keywords).burn)
+        self._options = parse_options(given_keywords, to=self._target, overwrite=True)
 
     def load(self, source: Any, like: Any = None) -> Any:
         """Reads a record into memory, in the settings' types.
@@ -90,13 +94,19 @@ class Recorder:
     def _locate(self, source: Any) -> Input | Location:
         raise NotImplementedError
 
-    def _options_for(self, like: Any, convert: bool) -> Options:
+    def _job_for(self, like: Any, convert: bool) -> Job:
         """`like` gives the schema. Sizes are checked only on loading into a module."""
-        policy = Policy(schema_reaches_state=True, precision=self._precision if convert else None)
-        schema = parse_options({"schema": schema_like(like) if is_plain(like) else like}).schema
-        if is_ours(like) and isinstance(schema, tuple):
-            schema = (replace(schema[0], tensors=None),)
-        return replace(self._options, schema=schema, policy=policy)
+        schemas = read_schemas(
+            parse_options(
+                {"schema": schema_like(like) if is_plain(like) else like},
+                limits=self._options.limits,
+            )
+        )
+        if is_ours(like):
+            schemas = (replace(schemas[0], tensors=None),)
+        precision = self._precision if convert else None
+        policy = Policy(schema_reaches_state=True, precision=precision, listener=warn)
+        return Job(self._options, policy, schemas)
 
     @contextmanager
     def open_record(self, source: Any, like: Any, convert: bool = True) -> Iterator[Checkpoint]:
@@ -108,14 +118,10 @@ class Recorder:
             place.held() as place,
             recording(place.name, lambda: differences(place, ours)),
         ):
-            options = self._options_for(like, convert)
-            if (
-                like is None
-                and not self._target.format.has_names
-                and _is_bare_array(place, options)
-            ):
-                options = self._options_for(np.ndarray, convert)
-            with read(place, options, require=self._require_format) as checkpoint:
+            job = self._job_for(like, convert)
+            if like is None and not self._target.format.has_names and _is_bare_array(place, job):
+                job = self._job_for(np.ndarray, convert)
+            with read(place, job, require=self._require_format) as checkpoint:
                 yield checkpoint
 
     def _require_format(self, checkpoint: Checkpoint) -> None:
@@ -132,17 +138,17 @@ class Recorder:
             checkpoint = item if isinstance(item, Checkpoint) else as_record(item)
             if checkpoint.record:
                 checkpoint = replace(checkpoint, record=replace(checkpoint.record, pretty=None))
-            write(checkpoint, place, self._options_for(like, convert))
+            write(checkpoint, place, self._job_for(like, convert))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.settings.__name__})"
 
 
-def _is_bare_array(place: Location, options: Options) -> bool:
+def _is_bare_array(place: Location, job: Job) -> bool:
     """Whether bincode holds just an array, whose schema goes without saying."""
     with (
         suppress(BurnstoreError),
-        read_index(place, replace(options, schema=(schema_like(np.ndarray),))) as found,
+        read_index(place, replace(job, schemas=(schema_like(np.ndarray),))) as found,
     ):
         return found.kind == "other" and len(found) == 1
     return False

@@ -5,21 +5,23 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any, ClassVar, Self, TypedDict, Unpack
+from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import TARGETS, Format, Orientation
 from ...checkpoint.snapshot import TensorSnapshot
+from ...checkpoint.types import Schema
 from ...core.errors import FormatError, OptionError, blame
 from ...core.limits import Limits
 from ...core.notices import warn
 from ...formats.marks import store_stamps
 from ...formats.registry import for_release
-from ...keywords import check_keywords, listing_keywords, parse_metadata, parse_options
 from ...locations import PathLike, is_path, locate
 from ...locations.base import Address, Location
+from ...pipeline.arguments import check_keywords, listing_keywords, parse_options
 from ...pipeline.doors import read, write
-from ...pipeline.options import KindRules, Policy, parse_flag
+from ...pipeline.job import Job, Policy
+from ...pipeline.parsers import Globs, KindRules, parse_flag, parse_metadata
 from ...releases import DEFAULT_FOR_FLAT, RELEASES, Release, minor_of
 from ...streams.sinks import Bytes
 from ...transforms.plan import apply_plan
@@ -66,8 +68,8 @@ class ModuleStore:
         check_keywords(settings, Settings)
         self._place, self._settings = place, settings
         names = ("overwrite", "burn", "sync", "limits", "merge_lora")
-        shared = {name: settings.get(name) for name in names}
-        self._options = replace(parse_options(shared), listener=warn)
+        self._keywords: dict[str, Any] = {name: settings.get(name) for name in names}
+        self._options = parse_options(self._keywords)
         for name in (name for name, hint in Settings.__annotations__.items() if hint is bool):
             parse_flag(name, settings.get(name))
         steps_of(settings.get("from_adapter"))
@@ -126,10 +128,13 @@ class ModuleStore:
             )
 
     @contextmanager
-    def _read(self, keep_open: bool = False, **changes: Any) -> Iterator[Checkpoint]:
-        """The store's tensors under their remapped names."""
-        options = replace(self._options, **changes)
-        with read(locate(self._source()), options, self._require_format, keep_open) as found:
+    def _read(
+        self, keep_open: bool = False, schemas: tuple[Schema, ...] = ()
+    ) -> Iterator[Checkpoint]:
+        """Gives the store's tensors under their remapped names. A schema only helps to read."""
+        policy = Policy(schema_must_fit=False, may_change_layout=True, listener=warn)
+        job = Job(self._options, policy, schemas)
+        with read(locate(self._source()), job, self._require_format, keep_open) as found:
             found = apply_plan(plan_renames(found, self._rules), found)
             if self._settings.get("map_indices_contiguous"):
                 found = apply_plan(plan_contiguous_indices(found, self._kept_lists.matches), found)
@@ -149,8 +154,8 @@ class ModuleStore:
         """Loads into a `Module` or a torch module, which a failure leaves as it was."""
         weights = weights_of(module)
         # Only the module tells which way round an adapter belongs on a square matrix.
-        schema = None if self._options.merge_lora is None else (weights.schema(),)
-        with self._read(schema=schema, policy=Policy(schema_must_fit=False)) as checkpoint:
+        schemas = () if self._options.merge_lora is None else (weights.schema(),)
+        with self._read(schemas=schemas) as checkpoint:
             release = checkpoint.origin.release or RELEASES.get(
                 minor_of(checkpoint.burn_version) or 0
             )
@@ -172,13 +177,12 @@ class ModuleStore:
             if self._remaps_on_saving:
                 checkpoint = apply_plan(plan_renames(checkpoint, self._rules), checkpoint)
         if target.marked:
-            checkpoint = replace(checkpoint, metadata=checkpoint.metadata | store_stamps(target))
+            checkpoint = replace(
+                checkpoint, flat_metadata=checkpoint.flat_metadata | store_stamps(target)
+            )
         self._opened = None  # Windows cannot replace a file that is open
-        write(
-            checkpoint,
-            locate(path or buffer),
-            replace(self._options, to=target, metadata=metadata, merge_lora=None),
-        )
+        options = parse_options(self._keywords | {"merge_lora": None}, to=target, metadata=metadata)
+        write(checkpoint, locate(path or buffer), Job(options, Policy(listener=warn)))
         self._place = self._place if path else buffer.getvalue()
         checkpoint.notices.deliver(warn)
 
@@ -248,12 +252,16 @@ class PytorchSettings(Settings, total=False):
     top_level_key: str | None
     """Burn's name for `key`."""
     kind: KindRules
+    norm_first: bool | None
+    rotary: Literal["reorder", "keep"] | None
+    accept: Globs | None
 
 
 class PytorchStore(ModuleStore):
     """Loads a `.pt` or `.pth` file, safetensors or a Hugging Face folder, in PyTorch's layout.
 
-    It takes the keywords of the other stores, and `key` and `kind` as `--key` and `--kind`.
+    It takes the keywords of the other stores, and `key`, `kind`, `norm_first`, `rotary` and
+    `accept` as `convert` does.
     """
 
     _format = Format.PT
@@ -261,14 +269,15 @@ class PytorchStore(ModuleStore):
     def __init__(self, place: str | bytes | None, **settings: Unpack[PytorchSettings]) -> None:
         common: Any = dict(settings)
         key, alias = common.pop("key", None), common.pop("top_level_key", None)
-        own = PyTorchToBurnAdapter(kind=common.pop("kind", ()))
+        answers = ("kind", "norm_first", "rotary", "accept")
+        own = PyTorchToBurnAdapter(**{name: common.pop(name) for name in answers if name in common})
         given = steps_of(common.get("from_adapter"))
         if not any(isinstance(step, PyTorchToBurnAdapter) for step in given):
             common["from_adapter"] = own.chain(common["from_adapter"]) if given else own
         if common.get("map_indices_contiguous_except") is not None:
             common.setdefault("map_indices_contiguous", True)  # as in Burn
         super().__init__(place, **common)
-        self._options = replace(self._options, key=alias if key is None else key)
+        self._options = parse_options(self._keywords | {"key": alias if key is None else key})
 
     @classmethod
     @listing_keywords(PytorchSettings)

@@ -6,12 +6,13 @@ from itertools import groupby
 from typing import Any
 
 from ...checkpoint import Checkpoint
-from ...checkpoint.lora import find_adapters
+from ...checkpoint.lora import find_lora_factors
 from ...checkpoint.snapshot import TensorSnapshot
 from ...checkpoint.types import Schema
 from ...core.dtypes import DType, burn_shape, holds_elements
 from ...core.errors import BurnstoreError, BurnstoreWarning, ConversionError, listing
-from ...core.names import fold_layers, parent_of, without_raw_prefixes
+from ...core.folding import fold_layers
+from ...core.names import parent_of, without_raw_prefixes
 from ...core.notices import warn
 from ...pipeline.memory import from_arrays
 from ...pipeline.progress import tracked
@@ -190,14 +191,14 @@ def _require(result: ApplyResult, transfer: Transfer, path: str) -> None:
 
 def _require_no_adapters(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> None:
     """A module here cannot hold a LoRA adapter, and without it a weight is the untuned one."""
-    adapters = find_adapters(checkpoint)
+    adapters = find_lora_factors(checkpoint)
     chosen = {n: weight for n, weight in adapters.items() if passes(transfer.chosen, checkpoint[n])}
     if lost := {weight: None for name, weight in chosen.items() if name not in weights.tensors}:
         raise ConversionError(
             f"the module has no place for the LoRA adapters of {listing(fold_layers(lost))}",
             path=checkpoint.origin.name,
-            hint="Give the store, `open` or `load_into` merge_lora=ALPHA, or convert the file with"
-            " --merge-lora ALPHA, to fold them into their weights",
+            hint="Give the store, `open` or `load_into` merge_lora=ALPHA, to fold them into"
+            " their weights",
         )
     for weight in (weight for name, weight in adapters.items() if name not in chosen):
         if weight in checkpoint and passes(transfer.chosen, checkpoint[weight]):

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ...core.errors import MismatchError, abridged, printable
+from ...core.errors import MismatchError, abridged
+from ...core.messages import printable
 from ...schema.mismatch import Mismatch
 
 

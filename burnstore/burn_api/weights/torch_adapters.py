@@ -1,18 +1,21 @@
 """The adapters between the two layouts. A store gives them whole checkpoints, with a schema."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Orientation
 from ...checkpoint.snapshot import TensorSnapshot
 from ...checkpoint.types import Schema
-from ...modules.rules import burn_fields, torch_fields
-from ...pipeline.options import KindRules, parse_flag, parse_pairs
+from ...modules.kinds import burn_fields, torch_fields
+from ...pipeline.arguments import parse_options
+from ...pipeline.names import evidence_in
+from ...pipeline.parsers import Globs, KindRules, parse_flag
 from ...pytorch.evidence import Evidence
-from ...pytorch.exporting import for_torch_model, plan_import, to_pytorch
+from ...pytorch.exporting import export_checkpoint
+from ...pytorch.importing import ImportRequest, import_checkpoint
 from ...pytorch.live import TorchSchema
-from ...transforms.plan import Transpose, apply_plan
+from ...transforms.plan import Transpose
 from .adapters import ModuleAdapter
 
 
@@ -20,8 +23,7 @@ class LayoutAdapter(ModuleAdapter):
     source: ClassVar[Orientation]
     """The layout that choosing this adapter says a file has."""
 
-    def __init__(self, *, kind: KindRules = ()) -> None:
-        self.evidence = Evidence(parse_pairs(kind))
+    evidence: Evidence
 
     def _adapt(self, snapshot: TensorSnapshot, fields: Mapping[str, str]) -> TensorSnapshot:
         path, dot, field = snapshot.name.rpartition(".")
@@ -31,12 +33,26 @@ class LayoutAdapter(ModuleAdapter):
 
 
 class PyTorchToBurnAdapter(LayoutAdapter):
-    """Does what `--from-pytorch` does, with the module as the schema. `kind` is as `--kind`."""
+    """Does what `--from-pytorch` does, with the module as the schema.
+
+    The keywords are those of `convert`, and answer the questions that an import may raise.
+    """
 
     source = Orientation.PYTORCH
 
+    def __init__(
+        self,
+        *,
+        kind: KindRules = (),
+        norm_first: bool | None = None,
+        rotary: Literal["reorder", "keep"] | None = None,
+        accept: Globs | None = None,
+    ) -> None:
+        given = {"kind": kind, "norm_first": norm_first, "rotary": rotary, "accept": accept}
+        self.evidence = evidence_in(parse_options(given))
+
     def adapt(self, snapshot: TensorSnapshot) -> TensorSnapshot:
-        """One tensor alone, by its `kind`: a transpose or a new name, but never a split."""
+        """Transposes or renames one tensor by its `kind`. It never splits one."""
         return self._adapt(snapshot, burn_fields(snapshot.kind))
 
     def get_alternative_param_name(self, name: str, kind: str) -> str | None:
@@ -45,30 +61,35 @@ class PyTorchToBurnAdapter(LayoutAdapter):
     def adapt_checkpoint(self, checkpoint: Checkpoint, schema: Schema) -> Checkpoint:
         if isinstance(schema, TorchSchema):  # a torch module changes the layout itself
             return checkpoint
-        return apply_plan(
-            plan_import(checkpoint, [schema], self.evidence)[0], checkpoint
-        ).label_snapshots()
+        result, _ = import_checkpoint(checkpoint, ImportRequest([schema]), self.evidence)
+        return result.label_snapshots()
 
 
 class BurnToPyTorchAdapter(LayoutAdapter):
-    """Does what `--to-pytorch` does. `fuse` and `kind` are as `--fuse` and `--kind`."""
+    """Does what `--to-pytorch` does. The keywords are those of `convert`."""
 
     source = Orientation.BURN
 
-    def __init__(self, *, fuse: bool = False, kind: KindRules = ()) -> None:
-        super().__init__(kind=kind)
+    def __init__(
+        self,
+        *,
+        fuse: bool = False,
+        kind: KindRules = (),
+        norm_first: bool | None = None,
+        accept: Globs | None = None,
+    ) -> None:
+        given = {"kind": kind, "norm_first": norm_first, "accept": accept}
+        self.evidence = evidence_in(parse_options(given))
         self._fuse = parse_flag("fuse", fuse)
 
     def adapt(self, snapshot: TensorSnapshot) -> TensorSnapshot:
-        """One tensor alone, by its `kind`: a transpose or a new name, but never a join."""
+        """Transposes or renames one tensor by its `kind`. It never joins any."""
         return self._adapt(snapshot, torch_fields(snapshot.kind))
 
     def get_alternative_param_name(self, name: str, kind: str) -> str | None:
         return burn_fields(kind.rpartition(":")[2]).get(name)
 
     def adapt_checkpoint(self, checkpoint: Checkpoint, schema: Schema) -> Checkpoint:
-        if not isinstance(schema, TorchSchema):
-            return to_pytorch(checkpoint, schema, self.evidence, self._fuse).label_snapshots()
-        if checkpoint.orientation is Orientation.PYTORCH:
-            return checkpoint
-        return for_torch_model(checkpoint, schema, self.evidence).label_snapshots()
+        if isinstance(schema, TorchSchema) and checkpoint.orientation is Orientation.PYTORCH:
+            return checkpoint  # a torch module has changed the layout itself
+        return export_checkpoint(checkpoint, schema, self.evidence, self._fuse).label_snapshots()

@@ -7,16 +7,17 @@ from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Orientation
 from ...checkpoint.snapshot import TensorSnapshot
 from ...core.dtypes import NUMPY_NAMES
-from ...core.errors import ConversionError
+from ...core.errors import ConversionError, unanswered
+from ...core.messages import Use
 from ...core.notices import Notices
+from ...core.questions import Question
 from ...pytorch.align import fits
-from ...pytorch.evidence import Evidence
-from ...pytorch.exporting import for_torch_model, plan_import
+from ...pytorch.evidence import Evidence, ModelView
+from ...pytorch.exporting import export_checkpoint
+from ...pytorch.importing import ImportRequest, import_checkpoint
 from ...pytorch.live import TorchSchema, schema_of_torch, tensors_of
-from ...pytorch.orientation import require_orientation
 from ...schema.infer import schema_of
 from ...transforms.casts import Caster
-from ...transforms.plan import apply_plan
 from .adapters import Adapter, steps_of
 from .apply import Transfer, Weights
 from .torch_adapters import LayoutAdapter
@@ -47,8 +48,8 @@ class TorchWeights(Weights):
 
     def for_file(self, checkpoint: Checkpoint) -> Checkpoint:
         left_out = [tensor for name, tensor in self.tensors.items() if name not in checkpoint]
-        plan, _ = plan_import(checkpoint, [self._schema], Evidence(left_out=left_out))
-        return apply_plan(plan, checkpoint).label_snapshots()
+        request, evidence = ImportRequest([self._schema]), Evidence(left_out=left_out)
+        return import_checkpoint(checkpoint, request, evidence)[0].label_snapshots()
 
     def for_module(self, checkpoint: Checkpoint, adapter: Adapter | None) -> Checkpoint:
         for step in reversed(steps_of(adapter)):
@@ -59,8 +60,7 @@ class TorchWeights(Weights):
                 checkpoint, orientation=self._declared or self._shown_by(checkpoint)
             )
         if checkpoint.orientation is not Orientation.PYTORCH:
-            require_orientation(checkpoint, Orientation.BURN, "to_pytorch")
-            checkpoint = for_torch_model(checkpoint, self._schema, self._evidence)
+            checkpoint = export_checkpoint(checkpoint, self._schema, self._evidence)
         # Neither a buffer that Burn drops nor the second name of a tied weight is missing.
         given = {id(target) for name, target in self._targets.items() if name in checkpoint}
         spare = self._schema.buffers | {n for n, each in self._targets.items() if id(each) in given}
@@ -79,14 +79,13 @@ class TorchWeights(Weights):
         is_torch = any(shape == theirs != ours for shape, ours, theirs in found)
         if not (is_burn or is_torch or checkpoint.keys() <= torch.keys()):
             # Variants, or gaps that were closed.
-            root, rules = self._evidence.modules_of(self._schema.state)
-            is_burn = fits(root, schema_of(checkpoint, self._evidence.limits), rules)
+            view = ModelView(self._schema.state, self._evidence, from_torch=True)
+            is_burn = fits(view.root, schema_of(checkpoint, self._evidence.limits), view.rules)
         if is_torch == is_burn and "Linear" in self._schema.kinds.values():
-            raise ConversionError(
-                "nothing shows whether its matrices are in Burn's layout or in PyTorch's",
-                hint="Pass to_pytorch=True or from_pytorch=True to load_into, or give the store"
-                " a BurnToPyTorchAdapter or a PyTorchToBurnAdapter, for a file of Burn's or of"
-                " PyTorch's",
+            text = "nothing shows whether its matrices are in Burn's layout or in PyTorch's"
+            raise unanswered(
+                [Question("layout", text, (Use(to_pytorch=True), Use(from_pytorch=True)))],
+                hint="For a store, give a BurnToPyTorchAdapter or a PyTorchToBurnAdapter instead",
             )
         return Orientation.PYTORCH if is_torch else Orientation.BURN
 

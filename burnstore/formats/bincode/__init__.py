@@ -8,7 +8,6 @@ from ...checkpoint import Checkpoint
 from ...checkpoint.types import Schema
 from ...core.errors import FormatError, SchemaError
 from ...streams.sources import Source
-from ...training.recognition import kind_named
 from ..request import Request
 from .decoder import Reading, attempts, depends_on_features, misfit, settle
 from .scanner import scan
@@ -53,7 +52,7 @@ def _read_after(wire: Wire, schema: Schema, request: Request) -> Checkpoint:
 
 def _read_state(wire: Wire, failed: list[Reading], request: Request) -> Checkpoint | None:
     """Reads an optimizer or a scheduler, which needs no schema and may lie beside a model."""
-    named = kind_named(request.location.basename)
+    named = request.named_kind
     state = read_optimizer(wire, request)
     # An optimizer with no state has the bytes of a model cut after an empty first parameter.
     may_be_cut = failed[0].ran_out if failed else bool(request.schemas)

@@ -1,6 +1,6 @@
 """Reading a record whose types are known: the layout and the root that fit its bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -11,7 +11,7 @@ from ...checkpoint.snapshot import TensorSnapshot
 from ...checkpoint.tags import PLAIN_TAGS
 from ...checkpoint.types import (
     Const,
-    Enum,
+    EnumType,
     IdMap,
     Items,
     Option,
@@ -34,6 +34,8 @@ from ...core.errors import (
     SchemaError,
     counted,
 )
+from ...core.messages import Message, Use
+from ...core.questions import Question
 from ...releases import Release
 from ...schema.builtins import resolve, unknown_type
 from ...schema.fit import best_fit
@@ -127,7 +129,7 @@ class Reading:
                 if layout.array and not self.release.arrays_are_counted:
                     return self._items(layout.item, self._length_in_example(layout.array))
                 return self._items(layout.item, self._count())
-            case Enum():
+            case EnumType():
                 if (index := cursor.varint()) >= len(layout.variants):
                     raise mismatch(offset, f"{layout.name} has no variant number {index:,}")
                 name, payload = layout.variants[index]
@@ -262,12 +264,17 @@ def attempts(wire: Wire, schemas: Sequence[Schema], request: Request) -> list[Re
     return [min([furthest, *unknown], key=lambda each: schemas.index(each.schema))]
 
 
+def _ask_release(text: str, releases: Iterable[Release]) -> Question:
+    return Question("source-burn", text, tuple(Use(source_burn=str(each)) for each in releases))
+
+
 def _cut_or_misstamped(wire: Wire, stamped: Release, fitting: Release) -> FormatError:
     """The error for a cut file that reads as a release which spends fewer bytes on constants."""
     return FormatError(
         f"the file is cut short, unless it has the layout of Burn {fitting} and not of {stamped}",
         offset=wire.source.size,
-        hint=f"{RESTORE}. If it is whole, pass --source-burn {fitting}",
+        questions=[_ask_release(f"Is it whole, and did Burn {fitting} write it?", [fitting])],
+        hint=f"If not: {RESTORE.lower()}",
     )
 
 
@@ -303,7 +310,7 @@ def ambiguous(wire: Wire, one: Release, other: Release) -> SchemaError:
     return SchemaError(
         f"the layouts of Burn {one} and {other} both fit, with different results, and the stamp"
         f" {wire.envelope['version']!r} does not settle it",
-        hint="Name the release that wrote the file with --source-burn",
+        questions=[_ask_release("Which release wrote the file?", [one, other])],
     )
 
 
@@ -312,9 +319,13 @@ def misfit(reading: Reading) -> BurnstoreError:
     error = reading.error()
     if isinstance(reading.failure, SchemaError):
         return error
-    hint = "Check that --schema and --root describe this very model"
+    subject = Message("that {schema} and {root} describe this very model")
     cause = f"{error.cause}, when read as {reading.schema.origin} of Burn {reading.release}"
     if isinstance(reading.failure, CutShort):
-        error.cause, error.hint = cause, f"{error.hint}. If it is whole: c{hint[1:]}"
+        error.cause, error.hint = (
+            cause,
+            Message("{}. If it is whole, check {}", error.hint, subject),
+        )
         return error
+    hint = Message("Check {}", subject)
     return MismatchError(cause, tensor=error.tensor, offset=error.offset, hint=hint)

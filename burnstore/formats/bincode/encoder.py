@@ -8,7 +8,7 @@ from ...checkpoint.snapshot import TensorSnapshot
 from ...checkpoint.tags import encode_tensor
 from ...checkpoint.types import (
     Const,
-    Enum,
+    EnumType,
     IdMap,
     Items,
     Option,
@@ -25,12 +25,13 @@ from ...core.dtypes import DType, Shape
 from ...core.errors import ConversionError, SchemaError, abridged, listing
 from ...core.ids import ParamId, id_text
 from ...core.limits import Limits
+from ...core.messages import Message
 from ...core.names import names_variant
 from ...core.payloads import Payload
 from ...releases import minor_of
 from ...schema.builtins import resolve
 from ...schema.infer import schema_of
-from ...training.schedulers import scheduler_type
+from ...schema.schedules import scheduler_type
 from ..detection import is_bincode
 from ..envelope import FIELDS, RUST_FLOATS, element_types, envelope_for
 from ..numbers import Numbers, Spelled
@@ -39,7 +40,7 @@ from .states import require_known_optimizer
 from .values import spell_tag, spell_value, string, tag_layout, varint
 from .wire import could_be_id, declarable_floats, is_spelled, untyped_elements
 
-_PASS_SOURCE = "Pass the model's Rust source as --schema"
+_PASS_SOURCE = Message("Pass the model's Rust source as {schema}")
 
 
 def _id(param_id: ParamId, place: str) -> bytes:
@@ -52,7 +53,7 @@ def _id(param_id: ParamId, place: str) -> bytes:
     return string(id_text(param_id))
 
 
-class _Writer:
+class _BincodeWriter:
     def __init__(self, checkpoint: Checkpoint, target: Target, schema: Schema) -> None:
         self.checkpoint, self.release, self.schema = checkpoint, target.release, schema
         self.pieces = Pieces()
@@ -116,7 +117,7 @@ class _Writer:
             raise ConversionError(
                 f"its values are {tensor.dtype}, and its bincode can only have {declared}",
                 tensor=tensor.name,
-                hint="Write a .bpk, or pass --burn 0.14 or later",
+                hint=Message("Write a .bpk, or pass {burn} or later", burn="0.14"),
             )
 
     def _tag(self, tag: object, name: str) -> bytes:
@@ -126,7 +127,7 @@ class _Writer:
             raise ConversionError(
                 f"Burn {self.release} has no dtype {tag}",
                 tensor=name,
-                hint="Choose another release with --burn",
+                hint=Message("Choose another release with {burn}"),
             ) from None
 
     def verbatim(self, kept: Verbatim) -> None:
@@ -138,7 +139,7 @@ class _Writer:
         self.literal(kept.tail)
 
     def lacks(self, path: str, what: str) -> None:
-        self.lacking.append(f"{path or 'the top level'}: {what}")
+        self.lacking.append(Message("{}: {}", path or "the top level", what))
 
     def spell(self, layout: Type, node: Node, path: str) -> None:
         dot = f"{path}." if path else ""
@@ -175,7 +176,7 @@ class _Writer:
                 self.literal(varint(len(node)) * is_counted)
                 for index, item in enumerate(node):
                     self.spell(layout.item, item, f"{dot}{index}")
-            case Enum() if type(node) is dict and node.keys() & dict(layout.variants):
+            case EnumType() if type(node) is dict and node.keys() & dict(layout.variants):
                 for index, (name, kind) in enumerate(layout.variants):
                     if name in node:
                         self.literal(varint(index))
@@ -193,11 +194,15 @@ class _Writer:
             case Value(rust=str(rust)):
                 if (spelled := spell_value(node, rust)) is None:
                     raise ConversionError(
-                        f"{node!r} is no {rust}", tensor=path, hint="Check --schema and --root"
+                        f"{node!r} is no {rust}",
+                        tensor=path,
+                        hint=Message("Check {schema} and {root}"),
                     )
                 self.literal(spelled)
             case _:
-                self.lacks(path, f"its type, which is not as in Burn {self.release}; try --burn")
+                self.lacks(
+                    path, Message("its type, which is not as in Burn {}; try {burn}", self.release)
+                )
 
     def _vouch_for(self, layout: Struct, path: str) -> None:
         """Notes what a struct that was only seen in a file leaves open."""
@@ -226,14 +231,19 @@ class _Writer:
         notices, schema, release = self.checkpoint.notices, self.schema, self.release
         if self.builtins and not schema.has_types and self.checkpoint.kind != "optimizer":
             notices.add(
-                f"took {listing(self.builtins)} for Burn's own modules, by their fields; if one is"
-                " a struct of your own, pass its Rust source as --schema"
+                Message(
+                    "took {} for Burn's own modules, by their fields; if one is a struct of"
+                    " your own, pass its Rust source as {schema}",
+                    listing(self.builtins),
+                )
             )
         if self.plain_fields:
             notices.add(
-                f"took no field for an Option ({listing(self.plain_fields)}), which a named record"
-                " does not show; if one is, Burn may drop it with no error: pass the Rust source"
-                " as --schema"
+                Message(
+                    "took no field for an Option ({}), which a named record does not show; if"
+                    " one is, Burn may drop it with no error: pass the Rust source as {schema}",
+                    listing(self.plain_fields),
+                )
             )
         if self.unset_options and self._resets_options:
             notices.add(
@@ -243,8 +253,12 @@ class _Writer:
         asked = schema.written_for
         if asked and asked.has_records and asked.minor != release.minor and not self._keeps_release:
             notices.add(
-                f"wrote bincode for Burn {release}, but the schema's Cargo.toml asks for"
-                f" {asked}; pass --burn to choose"
+                Message(
+                    "wrote bincode for Burn {}, but the schema's Cargo.toml asks for {}; pass"
+                    " {burn} to choose",
+                    release,
+                    asked,
+                )
             )
 
 
@@ -262,7 +276,7 @@ def schema_to_write(checkpoint: Checkpoint) -> Schema:
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     assert checkpoint.record
     schema = schema_to_write(checkpoint)
-    writer, kept = _Writer(checkpoint, target, schema), schema.verbatim
+    writer, kept = _BincodeWriter(checkpoint, target, schema), schema.verbatim
     writer.envelope()
     same_names = kept and {name for _, name, _ in kept.tensors} == checkpoint.keys()
     if kept and same_names and kept.release == target.release:
@@ -278,7 +292,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
         raise SchemaError(
             "bincode needs types that are not known",
             details=abridged(writer.lacking),
-            hint=f"{_PASS_SOURCE}, or write .mpk",
+            hint=Message("{}, or write .mpk", _PASS_SOURCE),
         )
     writer.notice_assumptions()
     if target.keeps_release:

@@ -13,6 +13,7 @@ from ..._codec import ScanError
 from ...checkpoint.record import leaves_of
 from ...core.dtypes import DType
 from ...core.errors import RESTORE, BurnstoreError, FormatError
+from ...core.messages import Message
 from ...releases import Release
 from ..checks import scan_error
 from ..request import Request
@@ -197,7 +198,7 @@ class Scan:
         error = scan_error(self.failure, self.wire.limits, f"param_{len(self.finds)}")
         if self.failure.args[2]:
             return error
-        hint = f"{RESTORE}. If it is whole, pass its Rust source as --schema"
+        hint = Message("{}. If it is whole, pass its Rust source as {schema}", RESTORE)
         return FormatError(error.cause, tensor=error.tensor, offset=error.offset, hint=hint)
 
 

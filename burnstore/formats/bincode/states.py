@@ -7,10 +7,12 @@ from ...checkpoint import Checkpoint
 from ...checkpoint.record import Node, optimizer_state
 from ...checkpoint.types import Builtin, Schema
 from ...core.errors import SchemaError, counted
+from ...core.messages import Message, Use
+from ...core.questions import Question
 from ...releases import SCHEDULED_SINCE
 from ...releases.modules import OPTIMIZERS
 from ...schema.builtins import builtin_type, optimizer_type
-from ...training.schedulers import scheduler_types
+from ...schema.schedules import scheduler_types
 from ..request import Request
 from .decoder import Reading, attempts, settle
 from .scanner import CUT_ID
@@ -47,8 +49,13 @@ def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
         (others[0], first) if len(signs.replace(b"\0", b"")) >= 16 else (first, others[0])
     )
     request.notices.add(
-        f"took this for {chosen.schema.origin}, though {other.schema.origin} would look the same;"
-        f" if it is that, {_naming(other.schema.origin)}"
+        Message(
+            "took this for {}, though {} would look the same; if it is that, pass {}, and"
+            " {schema} with any Rust source",
+            chosen.schema.origin,
+            other.schema.origin,
+            _root_for(other.schema.origin.removesuffix("State")),
+        )
     )
     return chosen.checkpoint(request)
 
@@ -64,9 +71,8 @@ def _sample(checkpoint: Checkpoint) -> bytes:
     return signs
 
 
-def _naming(state: str) -> str:
-    root = f"HashMap<ParamId, AdaptorRecord<{state.removesuffix('State')}, B>>"
-    return f"pass --root '{root}' and --schema with any Rust source"
+def _root_for(optimizer: str) -> Use:
+    return Use(root=f"HashMap<ParamId, AdaptorRecord<{optimizer}, B>>")
 
 
 def require_known_optimizer(item: Node, inferred: Schema) -> None:
@@ -78,9 +84,10 @@ def require_known_optimizer(item: Node, inferred: Schema) -> None:
         and states
         and all(rank == 2 and state.get("momentum") for rank, state in states)
     ):
+        text = Message("Which optimizer is it? Also pass {schema} with any Rust source")
         raise SchemaError(
             "this is the state of SGD or of Muon, and bincode needs to know which",
-            hint=f"For SGD, {_naming('SgdState')}; for Muon, put Muon in place of Sgd",
+            questions=[Question("root", text, (_root_for("Sgd"), _root_for("Muon")))],
         )
 
 

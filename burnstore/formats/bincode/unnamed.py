@@ -12,6 +12,7 @@ from ...checkpoint.types import KnownTensor, Schema, Struct, Tensor, Verbatim
 from ...core.dtypes import burn_shape
 from ...core.errors import SchemaError, counted, listing
 from ...core.ids import id_value
+from ...core.messages import Message
 from ...schema.fit import best_fit
 from ...schema.infer import tree_of
 from ...schema.mismatch import Mismatch, compare_names
@@ -22,7 +23,7 @@ from .scanner import Scan
 from .wire import Stored, Wire, is_spelled
 
 _MOST_PAIRS = 40
-_SAME_MODEL = "Pass a checkpoint of this very model as --schema, or its Rust source"
+_SAME_MODEL = Message("Pass a checkpoint of this very model as {schema}, or its Rust source")
 
 
 def _position(index: int, stored: Stored) -> str:
@@ -69,8 +70,10 @@ def name_by_position(scan: Scan, request: Request) -> Checkpoint:
     tensors = [stored for stored, _ in guesses]
     names = [_position(index, stored) for index, stored in enumerate(tensors)]
     request.notices.add(
-        "a bincode record holds no names, so these are positions; for the real ones, pass --schema"
-        " (schema=) with the model's Rust source, or with another checkpoint of it"
+        Message(
+            "a bincode record holds no names, so these are positions; for the real ones, pass"
+            " {schema} with the model's Rust source, or with another checkpoint of it"
+        )
     )
     doubt = None
     if guessed := [name for name, (_, unsure) in zip(names, guesses, strict=True) if unsure]:
@@ -108,7 +111,7 @@ def _pair(tensors: list[Stored], schema: Schema) -> tuple[list[str | None], list
     if not schema.in_field_order:
         raise SchemaError(
             f"{schema.origin} shares no parameter id with this file, and keeps no field order",
-            hint="Pass the model's Rust source, a named record or a burnpack as --schema",
+            hint=Message("Pass the model's Rust source, a named record or a burnpack as {schema}"),
         )
     return in_order, [name or stored.shape for name, stored in zip(by_id, tensors, strict=True)]
 
@@ -144,7 +147,9 @@ def _require_alike(checkpoint: Checkpoint, names: list[str], keys: list[object])
             raise SchemaError(
                 "different tensors share this one's id, and the schema keeps no field order",
                 tensor=name,
-                hint="Pass the model's Rust source, a named record or a burnpack as --schema",
+                hint=Message(
+                    "Pass the model's Rust source, a named record or a burnpack as {schema}"
+                ),
             )
 
 
@@ -165,11 +170,13 @@ def _vouch_for_pairing(
     if not schema.in_field_order:
         _require_alike(checkpoint, [names[i] for i in unsure], [keys[i] for i in unsure])
     elif pairs:
-        request.notices.add(
+        text = (
             f"took the names of {schema.origin} in order, which cannot tell two swapped fields of"
             f" one shape. Check this pairing: {listing(pairs, _MOST_PAIRS)}"
-            + (" (--dry-run lists all)" if len(pairs) > _MOST_PAIRS else "")
         )
+        if len(pairs) > _MOST_PAIRS:
+            text = Message("{} ({dry_run} lists all)", text, dry_run=True)
+        request.notices.add(text)
     request.notices.reasons += pairs
 
 

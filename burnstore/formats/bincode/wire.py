@@ -15,6 +15,7 @@ from ...checkpoint.tags import PLAIN_TAGS, decode_tag, stored_type
 from ...core.dtypes import FLOATS, DType
 from ...core.errors import OptionError
 from ...core.limits import Limits
+from ...core.messages import Message
 from ...core.payloads import CHUNK, Payload, Span
 from ...releases import EARLY_21, EARLY_21_STAMP, RELEASES, Release, minor_of
 from ...streams.readahead import hopping_reader
@@ -90,7 +91,9 @@ class Wire:
     def releases(self, named: Release | None) -> tuple[list[Release], list[Release]]:
         """The release that the user or the stamp names, if any, and the others, nearest first."""
         if named and not named.has_records:
-            raise OptionError(f"Burn {named} writes no bincode", hint="Check --source-burn")
+            raise OptionError(
+                f"Burn {named} writes no bincode", hint=Message("Check {source_burn}")
+            )
         stamp = self.envelope["version"].strip()
         minor = named.minor if named else minor_of(stamp)
         ordered = sorted(_RELEASES, key=lambda each: (abs(each.minor - (minor or 99)), each.minor))

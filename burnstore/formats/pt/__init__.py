@@ -12,14 +12,15 @@ from ...checkpoint.record import BARE_TENSOR
 from ...checkpoint.snapshot import TensorSnapshot, by_name
 from ...core.errors import FormatError, NotACheckpointError, listing
 from ...core.limits import PLAUSIBLE_RATIO, Limits
+from ...core.messages import Message
 from ...core.payloads import InMemory
 from ...streams.sources import Source
 from ..checks import element_count
 from ..packed import notice_packed
 from ..request import Request
 from ..unreadable import unreadable
-from .constructors import SAVE_STATE, Tensor
-from .containers import Contents, read_older, read_zip
+from .constructors import SAVE_STATE, PickledTensor
+from .containers import Archive, read_older, read_zip
 from .objects import Objects, shape_of
 from .pickles import Inert, Pairs
 from .views import payload_of
@@ -44,7 +45,7 @@ def _check_size(root: Any, objects: Objects, limits: Limits) -> None:
         if id(node) in counts:
             return counts[id(node)]
         if (children := _children(node)) is None:
-            return (0, 1) if type(node) is Tensor else (1, 0)
+            return (0, 1) if type(node) is PickledTensor else (1, 0)
         limits.check("depth", depth, "levels of nesting")
         values, tensors = 1, 0
         for child in children:
@@ -84,7 +85,7 @@ def _leaves(root: Any, limits: Limits, kinds: dict[str, str]) -> Iterator[tuple[
 
 def _is_entry(leaf: Any) -> bool:
     """Whether it is a tensor, or something unreadable that may be or hold one."""
-    return type(leaf) is Tensor or (type(leaf) is Inert and leaf.refusal is not None)
+    return type(leaf) is PickledTensor or (type(leaf) is Inert and leaf.refusal is not None)
 
 
 def _entries(leaves: list[tuple[str, Any]]) -> list[str]:
@@ -107,7 +108,7 @@ def _under(key: str, leaves: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         entries = listing(_entries(leaves), 10)
         raise FormatError(
             f"the file has no entry `{key}`",
-            hint=f"Pass --key with one of {entries}" if entries else SAVE_STATE,
+            hint=Message("Pass {key} with one of {}", entries) if entries else SAVE_STATE,
         )
     return chosen
 
@@ -121,7 +122,7 @@ def _left_out(leaves: list[tuple[str, Any]]) -> list[str]:
 
 
 def _snapshot(
-    name: str, leaf: Tensor | Inert, contents: Contents, request: Request
+    name: str, leaf: PickledTensor | Inert, contents: Archive, request: Request
 ) -> TensorSnapshot:
     if isinstance(leaf, Inert):
         assert leaf.refusal
@@ -157,7 +158,7 @@ def read(source: Source, request: Request) -> Checkpoint:
             f"the entry `{request.key}` holds no tensors"
             if request.key
             else "the file holds no tensors",
-            hint=f"Pass --key with one of {entries}" if entries else SAVE_STATE,
+            hint=Message("Pass {key} with one of {}", entries) if entries else SAVE_STATE,
         )
     # A stride of zero, or one storage under many names, makes more bytes than the file has.
     total = sum(tensor.nbytes for tensor in tensors)
@@ -166,4 +167,6 @@ def read(source: Source, request: Request) -> Checkpoint:
     if names := _left_out(leaves):
         request.notices.add(f"left out what is no tensor: {listing(names)}")
     notice_packed(named := by_name(tensors), request.notices)
-    return Checkpoint(named, orientation=Orientation.PYTORCH, module_kinds=kinds)
+    return Checkpoint(
+        named, flat_metadata={"format": "pt"}, orientation=Orientation.PYTORCH, module_kinds=kinds
+    )

@@ -7,17 +7,17 @@ from typing import Any
 
 from ...core.dtypes import NUMPY_NAMES, DType
 from ...core.limits import Limits
-from ..unreadable import Refusal, foreign_type
+from ..unreadable import UnreadableEntry, foreign_type
 from .pickles import Inert, Name, Pairs, named
 
 SAVE_STATE = "Save the state dict instead: torch.save(model.state_dict(), path)"
 _AS_PLAIN = "Save it as a dense tensor of floats, integers or bools"
-QUANTIZED = Refusal(
+QUANTIZED = UnreadableEntry(
     "quantized",
     "this is quantized by PyTorch",
     "Convert the model that it was made from, or save each weight's .dequantize()",
 )
-_BY_BITSANDBYTES = Refusal(
+_BY_BITSANDBYTES = UnreadableEntry(
     "quantized", "this is quantized by bitsandbytes", "Convert the model that it was made from"
 )
 
@@ -63,29 +63,31 @@ _HARMLESS = frozenset(
 )
 _UNREAD_TENSORS = {
     "torch._utils._rebuild_qtensor": QUANTIZED,
-    "torch._utils._rebuild_sparse_tensor": Refusal(
+    "torch._utils._rebuild_sparse_tensor": UnreadableEntry(
         "sparse", "this tensor is sparse", "Save its .to_dense()"
     ),
-    "torch._utils._rebuild_nested_tensor": Refusal("nested", "this tensor is nested", _AS_PLAIN),
-    "torch._utils._rebuild_meta_tensor_no_storage": Refusal(
+    "torch._utils._rebuild_nested_tensor": UnreadableEntry(
+        "nested", "this tensor is nested", _AS_PLAIN
+    ),
+    "torch._utils._rebuild_meta_tensor_no_storage": UnreadableEntry(
         "meta",
         "this tensor was on the meta device, so it has no values",
         "Save the model after loading its weights",
     ),
     **{
-        f"torch.nn.parameter.Uninitialized{name}": Refusal(
+        f"torch.nn.parameter.Uninitialized{name}": UnreadableEntry(
             "uninitialized", "this tensor has no values yet", "Run the model once before saving it"
         )
         for name in ("Parameter", "Buffer")
     },
 }
 _QUANTIZING_PACKAGES = ("torchao", "optimum.quanto", "quanto", "bitsandbytes", "hqq")
-_NEGATED = Refusal("negated", "this tensor is a negated view", "Save its .clone()")
+_NEGATED = UnreadableEntry("negated", "this tensor is a negated view", "Save its .clone()")
 
 
-def pickled(name: str) -> Refusal:
+def pickled(name: str) -> UnreadableEntry:
     cause = f"this is a pickled {name}, and burnstore runs no pickled code"
-    return Refusal("object", cause, SAVE_STATE)
+    return UnreadableEntry("object", cause, SAVE_STATE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +102,7 @@ class Storage:
 
 
 @dataclass(frozen=True, slots=True)
-class Tensor:
+class PickledTensor:
     """The offset and the strides count elements."""
 
     storage: Storage
@@ -186,7 +188,7 @@ class Constructors:
         flags: Any = None,
         *,
         dtype: DType | str | None = None,
-    ) -> Tensor | Inert:
+    ) -> PickledTensor | Inert:
         if type(storage) is Inert and storage.refusal:
             return storage
         if not (type(storage) is Storage and type(shape) is type(strides) is tuple):
@@ -200,9 +202,9 @@ class Constructors:
         if type(flags) is Pairs and flags.flat:
             return Inert("a view", (shape,), _NEGATED)
         sizes, steps = tuple(map(_size, shape)), tuple(map(_size, strides))
-        return Tensor(storage, dtype, _size(offset), sizes, steps)
+        return PickledTensor(storage, dtype, _size(offset), sizes, steps)
 
-    def _typed_tensor(self, *arguments: Any) -> Tensor | Inert:
+    def _typed_tensor(self, *arguments: Any) -> PickledTensor | Inert:
         if type(dtype := arguments[6]) is not Name:
             raise TypeError
         return self._tensor(
@@ -214,7 +216,7 @@ class Constructors:
             raise TypeError
         return _parameter(self.construct(rebuild.text, arguments), state)
 
-    def _from_numpy(self, array: Any, dtype: Any, *_: Any) -> Tensor | Inert:
+    def _from_numpy(self, array: Any, dtype: Any, *_: Any) -> PickledTensor | Inert:
         """How torch saved a tensor of an XLA device until 2.4."""
         if type(array) is not Inert or type(dtype) is not Name:
             raise TypeError
@@ -238,11 +240,11 @@ class Constructors:
         strides = (
             prod(sizes[:at] if order == "F" else sizes[at + 1 :]) for at in range(len(sizes))
         )
-        return Tensor(Storage("", stored, inline=data), stored, 0, sizes, tuple(strides))
+        return PickledTensor(Storage("", stored, inline=data), stored, 0, sizes, tuple(strides))
 
 
 def _parameter(tensor: Any, *rest: Any) -> Any:
-    if type(tensor) not in (Tensor, Inert):
+    if type(tensor) not in (PickledTensor, Inert):
         raise TypeError
     attributes = named(rest[-1], most=64) if rest else {}
     if any(attributes.get(name) is not None for name in ("quant_state", "SCB")):

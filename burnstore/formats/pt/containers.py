@@ -38,7 +38,7 @@ _ZIP_ERRORS = (
 
 
 @dataclass(frozen=True)
-class Contents:
+class Archive:
     root: Any
     storages: dict[str, Span]
     big_endian: bool = False
@@ -50,7 +50,7 @@ def _unpickler(span: Span, request: Request) -> tuple[Unpickler, Constructors, C
     return Unpickler(cursor, request.limits, known.construct, known.storage), known, cursor
 
 
-def read_older(source: Source, request: Request) -> Contents:
+def read_older(source: Source, request: Request) -> Archive:
     if not any(magic in bytes(source.read(0, 32)) for magic in _MAGICS):
         raise NotACheckpointError(
             "this is a Python pickle, but not one that torch.save wrote",
@@ -71,7 +71,7 @@ def read_older(source: Source, request: Request) -> Contents:
             raise damaged(f"storage {key} should have {count:,} elements", offset=offset)
         storages[key] = Span(source, offset + 8, count * width)
         offset += 8 + count * width
-    return Contents(root, storages)
+    return Archive(root, storages)
 
 
 class _File(io.RawIOBase):
@@ -159,7 +159,7 @@ class _Archive:
                 raise damaged(f"{entry.filename} is cut short")
 
 
-def read_zip(source: Source, request: Request) -> Contents:
+def read_zip(source: Source, request: Request) -> Archive:
     try:
         return _read_archive(_Archive(source, request), request)
     except (BurnstoreError, RecursionError):
@@ -169,7 +169,7 @@ def read_zip(source: Source, request: Request) -> Contents:
         raise damaged(f"the zip is cut short or damaged: {reason}") from None
 
 
-def _read_archive(archive: _Archive, request: Request) -> Contents:
+def _read_archive(archive: _Archive, request: Request) -> Archive:
     pickles = [name for name in archive.entries if name.partition("/")[2] == "data.pkl"]
     if len(pickles) != 1:
         raise NotACheckpointError(
@@ -196,4 +196,4 @@ def _read_archive(archive: _Archive, request: Request) -> Contents:
     for key, (count, width) in sizes.items():
         if (found := storages[key].nbytes) != count * width:
             raise damaged(f"storage {key} needs {count * width:,} bytes, found {found:,}")
-    return Contents(root, storages, order == b"big")
+    return Archive(root, storages, order == b"big")

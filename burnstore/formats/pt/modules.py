@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ...modules.rules import CONV1D, NORM_ORDERS, kind_called
-from ...pytorch.fused import LAYERS
+from ...modules.kinds import NORM_ORDERS, kind_of_torch_class
 from .constructors import QUANTIZED
 from .pickles import Inert, Pairs, named
 
@@ -38,16 +37,11 @@ def state_dict_in(module: Inert) -> Pairs | None:
 
 
 def kind_of(module: Inert) -> str | None:
-    """By its class, where that is a well-known one. A pickle does not tell what a class extends."""
+    """Tells a module's kind by its own class, since a pickle does not say what a class extends."""
     package, _, name = module.what.rpartition(".")
     attributes = _attributes(module)
-    if name == CONV1D and "nf" in attributes:
-        return CONV1D
-    if not (attributes and package.startswith("torch.nn.modules.")):
+    if not attributes:
         return None
-    if name in LAYERS:
-        is_first = attributes.get("norm_first") is True
-        return next(kind for kind, first in NORM_ORDERS.items() if first == is_first)
+    kind = kind_of_torch_class(package, name, attributes)
     has_weight = named(attributes["_parameters"]).get("weight") is not None
-    plain = name.removesuffix("Bag").removeprefix("NonDynamicallyQuantizable")
-    return kind_called(plain) if has_weight else None
+    return kind if has_weight or kind in NORM_ORDERS else None

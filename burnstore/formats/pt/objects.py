@@ -4,7 +4,7 @@ from typing import Any
 
 from ...core.dtypes import Shape
 from ...core.limits import Limits
-from .constructors import Storage, Tensor, pickled
+from .constructors import PickledTensor, Storage, pickled
 from .modules import kind_of, state_dict_in
 from .pickles import Inert, Pairs
 
@@ -66,7 +66,7 @@ class Objects:
         while pending:
             node = pending.pop()
             is_unread = type(node) is Inert and node.refusal and node.refusal.what != "object"
-            if is_unread or type(node) in (Tensor, Storage):
+            if is_unread or type(node) in (PickledTensor, Storage):
                 return True
             if id(node) not in seen and id(node) not in self._without_tensors:
                 seen.add(id(node))

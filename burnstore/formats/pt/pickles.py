@@ -14,7 +14,7 @@ from ..._codec import Cursor, ScanError
 from ...core.errors import FormatError, damaged
 from ...core.limits import Limits
 from ..checks import scan_error
-from ..unreadable import Refusal
+from ..unreadable import UnreadableEntry
 
 _STEPS_PER_STORAGE = 64
 _LONGEST_LINE = 1000
@@ -40,7 +40,7 @@ class Inert:
 
     what: str
     arguments: tuple[Any, ...] = ()
-    refusal: Refusal | None = None
+    refusal: UnreadableEntry | None = None
     """Set for a tensor that cannot be read, and for a call that might give one."""
     state: Any = None
     entries: Pairs = field(default_factory=lambda: Pairs([]))

@@ -7,7 +7,7 @@ from math import prod
 from ...core.errors import damaged
 from ...core.payloads import CHUNK, InMemory, Payload, Span
 from ...core.rearrange import sliced, transposed
-from .constructors import Tensor
+from .constructors import PickledTensor
 
 Axes = list[tuple[int, int]]
 """The size and the stride of each dimension that is longer than one."""
@@ -19,7 +19,7 @@ def _extent(axes: Axes) -> int:
     return 1 + sum((size - 1) * stride for size, stride in axes)
 
 
-def _merged(tensor: Tensor) -> Axes:
+def _merged(tensor: PickledTensor) -> Axes:
     """Neighbouring dimensions that follow each other in memory count as one."""
     axes: Axes = []
     for size, stride in zip(tensor.shape, tensor.strides, strict=True):
@@ -31,7 +31,7 @@ def _merged(tensor: Tensor) -> Axes:
     return axes
 
 
-def payload_of(name: str, tensor: Tensor, storage: Payload, big_endian: bool) -> Payload:
+def payload_of(name: str, tensor: PickledTensor, storage: Payload, big_endian: bool) -> Payload:
     if 0 in tensor.shape:
         return InMemory(b"")
     width, axes = tensor.dtype.itemsize, _merged(tensor)

@@ -1,34 +1,34 @@
 """Rotary order: PyTorch models mostly pair the halves of a head, and Burn pairs neighbours."""
 
 import re
-from dataclasses import replace
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Usage
+from ...checkpoint.types import Schema
+from ...core.errors import OptionError
+from ...core.messages import Message, Use
 from ...core.names import parent_of
-from ...modules.vocabulary import read_name
+from ...modules.vocabulary import is_interleaved, read_name
 from ...schema.settings import BURNS_ROTARY, HALVES_ROTARY
 from ...transforms.operations import move_of
 from ...transforms.plan import build_tensor
 from ..config import Config, count_in, head_counts, mentions_rotary
-from ..evidence import Evidence
-from ..matching.sources import is_interleaved
-from ..port import Entry, Port, Question
+from ..evidence import ModelView
+from ..port import Doubt, Pair, Port, Proposer
 
-_CHOICE = (
-    "Pass --rotary reorder if the checkpoint pairs the halves of a head, as Hugging Face's Llama"
-    " does, and the Rust code pairs neighbours, as Burn's RotaryEncoding does. If both pair alike,"
-    " pass --rotary keep"
+_QUESTION = (
+    "q and k are in an order that depends on the rotary encoding: reorder them if the checkpoint"
+    " pairs the halves of a head, as Hugging Face's Llama does, and the Rust code pairs neighbours,"
+    " as Burn's RotaryEncoding does, and keep them if both pair alike"
 )
 _PARTIAL = ("partial_rotary_factor", "rotary_pct", "rope_pct", "rotary_dim", "qk_rope_head_dim")
-_BY_HAND = 'so give each q and k `do = ["rotary HEAD_SIZE"]` in a plan, made with --rotary keep'
 _POSITIONS = re.compile(r"(?i)pos\w*_emb|embed_pos|\bwpe\b")
 _TABLES = re.compile(r"inv_freq|rope\.freqs|freqs_cis")
 
 
-def _parts(entry: Entry) -> list[str]:
-    """Which of q, k and v a tensor holds, by the Burn module's name or else by PyTorch's."""
-    for name in (entry.name, *entry.sources[:1]):
+def _parts(pair: Pair) -> list[str]:
+    """Tells which of q, k and v a tensor holds, by the Burn module's name or else by PyTorch's."""
+    for name in (pair.name, *pair.sources[:1]):
         module = name if name.endswith("_bias") else parent_of(name)
         for step in reversed(module.split(".")[-2:]):
             if parts := [word for word in read_name(step).words if word in ("q", "k", "v")]:
@@ -36,26 +36,38 @@ def _parts(entry: Entry) -> list[str]:
     return []
 
 
-def _is_rotated(entry: Entry) -> bool:
-    return bool({"q", "k"} & set(_parts(entry)))
+def _is_rotated(pair: Pair) -> bool:
+    return bool({"q", "k"} & set(_parts(pair)))
 
 
-def doubt_about_rotary(
-    port: Port, checkpoint: Checkpoint, config: Config, usage: Usage
-) -> str | None:
-    """The question of rotary order, where a port has it and nothing answers it."""
-    names = "\n".join(checkpoint)
-    is_shown = mentions_rotary(config) or _TABLES.search(names)
-    if not (is_shown or (usage.rotary and not _POSITIONS.search(names))):
-        return None
-    if mentions_rotary(config) and usage.rotary & {HALVES_ROTARY, BURNS_ROTARY} == {HALVES_ROTARY}:
-        return None
-    if not any(map(_is_rotated, port.entries)):
-        return None
-    return f"q and k are in an order that depends on the rotary encoding. {_CHOICE}"
+def check_rotary(port: Port, view: ModelView, schema: Schema | None) -> None:
+    """Reorders q and k if the user says so, and asks where their order is in question."""
+    answer, usage = view.evidence.rotary, schema.usage if schema else Usage()
+    if any(step.startswith("rotary ") for pair in port.pairs for step in pair.steps):
+        if answer == "keep":
+            cause = Message("the plan reorders q and k, against {rotary}", rotary="keep")
+            raise OptionError(cause, hint="Drop the option, or edit the plan")
+    elif answer == "reorder":
+        _reorder(port, view)
+    elif not answer and _is_in_question(port, view, usage):
+        options = (Use(rotary="reorder"), Use(rotary="keep"))
+        port.doubts.append(Doubt("rotary", _QUESTION, options=options))
 
 
-def _obstacle(rotated: list[Entry], config: Config) -> str | None:
+def _is_in_question(port: Port, view: ModelView, usage: Usage) -> bool:
+    in_config = mentions_rotary(view.config)
+    if port.proposer is Proposer.PLAN_FILE:
+        # A plan without the step says to keep the order, unless both models speak against that.
+        is_shown = in_config and BURNS_ROTARY in usage.rotary
+    elif in_config:
+        is_shown = usage.rotary & {HALVES_ROTARY, BURNS_ROTARY} != {HALVES_ROTARY}
+    else:
+        names = "\n".join(view.checkpoint)
+        is_shown = bool(_TABLES.search(names) or (usage.rotary and not _POSITIONS.search(names)))
+    return is_shown and any(map(_is_rotated, port.pairs))
+
+
+def _obstacle(rotated: list[Pair], config: Config) -> str | None:
     inner = config.get("rope_parameters")
     settings = {**config, **(inner if isinstance(inner, dict) else {})}
     stacks = {
@@ -78,32 +90,34 @@ def _obstacle(rotated: list[Entry], config: Config) -> str | None:
     return None
 
 
-def _reordered(entry: Entry, checkpoint: Checkpoint, config: Config, size: int) -> Entry | None:
+def _reordered(pair: Pair, checkpoint: Checkpoint, config: Config, size: int) -> Pair | None:
     heads, shared = head_counts(config) or (1, 1)
-    shape = build_tensor(move_of(entry.name, entry.sources, entry.steps), checkpoint).shape
-    parts = _parts(entry)
+    shape = build_tensor(move_of(pair.name, pair.sources, pair.steps), checkpoint).shape
+    parts = _parts(pair)
     rows = [size * (heads if part == "q" else shared) for part in parts]
     is_one_head = shape == (size,)  # a norm of q or k
     if (
-        entry.kind == "Conv1D"
+        pair.kind == "Conv1D"
         or "v" in parts[:-1]
         or (shape[:1] != (sum(rows),) and not is_one_head)
     ):
         return None
     step = f"rotary {size} {sum(rows[:-1])}" if "v" in parts else f"rotary {size}"
-    return replace(entry, steps=(*entry.steps, step))
+    return pair.with_step(step)
 
 
-def reorder_rotary(port: Port, checkpoint: Checkpoint, evidence: Evidence) -> None:
+def _reorder(port: Port, view: ModelView) -> None:
     """Gives each q and k, with its bias and its norm, the step that pairs neighbours."""
-    config, rotated = evidence.config, list(filter(_is_rotated, port.entries))
+    config, rotated = view.config, list(filter(_is_rotated, port.pairs))
     if not (obstacle := _obstacle(rotated, config)):
         heads, _ = head_counts(config) or (1, 1)
         width = count_in(config, "hidden_size", "n_embd", "d_model", "dim") or 0
         size = count_in(config, "head_dim") or width // heads
-        new = {each: _reordered(each, checkpoint, config, size) for each in rotated}
+        new = {each: _reordered(each, view.checkpoint, config, size) for each in rotated}
         if size % 2 == 0 and all(new.values()):
-            port.entries = [new.get(each) or each for each in port.entries]
+            port.pairs = [new.get(each) or each for each in port.pairs]
             return
         obstacle = "the heads of config.json do not suit the shapes of q and k"
-    port.questions.append(Question(f"cannot reorder for rotary: {obstacle}, {_BY_HAND}"))
+    text = f"cannot reorder for rotary: {obstacle}, so a plan must give the size of each head"
+    by_hand = tuple(pair.with_step("rotary HEAD_SIZE") for pair in rotated)
+    port.doubts.append(Doubt("rotary-heads", text, choices=(by_hand,) if rotated else ()))

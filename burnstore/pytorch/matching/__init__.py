@@ -1,58 +1,54 @@
-"""`--match`: pairing a checkpoint's modules with a schema's, where their names differ.
+"""The proposer behind `--match`, which pairs a checkpoint's modules with fields of other names.
 
-It goes by general rules, and where a second pairing is as good it asks rather than guesses.
+It is a heuristic, so its port is only a proposal. A second pairing that is as good is a doubt.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.types import Schema
 from ...core.errors import listing
-from ...core.names import fold_layers, glob_matcher
-from ...modules.rules import CONV1D
+from ...core.folding import fold_layers, glob_for_any_layer, globs_covering
+from ...core.messages import Message, Use
+from ...core.names import glob_matcher
+from ...modules.kinds import CONV1D
 from ...schema.builtins import unknown_type
 from ...schema.mismatch import several_roots
-from ...schema.settings import NORM_FIRST, setting_at
-from ..config import is_tied, normalises_first, stores_norms_less_one
-from ..evidence import Evidence
-from ..port import NO_PLACE, Entry, Port, Question
+from ..config import Config, is_tied
+from ..evidence import ModelView
+from ..fused import LAYERS
+from ..port import NO_PLACE, Doubt, Port, Proposer
 from .likeness import compare
 from .nodes import BIAS, WEIGHT, Form
 from .outcomes import Gap, Link, Outcome
-from .pairs import EntryMaker
+from .pairs import PairMaker
 from .roles import HEAD, TOKENS
 from .solver import Solver
-from .sources import Source, SourceTree, view_of
-from .targets import Target, TargetTree
+from .sources import SourceNode, SourceTree, view_of
+from .targets import TargetNode, TargetTree
 
-_NORM_ORDER = (
-    "Burn's transformer layer uses its norms in another order if it normalises first, and {}:"
-    " pass --norm-first or --no-norm-first"
-)
-_STRAY = "no field of its layer takes {}: add the field, or leave it out with --exclude or `drop`"
+_PAIR = "pair"
 
 
 class _Trial:
     """The checkpoint, laid into one candidate root."""
 
     def __init__(
-        self, schema: Schema, sources: SourceTree, evidence: Evidence, shown: bool | None
+        self, schema: Schema, sources: SourceTree, may_lack: Callable[[str], bool]
     ) -> None:
-        """`shown` is whether the source's layers normalise first."""
-        self.schema, self._sources, self._evidence, self._shown = schema, sources, evidence, shown
-        self.open_orders: dict[str, str] = {}
-        may_lack = glob_matcher(evidence.allow_missing)
-        self.targets = TargetTree(schema, may_lack, self._is_first)
+        self.schema, self._sources = schema, sources
+        self.targets = TargetTree(schema, may_lack)
 
     @cached_property
     def outcome(self) -> Outcome:
         return Outcome().add(Solver().solve(self.targets.root, self._sources.root))
 
     @cached_property
-    def room(self) -> int:
-        """The most that it could take, which is cheap to tell."""
+    def most_placeable(self) -> int:
+        """An upper bound on the layers that fit this root, which is cheap to compute."""
         root = self.targets.root
         ranks = {unit.rank for unit in root.sample}
         takes_any = None in ranks or any(unit.is_bare for unit in root.sample)
@@ -62,24 +58,14 @@ class _Trial:
         is_open = any(each.make_item for each in root.walk())
         return fitting if is_open else min(fitting, 3 * len(root.sample))
 
-    def _is_first(self, path: str) -> bool:
-        if self._evidence.norm_first is not None:
-            return self._evidence.norm_first
-        told = setting_at(self.schema, NORM_FIRST, path, None)
-        if told is None and self._shown is None:
-            self.open_orders[path] = _NORM_ORDER.format("nothing tells whether this one does")
-        elif None not in (told, self._shown) and told != self._shown:
-            self.open_orders[path] = _NORM_ORDER.format("the two models disagree on that")
-        return bool(self._shown if told is None else told)
 
-
-def _add_tied_head(sources: SourceTree, evidence: Evidence) -> None:
+def _add_tied_head(sources: SourceTree, config: Config) -> None:
     """Offers the table of tokens as the head that a tied model's file leaves out."""
     units = list(sources.root.units())
     tables = [each for each in units if each.role == TOKENS and each.rank == 2 and each.branch]
     if len(tables) > 1:
         tables = [each for each in tables if "dec" in each.all_words]
-    if len(tables) != 1 or not is_tied(evidence.config):
+    if len(tables) != 1 or not is_tied(config):
         return
     [table] = tables
     if not any(e.rank == 2 and e.shape == table.shape and e.role == HEAD for e in units):
@@ -116,7 +102,7 @@ def _doubt_tying(outcome: Outcome) -> None:
         outcome.gaps.append(Gap(link.target, tuple((each,) for each in choices), cause))
 
 
-def _widths_amiss(links: Sequence[Link]) -> list[Question]:
+def _widths_amiss(links: Sequence[Link]) -> list[Doubt]:
     """A feed-forward's way back must take what its way out gives."""
     widths: dict[str, dict[str, int]] = {}
     for target, source, *_ in links:
@@ -124,49 +110,29 @@ def _widths_amiss(links: Sequence[Link]) -> list[Question]:
             axis = (target.role == "down") != (source.kind == CONV1D)
             widths.setdefault(target.parent.path, {})[target.role] = source.shape[axis]
     return [
-        Question("the widths of the matrices that its names suggest do not chain", path)
+        Doubt(_PAIR, "the widths of the matrices that its names suggest do not chain", path)
         for path, each in widths.items()
         if "down" in each and not set(each.values()) <= {each["down"], 2 * each["down"]}
     ]
 
 
-def _candidates(target: Target, unused: Sequence[Source]) -> tuple[tuple[Link, ...], ...]:
-    """What a part that may stay empty could have taken."""
+def _candidates(target: TargetNode, unused: Sequence[SourceNode]) -> tuple[tuple[Link, ...], ...]:
+    """Returns a few links by which a part that stayed empty could have been filled."""
     pairs = ((unit, source) for unit in target.sample for source in unused)
     found = (Link(*pair, "") for pair in pairs if compare(*pair, (1, 1)))
     return tuple((link,) for link, _ in zip(found, range(4), strict=False))
 
 
-def _is_excused(target: Target, may_lack: Callable[[str], bool]) -> bool:
+def _is_excused(target: TargetNode, may_lack: Callable[[str], bool]) -> bool:
     names = (unit.fields.get(WEIGHT, unit.path) for unit in target.sample)
     return may_lack(target.path) or all(map(may_lack, names))
 
 
-def _question(gap: Gap, maker: EntryMaker, has_tokens: bool) -> Question:
-    target = gap.target
-    choices: list[tuple[Entry, ...]] = []
-    for links in gap.choices:
-        choices.append(tuple(entry for link in links for entry in maker.readings(link)[0][0]))
-    steps = ("*" if step.isdigit() else step for step in target.path.split("."))
-    is_whole = target.path in target.fields.values()
-    option = f"--allow-missing '{'.'.join(steps)}{'' if is_whole else '.*'}'"
-    if gap.cause:
-        text = gap.cause
-    elif choices:
-        text = f"nothing shows that it is one of these; if it is none, pass {option}"
-    else:
-        what = target.kind or target.type_name or ("Vec" if target.form is Form.LIST else "tensor")
-        text = f"nothing in the checkpoint fits this {what}; if the model makes it, pass {option}"
-    if target.role == HEAD and has_tokens and not gap.cause:
-        text = f"if this head is tied to the token table, give it that in a plan. Else {text}"
-    return Question(text, target.path, tuple(choices))
-
-
 def _best(trials: list[_Trial]) -> _Trial:
-    """The root that takes most. Another that takes as much, otherwise, leaves it to the user."""
+    """Chooses the root that takes most. If another takes as much, differently, it asks."""
     most, tried = 0, []
-    for trial in sorted(trials, key=lambda each: -each.room):
-        if trial.room >= most:
+    for trial in sorted(trials, key=lambda each: -each.most_placeable):
+        if trial.most_placeable >= most:
             most = max(most, trial.outcome.merit[1])
             tried.append(trial)
     trials = sorted(tried, key=trials.index)
@@ -190,63 +156,91 @@ def _best(trials: list[_Trial]) -> _Trial:
     return best
 
 
-def match_modules(
-    checkpoint: Checkpoint, schemas: Sequence[Schema], evidence: Evidence
-) -> tuple[Port, Schema]:
-    """The port into the candidate root that suits best, with whatever stays open."""
-    root, rules = evidence.modules_of(checkpoint)
-    clues = evidence.clues(checkpoint, root, from_torch=True)
-    sources = SourceTree(root, clues, evidence.config)
-    _add_tied_head(sources, evidence)
-    shown = normalises_first(checkpoint, evidence.config)
-    trial = _best([_Trial(schema, sources, evidence, shown) for schema in schemas])
-    outcome, port = trial.outcome, Port()
+def _doubt_about(gap: Gap, maker: PairMaker, has_tokens: bool) -> Doubt:
+    target = gap.target
+    choices = tuple(
+        tuple(pair for link in links for pair in maker.pairs(link)) for links in gap.choices
+    )
+    if gap.cause:
+        return Doubt(_PAIR, gap.cause, target.path, choices=choices)
+    if choices:
+        text = "nothing shows that it is one of these, or that the model makes it"
+    else:
+        what = target.kind or target.type_name or ("Vec" if target.form is Form.LIST else "tensor")
+        text = f"nothing in the checkpoint fits this {what}, which is right if the model makes it"
+    if target.role == HEAD and has_tokens:
+        text = f"if this head is tied to the token table, give it that in a plan. Else {text}"
+    is_tensor = target.path in target.fields.values()
+    pattern = glob_for_any_layer(target.path) + ("" if is_tensor else ".*")
+    return Doubt(_PAIR, text, target.path, (Use(allow_missing=pattern),), choices)
+
+
+def _doubt_strays(strays: Sequence[SourceNode], checkpoint: Checkpoint) -> Doubt:
+    names = dict.fromkeys(name for unit in strays for name in unit.names)
+    globs = globs_covering(names, (name for name in checkpoint if name not in names))
+    paths = listing(fold_layers(unit.path for unit in strays))
+    text = f"no field of its layer takes {paths}: add the field, or leave it out"
+    return Doubt(_PAIR, text, options=(Use(exclude=list(globs)),))
+
+
+def _strays_of(outcome: Outcome, unused: list[SourceNode]) -> list[SourceNode]:
+    """Returns the unused layers whose loss would change what the used ones compute."""
+    used = {name for link in outcome.links for name in link.source.names}
+    holders = {link.source.parent for link in outcome.links}
+    # A crate that lacks a BatchNorm may have folded it into the convolution before it.
+    return [
+        unit
+        for unit in unused
+        if not used.isdisjoint(unit.names) or (unit.kind == "BatchNorm" and unit.parent in holders)
+    ]
+
+
+def propose_by_matching(view: ModelView, schemas: Sequence[Schema]) -> tuple[Port, Schema]:
+    """Returns the port into the candidate root that suits best, with whatever stays open."""
+    sources = SourceTree(view.root, view.clues, view.config)
+    _add_tied_head(sources, view.config)
+    may_lack = glob_matcher(view.evidence.allow_missing)
+    trial = _best([_Trial(schema, sources, may_lack) for schema in schemas])
+    outcome, port = trial.outcome, Port(Proposer.MATCHING)
     if trial.targets.unknown and not outcome.is_clean:
         raise unknown_type(trial.targets.unknown[0])
     _with_head_bias(outcome)
     _doubt_tying(outcome)
-    maker = EntryMaker(
-        trial.schema, clues, rules, stores_norms_less_one(checkpoint, evidence.config)
-    )
-    unproven = {link for link in outcome.links if link.is_weak or link.target.role_is_guessed}
-    if unproven and not evidence.strict:
-        names = listing(fold_layers(link.target.path for link in outcome.links if link in unproven))
-        checkpoint.notices.add(f"only order or elimination paired {names}; --strict refuses that")
+
+    maker = PairMaker(trial.schema, view)
     for link in outcome.links:
-        if isinstance(made := maker.entries(link), Question):
-            port.questions.append(made)
-        elif evidence.strict and link in unproven:
-            text = "no name or shape proves this pair, and --strict was given"
-            port.questions.append(Question(text, link.target.path, (tuple(made),)))
+        pairs = maker.pairs(link)
+        if view.evidence.strict and pairs[0].is_guess:
+            text = Message("no name or shape proves this pair, and {strict} was given", strict=True)
+            port.doubts.append(Doubt(_PAIR, text, link.target.path, choices=(pairs,)))
         else:
-            port.entries += made
+            port.pairs += pairs
+        layers = (node for node in link.target.lineage if node.kind in LAYERS)
+        port.unordered_layers |= {node.path: str(node.kind) for node in layers}
+
     unused, strays = (
         [unit for unit in units if not set(unit.names) <= sources.buffers.keys()]
         for units in (outcome.unused, outcome.strays)
     )
-    gaps = [
-        Gap(each, found) for each in outcome.empty if (found := _candidates(each, unused + strays))
-    ]
+    gaps = list(outcome.gaps)
+    for target in outcome.empty:
+        if not _is_excused(target, may_lack) and (found := _candidates(target, unused + strays)):
+            gaps.append(Gap(target, found))
     has_tokens = any(link.source.role == TOKENS for link in outcome.links)
-    may_lack = glob_matcher(evidence.allow_missing)
-    gaps = [gap for gap in gaps if not _is_excused(gap.target, may_lack)]
-    port.questions += (_question(gap, maker, has_tokens) for gap in outcome.gaps + gaps)
-    port.questions += _widths_amiss(outcome.links)
-    paths = {each.path for link in outcome.links for each in link.target.lineage}
-    port.questions += (Question(t, path) for path, t in trial.open_orders.items() if path in paths)
-    if not outcome.links and not port.questions:
-        port.questions.append(Question("nothing in the checkpoint fits this model"))
-    used = {name for link in outcome.links for name in link.source.names}
-    strays += (unit for unit in unused if not used.isdisjoint(unit.names))
-    # A crate that lacks a BatchNorm may have folded it into the convolution before it.
-    holders = {link.source.parent for link in outcome.links}
-    strays += (unit for unit in unused if unit.kind == "BatchNorm" and unit.parent in holders)
+    port.doubts += (_doubt_about(gap, maker, has_tokens) for gap in gaps)
+    port.doubts += _widths_amiss(outcome.links)
+    if not outcome.links and not port.doubts:
+        port.doubts.append(Doubt(_PAIR, "nothing in the checkpoint fits this model"))
+    strays += _strays_of(outcome, unused)
     if strays and not outcome.gaps:
-        names = listing(fold_layers(each.path for each in strays))
-        port.questions.append(Question(_STRAY.format(names)))
-    offered = {n for each in port.questions for one in each.choices for e in one for n in e.sources}
-    undecided = used | offered | {name for unit in strays for name in unit.names}
+        port.doubts.append(_doubt_strays(strays, view.checkpoint))
+
+    offered = (pair for doubt in port.doubts for pairs in doubt.choices for pair in pairs)
+    spoken_for = {name for pair in chain(port.pairs, offered) for name in pair.sources}
+    spoken_for.update(name for unit in strays for name in unit.names)
     port.dropped = {
-        name: sources.buffers.get(name, NO_PLACE) for name in checkpoint if name not in undecided
+        name: sources.buffers.get(name, NO_PLACE)
+        for name in view.checkpoint
+        if name not in spoken_for
     }
     return port, trial.schema

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from ...core.dtypes import Shape
-from ...modules.rules import CONV1D
-from ...modules.vocabulary import GENERIC, MARKS, OPPOSITES, OWN_OPPOSITES
-from .nodes import BIAS, DIRECTION, GAIN, WEIGHT, Form, Node
+from ...modules.kinds import CONV1D
+from ...modules.vocabulary import GENERIC, MARKS, OPPOSITES, OWN_OPPOSITES, is_interleaved
+from .nodes import BIAS, DIRECTION, GAIN, WEIGHT, Form, MatchNode
 from .roles import LOOSE_ROLES, UNCLEAR
-from .sources import Source, is_interleaved
-from .targets import Target
+from .sources import SourceNode
+from .targets import TargetNode
 
 _ROLES = {"o": "attention's output", "token": "token table", "pos": "position table"}
 
@@ -28,7 +28,7 @@ def squeezed(shape: Shape, rank: int | None) -> Shape | None:
     return found.pop() if len(found) == 1 and len(shape) >= (rank or 0) else None
 
 
-def _suits_tensors(target: Target, source: Source) -> bool:
+def _suits_tensors(target: TargetNode, source: SourceNode) -> bool:
     shapes = {own: piece.shape for own, piece in source.pieces.items()}
     if DIRECTION in shapes and DIRECTION not in target.fields:
         shapes[WEIGHT] = shapes.pop(DIRECTION)
@@ -51,7 +51,7 @@ def _suits_tensors(target: Target, source: Source) -> bool:
     return bias % (weight[1] or 1) == 0 if "Transpose" in str(target.kind) else bias == weight[0]
 
 
-def _suits_kind(target: Target, source: Source) -> bool:
+def _suits_kind(target: TargetNode, source: SourceNode) -> bool:
     if target.name == source.name:
         return True
     if (source.rank or 0) > 2:
@@ -69,14 +69,14 @@ def _are_opposite(
     return any(one & each and other & each and not one & other & each for each in groups)
 
 
-def _same_number(one: Node, other: Node) -> bool:
+def _same_number(one: MatchNode, other: MatchNode) -> bool:
     """Numbers count from wherever their family does, if both families are whole."""
     if len(one.family) == len(other.family):
         return one.family.index(one.numbers) == other.family.index(other.numbers)
     return one.numbers == other.numbers
 
 
-def has_same_name(one: Node, other: Node) -> bool:
+def has_same_name(one: MatchNode, other: MatchNode) -> bool:
     if one.name == other.name and not one.numbers:
         return bool(one.name)
     if not one.words or one.words != other.words or bool(one.numbers) != bool(other.numbers):
@@ -84,7 +84,7 @@ def has_same_name(one: Node, other: Node) -> bool:
     return not one.numbers or _same_number(one, other)
 
 
-def _shared_role(target: Target, source: Source) -> str | bool:
+def _shared_role(target: TargetNode, source: SourceNode) -> str | bool:
     """Their one role; False if they have different ones, and True if that is not known."""
     roles, is_same = {target.role, source.role}, has_same_name(target, source)
     if UNCLEAR in roles:
@@ -105,7 +105,7 @@ def _shared_role(target: Target, source: Source) -> str | bool:
     return is_same or all(role in (None, *LOOSE_ROLES) for role in roles)
 
 
-def compare(target: Target, source: Source, depths: tuple[int, int]) -> Likeness | None:
+def compare(target: TargetNode, source: SourceNode, depths: tuple[int, int]) -> Likeness | None:
     """None if they cannot be paired. The first `depths` steps of the paths are paired already."""
     role: str | bool = True
     if target.form is Form.UNIT:

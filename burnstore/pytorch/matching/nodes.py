@@ -44,7 +44,7 @@ def unit_fields(names: list[str], has_children: bool) -> dict[str, str]:
 
 
 @dataclass(eq=False)
-class Node:
+class MatchNode:
     name: str
     """What it goes by here, which for one of Burn's own fields may be a clearer name."""
     path: str

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from .sources import Source
-from .targets import Target
+from .sources import SourceNode
+from .targets import TargetNode
 
 
 class Link(NamedTuple):
-    target: Target
-    source: Source
+    target: TargetNode
+    source: SourceNode
     reason: str
     is_weak: bool = False
     """Whether no name or role speaks for it."""
@@ -18,7 +18,7 @@ class Link(NamedTuple):
 class Gap(NamedTuple):
     """A part of the schema that got nothing, and what it might have got."""
 
-    target: Target
+    target: TargetNode
     choices: tuple[tuple[Link, ...], ...] = ()
     cause: str | None = None
 
@@ -27,10 +27,10 @@ class Gap(NamedTuple):
 class Outcome:
     links: list[Link] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    unused: list[Source] = field(default_factory=list)
-    empty: list[Target] = field(default_factory=list)
+    unused: list[SourceNode] = field(default_factory=list)
+    empty: list[TargetNode] = field(default_factory=list)
     """Options and Vecs that got nothing, which may be right."""
-    strays: list[Source] = field(default_factory=list)
+    strays: list[SourceNode] = field(default_factory=list)
     """What is unused within a repeated layer."""
 
     @property
@@ -38,7 +38,7 @@ class Outcome:
         return bool(self.links) and not (self.gaps or self.unused or self.strays)
 
     @property
-    def meaning(self) -> frozenset[tuple[str, Source]]:
+    def meaning(self) -> frozenset[tuple[str, SourceNode]]:
         return frozenset((link.target.path, link.source) for link in self.links)
 
     @property

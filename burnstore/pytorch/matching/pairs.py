@@ -1,105 +1,95 @@
-"""From a pair of layers to the tensors that it makes."""
+"""From a link between two layers to the pairs of their tensors."""
 
 from dataclasses import replace
 
 from ...checkpoint.types import Schema
-from ...modules.clues import Clues
-from ...modules.rules import CONV1D, NORM, Finding, Rules, for_columns
+from ...modules.kinds import CONV1D, NORM, Finding, for_columns
 from ...schema.settings import COLUMNS, setting_at
-from ...transforms.operations import TRANSPOSE, WEIGHT_NORM
+from ...transforms.operations import WEIGHT_NORM
 from ..align import Site
-from ..by_name import Judge
-from ..config import EVERY_NORM
-from ..port import Entry, Question
+from ..evidence import ModelView
+from ..judge import Judge
+from ..port import NO_KIND, OWN_STRUCT, Pair
 from .likeness import squeezed
 from .nodes import DIRECTION, GAIN, WEIGHT
 from .outcomes import Link
 from .roles import TOKENS
-from .sources import Piece
+from .sources import Piece, SourceNode
 
-_LAYOUT = "nothing tells whether this matrix is wanted as PyTorch has it, or transposed"
-_LESS_ONE = (
-    "this model stores a norm's scale less 1, and nothing shows whether the Rust code adds the 1"
+_EITHER_WAY = Finding(
+    None, "its model may use this bare matrix as it is, or transposed", ("Linear", CONV1D)
 )
 
 
-class EntryMaker:
-    def __init__(self, schema: Schema, clues: Clues, rules: Rules, less_one: str | None) -> None:
-        self._schema, self._rules, self._judge = schema, rules, Judge(clues, rules, schema)
-        self._less_one = less_one
+class PairMaker:
+    def __init__(self, schema: Schema, view: ModelView) -> None:
+        self._schema, self._view, self._judge = schema, view, Judge(view, schema)
 
-    def readings(self, link: Link) -> tuple[list[tuple[Entry, ...]], str]:
-        """Each way to make the layer's tensors, and the question if there are several."""
-        target, source = link.target, link.source
-        pieces = dict(source.pieces)
-        if DIRECTION in pieces and DIRECTION not in target.fields:
-            gain, direction = pieces.pop(GAIN), pieces.pop(DIRECTION)
-            pieces[WEIGHT] = Piece(gain.names + direction.names, direction.shape, (WEIGHT_NORM,))
-        if target.is_bare and (piece := pieces.get(WEIGHT)):
-            shape = target.shapes.get(WEIGHT) or squeezed(piece.shape, target.rank) or ()
-            if shape != piece.shape:
-                step = f"reshape {' '.join(map(str, shape))}"
-                pieces[WEIGHT] = piece._replace(steps=(*piece.steps, step))
-        kinds: list[str | None] = [target.kind]
-        extras: list[tuple[str, ...]] = [()]
-        question = _LAYOUT
-        if source.rank == 2 and source.branch and WEIGHT in pieces:
-            if target.kind or (target.shapes and not target.is_bare):
-                finding = self._finding(link)
-                kinds = [finding.kind] if finding.kind else list(finding.choices)
-            elif self._is_linear(link):
-                extras = [(), (TRANSPOSE,)]
-        elif target.kind == "Linear":  # a bare matrix, which its model may use either way round
-            kinds = ["Linear", CONV1D]
-        elif source.is_norm or target.is_norm:
-            if not target.kind and target.fields.get(WEIGHT, "").endswith(".gamma"):
-                kinds = [NORM]
-            if self._less_one and len(pieces) == 1:
-                extras, question = self._additions(link), _LESS_ONE
-        return [
-            tuple(
-                Entry(target.fields[own], piece.names, steps, kind, link.reason)
-                for own, piece in pieces.items()
-                for steps in [piece.steps + extra * (own == WEIGHT)]
-            )
-            for kind in kinds
-            for extra in extras
-        ], question
-
-    def _is_linear(self, link: Link) -> bool:
-        """Whether a matrix that goes to no built-in may be one that the author has turned."""
-        source = link.source
-        ruled = source.branch and self._rules.of(source.branch)
-        is_table = source.kind == "Embedding" or source.role in (TOKENS, "pos", "type")
-        owners = (each.type_name for each in link.target.lineage[-2:])
-        field = link.target.fields[WEIGHT].rpartition(".")[2]
-        is_shown = any((owner, field) in self._schema.usage.turned for owner in owners)
-        return not (is_table or ruled or link.target.shapes or (is_shown and source.kind != CONV1D))
+    def pairs(self, link: Link) -> tuple[Pair, ...]:
+        """Returns a pair for each tensor of the layer."""
+        finding, is_guess = self._finding(link), link.is_weak or link.target.role_is_guessed
+        pairs = []
+        for own, piece in _pieces_for(link).items():
+            name = link.target.fields[own]
+            pair = Pair(name, piece.names, piece.steps, finding, link.reason, is_guess)
+            if finding.stated and finding.kind and own == WEIGHT:
+                pair = pair.with_kind(finding.kind)
+            pairs.append(pair)
+        return tuple(pairs)
 
     def _finding(self, link: Link) -> Finding:
+        target, source = link.target, link.source
+        if ruled := self._rule_for(source):
+            return ruled
+        if source.rank == 2 and source.branch:
+            if target.kind or (target.shapes and not target.is_bare):
+                return self._matrix_finding(link)
+            is_table = source.role in (TOKENS, "pos", "type")
+            return NO_KIND if is_table else OWN_STRUCT
+        if target.kind == "Linear":
+            return _EITHER_WAY
+        is_scale = target.fields.get(WEIGHT, "").endswith(".gamma")
+        if not target.kind and is_scale and (source.is_norm or target.is_norm):
+            return Finding(NORM, "the schema has a gamma")
+        return Finding(target.kind, "the schema says so")
+
+    def _rule_for(self, source: SourceNode) -> Finding | None:
+        if source.branch and not (source.branch.derived or source.is_view):
+            return self._view.rules.of(source.branch)
+        if source.is_view and source.cells and source.branch:
+            # Its parts have been turned to [out, in] already, whichever way they are stored.
+            return None
+        path, _, own_field = source.names[-1].rpartition(".")
+        return self._view.rules.of_matrix(self._view.root.at(path), own_field)
+
+    def _matrix_finding(self, link: Link) -> Finding:
         target, source = link.target, link.source
         assert source.branch
         if source.is_view or source.branch.derived or DIRECTION in source.pieces:
             if target.kind == "Embedding":
-                return Finding("Embedding", "")
+                return Finding("Embedding", "the schema says so")
             known, shape = target.shapes.get(WEIGHT), source.shape
             if known and shape[0] != shape[1]:
-                return Finding(CONV1D if known == shape else "Linear", "")
+                return Finding(CONV1D if known == shape else "Linear", "the schema's shape says so")
             columns = setting_at(self._schema, COLUMNS, target.path, False)
-            return for_columns(Finding("Linear", ""), columns)
+            finding = for_columns(Finding("Linear", "the schema says so"), columns)
+            return finding if finding.kind else self._view.rules.of(source.branch) or finding
         site = Site(source.branch, f"{target.path}.", False, target.kind, {WEIGHT: WEIGHT})
         finding = self._judge.of(site)
-        return finding if finding.kind or finding.choices else replace(finding, kind=target.kind)
+        if finding.kind is None and not finding.choices:
+            return replace(finding, kind=target.kind)
+        return replace(finding, guessed=False) if target.kind else finding
 
-    def _additions(self, link: Link) -> list[tuple[str, ...]]:
-        adding = self._schema.usage.adding_one
-        if link.target.type_name in adding:
-            return [()]
-        is_plain = link.target.kind == link.target.type_name == "RmsNorm" and not adding
-        return [("add 1",)] if is_plain and self._less_one == EVERY_NORM else [(), ("add 1",)]
 
-    def entries(self, link: Link) -> list[Entry] | Question:
-        readings, question = self.readings(link)
-        if len(readings) == 1:
-            return list(readings[0])
-        return Question(question, link.target.path, tuple(readings))
+def _pieces_for(link: Link) -> dict[str, Piece]:
+    """Returns the source's tensors, folded or reshaped as the target needs them."""
+    target, pieces = link.target, dict(link.source.pieces)
+    if DIRECTION in pieces and DIRECTION not in target.fields:
+        gain, direction = pieces.pop(GAIN), pieces.pop(DIRECTION)
+        pieces[WEIGHT] = Piece(gain.names + direction.names, direction.shape, (WEIGHT_NORM,))
+    if target.is_bare and (piece := pieces.get(WEIGHT)):
+        shape = target.shapes.get(WEIGHT) or squeezed(piece.shape, target.rank) or ()
+        if shape != piece.shape:
+            step = f"reshape {' '.join(map(str, shape))}"
+            pieces[WEIGHT] = piece._replace(steps=(*piece.steps, step))
+    return pieces

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from ...core.names import is_index
 from ...modules.vocabulary import GENERIC, read_name
-from .nodes import Form, Node
+from .nodes import Form, MatchNode
 
 UNCLEAR, HEAD, TOKENS = "unclear", "head", "token"
 """`UNCLEAR` is the role of a layer whose name and use disagree."""
@@ -14,7 +14,7 @@ LOOSE_ROLES = ("o", "up", "down", HEAD, TOKENS)
 _TABLES = ("cls", "mask", "register", "type", "pos", TOKENS)
 _ATTENTION = ("q", "k", "v")
 
-_Node = TypeVar("_Node", bound=Node)
+_Node = TypeVar("_Node", bound=MatchNode)
 Gated = Callable[[list[_Node]], tuple[_Node | None, _Node | None]]
 Turns = Callable[[list[_Node]], list[_Node] | None]
 
@@ -25,7 +25,7 @@ def assign_roles(top: _Node, gated: Gated[_Node], turns: Turns[_Node] = lambda _
         unit.role = _role_by_name(unit)
     asking = {up for unit in units if "q" in (unit.role or "").split() for up in unit.lineage}
     attentions = {_holder(unit) for unit in units if unit.role and unit.role[0] == "q"}
-    feeding: dict[Node | None, list[_Node]] = {}
+    feeding: dict[MatchNode | None, list[_Node]] = {}
     for unit in units:
         if unit.role or unit.rank != 2 or unit.is_bare:
             continue
@@ -42,7 +42,7 @@ def assign_roles(top: _Node, gated: Gated[_Node], turns: Turns[_Node] = lambda _
             unit.role = HEAD
     for layers in feeding.values():
         _assign_feeding(layers, gated, turns)
-    blocks: dict[Node, list[_Node]] = {}
+    blocks: dict[MatchNode, list[_Node]] = {}
     norms = [unit for unit in units if unit.is_norm and not unit.role]
     for norm in norms:
         for up in norm.lineage[:-1]:
@@ -52,7 +52,7 @@ def assign_roles(top: _Node, gated: Gated[_Node], turns: Turns[_Node] = lambda _
             _assign_places(block, inside, turns)
 
 
-def _holder(unit: Node) -> Node | None:
+def _holder(unit: MatchNode) -> MatchNode | None:
     """The module in which a layer has siblings, past any wrappers."""
     parent = unit.parent
     while parent and parent.parent and len(parent.children) == 1 and not parent.is_in_list:
@@ -60,16 +60,16 @@ def _holder(unit: Node) -> Node | None:
     return parent
 
 
-def _around(unit: Node) -> frozenset[str]:
+def _around(unit: MatchNode) -> frozenset[str]:
     return unit.all_words.union(*(each.hints for each in unit.lineage[-2:-1]))
 
 
-def _is_in_block(unit: Node, asking: set[_Node]) -> bool:
+def _is_in_block(unit: MatchNode, asking: set[_Node]) -> bool:
     items = [each for each in unit.lineage if is_index(each.name)]
     return bool(items) and items[-1] in asking
 
 
-def _role_by_name(unit: Node) -> str | None:
+def _role_by_name(unit: MatchNode) -> str | None:
     named = unit
     while named.words <= GENERIC and named.own and named.parent:
         named = named.parent
@@ -86,7 +86,7 @@ def _role_by_name(unit: Node) -> str | None:
     return TOKENS if words == ("embed",) and unit.rank == 2 else None
 
 
-def _names_head(unit: Node) -> bool:
+def _names_head(unit: MatchNode) -> bool:
     # A head's `dense` is the layer before the one that gives the logits.
     if "pool" in unit.all_words or "dense" in unit.name:
         return False
@@ -95,7 +95,7 @@ def _names_head(unit: Node) -> bool:
     return bool(unit.own) and unit.own <= {"lm", "head", "out", "classifier", "post", "vocab"}
 
 
-def _feeding_role(unit: Node, siblings: int) -> str | None:
+def _feeding_role(unit: MatchNode, siblings: int) -> str | None:
     own = unit.own - {"mlp"}
     if not own and unit.parent and "out" in unit.parent.words:
         return "down"
@@ -136,7 +136,7 @@ def _assign_feeding(layers: list[_Node], gated: Gated[_Node], turns: Turns[_Node
         layer.role = role if role == UNCLEAR or found.count(role) == 1 else None
 
 
-def _turn_by_name(norm: Node, block: Node) -> tuple[int, ...] | None:
+def _turn_by_name(norm: MatchNode, block: MatchNode) -> tuple[int, ...] | None:
     """A key that sorts the norms of one transformer layer in the order of their use."""
     below = norm.lineage[len(block.lineage) :]
     words = frozenset().union(*(each.words for each in below))
@@ -154,7 +154,7 @@ def _turn_by_name(norm: Node, block: Node) -> tuple[int, ...] | None:
     return 2, 2 * (side == 2), side
 
 
-def _assign_places(block: Node, norms: list[_Node], turns: Turns[_Node]) -> None:
+def _assign_places(block: MatchNode, norms: list[_Node], turns: Turns[_Node]) -> None:
     keys = {norm: key for norm in norms if (key := _turn_by_name(norm, block))}
     is_ordered = len(set(keys.values())) == len(norms) and len({k[0] for k in keys.values()}) == 1
     by_name, by_use = sorted(keys, key=keys.__getitem__) if is_ordered else None, turns(norms)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from .nodes import Form
 from .outcomes import Outcome
-from .sources import Source
-from .targets import Target
+from .sources import SourceNode
+from .targets import TargetNode
 
-Solve = Callable[[Target, Source], Outcome]
+Solve = Callable[[TargetNode, SourceNode], Outcome]
 _Ends = dict[int, list[Outcome]]
 """The alignments that end at each position. Two are enough to show that there are several."""
 _USED, _DECLARED, _NUMBERED = "used", "declared", "numbered"
@@ -21,15 +21,15 @@ def _note(ends: _Ends, end: int, outcome: Outcome) -> None:
 
 
 class _Parser:
-    def __init__(self, sequence: Source, solve: Solve, order: str) -> None:
+    def __init__(self, sequence: SourceNode, solve: Solve, order: str) -> None:
         self._solve, self._order = solve, order
-        self._spans: dict[int, list[tuple[Source, int]]] = {}
-        self._found: dict[tuple[Target, int], _Ends] = {}
+        self._spans: dict[int, list[tuple[SourceNode, int]]] = {}
+        self._found: dict[tuple[TargetNode, int], _Ends] = {}
         self.length = 0
         for item in sequence.children:
             self._index(item)
 
-    def _index(self, node: Source) -> None:
+    def _index(self, node: SourceNode) -> None:
         start = self.length
         if node.form is Form.LIST or len(node.children) == 1:
             for child in node.children:
@@ -38,10 +38,10 @@ class _Parser:
             self.length += 1
         self._spans.setdefault(start, []).append((node, self.length))
 
-    def _ordered(self, nodes: Sequence[Target]) -> list[Target]:
+    def _ordered(self, nodes: Sequence[TargetNode]) -> list[TargetNode]:
         """As `forward` uses them, as they are declared, or as in `conv1, conv2, bn1, bn2`."""
 
-        def turn(node: Target) -> list[int]:
+        def turn(node: TargetNode) -> list[int]:
             levels = ((each, each.parent.children) for each in node.lineage if each.parent)
             return [
                 each.used_at or 0
@@ -58,7 +58,7 @@ class _Parser:
             return sorted(nodes, key=lambda node: (node.numbers, turn(node)))
         return sorted(nodes, key=turn)
 
-    def run(self, nodes: Sequence[Target], start: int) -> _Ends:
+    def run(self, nodes: Sequence[TargetNode], start: int) -> _Ends:
         ends: _Ends = {start: [Outcome()]}
         last: dict[object, tuple[int, ...]] = {}
         for node in self._ordered(nodes):
@@ -68,16 +68,18 @@ class _Parser:
             ends = self._extend(ends, node)
         return ends
 
-    def _extend(self, ends: _Ends, node: Target, must_advance: bool = False) -> _Ends:
+    def _extend(self, ends: _Ends, node: TargetNode, must_advance: bool = False) -> _Ends:
         longer: _Ends = {}
         for middle, heads in ends.items():
             for end, tails in self._parse(node, middle).items():
-                for head in heads if end > middle or not must_advance else ():
+                if must_advance and end == middle:
+                    continue
+                for head in heads:
                     for tail in tails:
                         _note(longer, end, Outcome().add(head).add(tail))
         return longer
 
-    def _parse(self, node: Target, start: int) -> _Ends:
+    def _parse(self, node: TargetNode, start: int) -> _Ends:
         if (node, start) in self._found:
             return self._found[node, start]
         ends: _Ends = {}
@@ -95,7 +97,7 @@ class _Parser:
         self._found[node, start] = ends
         return ends
 
-    def inside(self, node: Target, start: int) -> _Ends:
+    def inside(self, node: TargetNode, start: int) -> _Ends:
         if node.form is Form.GROUP:
             return self.run(node.children, start)
         found = [self._parse(variant, start) for variant in node.children]
@@ -103,21 +105,27 @@ class _Parser:
         while node.form is Form.LIST and ends and len(found) != node.length:
             found.append(ends := self._extend(ends, node.item(len(found)), must_advance=True))
         merged: _Ends = {}
-        for each in found[node.length - 1 :] if node.length else found:
+        if node.length:
+            found = found[node.length - 1 :]
+        for each in found:
             for end, outcomes in each.items():
                 for outcome in outcomes:
                     _note(merged, end, outcome)
         return merged
 
 
-def alignments(targets: Sequence[Target] | Target, sequence: Source, solve: Solve) -> list[Outcome]:
+def alignments(
+    targets: Sequence[TargetNode] | TargetNode, sequence: SourceNode, solve: Solve
+) -> list[Outcome]:
     """The ways to use all of both, for several fields or for the items of a Vec; two at most."""
     found: _Ends = {}
     for order in (_USED, _DECLARED, _NUMBERED):
         if order == _NUMBERED and found:
             break
         parser = _Parser(sequence, solve, order)
-        ends = parser.inside(targets, 0) if isinstance(targets, Target) else parser.run(targets, 0)
+        ends = (
+            parser.inside(targets, 0) if isinstance(targets, TargetNode) else parser.run(targets, 0)
+        )
         for outcome in ends.get(parser.length, ()):
             _note(found, 0, outcome)
     return found.get(0, [])

@@ -11,17 +11,17 @@ from .likeness import Likeness, compare, has_same_name, squeezed
 from .nodes import WEIGHT, Form
 from .outcomes import Gap, Link, Outcome
 from .sequences import alignments
-from .sources import Piece, Source
-from .targets import Target
+from .sources import Piece, SourceNode
+from .targets import TargetNode
 
 _MOST_CHOICES = 4
 
 
 class Solver:
     def __init__(self) -> None:
-        self._solved: dict[tuple[Target, Source], Outcome] = {}
+        self._solved: dict[tuple[TargetNode, SourceNode], Outcome] = {}
 
-    def solve(self, target: Target, source: Source) -> Outcome:
+    def solve(self, target: TargetNode, source: SourceNode) -> Outcome:
         """Lays all of `source` into `target`, which are taken to be one another."""
         if (target, source) not in self._solved:
             if target.form is Form.CHOICE:
@@ -31,11 +31,11 @@ class Solver:
             elif target.form is source.form is Form.UNIT:
                 outcome = _pair_units(target, source)
             else:
-                outcome = _Pool(self, target, source).settle()
+                outcome = _PairingPool(self, target, source).settle()
             self._solved[target, source] = outcome
         return self._solved[target, source]
 
-    def _choose(self, target: Target, source: Source) -> Outcome:
+    def _choose(self, target: TargetNode, source: SourceNode) -> Outcome:
         names = {variant: variant.path.rpartition(".")[2] for variant in target.children}
         for variant, name in names.items():
             if [child.name for child in source.children] == [name]:
@@ -50,7 +50,7 @@ class Solver:
         gap = Gap(target, choices, f"it fits several variants of its enum: {listing(best)}")
         return Outcome(gaps=[gap], unused=list(source.units()))
 
-    def _repeat(self, target: Target, source: Source) -> Outcome:
+    def _repeat(self, target: TargetNode, source: SourceNode) -> Outcome:
         while source.form is Form.GROUP and len(source.children) == 1:
             source = source.children[0]
         if source.form is not Form.LIST:
@@ -77,7 +77,7 @@ class Solver:
         return outcome
 
 
-def _runs_backwards(items: Source) -> bool:
+def _runs_backwards(items: SourceNode) -> bool:
     shapes = [
         [u.shape for u in each.units() if len(u.shape) > 1 and not u.is_bare]
         for each in items.children
@@ -89,18 +89,18 @@ def _runs_backwards(items: Source) -> bool:
     return not chains(shapes) and chains(shapes[::-1])
 
 
-def _failure(target: Target, source: Source, cause: str | None = None) -> Outcome:
+def _failure(target: TargetNode, source: SourceNode, cause: str | None = None) -> Outcome:
     return Outcome(gaps=[Gap(target, cause=cause)], unused=list(source.units()))
 
 
-def _pair_units(target: Target, source: Source) -> Outcome:
+def _pair_units(target: TargetNode, source: SourceNode) -> Outcome:
     likeness = compare(target, source, (len(target.lineage), len(source.lineage)))
     if likeness is None:
         return _failure(target, source)
     return Outcome([Link(target, source, likeness.reason, not likeness.is_named)])
 
 
-def _unstack(target: Target, source: Source) -> Outcome:
+def _unstack(target: TargetNode, source: SourceNode) -> Outcome:
     """A Vec of bare tensors, from one tensor of the same name that has them as its rows."""
     item = target.item(0)
     if not (item.is_bare and source.is_bare and has_same_name(target, source)):
@@ -112,31 +112,31 @@ def _unstack(target: Target, source: Source) -> Outcome:
     outcome = Outcome()
     for at in range(piece.shape[0]):
         steps = f"split {at} {at + 1}", f"reshape {' '.join(map(str, shape))}"
-        row = Source(str(at), source.path, source.parent, Form.UNIT, is_bare=True)
+        row = SourceNode(str(at), source.path, source.parent, Form.UNIT, is_bare=True)
         row.pieces, row.own_cells = {WEIGHT: Piece(piece.names, shape, steps)}, source.cells
         outcome.links.append(Link(target.item(at), row, "one row of a tensor of the same name"))
     return outcome
 
 
 class _Edge(NamedTuple):
-    target: Target
-    source: Source
+    target: TargetNode
+    source: SourceNode
     likeness: Likeness
 
 
-class _Pool:
+class _PairingPool:
     """The contents of two modules, however differently each nests them."""
 
-    def __init__(self, solver: Solver, target: Target, source: Source) -> None:
+    def __init__(self, solver: Solver, target: TargetNode, source: SourceNode) -> None:
         self._solve, self._target, self._source = solver.solve, target, source
         self._depths = len(target.lineage), len(source.lineage)
         self._outcome = Outcome()
-        self._filled: set[Target] = set()
-        self._begun: set[Target] = set()
+        self._filled: set[TargetNode] = set()
+        self._begun: set[TargetNode] = set()
         self._taken: set[tuple[str, int]] = set()
-        self._rivals: dict[Target, list[Source]] = {}
-        self._wishes: dict[Target, Source | bool | None] = {}
-        self._orders: dict[Target, list[Outcome]] = {}
+        self._rivals: dict[TargetNode, list[SourceNode]] = {}
+        self._wishes: dict[TargetNode, SourceNode | bool | None] = {}
+        self._orders: dict[TargetNode, list[Outcome]] = {}
 
     def settle(self) -> Outcome:
         self._pair_namesakes()
@@ -151,23 +151,24 @@ class _Pool:
         self._outcome.unused += free
         return self._outcome
 
-    def _take(self, target: Target, source: Source, outcome: Outcome) -> None:
+    def _take(self, target: TargetNode, source: SourceNode, outcome: Outcome) -> None:
         self._outcome.add(outcome)
         self._filled.add(target)
         self._begun.update(target.lineage)
         self._taken |= source.cells
 
-    def _targets(self, node: Target | None = None) -> Iterator[Target]:
+    def _targets(self, node: TargetNode | None = None) -> Iterator[TargetNode]:
         """What is still open, outermost first. Vecs and enums are not entered."""
         node = node or self._target
         if node in self._filled:
             return
         if node not in self._begun and (node is not self._target or node.form is Form.UNIT):
             yield node
-        for child in node.children if node.form is Form.GROUP else ():
-            yield from self._targets(child)
+        if node.form is Form.GROUP:
+            for child in node.children:
+                yield from self._targets(child)
 
-    def _sources(self, into_lists: bool, node: Source | None = None) -> Iterator[Source]:
+    def _sources(self, into_lists: bool, node: SourceNode | None = None) -> Iterator[SourceNode]:
         """What is still free, outermost first, with the other views of it."""
         node = node or self._source
         is_top = node is self._source
@@ -179,7 +180,7 @@ class _Pool:
                     yield from self._sources(into_lists, child)
             yield from (view for view in node.views if view.cells.isdisjoint(self._taken))
 
-    def _is_free(self, target: Target, source: Source) -> bool:
+    def _is_free(self, target: TargetNode, source: SourceNode) -> bool:
         is_open = target not in self._begun and self._filled.isdisjoint(target.lineage)
         return is_open and source.cells.isdisjoint(self._taken)
 
@@ -219,7 +220,7 @@ class _Pool:
                 edges.append(_Edge(target, source, likeness))
         return edges
 
-    def _is_optional(self, target: Target) -> bool:
+    def _is_optional(self, target: TargetNode) -> bool:
         """Whether it may stay empty, as far as this pool has seen."""
         below = target.lineage[self._depths[0] :]
         return any(each.is_optional and each not in self._begun for each in below)
@@ -304,7 +305,9 @@ class _Pool:
                 self._orders[fields[0]] = found
         return progress
 
-    def _fields_for(self, sequence: Source, homes: list[Source], node: Target) -> Iterator[Target]:
+    def _fields_for(
+        self, sequence: SourceNode, homes: list[SourceNode], node: TargetNode
+    ) -> Iterator[TargetNode]:
         if node in self._filled:
             return
         is_inner = node is not self._target or node.form is Form.UNIT
@@ -316,10 +319,11 @@ class _Pool:
             if wishes - {None} == {sequence} or homes == [sequence] == [self._source]:
                 yield node
                 return
-        for child in node.children if node.form is Form.GROUP else ():
-            yield from self._fields_for(sequence, homes, child)
+        if node.form is Form.GROUP:
+            for child in node.children:
+                yield from self._fields_for(sequence, homes, child)
 
-    def _home_of(self, unit: Target, homes: list[Source]) -> Source | bool | None:
+    def _home_of(self, unit: TargetNode, homes: list[SourceNode]) -> SourceNode | bool | None:
         """The one home that suits a unit best; False if several do, and None if none does."""
         scores = {}
         for home in homes:
@@ -348,7 +352,7 @@ class _Pool:
                 if doubted and (outcome.gaps or outcome.strays or named):
                     self._take(target, source, outcome)
 
-    def _note_gaps(self, node: Target) -> None:
+    def _note_gaps(self, node: TargetNode) -> None:
         if node in self._filled:
             return
         is_top, rivals = node is self._target, self._rivals.get(node, [])

@@ -7,16 +7,17 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from ...checkpoint.recipes import split_steps
 from ...core.dtypes import Shape, burn_shape
 from ...core.errors import ConversionError
 from ...core.names import is_index
 from ...modules.clues import Clues, why_dropped
-from ...modules.rules import CONV1D
+from ...modules.kinds import CONV1D
 from ...modules.tree import Branch, Leaf
+from ...modules.vocabulary import is_interleaved
 from ..config import head_counts
 from ..fused import burn_forms
-from ..port import split_step
-from .nodes import BIAS, DIRECTION, GAIN, WEIGHT, Form, Node, unit_fields
+from .nodes import BIAS, DIRECTION, GAIN, WEIGHT, Form, MatchNode, unit_fields
 from .roles import assign_roles
 
 _JOINS = ("q k v", "k v", "q k", "gate up", "up gate")
@@ -32,12 +33,12 @@ class Piece(NamedTuple):
 
 
 @dataclass(eq=False)
-class Source(Node):
+class SourceNode(MatchNode):
     pieces: dict[str, Piece] = field(default_factory=dict)
     branch: Branch | None = field(default=None, repr=False)
     """The module that shows its kind, unless it is bare."""
     kind: str | None = None
-    views: list["Source"] = field(default_factory=list, repr=False)
+    views: list["SourceNode"] = field(default_factory=list, repr=False)
     """Other ways to see some of its children: joined, split, tied, or as a list."""
     own_cells: frozenset[tuple[str, int]] = frozenset()
     is_view: bool = False
@@ -57,7 +58,7 @@ class Source(Node):
 
 
 def _piece(leaf: Leaf) -> Piece:
-    steps = split_step(sum(leaf.tensor.shape[:1]), leaf.part, leaf.parts)
+    steps = split_steps(leaf.tensor.shape, leaf.part, leaf.parts)
     return Piece((leaf.tensor.name,), burn_shape(leaf.shape), steps)
 
 
@@ -71,7 +72,7 @@ class SourceTree:
         for node in list(self.root.walk()):
             self._add_views(node)
 
-    def _node(self, branch: Branch, name: str, path: str, parent: Source | None) -> Source:
+    def _node(self, branch: Branch, name: str, path: str, parent: SourceNode | None) -> SourceNode:
         if any(own.startswith("weight_ih") for own in branch.leaves):
             with suppress(ConversionError):
                 branch = next(burn_forms(branch), branch)
@@ -88,7 +89,7 @@ class SourceTree:
             if originals.keys() == {"original0", "original1"}:
                 leaves |= {GAIN: originals["original0"], DIRECTION: originals["original1"]}
                 del children["parametrizations"]
-        node, dot = Source(name, path, parent), f"{path}." * bool(path)
+        node, dot = SourceNode(name, path, parent), f"{path}." * bool(path)
         fields = {
             role: leaves.pop(own)
             for role, own in unit_fields([*leaves], bool(children) or not parent).items()
@@ -112,10 +113,15 @@ class SourceTree:
         return node
 
     def _unit(
-        self, name: str, path: str, parent: Source, leaves: dict[str, Leaf], branch: Branch | None
-    ) -> Source:
+        self,
+        name: str,
+        path: str,
+        parent: SourceNode,
+        leaves: dict[str, Leaf],
+        branch: Branch | None,
+    ) -> SourceNode:
         pieces = {role: _piece(leaf) for role, leaf in leaves.items()}
-        unit = Source(
+        unit = SourceNode(
             name, path, parent, Form.UNIT, pieces=pieces, own_cells=frozenset({(path, 0)})
         )
         unit.ranks = {role: len(piece.shape) for role, piece in pieces.items()}
@@ -129,12 +135,12 @@ class SourceTree:
             unit.kind = unit.kind or branch.kind or self._clues.of(branch).kind
         return unit
 
-    def _add_views(self, node: Source) -> None:
+    def _add_views(self, node: SourceNode) -> None:
         layers = [each for each in node.children if each.branch and WEIGHT in each.pieces]
         layers = [each for each in layers if each.role and not each.is_norm]
         by_role = {each.role: each for each in layers}
-        for role in _JOINS if len(by_role) == len(layers) else ():
-            if all(part in by_role for part in role.split()):
+        for role in _JOINS:
+            if len(by_role) == len(layers) and all(part in by_role for part in role.split()):
                 node.views += _joined(node, role, [by_role[part] for part in role.split()])
         for layer in layers:
             if layer.role in _JOINS:
@@ -143,9 +149,9 @@ class SourceTree:
         for words in dict.fromkeys(each.words for each in numbered):
             items = sorted((e for e in numbered if e.words == words), key=lambda e: e.numbers)
             name = items[0].name.rstrip("0123456789")
-            node.views.append(Source(name, items[0].path, node, Form.LIST, items, is_view=True))
+            node.views.append(SourceNode(name, items[0].path, node, Form.LIST, items, is_view=True))
 
-    def _split(self, node: Source, layer: Source) -> list[Source]:
+    def _split(self, node: SourceNode, layer: SourceNode) -> list[SourceNode]:
         """The parts of a fused layer, where its rows are known to be whole runs of each."""
         roles, shape = (layer.role or "").split(), layer.shape
         is_turned = layer.kind == CONV1D
@@ -173,22 +179,17 @@ class SourceTree:
         return parts
 
 
-def is_interleaved(name: str) -> bool:
-    """Layers of these names keep each head's q, k and v together, in ways that differ."""
-    return name in ("query_key_value", "wqkv")
-
-
 def view_of(
-    like: Source, parent: Source, role: str, pieces: dict[str, Piece], cells: frozenset[Any]
-) -> Source:
-    view = Source(role.replace(" ", "_"), like.path, parent, Form.UNIT, role=role, is_view=True)
+    like: SourceNode, parent: SourceNode, role: str, pieces: dict[str, Piece], cells: frozenset[Any]
+) -> SourceNode:
+    view = SourceNode(role.replace(" ", "_"), like.path, parent, Form.UNIT, role=role, is_view=True)
     view.ranks = {own: len(piece.shape) for own, piece in pieces.items()}
     view.pieces, view.own_cells, view.branch = pieces, cells, like.branch
     view.kind = "Linear" if view.rank == 2 else like.kind
     return view
 
 
-def _joined(node: Source, role: str, parts: list[Source]) -> list[Source]:
+def _joined(node: SourceNode, role: str, parts: list[SourceNode]) -> list[SourceNode]:
     first = parts[0]
     outlines = {(p.kind == CONV1D, frozenset(p.pieces), p.shape[1:]) for p in parts}
     if outlines != {(False, frozenset(first.pieces), first.shape[1:])}:
@@ -201,7 +202,7 @@ def _joined(node: Source, role: str, parts: list[Source]) -> list[Source]:
     return [view_of(first, node, role, pieces, frozenset().union(*(p.own_cells for p in parts)))]
 
 
-def _odd_one_out(layers: list[Source]) -> tuple[Source | None, Source | None]:
+def _odd_one_out(layers: list[SourceNode]) -> tuple[SourceNode | None, SourceNode | None]:
     """Of a gated feed-forward's three matrices, the one that leads back; shapes show no gate."""
     shapes = [each.shape for each in layers]
     odd = [each for each in layers if shapes.count(each.shape) == 1]

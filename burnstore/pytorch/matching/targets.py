@@ -4,19 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ...checkpoint.types import Enum, Items, Option, Schema, Struct, Tensor, Type, Unknown, Vec
+from ...checkpoint.types import EnumType, Items, Option, Schema, Struct, Tensor, Type, Unknown, Vec
 from ...core.dtypes import Shape, burn_shape
 from ...modules.vocabulary import read_name
 from ..align import has_tensors, resolved_type
-from ..fused import LAYERS, layer_names
-from .nodes import WEIGHT, Form, Node, unit_fields
+from ..fused import LAYERS
+from .nodes import WEIGHT, Form, MatchNode, unit_fields
 from .roles import assign_roles
 
 _GLU = {"linear_inner": "gate", "linear_outer": "up"}
 
 
 @dataclass(eq=False)
-class Target(Node):
+class TargetNode(MatchNode):
     fields: dict[str, str] = field(default_factory=dict)
     """The whole name of each of a unit's tensors."""
     required: frozenset[str] = frozenset()
@@ -32,17 +32,17 @@ class Target(Node):
     closes_gaps: bool = True
     length: int | None = None
     """Of a list whose length the schema tells."""
-    make_item: Callable[[int], "Target"] | None = field(default=None, repr=False)
-    _items: dict[int, "Target"] = field(default_factory=dict, repr=False)
+    make_item: Callable[[int], "TargetNode"] | None = field(default=None, repr=False)
+    _items: dict[int, "TargetNode"] = field(default_factory=dict, repr=False)
 
-    def item(self, index: int) -> "Target":
+    def item(self, index: int) -> "TargetNode":
         assert self.make_item
         if index not in self._items:
             self._items[index] = self.make_item(index)
         return self._items[index]
 
     @cached_property
-    def sample(self) -> list["Target"]:
+    def sample(self) -> list["TargetNode"]:
         """Every unit that it could have, with one item of each Vec."""
         if self.form is Form.UNIT:
             return [self]
@@ -51,21 +51,19 @@ class Target(Node):
 
 
 class TargetTree:
-    """`is_first` tells whether one of Burn's transformer layers normalises first."""
+    """`may_lack` tells by its name whether the output may lack a field."""
 
-    def __init__(
-        self, schema: Schema, may_lack: Callable[[str], bool], is_first: Callable[[str], bool]
-    ) -> None:
-        self._schema, self._may_lack, self._is_first = schema, may_lack, is_first
+    def __init__(self, schema: Schema, may_lack: Callable[[str], bool]) -> None:
+        self._schema, self._may_lack = schema, may_lack
         self.unknown: list[Unknown] = []
         self.root = self._with_roles(self._node(schema.root, "", "", None))
 
-    def _with_roles(self, node: Target) -> Target:
+    def _with_roles(self, node: TargetNode) -> TargetNode:
         assign_roles(node, _gated_by_code, _turns)
         return node
 
-    def _node(self, layout: Type, name: str, path: str, parent: Target | None) -> Target:
-        node = Target(name, path, parent, is_optional=bool(path) and self._may_lack(path))
+    def _node(self, layout: Type, name: str, path: str, parent: TargetNode | None) -> TargetNode:
+        node = TargetNode(name, path, parent, is_optional=bool(path) and self._may_lack(path))
         while isinstance(layout := resolved_type(layout), Option):
             node.is_optional, layout = True, layout.inner
         match layout:
@@ -81,7 +79,7 @@ class TargetTree:
                 self._repeat(node, items.__getitem__)
             case Items(items):
                 self._adopt(node, {str(at): item for at, item in enumerate(items)}, {})
-            case Enum(variants=variants):
+            case EnumType(variants=variants):
                 node.form = Form.CHOICE
                 node.is_optional |= not has_tensors(layout, always=True)
                 self._adopt(node, dict(variants), dict.fromkeys(dict(variants), ""))
@@ -90,13 +88,13 @@ class TargetTree:
                 return _unwrapped(node)
         return node
 
-    def _repeat(self, node: Target, item: Callable[[int], Type]) -> None:
+    def _repeat(self, node: TargetNode, item: Callable[[int], Type]) -> None:
         node.form = Form.LIST
         node.make_item = lambda at: self._with_roles(
             self._node(item(at), str(at), f"{node.path}.{at}".lstrip("."), node)
         )
 
-    def _struct(self, node: Target, layout: Struct) -> None:
+    def _struct(self, node: TargetNode, layout: Struct) -> None:
         node.type_name, dot = layout.name, f"{node.path}." * bool(node.path)
         node.kind = layout.name if layout.builtin else self._schema.kinds.get(node.path)
         words = frozenset(read_name(layout.name or "").words)
@@ -114,14 +112,15 @@ class TargetTree:
             node.is_optional |= node.kind == "InstanceNorm"
             return
         if own:
-            node.children.append(Target("", node.path, node, kind=node.kind))
+            node.children.append(TargetNode("", node.path, node, kind=node.kind))
             self._fill(node.children[0], own)
         known = self._schema.tensors or {}
         shapes = [each.shape for name in _GLU if (each := known.get(f"{dot}{name}.weight"))]
         is_glu = len(shapes) == 2 and shapes[0] == shapes[1] != shapes[1][::-1]
         names = _GLU if is_glu or "glu" in (node.kind or layout.name or "").lower() else {}
         if node.kind in LAYERS:
-            names = {b: a for a, b in layer_names(node.kind, self._is_first(node.path)).items()}
+            # The norms are paired by number here. A check moves them if the layer normalises first.
+            names = {burn: torch for torch, burn in LAYERS[node.kind].items()}
         self._adopt(node, fields, names)
         usage, owner = self._schema.usage, "" if layout.builtin else layout.name or ""
         order = usage.order.get(owner, ())
@@ -135,14 +134,14 @@ class TargetTree:
             self.unknown.append(unknown)
         return has_tensors(layout, always=False)
 
-    def _adopt(self, node: Target, fields: dict[str, Type], names: dict[str, str]) -> None:
+    def _adopt(self, node: TargetNode, fields: dict[str, Type], names: dict[str, str]) -> None:
         node.children += (
             self._node(kind, names.get(name, name), f"{node.path}.{name}".lstrip("."), node)
             for name, kind in fields.items()
             if self._holds(kind)
         )
 
-    def _fill(self, node: Target, tensors: dict[str, tuple[str, Type]]) -> None:
+    def _fill(self, node: TargetNode, tensors: dict[str, tuple[str, Type]]) -> None:
         node.form, known = Form.UNIT, self._schema.tensors
         for role, (name, layout) in tensors.items():
             if known is not None and name not in known:
@@ -157,7 +156,7 @@ class TargetTree:
         node.is_optional |= WEIGHT in node.fields and self._may_lack(node.fields[WEIGHT])
 
 
-def _unwrapped(node: Target) -> Target:
+def _unwrapped(node: TargetNode) -> TargetNode:
     """A struct that only wraps one layer stands for that layer, as in `norm1.inner.gamma`."""
     if len(node.children) != 1 or not node.parent or node.parent.form is Form.CHOICE:
         return node
@@ -176,14 +175,14 @@ def _inner(layout: Type) -> Type:
     return layout
 
 
-def _turns(nodes: list[Target]) -> list[Target] | None:
+def _turns(nodes: list[TargetNode]) -> list[TargetNode] | None:
     """Siblings in the order in which `forward` uses them, if it is known."""
     if len({each.parent for each in nodes}) > 1 or any(each.used_at is None for each in nodes):
         return None
     return sorted(nodes, key=lambda each: each.used_at or 0)
 
 
-def _gated_by_code(layers: list[Target]) -> tuple[Target | None, Target | None]:
+def _gated_by_code(layers: list[TargetNode]) -> tuple[TargetNode | None, TargetNode | None]:
     """Of a gated feed-forward's three matrices, the one that leads back, and the gate."""
     gates, turns = [each for each in layers if each.is_activated], _turns(layers)
     return (turns[-1] if turns else None), (gates[0] if len(gates) == 1 else None)

@@ -1,1 +1,1 @@
-"""Ports: imports that need more than a change of layout, as plan files, and their way back."""
+"""Plan files: a port as TOML, which a user can read, edit and run again."""

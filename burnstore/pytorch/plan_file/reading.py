@@ -1,21 +1,25 @@
-"""From a plan file to the port that it describes. The file is data, and nothing in it is run."""
+"""The proposer that reads a plan file. The file is data, and nothing in it is run."""
 
 import re
-import tomllib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
+import tomli
+
 from ...checkpoint import Checkpoint
+from ...checkpoint.recipes import TRANSPOSE
 from ...core.errors import ConversionError, abridged
-from ...core.names import fold_layers, glob_matcher
+from ...core.folding import fold_layers
+from ...core.messages import Message
+from ...core.names import glob_matcher
 from ...locations.base import Location
-from ...modules.rules import NORM, kind_called
+from ...modules.kinds import NORM, kind_called
 from ...streams.text import decode_text
-from ...transforms.operations import TRANSPOSE, move_of
+from ...transforms.operations import move_of
 from ...transforms.plan import build_tensor
-from ..port import Entry, Port
+from ..port import Pair, Port, Proposer
 from .rules import MOST_VALUES, Expander, Rule
 from .writing import VERSION
 
@@ -25,15 +29,6 @@ _KEYS = ("from", "kind", "do", "for")
 
 def _refusal(cause: str, hint: str = "Correct the plan") -> ConversionError:
     return ConversionError(cause, hint=hint)
-
-
-def read_plan_text(location: Location) -> str:
-    with closing(location.open()) as source:
-        if source.size > _LARGEST:
-            hint = "Give --plan the TOML file that --save-plan wrote"
-            raise ConversionError("this is too large for a plan", path=location.name, hint=hint)
-        text = decode_text(bytes(source.read(0, source.size)))
-    return re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
 
 
 def _texts(value: Any, key: str) -> tuple[str, ...]:
@@ -71,28 +66,54 @@ def _rule(name: str, given: Any) -> Rule:
     return Rule(name, sources, steps, kind, ranges, "the plan says so")
 
 
-def _require_possible(entry: Entry, checkpoint: Checkpoint) -> None:
-    move = move_of(entry.name, entry.sources, entry.all_steps)
-    start = len(entry.all_steps) - len(move.operations)
-    tensor = build_tensor(move._replace(operations=()), checkpoint)
-    for step, operation in zip(entry.all_steps[start:], move.operations, strict=True):
+def _require_possible(pair: Pair, checkpoint: Checkpoint) -> None:
+    move = move_of(pair.name, pair.sources, pair.all_steps)
+    start = len(pair.all_steps) - len(move.operations)
+    tensor = build_tensor(move._replace(operations=(), computes=False), checkpoint)
+    for step, operation in zip(pair.all_steps[start:], move.operations, strict=True):
         if step == TRANSPOSE and len(tensor.shape) != 2:
             raise _refusal(f"cannot transpose {tensor.name} {list(tensor.shape)}, as no matrix")
         tensor = operation.apply(tensor)
 
 
-class _File:
+class PlanFile:
+    """A plan file, read and checked as far as that can be done without a checkpoint."""
+
     def __init__(self, location: Location) -> None:
-        self.name, self._text = location.name, read_plan_text(location)
+        self.name = location.name
+        with closing(location.open()) as source:
+            if source.size > _LARGEST:
+                hint = Message("Give {plan} the TOML file that {save_plan} wrote")
+                raise ConversionError("this is too large for a plan", path=self.name, hint=hint)
+            text = decode_text(bytes(source.read(0, source.size)))
+        self._text = re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
         try:
-            self.table = tomllib.loads(self._text)
+            table = tomli.loads(self._text)
         except (ValueError, RecursionError) as error:
-            cause, hint = f"this is not TOML: {error}", "Correct the plan"
-            raise ConversionError(cause, path=self.name, hint=hint) from None
+            cause = f"this is not TOML: {error}"
+            raise ConversionError(cause, path=self.name, hint="Correct the plan") from None
+        self._check_keys(table)
+        self.rules = []
+        for name, given in table.get("tensors", {}).items():
+            with self.blame_line(name):
+                self.rules.append(_rule(name, given))
+        with self.blame_line("drop"):
+            self.drops = _texts(table.get("drop", []), "drop")
+
+    def _check_keys(self, table: dict[str, Any]) -> None:
+        with self.blame_line("version"):
+            if (version := table.get("version")) != VERSION or type(version) is not int:
+                given = "none" if version is None else repr(version)
+                cause = f"this burnstore reads plans of version {VERSION}, and this gives {given}"
+                raise _refusal(cause, f"Upgrade burnstore, or start with `version = {VERSION}`")
+        for key, value in table.items():
+            with self.blame_line(key):
+                if key not in ("version", "drop") and (key, type(value)) != ("tensors", dict):
+                    raise _refusal(f"a plan has `version`, `drop` and [tensors], and no {key!r}")
 
     @contextmanager
-    def at(self, text: str, is_key: bool = True) -> Iterator[None]:
-        """Blames the line that has this key or string, which tomllib does not tell."""
+    def blame_line(self, text: str, is_key: bool = True) -> Iterator[None]:
+        """Adds to an error the line that has this key or string, as the parser cannot."""
         try:
             yield
         except ConversionError as error:
@@ -106,38 +127,20 @@ class _File:
             error.tensor = None
             raise
 
-    def rules(self) -> list[Rule]:
-        with self.at("version"):
-            if (version := self.table.get("version")) != VERSION or type(version) is not int:
-                given = "none" if version is None else repr(version)
-                cause = f"this burnstore reads plans of version {VERSION}, and this gives {given}"
-                raise _refusal(cause, f"Upgrade burnstore, or start with `version = {VERSION}`")
-        for key, value in self.table.items():
-            with self.at(key):
-                if key not in ("version", "drop") and (key, type(value)) != ("tensors", dict):
-                    raise _refusal(f"a plan has `version`, `drop` and [tensors], and no {key!r}")
-        rules = []
-        for name, given in self.table.get("tensors", {}).items():
-            with self.at(name):
-                rules.append(_rule(name, given))
-        return rules
 
-
-def read_port(location: Location, checkpoint: Checkpoint) -> Port:
-    """Refuses a plan that is open, idle or impossible anywhere, or that passes over a tensor."""
-    file, expander, entries = _File(location), Expander(checkpoint), dict[str, Entry]()
-    for rule in file.rules():
-        with file.at(rule.name):
-            for entry in expander.entries(rule):
-                if entries.setdefault(entry.name, entry) is not entry:
-                    raise _refusal(f"{entry.name} is made twice")
-                _require_possible(entry, checkpoint)
-    used = {name for entry in entries.values() for name in entry.sources}
-    port = Port(list(entries.values()))
-    with file.at("drop"):
-        patterns = _texts(file.table.get("drop", []), "drop")
-    for pattern in patterns:
-        with file.at(pattern, is_key=False):
+def propose_by_plan(file: PlanFile, checkpoint: Checkpoint) -> Port:
+    """Refuses a plan that is idle or impossible anywhere, or that passes over a tensor."""
+    expander, pairs = Expander(checkpoint), dict[str, Pair]()
+    for rule in file.rules:
+        with file.blame_line(rule.name):
+            for pair in expander.pairs(rule):
+                if pairs.setdefault(pair.name, pair) is not pair:
+                    raise _refusal(f"{pair.name} is made twice")
+                _require_possible(pair, checkpoint)
+    used = {name for pair in pairs.values() for name in pair.sources}
+    port = Port(Proposer.PLAN_FILE, list(pairs.values()))
+    for pattern in file.drops:
+        with file.blame_line(pattern, is_key=False):
             if not (names := list(filter(glob_matcher([pattern]), checkpoint))):
                 raise _refusal(f"this rule is idle: the checkpoint has no {pattern} to drop")
         port.dropped |= {name: "the plan says so" for name in names if name not in used}
@@ -147,6 +150,6 @@ def read_port(location: Location, checkpoint: Checkpoint) -> Port:
             details=abridged(fold_layers(left)),
             hint="Give each a rule, or list it under `drop`",
         )
-    if not entries:
+    if not pairs:
         raise ConversionError("this plan makes no tensor", path=file.name, hint="Add [tensors]")
     return port

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 
+from ...checkpoint.recipes import TRANSPOSE
 from ...checkpoint.snapshot import TensorSnapshot
 from ...core.errors import ConversionError
 from ...core.names import parent_of
-from ...modules.rules import burn_fields
-from ...transforms.operations import TRANSPOSE, WEIGHT_NORM
-from ..port import WEIGHT_NORMS, Entry
+from ...modules.kinds import Finding, burn_fields
+from ...transforms.operations import WEIGHT_NORM
+from ..port import WEIGHT_NORMS, Pair
 
 _INDEX = re.compile(r"\{ *(?:(\d{1,9}) *\* *)?([a-z]) *(?:([+-]) *(\d{1,9}))? *\}")
 _WEIGHT_ONLY = (TRANSPOSE, WEIGHT_NORM, "reshape", "permute", "add")
@@ -30,6 +31,7 @@ class Rule:
     ranges: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """An index that is not listed here takes every value that the first source has."""
     reason: str = ""
+    is_guess: bool = False
 
 
 def _terms(index: re.Match[str]) -> tuple[int, str, int]:
@@ -59,7 +61,7 @@ def _outline(name: str) -> str:
 
 
 class Expander:
-    """Turns rules into entries, for the tensors of one checkpoint."""
+    """Turns rules into pairs, for the tensors of one checkpoint."""
 
     def __init__(self, tensors: Mapping[str, TensorSnapshot]) -> None:
         self._tensors = tensors
@@ -74,7 +76,7 @@ class Expander:
             self._alike.setdefault(_outline(name), []).append(name)
 
     def indices(self, rule: Rule) -> list[Indices]:
-        """Each set of values that the rule's indices take."""
+        """Lists each set of values that the rule's indices take."""
         if prod(map(len, rule.ranges.values())) > MOST_VALUES:
             raise _refusal(f"`for` has more than {MOST_VALUES:,} values")
         ranges = product(*rule.ranges.values())
@@ -94,58 +96,59 @@ class Expander:
                 if min(found.values()) >= 0 and _filled(source, found) == name:
                     yield {**given, **found}
 
-    def entries(self, rule: Rule) -> list[Entry]:
-        entries: list[Entry] = []
+    def pairs(self, rule: Rule) -> list[Pair]:
+        pairs: list[Pair] = []
         for indices in self.indices(rule):
             sources, steps = (
                 tuple(_filled(text, indices) for text in texts)
                 for texts in (rule.sources, rule.steps)
             )
-            entry = Entry(_filled(rule.name, indices), sources, steps, rule.kind, rule.reason)
-            entries += self.tensors_of(entry)
-        if not entries:
+            finding = Finding(rule.kind, rule.reason, stated=True)
+            pair = Pair(_filled(rule.name, indices), sources, steps, finding, rule.reason)
+            pairs += self.tensors_of(pair)
+        if not pairs:
             raise _refusal(f"this rule is idle: the checkpoint has no {rule.sources[0]}")
-        return entries
+        return pairs
 
-    def tensors_of(self, entry: Entry) -> list[Entry]:
-        """An entry whose sources are modules stands for one for each of their tensors."""
-        if all(name in self._tensors for name in entry.sources):
-            return [entry]
-        for name in entry.sources:
+    def tensors_of(self, pair: Pair) -> list[Pair]:
+        """Expands a pair whose sources are modules into a pair for each of their tensors."""
+        if all(name in self._tensors for name in pair.sources):
+            return [pair]
+        for name in pair.sources:
             if name not in self._modules and name not in self._tensors:
                 raise _refusal(f"this rule is idle: the checkpoint has no {name}")
-        modules = [self._modules.get(name, {}) for name in entry.sources]
+        modules = [self._modules.get(name, {}) for name in pair.sources]
         if any(module.keys() != modules[0].keys() for module in modules):
             raise _refusal("the modules to join do not have the same tensors")
         fields = {own: tuple(module[own] for module in modules) for own in modules[0]}
         for gain, direction in WEIGHT_NORMS:
-            if gain in fields and direction in fields and WEIGHT_NORM in entry.steps:
+            if gain in fields and direction in fields and WEIGHT_NORM in pair.steps:
                 fields["weight"] = fields.pop(gain) + fields.pop(direction)
-            elif gain in fields and entry.kind:
-                raise _refusal(f'{entry.sources[0]} has a weight norm: add do = ["{WEIGHT_NORM}"]')
-        shared = tuple(step for step in entry.steps if not step.startswith(_WEIGHT_ONLY))
-        if shared != entry.steps and "weight" not in fields:
-            raise _refusal(f"{entry.sources[0]} has no weight to do this to")
-        names = burn_fields(entry.kind)
+            elif gain in fields and pair.kind:
+                raise _refusal(f'{pair.sources[0]} has a weight norm: add do = ["{WEIGHT_NORM}"]')
+        shared = tuple(step for step in pair.steps if not step.startswith(_WEIGHT_ONLY))
+        if shared != pair.steps and "weight" not in fields:
+            raise _refusal(f"{pair.sources[0]} has no weight to do this to")
+        names = burn_fields(pair.kind)
         return [
             replace(
-                entry,
-                name=f"{entry.name}.{names.get(own, own)}".lstrip("."),
+                pair,
+                name=f"{pair.name}.{names.get(own, own)}".lstrip("."),
                 sources=sources,
-                steps=entry.steps if own == "weight" else shared,
+                steps=pair.steps if own == "weight" else shared,
             )
             for own, sources in fields.items()
         ]
 
-    def as_module(self, entries: list[Entry]) -> Entry | None:
-        """The one entry that stands for all the tensors of a module, if there is one."""
-        if len(entries) == 1 and not entries[0].kind:
+    def as_module(self, pairs: list[Pair]) -> Pair | None:
+        """Returns the one pair that stands for all the tensors of a module, if there is one."""
+        if len(pairs) == 1 and not pairs[0].kind:
             return None
-        first = max(entries, key=lambda each: len(each.steps))
+        first = max(pairs, key=lambda each: len(each.steps))
         sources = (re.sub(r"\.parametrizations\.weight$", "", parent_of(n)) for n in first.sources)
         module = replace(first, name=parent_of(first.name), sources=tuple(dict.fromkeys(sources)))
         try:
-            is_same = set(self.tensors_of(module)) == set(entries)
+            is_same = set(self.tensors_of(module)) == set(pairs)
         except ConversionError:
             return None
         return module if is_same and module.name and all(module.sources) else None

@@ -1,19 +1,27 @@
-"""A port for a reader's eyes: folded by layer, as a report or as a plan file."""
+"""Showing a port, folded by layer: as a report, as questions, or as a plan file."""
 
-import glob
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 
 from ...checkpoint.snapshot import TensorSnapshot
-from ...core.errors import printable
-from ...core.names import fold_layers, glob_matcher, parent_of
-from ..port import Entry, Port, Question
+from ...core.folding import (
+    LAYER_INDEX,
+    exact_glob,
+    format_indices,
+    glob_for_any_layer,
+    group_by_layer,
+)
+from ...core.messages import Message, for_shell, printable
+from ...core.names import glob_matcher, parent_of
+from ...core.questions import Question
+from ..port import Doubt, Pair, Port
 from .rules import Expander, Rule
 
 VERSION = 1
-_NUMBER = re.compile(r"(?<![^.])(0|[1-9][0-9]{0,8})(?![^.])")
 _INNER_NUMBER = re.compile(r"(?<=[a-z_])(0|[1-9][0-9]{0,8})(?![^.])")
 _PREAMBLE = f"""\
 # A plan for `burnstore convert --plan`. Each line of [tensors] makes a Burn tensor or module:
@@ -26,43 +34,48 @@ version = {VERSION}
 """
 
 
-def _ranges(values: Sequence[int]) -> str:
-    return fold_layers(map(str, values))[0].strip("{}")
-
-
 def _fold(rules: list[Rule], letter: str) -> list[Rule]:
     """Joins the rules that differ only in their first number, on both sides alike."""
     groups: dict[object, list[tuple[int, Rule, Rule]]] = {}
     for rule in rules:
-        old = _NUMBER.search(rule.sources[0])
-        new = _NUMBER.search(rule.name) or _INNER_NUMBER.search(rule.name)
+        old = LAYER_INDEX.search(rule.sources[0])
+        new = LAYER_INDEX.search(rule.name) or _INNER_NUMBER.search(rule.name)
         if not (old and new and all(s.startswith(old.string[: old.end()]) for s in rule.sources)):
             groups[id(rule)] = [(0, rule, rule)]
             continue
         offset = f"{int(new[0]) - int(old[0]):+}".removesuffix("+0")
         name = f"{rule.name[: new.start()]}{{{letter}{offset}}}{rule.name[new.end() :]}"
         sources = tuple(f"{s[: old.start()]}{{{letter}}}{s[old.end() :]}" for s in rule.sources)
-        key = name, sources, rule.steps, rule.kind, repr(rule.ranges)
+        key = name, sources, rule.steps, rule.kind, repr(rule.ranges), rule.is_guess
         folded = replace(rule, name=name, sources=sources)
         groups.setdefault(key, []).append((int(old[0]), rule, folded))
-    return [
-        replace(folded, ranges={**folded.ranges, letter: tuple(sorted(n for n, *_ in group))})
-        if len(group) > 1
-        else rule
-        for group in groups.values()
-        for _, rule, folded in group[:1]
-    ]
+    # TOML takes a key only once, so of several groups that would share a name one is folded.
+    result, keys = [], set()
+    for group in groups.values():
+        folded = group[0][2]
+        if len(group) > 1 and folded.name not in keys:
+            keys.add(folded.name)
+            indices = tuple(sorted(index for index, _, _ in group))
+            result.append(replace(folded, ranges={**folded.ranges, letter: indices}))
+        else:
+            result += (rule for _, rule, _ in group)
+    return result
 
 
-def fold_entries(entries: Iterable[Entry], expander: Expander) -> list[Rule]:
-    modules: dict[str, list[Entry]] = {}
-    for entry in entries:
-        modules.setdefault(parent_of(entry.name), []).append(entry)
+def fold_pairs(pairs: Iterable[Pair], expander: Expander) -> list[Rule]:
+    """Returns few rules that stand for the pairs: one for a module, and one for all its layers."""
+    modules: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        modules.setdefault(parent_of(pair.name), []).append(pair)
     rules = []
     for group in modules.values():
-        module = expander.as_module(group)
-        for each in [module] if module else group:
-            rules.append(Rule(each.name, each.sources, each.steps, each.kind, {}, each.reason))
+        if module := expander.as_module(group):
+            group = [module]
+        for each in group:
+            reason = each.reason or for_shell(each.finding.reason)
+            rules.append(
+                Rule(each.name, each.sources, each.steps, each.kind, {}, reason, each.is_guess)
+            )
     for letter in "ijk":
         rules = _fold(rules, letter)
     return rules
@@ -77,78 +90,90 @@ def _rule_line(rule: Rule, expander: Expander) -> str:
     parts += [f"kind = {_quoted(rule.kind)}"] if rule.kind else []
     parts += [f"do = {_quoted(rule.steps)}"] if rule.steps else []
     if len(expander.indices(replace(rule, ranges={}))) != len(expander.indices(rule)):
-        ranges = ", ".join(f'{letter} = "{_ranges(each)}"' for letter, each in rule.ranges.items())
+        ranges = ", ".join(
+            f'{letter} = "{format_indices(each)}"' for letter, each in rule.ranges.items()
+        )
         parts.append(f"for = {{ {ranges} }}")
     return f"{_quoted(rule.name)} = {{ {', '.join(parts)} }}"
 
 
-def _folded_questions(
-    questions: Sequence[Question], expander: Expander
-) -> Iterator[tuple[str | None, str, list[str]]]:
-    """Each question once for all layers: what it is about, its text, and lines that answer it."""
-    groups: dict[object, list[Question]] = {}
-    for each in questions:
-        key = _NUMBER.sub("0", each.name or "", 1), each.text, len(each.choices)
-        groups.setdefault(key, []).append(each)
-    for group in groups.values():
-        answers = zip(*(each.choices for each in group), strict=True)
-        folded = (fold_entries((e for one in each for e in one), expander) for each in answers)
-        names = [each.name for each in group if each.name is not None]
-        lines = [_rule_line(rule, expander) for rules in folded for rule in rules]
-        yield fold_layers(names)[0] if names else None, group[0].text, lines
+def _fold_doubts(port: Port, expander: Expander) -> Iterator[tuple[Doubt, str, list[str]]]:
+    """Yields each doubt once for all layers, with its text and its answers as lines of a plan."""
+    groups = group_by_layer(
+        port.doubts,
+        lambda doubt: doubt.subject or "",
+        lambda doubt: (doubt.text, doubt.options, len(doubt.choices)),
+    )
+    for subject, doubts in groups:
+        answers = []
+        for choice in zip(*(doubt.choices for doubt in doubts), strict=True):
+            rules = fold_pairs(chain.from_iterable(choice), expander)
+            answers.append("\n".join(_rule_line(rule, expander) for rule in rules))
+        first = doubts[0]
+        yield first, Message("{}: {}", subject, first.text) if subject else first.text, answers
 
 
-def question_lines(port: Port, tensors: Mapping[str, TensorSnapshot]) -> list[str]:
-    lines = []
-    for name, text, answers in _folded_questions(port.questions, Expander(tensors)):
-        lines += [f"{name}: {text}" if name else text, *(f"    {line}" for line in answers)]
-    return lines
+def questions_about(port: Port, tensors: Mapping[str, TensorSnapshot]) -> list[Question]:
+    """Turns the doubts into questions. One about a pair offers lines as well as options."""
+    questions = []
+    for doubt, text, lines in _fold_doubts(port, Expander(tensors)):
+        if doubt.options and doubt.subject is None:
+            lines = []
+        questions.append(Question(doubt.name, text, (*lines, *doubt.options), doubt.details))
+    return questions
 
 
 def report_lines(port: Port, tensors: Mapping[str, TensorSnapshot]) -> list[str]:
-    """The pairing, a line for each repeated module, with the reasons."""
-    lines = []
-    for rule in fold_entries(port.entries, Expander(tensors)):
-        ranges = [f"{letter} = {_ranges(values)}" for letter, values in rule.ranges.items()]
+    """Describes the port in a line for each repeated module: guesses, then drops, then the rest."""
+    guesses, others = list[str](), list[str]()
+    for rule in fold_pairs(port.pairs, Expander(tensors)):
+        ranges = [f"{letter} = {format_indices(values)}" for letter, values in rule.ranges.items()]
         details = ", ".join([*filter(None, [rule.kind]), *rule.steps, *ranges]) or "kept"
-        lines.append(f"{' + '.join(rule.sources)} -> {rule.name}: {details} ({rule.reason})")
-    lines += (f"{pattern}: dropped ({why})" for pattern, why in _drops(port, tensors).items())
-    return lines
+        line = f"{' + '.join(rule.sources)} -> {rule.name}: {details} ({rule.reason})"
+        if rule.is_guess:
+            guesses.append(f"guess: {line}")
+        else:
+            others.append(line)
+    drops = [f"dropped: {pattern} ({why})" for pattern, why in _drops(port, tensors).items()]
+    return [*guesses, *drops, *others]
 
 
 def _drops(port: Port, tensors: Iterable[str]) -> dict[str, str]:
-    """Few globs that cover just what is dropped, each with the reason."""
+    """Returns few globs that cover just what is dropped, each with the reason."""
     kept, found = [name for name in tensors if name not in port.dropped], dict[str, str]()
-    suits: dict[str, bool] = {}
+    holding_kept = {
+        name[: end + 1] for name in kept for end, char in enumerate(name) if char == "."
+    }
+    spares_kept = cache(lambda pattern: not any(map(glob_matcher([pattern]), kept)))
     for name, reason in port.dropped.items():
-        steps = glob.escape(name).split(".")
-        around = [".".join([*steps[:depth], "*"]) for depth in range(1, len(steps))]
-        wide = [f"*.{steps[-1]}"] * (steps[-1] == "num_batches_tracked")
-        wide += [each for one in (*around, ".".join(steps)) for each in _with_any_layer(one)]
-        for pattern in wide:
-            if pattern not in suits:
-                suits[pattern] = not any(map(glob_matcher([pattern]), kept))
-            if suits[pattern]:
-                found.setdefault(pattern, reason)
-                break
+        prefixes = (name[: end + 1] for end, char in enumerate(name) if char == ".")
+        # The outermost module that is dropped whole, or else the tensor alone.
+        stem = next((each for each in prefixes if each not in holding_kept), name)
+        star = "" if stem == name else "*"
+        wider = [glob_for_any_layer(stem) + star]
+        if name.endswith(".num_batches_tracked"):
+            wider.insert(0, "*.num_batches_tracked")
+        found.setdefault(next(filter(spares_kept, wider), exact_glob(stem) + star), reason)
     return found
 
 
-def _with_any_layer(pattern: str) -> tuple[str, str]:
-    return _NUMBER.sub("?", pattern, 1), pattern
-
-
 def plan_text(port: Port, tensors: Mapping[str, TensorSnapshot]) -> str:
+    """Returns the plan file. A pair that is in doubt appears only among the answers."""
     expander = Expander(tensors)
     lines = [_PREAMBLE]
     if drops := _drops(port, tensors):
         lines += ["drop = [", *(f"  {_quoted(p)},  # {why}" for p, why in drops.items()), "]", ""]
     lines.append("[tensors]")
-    for rule in fold_entries(port.entries, expander):
+    offered = (pair for doubt in port.doubts for choice in doubt.choices for pair in choice)
+    in_doubt = {(parent_of(pair.name), pair.sources) for pair in offered}
+    settled = (pair for pair in port.pairs if (parent_of(pair.name), pair.sources) not in in_doubt)
+    for rule in fold_pairs(settled, expander):
         lines.append(f"{_rule_line(rule, expander)}  # {printable(rule.reason)}")
-    if port.questions:
+    if port.doubts:
         lines += ["", "# Settle each open question, and then delete its line."]
-    for at, (name, text, answers) in enumerate(_folded_questions(port.questions, expander), 1):
-        asked = _quoted(f"{name}: {text}" if name else text)
-        lines += [f'"question {at}" = {{ ask = {asked} }}', *(f"# {line}" for line in answers)]
+    for number, (doubt, text, answers) in enumerate(_fold_doubts(port, expander), 1):
+        lines.append(f'"question {number}" = {{ ask = {_quoted(for_shell(text))} }}')
+        lines += (f"# {line}" for answer in answers for line in answer.split("\n"))
+        if not answers:
+            lines += (f"# or save the plan again with {for_shell(each)}" for each in doubt.options)
     return "\n".join([*lines, ""])

@@ -4,7 +4,7 @@ from ...checkpoint.types import (
     CONST,
     Builtin,
     Collapsing,
-    Enum,
+    EnumType,
     Items,
     Option,
     Struct,
@@ -63,14 +63,14 @@ def declare(root: Type, release: Release, are_public: bool = False, alias: str =
                 return f"[{spelled(items[0])}; {len(items)}]"
             case Items(items):
                 return f"({', '.join(map(spelled, items))})"
-            case Struct(name) | Enum(name):
+            case Struct(name) | EnumType(name):
                 if name not in declarations:
                     declarations[name] = declaration(kind)
                 return f"{name}{backend}"
         return CONSTANTS[kind]
 
-    def declaration(kind: Struct | Enum) -> str:
-        if isinstance(kind, Enum):
+    def declaration(kind: Struct | EnumType) -> str:
+        if isinstance(kind, EnumType):
             head, lines = "pub enum", [f"{name}({spelled(part)})" for name, part in kind.variants]
         else:
             head, pub = "pub struct", "pub " * are_public
@@ -79,7 +79,7 @@ def declare(root: Type, release: Release, are_public: bool = False, alias: str =
         return f"#[derive(Module, Debug)]\n{head} {kind.name}{bound} {{\n{body}}}\n"
 
     top = spelled(root)
-    if not isinstance(root, Struct | Enum):
+    if not isinstance(root, Struct | EnumType):
         declarations[alias] = f"pub type {alias}{backend} = {top};\n"
     uses_nn = any("nn::" in each for each in declarations.values())
     imports = [*["module::Param"] * has_params, *["nn"] * uses_nn, "prelude::*"]

@@ -5,9 +5,9 @@ what some of them lack is an `Option`.
 """
 
 import re
-import shlex
+import sys
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain, count
 
 from ..._codec import Slot
@@ -15,9 +15,12 @@ from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Orientation
 from ...checkpoint.kinds import kinds_holding
 from ...checkpoint.record import Node
-from ...checkpoint.types import CONST, Builtin, Enum, Items, Option, Struct, Tensor, Type, Vec
+from ...checkpoint.types import CONST, Builtin, EnumType, Items, Option, Struct, Tensor, Type, Vec
 from ...core.errors import ConversionError
+from ...core.limits import Limits
+from ...core.messages import Message
 from ...core.names import names_variant, with_raw_prefixes
+from ...modules.findings import ModuleKinds
 from ...releases import Release
 from ...releases.modules import NAMES
 from ..builtins import field_for
@@ -68,7 +71,10 @@ def _merged(one: Type, other: Type, anyhow: bool = False) -> Type | None:
         case Items(first), Items(second) if len(first) == len(second):
             items = [_merged(a, b, anyhow) for a, b in zip(first, second, strict=True)]
             return Items(tuple(filter(None, items)), "tuple") if all(items) else None
-        case (Struct(fields=ours), Struct(fields=theirs)) | (Enum(_, ours), Enum(_, theirs)):
+        case (Struct(fields=ours), Struct(fields=theirs)) | (
+            EnumType(_, ours),
+            EnumType(_, theirs),
+        ):
             return _merged_parts(one, dict(ours), dict(theirs), anyhow)
     return None
 
@@ -76,7 +82,7 @@ def _merged(one: Type, other: Type, anyhow: bool = False) -> Type | None:
 def _merged_parts(
     like: Type, ours: dict[str, Type], theirs: dict[str, Type], anyhow: bool
 ) -> Type | None:
-    is_enum = isinstance(like, Enum)
+    is_enum = isinstance(like, EnumType)
     if not (is_enum or anyhow) and 2 * len(ours.keys() & theirs) < min(len(ours), len(theirs)):
         return None
     parts = []
@@ -85,7 +91,7 @@ def _merged_parts(
         if not (both := _merged(ours.get(name, absent), theirs.get(name, absent), anyhow=True)):
             return None
         parts.append((name, both))
-    return Enum("", tuple(parts)) if is_enum else Struct(None, tuple(parts))
+    return EnumType("", tuple(parts)) if is_enum else Struct(None, tuple(parts))
 
 
 def _all_merged(items: list[Type], anyhow: bool = False) -> Type | None:
@@ -105,11 +111,17 @@ class _Builder:
         # A record shows every built-in, and in another layout than Burn's a guess would mislead.
         self._may_guess = checkpoint.orientation is Orientation.BURN and not checkpoint.record
 
+    @cached_property
+    def _modules(self) -> ModuleKinds:
+        # `tree` was nested from these names, which has held them to the limits already.
+        return ModuleKinds(self._tensors, Limits(depth=sys.maxsize), is_complete=False)
+
     def _guesses(self, path: str) -> list[str]:
         if self._kinds or self._is_import:  # then a matrix without a kind is meant to have none
             return _GUESSES
-        is_table = re.search(r"emb|token|wte|wpe", path.rpartition(".")[2])
-        return [*["Embedding"] * bool(is_table), "Linear", *_GUESSES]
+        if self._modules.of(self._modules.root.at(path)).kind == "Embedding":
+            return ["Embedding", "Linear", *_GUESSES]
+        return ["Linear", *_GUESSES]
 
     def _builtin(self, node: dict[str, Node], path: str) -> Builtin | None:
         declared = self._kinds.get(path, "")
@@ -146,7 +158,7 @@ class _Builder:
         if len(dict(parts)) < len(parts):
             raise _no_field(dot + step, step, f"{name}_")
         if len(parts) == 1 and names_variant(step) and step == name and path and not opened:
-            return Enum("", tuple(parts))
+            return EnumType("", tuple(parts))
         return Struct(None, tuple(parts))
 
     def _list(self, nodes: list[Node], path: str) -> Type:
@@ -165,24 +177,26 @@ class _Builder:
         raise ConversionError(
             "Rust has no type for so long a list of such different items",
             tensor=path,
-            hint="Give the items names with --rename, here and when converting",
+            hint=Message("Give the items names with {rename}, here and when converting"),
         )
 
-    def _choice(self, nodes: list[Node], items: list[Type]) -> Enum:
+    def _choice(self, nodes: list[Node], items: list[Type]) -> EnumType:
         """An import puts in the names of the variants, and closes the gaps."""
         kinds = list(dict.fromkeys(each for each in items if each != CONST))
         names = {k: getattr(k, "name", None) or f"Kind{at}" for at, k in enumerate(kinds, 1)}
         pairs = zip(nodes, items, strict=True)
         self.layout.variants |= {id(node): names[item] for node, item in pairs if item != CONST}
-        return Enum("", tuple((name, kind) for kind, name in names.items()))
+        return EnumType("", tuple((name, kind) for kind, name in names.items()))
 
 
 def _no_field(path: str, step: str, name: str) -> ConversionError:
-    option = shlex.join(["--rename", f"(?<![^.]){re.escape(step)}(?![^.])", name])
     return ConversionError(
         "this is no name for a field in Rust",
         tensor=path,
-        hint=f"Here and when converting, pass {option}",
+        hint=Message(
+            "Here and when converting, pass {rename}",
+            rename=(f"(?<![^.]){re.escape(step)}(?![^.])", name),
+        ),
     )
 
 
@@ -208,11 +222,13 @@ def _with_names(root: Type, root_name: str) -> Type:
                 return Vec(visit(item, [*steps[:-1], re.sub(r"(?<=..[^s])s$", "", steps[-1])]))
             case Items(items):
                 return Items(tuple(visit(each, [*steps, "part"]) for each in items), "tuple")
-            case Struct(fields=parts) | Enum(variants=parts):
+            case Struct(fields=parts) | EnumType(variants=parts):
                 if kind not in named:
                     name = root_name if kind is root else title(steps)
                     parts = tuple((step, visit(part, [*steps, step])) for step, part in parts)
-                    named[kind] = Enum(name, parts) if type(kind) is Enum else Struct(name, parts)
+                    named[kind] = (
+                        EnumType(name, parts) if type(kind) is EnumType else Struct(name, parts)
+                    )
                 return named[kind]
         return kind
 
@@ -229,7 +245,9 @@ def lay_out(
 ) -> Layout:
     """`tree` is nested from the names. `name` is for the top struct."""
     if with_raw_prefixes(field_for(name)) != name or name in _TAKEN:
-        raise ConversionError(f"a struct cannot be called {name}", hint="Give another --root")
+        raise ConversionError(
+            f"a struct cannot be called {name}", hint=Message("Give another {root}")
+        )
     builder = _Builder(checkpoint, release, is_import, norm_first)
     root = builder.type_of(tree, "")
     return replace(builder.layout, root=_with_names(root, name))

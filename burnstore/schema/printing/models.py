@@ -6,7 +6,7 @@ from textwrap import indent
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.record import Node
-from ...checkpoint.types import Builtin, Enum, Items, Option, Struct, Tensor, Type, Vec
+from ...checkpoint.types import Builtin, EnumType, Items, Option, Struct, Tensor, Type, Vec
 from ...core.dtypes import burn_shape
 from ...core.names import with_raw_prefixes
 from ...releases import Release
@@ -56,7 +56,7 @@ class _Values:
                 given = {field_for(step): child for step, child in node.items()}
                 values = ((with_raw_prefixes(f), self.of(k, given.get(f))) for f, k in fields)
                 return _block(f"{name} {{", (_after(f"{f}: ", value) for f, value in values), "}")
-            case Enum(name, variants):
+            case EnumType(name, variants):
                 # Where the file lacks the variant, the payload is the item itself.
                 if (variant := None if is_payload else self._layout.variants.get(id(node))) is None:
                     [(variant, child)] = node.items()

@@ -12,7 +12,7 @@ from ...checkpoint.types import (
     Builtin,
     Collapsing,
     Const,
-    Enum,
+    EnumType,
     Items,
     Schema,
     Struct,
@@ -21,10 +21,11 @@ from ...checkpoint.types import (
     Vec,
 )
 from ...core.errors import SchemaError, listing
+from ...core.messages import Message
 from .configs import read_settings
 from .crates import Crates
-from .items import Item, Module, children, descendants, parse, part, path_of, text
-from .scopes import Names, Scope, Term, parameters_of, type_parameters
+from .items import Item, RustModule, children, descendants, parse, part, path_of, text
+from .scopes import Names, Scope, TypeExpression, parameters_of, type_parameters
 from .translation import Findings, Translator
 from .usage import read_usage
 
@@ -53,8 +54,10 @@ def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> S
         raise SchemaError(
             f"no struct here derives Module or Record and holds anything{broken}",
             path=path,
-            hint="Pass the source that declares the model as --schema; for a model that a"
-            " build script generates, that is a file under target/",
+            hint=Message(
+                "Pass the source that declares the model as {schema}; for a model that a build"
+                " script generates, that is a file under target/"
+            ),
         )
     return [replace(schema, settings=settings, usage=usage) for schema in schemas]
 
@@ -101,7 +104,7 @@ class _Source:
     def _schemas(self, build: Build, label: str, item: Item | None) -> list[Schema]:
         """One for the default features, and fallbacks for the others that the type depends on."""
         around = item.module.attributes + item.attributes if item else []
-        module = item.module if item else Module("")
+        module = item.module if item else RustModule("")
         # Whatever it takes for the type to exist at all is taken as given.
         probe = self._names()
         exists = probe.is_active(around, module)
@@ -128,7 +131,9 @@ class _Source:
                 )
         return schemas if len(schemas) > 1 else [replace(schemas[0], features=None)]
 
-    def _of_item(self, item: Item, arguments: list[Term], label: str | None = None) -> list[Schema]:
+    def _of_item(
+        self, item: Item, arguments: list[TypeExpression], label: str | None = None
+    ) -> list[Schema]:
         place = f"{item.file}:{item.node.start_point[0] + 1}"
         build = _declared(item, arguments, _is_by_value(item))
         return self._schemas(build, f"{label or item.name} ({place})", item)
@@ -148,7 +153,7 @@ class _Source:
         for node, file in self._generic_uses.get(item.name, ()):
             label = " ".join(text(node).replace("::<", "<").split())
             if label not in found:
-                arguments = Term(node, _scope_at(node, file)).arguments
+                arguments = TypeExpression(node, _scope_at(node, file)).arguments
                 if not self._survey(_declared(item, arguments, False)).lacks_arguments:
                     found[label] = self._of_item(item, arguments, label)
         return [schema for schemas in found.values() for schema in schemas]
@@ -168,7 +173,7 @@ class _Source:
 
     def _models(self, items: list[Item]) -> list[Schema]:
         schemas = self._roots(list(filter(self._is_module, items)))
-        structs = [each for each in schemas if isinstance(each.root, Struct | Enum | Unknown)]
+        structs = [each for each in schemas if isinstance(each.root, Struct | EnumType | Unknown)]
         # `burnstore schema --rust` declares a Sequential, or a lone layer, by such an alias.
         aliases = self._roots([i for i in items if (i.node.type, i.name) == ("type_item", "Model")])
         return [each for each in aliases if isinstance(each.root, Items | Vec | Builtin)] + structs
@@ -186,10 +191,10 @@ class _Source:
         declaration = next(iter(children(parse(f"type Root = {root};"))), None)
         node = part(declaration, "type") if declaration and not declaration.has_error else None
         if node is None:
-            raise SchemaError(f"--root {root!r} is not a Rust type", hint="Name a struct")
+            raise SchemaError(Message("{root} is not a Rust type", root=root), hint="Name a struct")
         if schemas := self._among(self.items, node, root):
             return schemas
-        term = Term(node, Scope(Module(""), "--root", {"B": None}))
+        term = TypeExpression(node, Scope(RustModule(""), "the root", {"B": None}))
         schemas = self._schemas(lambda translator: translator.translate(term, True), root, None)
         if not isinstance(schemas[0].root, Unknown | Const | Collapsing):
             return schemas
@@ -203,9 +208,9 @@ class _Source:
         raise SchemaError(
             f"no type is called {root}",
             path=self.path,
-            hint=f"Give --root one of {listing(nearest or known, 8)}"
+            hint=Message("Give {root} one of {}", listing(nearest or known, 8))
             if known
-            else "Pass the source that declares it as --schema",
+            else Message("Pass the source that declares it as {schema}"),
         )
 
     def _among(self, items: list[Item], node: Node, root: str) -> list[Schema]:
@@ -213,11 +218,14 @@ class _Source:
         items = [item for item in items if item.name == name and _lies_in(item, modules)]
         if node.type != "generic_type":
             return self._roots(items)
-        terms = {item: Term(node, Scope(item.module, "--root", {"B": None})) for item in items}
+        terms = {
+            item: TypeExpression(node, Scope(item.module, "the root", {"B": None}))
+            for item in items
+        }
         return [each for item in items for each in self._of_item(item, terms[item].arguments, root)]
 
 
-def _declared(item: Item, arguments: list[Term], by_value: bool) -> Build:
+def _declared(item: Item, arguments: list[TypeExpression], by_value: bool) -> Build:
     return lambda translator: translator.declared(item, arguments, by_value)
 
 

@@ -5,13 +5,14 @@ Nothing is fetched and Cargo is not run: a dependency that is not on this machin
 
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from glob import escape, glob
 from typing import Any
 
-from ...core.errors import BurnstoreError
+import tomli
+
+from ...core.errors import SchemaError
 from ...releases import RELEASES, Release
 from .items import read_text
 
@@ -38,7 +39,7 @@ class Dependency:
 
 @dataclass(eq=False)
 class Manifest:
-    """What a Cargo.toml says. One that cannot be read says nothing."""
+    """What a Cargo.toml says."""
 
     folder: str | None = None
     table: Table = field(default_factory=dict)
@@ -123,9 +124,13 @@ class Cargo:
     def _read(self, folder: str, name: str = "Cargo.toml") -> Table | None:
         if (path := os.path.join(folder, name)) not in self._tables:
             try:
-                table = tomllib.loads(read_text(path)) if os.path.isfile(path) else None
-            except (ValueError, BurnstoreError):
-                table = {}
+                table = tomli.loads(read_text(path)) if os.path.isfile(path) else None
+            except (ValueError, RecursionError) as error:
+                raise SchemaError(
+                    f"this is not TOML ({error}), and its features may decide the model's fields",
+                    path=path,
+                    hint="Correct it, so that Cargo reads it too",
+                ) from None
             self._tables[path] = table
         return self._tables[path]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from .cargo import Cargo, Dependency, Manifest, is_burn
-from .items import Item, Module, Workspace
+from .items import Item, RustModule, Workspace
 
 _ROOTS = ("lib.rs", "main.rs", "mod.rs")
 
@@ -61,7 +61,7 @@ class Crates(Workspace):
         given = [_files_and_folder(path) for path in paths]
         self._cargo = Cargo(given[0][1])
         self._is_relative = not os.path.isabs(paths[0])
-        self._manifests: dict[Module, Manifest] = {}
+        self._manifests: dict[RustModule, Manifest] = {}
         self._found: dict[tuple[Manifest, Dependency], Manifest | None] = {}
         self._enabled: dict[Manifest, set[str]] = {}
         self._features: set[str] = set()
@@ -110,13 +110,13 @@ class Crates(Workspace):
         except ValueError:  # it is on another drive
             return path
 
-    def _adopt(self, module: Module, path: str) -> None:
+    def _adopt(self, module: RustModule, path: str) -> None:
         manifest = self._manifests[module] = self._cargo.manifest_for(os.path.dirname(path))
         is_library = module.name == "lib" or os.path.abspath(path) == manifest.library
         if is_library and manifest.crate and not is_burn(manifest.crate):
             self.crates.setdefault(manifest.crate, module)
 
-    def manifest_of(self, module: Module) -> Manifest:
+    def manifest_of(self, module: RustModule) -> Manifest:
         return self._manifests.get(module.lineage[0], self.manifest)
 
     def is_default(self, option: str) -> bool:
@@ -139,15 +139,15 @@ class Crates(Workspace):
                 self._features.update(f"{found.package}/{each}" for each in features)
         return self._found[user, dependency]
 
-    def _library(self, manifest: Manifest, may_read: bool) -> Module | None:
+    def _library(self, manifest: Manifest, may_read: bool) -> RustModule | None:
         real = os.path.realpath(manifest.library)
         if real not in self.files and may_read and os.path.isfile(real):
-            module = Module("lib", package=manifest.package)
+            module = RustModule("lib", package=manifest.package)
             self._manifests[module] = manifest
             self.add_file(self._shown(manifest.library), module, True)
         return self.files[real].module if real in self.files else None
 
-    def crate_named(self, name: str, asker: Module, may_read: bool) -> Module | None:
+    def crate_named(self, name: str, asker: RustModule, may_read: bool) -> RustModule | None:
         user = self.manifest_of(asker)
         if is_burn(name) or name in ("std", "core", "alloc"):
             return None
@@ -178,12 +178,12 @@ class Crates(Workspace):
         return [i for i in self.declared if i not in own and self.manifest_of(i.module) in seen]
 
 
-def _load(workspace: Workspace, files: list[str]) -> list[tuple[Module, str]]:
+def _load(workspace: Workspace, files: list[str]) -> list[tuple[RustModule, str]]:
     """A file that no `mod` reaches is taken for the root of a crate. Returns those."""
     roots = []
     for path in files:
         if os.path.realpath(path) not in workspace.files:
-            module = Module(os.path.splitext(os.path.basename(path))[0])
+            module = RustModule(os.path.splitext(os.path.basename(path))[0])
             workspace.add_file(path, module, not os.path.isdir(os.path.splitext(path)[0]))
             roots.append((module, path))
     return roots

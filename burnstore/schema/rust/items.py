@@ -80,11 +80,11 @@ class Item:
     """A declaration, or a `use` of `target`, or the `mod` of `inner`."""
 
     node: Node
-    module: Module
+    module: RustModule
     file: str
     attributes: list[str]
     target: Path | None = None
-    inner: Module | None = None
+    inner: RustModule | None = None
     public: bool = True
 
     @cached_property
@@ -100,9 +100,9 @@ class Item:
 
 
 @dataclass(eq=False)
-class Module:
+class RustModule:
     name: str
-    parent: Module | None = None
+    parent: RustModule | None = None
     attributes: list[str] = field(default_factory=list)
     """Its own and those of the modules around it."""
     is_block: bool = False
@@ -112,27 +112,27 @@ class Module:
     """Set on the root of a dependency, whose features are its own."""
 
     @property
-    def lineage(self) -> list[Module]:
+    def lineage(self) -> list[RustModule]:
         """From the crate's root down to here."""
         return [*self.parent.lineage, self] if self.parent else [self]
 
-    def globs_offering(self, name: str, asker: Module) -> list[Item]:
+    def globs_offering(self, name: str, asker: RustModule) -> list[Item]:
         """Leaves out the globs that plainly lack the name, as a crate's root may have hundreds."""
         keys = (None, name, *asker.lineage)
         places = {place for key in keys for place in self._glob_places.get(key, ())}
         return [self.globs[place] for place in sorted(places)]
 
     @cached_property
-    def _glob_places(self) -> dict[str | Module | None, list[int]]:
+    def _glob_places(self) -> dict[str | RustModule | None, list[int]]:
         """By each name that a glob offers and by its module, or under None where that is unsure."""
-        places: dict[str | Module | None, list[int]] = {}
+        places: dict[str | RustModule | None, list[int]] = {}
         for place, glob in enumerate(self.globs):
             here = ("self", "crate") if self.parent is None else ("self",)
             path = glob.target or ()
             path = path[1:] if path[:1] and path[0] in here else path
             mods = self.names.get(path[0], []) if len(path) == 1 else []
             inner = mods[0].inner if len(mods) == 1 and not mods[0].attributes else None
-            keys: list[str | Module | None] = [None]
+            keys: list[str | RustModule | None] = [None]
             if inner and not glob.attributes and not any(each.public for each in inner.globs):
                 keys = [inner, *inner.names]
             for key in keys:
@@ -144,7 +144,7 @@ class Workspace:
     """Every module that has been read."""
 
     def __init__(self) -> None:
-        self.crates: dict[str, Module] = {}
+        self.crates: dict[str, RustModule] = {}
         self.declared: list[Item] = []
         self.impls: dict[str, list[Item]] = {}
         """By the name of the type that they are for."""
@@ -152,11 +152,11 @@ class Workspace:
         """Each file's whole tree, by its real path."""
         self._open: list[str] = []
 
-    def crate_named(self, name: str, asker: Module, may_read: bool) -> Module | None:
+    def crate_named(self, name: str, asker: RustModule, may_read: bool) -> RustModule | None:
         """The root of the crate that `asker` knows by this name."""
         return self.crates.get(name)
 
-    def add_file(self, path: str, module: Module, owns_folder: bool) -> None:
+    def add_file(self, path: str, module: RustModule, owns_folder: bool) -> None:
         """`owns_folder`: whether its `mod x;` lies beside it, as for `lib.rs` and `mod.rs`."""
         real = os.path.realpath(path)
         if real in self._open:
@@ -168,7 +168,7 @@ class Workspace:
         self._collect(root, module, path, folder)
         self._open.pop()
 
-    def _collect(self, parent: Node | None, module: Module, file: str, folder: str) -> None:
+    def _collect(self, parent: Node | None, module: RustModule, file: str, folder: str) -> None:
         for node, attributes in with_attributes(parent):
             public = any(child.type == "visibility_modifier" for child in node.children[:1])
             item = Item(node, module, file, attributes, public=public)
@@ -186,7 +186,7 @@ class Workspace:
                 for owner in path_of(part(node, "type"))[-1:]:
                     self.impls.setdefault(owner, []).append(item)
             elif node.type == "function_item" and re.search(r"\b(struct|enum)\b", text(node)):
-                block = Module(item.name, module, module.attributes + attributes, is_block=True)
+                block = RustModule(item.name, module, module.attributes + attributes, is_block=True)
                 self._collect(part(node, "body"), block, file, folder)
             elif node.type == "macro_invocation":
                 self._macro(item, folder)
@@ -224,7 +224,7 @@ class Workspace:
         use.module.names.setdefault(name, []).append(item)
 
     def _mod(self, item: Item, folder: str) -> None:
-        inner = Module(item.name, item.module, item.module.attributes + item.attributes)
+        inner = RustModule(item.name, item.module, item.module.attributes + item.attributes)
         below = os.path.join(folder, item.name)
         given = re.search(r'\bpath="([^"]+)"', " ".join(item.attributes))
         if body := part(item.node, "body"):
@@ -241,7 +241,7 @@ class Workspace:
         item.module.names.setdefault(item.name, []).append(item)
 
 
-Meaning = Item | Module | Path
+Meaning = Item | RustModule | Path
 """A declaration, a module, or a path that leads out of the source."""
 
 
@@ -252,15 +252,18 @@ class Resolver:
     """
 
     def __init__(
-        self, workspace: Workspace, is_active: Callable[[list[str], Module], bool], may_read: bool
+        self,
+        workspace: Workspace,
+        is_active: Callable[[list[str], RustModule], bool],
+        may_read: bool,
     ) -> None:
         self._workspace, self._is_active, self._may_read = workspace, is_active, may_read
-        self._asking: set[tuple[Module, str]] = set()
+        self._asking: set[tuple[RustModule, str]] = set()
 
-    def resolve(self, path: Path, module: Module) -> Meaning:
+    def resolve(self, path: Path, module: RustModule) -> Meaning:
         here: Meaning = module
         for index, name in enumerate(path):
-            if not isinstance(here, Module):
+            if not isinstance(here, RustModule):
                 return (here if isinstance(here, tuple) else ("crate", here.name)) + path[index:]
             found: Meaning | None
             if name in ("crate", "$crate"):
@@ -277,7 +280,9 @@ class Resolver:
             here = found
         return here
 
-    def _find(self, name: str, module: Module, asker: Module, seen: set[Module]) -> Meaning | None:
+    def _find(
+        self, name: str, module: RustModule, asker: RustModule, seen: set[RustModule]
+    ) -> Meaning | None:
         if module in seen or (module, name) in self._asking:
             return None
         seen.add(module)
@@ -292,7 +297,7 @@ class Resolver:
             for glob in module.globs_offering(name, asker):
                 if (glob.public or sees_private) and self._is_active(glob.attributes, module):
                     source = self._target(glob)
-                    if isinstance(source, Module) and (
+                    if isinstance(source, RustModule) and (
                         found := self._find(name, source, asker, seen)
                     ):
                         return found

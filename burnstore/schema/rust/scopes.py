@@ -12,7 +12,7 @@ from tree_sitter import Node
 from ...releases.modules import NAMES, NEWER_CONSTANTS
 from .cargo import is_burn
 from .crates import Crates, holds
-from .items import Item, Meaning, Module, Path, Resolver, children, name_of, part, path_of, text
+from .items import Item, Meaning, Path, Resolver, RustModule, children, name_of, part, path_of, text
 
 PATHS = {"type_identifier", "scoped_type_identifier", "identifier", "scoped_identifier"} | {
     "generic_type",
@@ -40,21 +40,21 @@ _DEEPEST = 64
 
 @dataclass(eq=False)
 class Scope:
-    module: Module
+    module: RustModule
     file: str
-    bindings: dict[str, Term | None] = field(default_factory=dict)
+    bindings: dict[str, TypeExpression | None] = field(default_factory=dict)
     """Generic parameters, in order. None stands for one that nothing has been given for."""
 
 
 @dataclass(frozen=True)
-class Term:
+class TypeExpression:
     """A type or a constant expression, and the scope that it was written in."""
 
     node: Node
     scope: Scope
 
-    def at(self, node: Node) -> Term:
-        return Term(node, self.scope)
+    def at(self, node: Node) -> TypeExpression:
+        return TypeExpression(node, self.scope)
 
     @property
     def place(self) -> str:
@@ -65,13 +65,13 @@ class Term:
         return self.node.child_count == 0 and name_of(self.node) in self.scope.bindings
 
     @property
-    def given(self) -> Term:
+    def given(self) -> TypeExpression:
         """What a generic parameter stands for, as far as that is known."""
         bound = self.scope.bindings[name_of(self.node)] if self.is_parameter else None
         return bound or self
 
     @property
-    def arguments(self) -> list[Term]:
+    def arguments(self) -> list[TypeExpression]:
         listed = children(part(self.node, "type_arguments"))
         return [self.at(node).given for node in listed if node.type != "lifetime"]
 
@@ -86,7 +86,7 @@ def type_parameters(node: Node) -> set[str]:
     return {name_of(part(each, "name")) for each in listed if each.type == "type_parameter"}
 
 
-def scope_of(item: Item, arguments: list[Term]) -> Scope:
+def scope_of(item: Item, arguments: list[TypeExpression]) -> Scope:
     scope = Scope(item.module, item.file)
     for index, parameter in enumerate(parameters_of(item.node)):
         default = part(parameter, "default_type") or part(parameter, "value")
@@ -94,7 +94,7 @@ def scope_of(item: Item, arguments: list[Term]) -> Scope:
         if index < len(arguments) and text(arguments[index].node) != "_":
             scope.bindings[name] = arguments[index]
         else:
-            scope.bindings[name] = Term(default, scope).given if default else None
+            scope.bindings[name] = TypeExpression(default, scope).given if default else None
     return scope
 
 
@@ -126,7 +126,7 @@ class Names:
         self._resolver = Resolver(workspace, self.is_active, may_read=False)
         self._far_resolver = Resolver(workspace, self.is_active, may_read=True)
 
-    def _holds(self, condition: str, module: Module) -> bool:
+    def _holds(self, condition: str, module: RustModule) -> bool:
         def is_on(option: str) -> bool:
             if package := module.lineage[0].package:
                 option = option.replace('feature="', f'feature="{package}/')
@@ -134,19 +134,19 @@ class Names:
 
         return holds(condition, is_on)
 
-    def is_active(self, attributes: list[str], module: Module) -> bool:
+    def is_active(self, attributes: list[str], module: RustModule) -> bool:
         return all(
             self._holds(each[4:-1], module) for each in attributes if each.startswith("cfg(")
         )
 
-    def is_skipped(self, attributes: list[str], module: Module) -> bool:
+    def is_skipped(self, attributes: list[str], module: RustModule) -> bool:
         for each in attributes:
             match = re.fullmatch(r"(?:cfg_attr\((.*),)?module\(skip,?\)[,)]*", each)
             if match and self._holds(match[1] or "", module):
                 return True
         return False
 
-    def _resolve(self, path: Path, module: Module) -> Meaning:
+    def _resolve(self, path: Path, module: RustModule) -> Meaning:
         """Reads a dependency only for a name that is neither Burn's nor the language's."""
         found = self._resolver.resolve(path, module)
         if isinstance(found, tuple) and not _is_common(found):
@@ -155,7 +155,7 @@ class Names:
                 return far
         return found
 
-    def meaning(self, term: Term, suffix: str = "") -> Item | str | None:
+    def meaning(self, term: TypeExpression, suffix: str = "") -> Item | str | None:
         """A declaration, or the name of a type from Burn or the standard library, or neither.
 
         `suffix` is dropped from the name first: the derive makes `ModelRecord` of `Model`.
@@ -169,16 +169,16 @@ class Names:
             found = nearby if isinstance(nearby, Item) else self._in_dependency(found, term)
         if isinstance(found, Item):
             return found
-        if isinstance(found, Module):  # modules such as `f32` share their names with types
+        if isinstance(found, RustModule):  # modules such as `f32` share their names with types
             return path[-1]
         return found[-1] if _is_common(found) else self._namesake(found, term.scope.module)
 
-    def _in_dependency(self, path: Path, term: Term) -> Meaning:
+    def _in_dependency(self, path: Path, term: TypeExpression) -> Meaning:
         crate = self.workspace.crate_named(path[0], term.scope.module, True) if path[1:] else None
         found = crate and self._resolve(("crate", *path[1:]), crate)
         return found if isinstance(found, Item) else path
 
-    def _namesake(self, path: Path, module: Module) -> Item | str | None:
+    def _namesake(self, path: Path, module: RustModule) -> Item | str | None:
         """The source may be an excerpt, whose `mod` and `use` lines lead nowhere."""
         name, crate, workspace = path[-1], path[0] if len(path) > 1 else None, self.workspace
         is_whole = module.lineage[0].package and module.lineage[0] not in workspace.first_read
@@ -198,7 +198,7 @@ class Names:
             return (hinted or namesakes)[0]
         return None if namesakes and "nn" not in path else name
 
-    def final_name(self, term: Term) -> str | None:
+    def final_name(self, term: TypeExpression) -> str | None:
         """The name of a type, behind any aliases."""
         for _ in range(_DEEPEST):
             found = None if term.is_parameter else self.meaning(term)
@@ -206,7 +206,7 @@ class Names:
                 return found
             if not (aliased := part(found.node, "type")):
                 return found.name
-            term = Term(aliased, scope_of(found, term.arguments)).given
+            term = TypeExpression(aliased, scope_of(found, term.arguments)).given
         return None
 
     def member(self, owner: str, name: str, trait: str | None = None) -> tuple[Item, Node] | None:
@@ -219,13 +219,13 @@ class Names:
                         return impl, node
         return None
 
-    def number(self, term: Term, depth: int = 0) -> int | None:
+    def number(self, term: TypeExpression, depth: int = 0) -> int | None:
         """The value of a constant expression, where it is plain arithmetic."""
         term = term.given
         node = term.node
 
         def of(inner: Node | None, scope: Scope = term.scope) -> int | None:
-            return self.number(Term(inner, scope), depth + 1) if inner else None
+            return self.number(TypeExpression(inner, scope), depth + 1) if inner else None
 
         if depth > _DEEPEST or term.is_parameter:
             return None

@@ -10,7 +10,7 @@ from ...checkpoint.types import (
     Builtin,
     Collapsing,
     Const,
-    Enum,
+    EnumType,
     IdMap,
     Items,
     Option,
@@ -23,10 +23,20 @@ from ...checkpoint.types import (
     Value,
     Vec,
 )
+from ...core.messages import Message
 from ...releases.modules import ENUMS, LAST, MODULES, NAMES, NEWER_CONSTANTS
 from ..builtins import optimizer_type
 from .items import Item, children, name_of, part, path_of, text, with_attributes
-from .scopes import PATHS, PRIMITIVES, Names, Scope, Term, mentions, scope_of, type_parameters
+from .scopes import (
+    PATHS,
+    PRIMITIVES,
+    Names,
+    Scope,
+    TypeExpression,
+    mentions,
+    scope_of,
+    type_parameters,
+)
 
 _CONSTANTS = {"PhantomData", "Ignored", "ConstantRecord", "EmptyRecord", "Flag"}
 _CONSTANTS |= NEWER_CONSTANTS
@@ -36,11 +46,11 @@ _WITH_FIELDS = {row[0] for row in MODULES + ENUMS if row[2] == LAST}
 _LARGEST = 200_000
 _DEEPEST = 100
 # Journals hold a digest of these words.
-_DECLARE = "Pass a folder that has its declaration as --schema, or add that to the source"
-_INSTANTIATE = "Give the arguments with --root, as in --root 'Model<B, 3>'"
+_DECLARE = Message("Pass a folder that has its declaration as {schema}, or add that to the source")
+_INSTANTIATE = Message("Give the arguments, as in {root}", root="Model<B, 3>")
 
 
-def _shown(term: Term) -> str:
+def _shown(term: TypeExpression) -> str:
     return f"`{' '.join(text(term.node).split())}`"
 
 
@@ -97,7 +107,7 @@ class Translator:
         self._found, self.names.options = outer, outer.options
         return found
 
-    def translate(self, term: Term, by_value: bool) -> Type:
+    def translate(self, term: TypeExpression, by_value: bool) -> Type:
         """A few lines can declare a type that would take for ever to walk."""
         layout = self._translate(term.given, by_value)
         if self._size(layout) > _LARGEST:
@@ -107,7 +117,7 @@ class Translator:
     def _size(self, layout: Type) -> int:
         if id(layout) not in self._sizes:
             match layout:
-                case Struct(fields=parts) | Enum(variants=parts):
+                case Struct(fields=parts) | EnumType(variants=parts):
                     size = sum(self._size(kind) for _, kind in parts)
                 case Items(items, "array"):
                     size = len(items) * sum(map(self._size, items[:1]))
@@ -120,7 +130,7 @@ class Translator:
             self._sizes[id(layout)] = size + 1, layout  # kept alive, so that its id is not reused
         return self._sizes[id(layout)][0]
 
-    def _translate(self, term: Term, by_value: bool) -> Type:
+    def _translate(self, term: TypeExpression, by_value: bool) -> Type:
         node, inner = term.node, [term.at(child) for child in children(term.node)]
         if term.is_parameter:
             self._found.lacks_arguments = True
@@ -137,7 +147,9 @@ class Translator:
                 return Items((item,) * length, "array")
             self._found.lacks_arguments = True
             cause = f"the length of {_shown(term)} is not known"
-            return Vec(item, Unknown(cause, term.place, f"{_INSTANTIATE}, or write it out"))
+            return Vec(
+                item, Unknown(cause, term.place, Message("{}, or write it out", _INSTANTIATE))
+            )
         if node.type not in PATHS:
             return self._foreign(term, by_value)
         if (associated := self._associated(term, by_value)) is not None:
@@ -153,7 +165,7 @@ class Translator:
             known = self._known(module, term, False) if module else None
         return known or self._foreign(term, by_value)
 
-    def _foreign(self, term: Term, by_value: bool) -> Type:
+    def _foreign(self, term: TypeExpression, by_value: bool) -> Type:
         """Where layers take a backend, a module that takes none is a constant, as in Burn."""
         cause = f"the type {_shown(term)} is unknown"
         if by_value or term.node.type == "macro_invocation" or self._is_generic(term):
@@ -164,7 +176,7 @@ class Translator:
         self._found.backendless += 1
         return Unseen(cause, term.place, _DECLARE)
 
-    def _is_generic(self, term: Term) -> bool:
+    def _is_generic(self, term: TypeExpression) -> bool:
         """Whether the backend, or some other type that is left open, reaches this type."""
         if term.is_parameter:
             given = term.given
@@ -178,7 +190,7 @@ class Translator:
             return False
         return any(self._is_generic(term.at(child)) for child in children(term.node))
 
-    def _associated(self, term: Term, by_value: bool) -> Type | None:
+    def _associated(self, term: TypeExpression, by_value: bool) -> Type | None:
         """`M::Record`, `<M as Module<B>>::Record` and the like."""
         owner = part(term.node, "path") if term.node.type == "scoped_type_identifier" else None
         if owner is None or not (owner.type == "bracketed_type" or term.at(owner).is_parameter):
@@ -194,13 +206,15 @@ class Translator:
             return CONST
         return Unknown(f"the type {_shown(term)} is unknown", term.place, _INSTANTIATE)
 
-    def _member(self, impl: Item, node: Node, arguments: list[Term], by_value: bool) -> Type:
+    def _member(
+        self, impl: Item, node: Node, arguments: list[TypeExpression], by_value: bool
+    ) -> Type:
         scope = scope_of(impl, [])
         patterns = children(part(part(impl.node, "type") or node, "type_arguments"))
         for pattern, argument in zip(patterns, arguments, strict=False):
             if name_of(pattern) in scope.bindings:
                 scope.bindings[name_of(pattern)] = argument
-        term = Term(part(node, "type") or node, scope)
+        term = TypeExpression(part(node, "type") or node, scope)
         if impl in self._open:
             self._found.is_cut = True
             return Unknown(f"{_shown(term)} contains itself", term.place, _DECLARE)
@@ -209,7 +223,7 @@ class Translator:
         self._open.pop()
         return result
 
-    def _known(self, name: str, term: Term, by_value: bool) -> Type | None:
+    def _known(self, name: str, term: TypeExpression, by_value: bool) -> Type | None:
         arguments = term.arguments
         if name in PRIMITIVES:
             return Value(name) if by_value else CONST
@@ -235,7 +249,7 @@ class Translator:
             return optimizer_type(state).value if state in NAMES else None
         return None
 
-    def _tensor(self, arguments: list[Term]) -> Tensor:
+    def _tensor(self, arguments: list[TypeExpression]) -> Tensor:
         """`Tensor<B, D, K>`, or `Tensor<D, K>` from 0.22 on."""
         kind = self.names.final_name(arguments[-1]) if len(arguments) > 1 else "Float"
         if len(arguments) == 1 or (len(arguments) == 2 and kind in _ELEMENTS):
@@ -245,9 +259,9 @@ class Translator:
         element = _ELEMENTS.get(kind or "") if len(arguments) > 1 else "float"
         return Tensor(element, self.names.number(arguments[0]), is_param=False)
 
-    def declared(self, item: Item, arguments: list[Term], by_value: bool) -> Type:
+    def declared(self, item: Item, arguments: list[TypeExpression], by_value: bool) -> Type:
         scope = scope_of(item, arguments)
-        place = Term(item.node, scope).place
+        place = TypeExpression(item.node, scope).place
         key = (item, by_value, *(None if each.is_parameter else each for each in arguments))
         self._found.used |= 1 << self._bits.setdefault(item, len(self._bits))
         found = self._done.get(key) or self._cut.get(key)
@@ -272,8 +286,8 @@ class Translator:
 
     def _body(self, item: Item, scope: Scope, by_value: bool) -> Type:
         if item.node.type == "type_item" and (aliased := part(item.node, "type")):
-            return self.translate(Term(aliased, scope), by_value)
-        derives, place = item.derives, Term(item.node, scope).place
+            return self.translate(TypeExpression(aliased, scope), by_value)
+        derives, place = item.derives, TypeExpression(item.node, scope).place
         if "Record" in derives and (by_value or "Module" not in derives):
             return self._fields(item, scope, True)
         if "Module" not in derives:
@@ -291,22 +305,24 @@ class Translator:
         fields: list[tuple[str, Type]] = []
         is_enum, body = item.node.type == "enum_item", part(item.node, "body")
         if body is not None and body.type == "ordered_field_declaration_list":
-            place = Term(body, scope).place
+            place = TypeExpression(body, scope).place
             return Unknown("Burn derives no record for a tuple struct", place, "Name its fields")
         for node, attributes in with_attributes(body):
             if not self.names.is_active(attributes, scope.module):
                 continue
             name, kind = name_of(part(node, "name")), part(node, "type")
             if is_enum:
-                fields.append((name, self._payload(Term(node, scope), by_value)))
+                fields.append((name, self._payload(TypeExpression(node, scope), by_value)))
             elif kind is not None and by_value:
-                fields.append((name, self.translate(Term(kind, scope), True)))
+                fields.append((name, self.translate(TypeExpression(kind, scope), True)))
             elif kind is not None:
                 skipped = self.names.is_skipped(attributes, scope.module)
-                fields.append((name, CONST if skipped else self._field(item, Term(kind, scope))))
-        return Enum(item.name, tuple(fields)) if is_enum else Struct(item.name, tuple(fields))
+                fields.append(
+                    (name, CONST if skipped else self._field(item, TypeExpression(kind, scope)))
+                )
+        return EnumType(item.name, tuple(fields)) if is_enum else Struct(item.name, tuple(fields))
 
-    def _payload(self, variant: Term, by_value: bool) -> Type:
+    def _payload(self, variant: TypeExpression, by_value: bool) -> Type:
         body = part(variant.node, "body")
         kinds = body.children_by_field_name("type") if body else []
         if len(kinds) == 1:
@@ -314,7 +330,7 @@ class Translator:
         cause = f"the variant {_shown(variant)} does not have exactly one unnamed field"
         return Unknown(cause, variant.place, "Burn derives no record for it: check the source")
 
-    def _field(self, item: Item, term: Term) -> Type:
+    def _field(self, item: Item, term: TypeExpression) -> Type:
         """Burn 0.21 goes by how the type is spelled, and not by what it is."""
         before = self._found.backendless
         layout = self.translate(term, False)

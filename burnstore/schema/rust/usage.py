@@ -18,7 +18,7 @@ _COMMENT = re.compile(r"//[^\n]*")
 _ROTARY = re.compile(r"(?i:rotary)|(?<![A-Za-z])(?:rope|ROPE)(?![a-z])|Ro(?:pe|PE)")
 
 
-class _Walk:
+class _ForwardTrace:
     """Follows one function in the order in which it runs."""
 
     def __init__(self, body: Node | None) -> None:
@@ -81,7 +81,7 @@ def read_usage(files: Iterable[Item]) -> Usage:
             for function in children(part(block, "body")):
                 if name_of(part(function, "name")) == "forward":
                     try:
-                        walk = _Walk(part(function, "body"))
+                        walk = _ForwardTrace(part(function, "body"))
                     except RecursionError:
                         continue
                     orders.setdefault(owner, set()).add(tuple(walk.order))

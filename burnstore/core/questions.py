@@ -1,0 +1,44 @@
+"""Questions: what a step raises when it lacks a fact that only the user has."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from .messages import Message, Use
+
+MATCH = "match"
+NORM_ORDER = "norm-order"
+ACCEPTABLE = (MATCH, NORM_ORDER)
+"""The questions that a user answers by agreeing, with `accept`."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something that must be answered before an output can be right."""
+
+    name: str
+    """A stable word for the kind of question, such as "rotary"."""
+    text: str
+    answers: tuple[str, ...]
+    """Each is ready to paste: some options, or lines for a plan file. One of them is enough."""
+    details: tuple[str, ...] = ()
+    """Lines that the user needs in order to answer, such as the pairs of a proposal."""
+
+    def lines(self) -> Iterator[str]:
+        """Lays the question out for a reader."""
+        yield Message("[{}] {}", self.name, self.text)
+        for line in self.details:
+            yield Message("    {}", line)
+        for number, answer in enumerate(self.answers):
+            label = "or:    " if number else "answer:"
+            if "\n" in answer:
+                first, *rest = answer.split("\n")
+                yield f"  {label} {first}"
+                yield from (f"          {line}" for line in rest)
+            else:
+                yield Message("  {} {}", label, answer)
+
+
+def ask_to_accept(name: str, text: str, details: Iterable[str] = ()) -> Question:
+    """Makes a question to which the user only has to agree."""
+    assert name in ACCEPTABLE
+    return Question(name, text, (Use(accept=name),), tuple(details))

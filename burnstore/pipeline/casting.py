@@ -1,0 +1,65 @@
+"""The steps that change element types: dequantizing, quantizing and casting."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Target
+from ..checkpoint.lora import find_lora_factors, without_factors
+from ..core.dtypes import FLOATS, DType
+from ..core.names import glob_matcher
+from ..transforms.casts import cast_floats, dequantize
+from ..transforms.half import narrowed_by_default
+from ..transforms.renames import notice_idle_globs
+from .job import Job
+from .quantizing import quantize
+
+
+@dataclass(frozen=True)
+class TypeChanges:
+    """Which of the options for element types reach one checkpoint."""
+
+    dtype: DType | None = None
+    half: bool = False
+    dequantize: bool = False
+    quantize: bool = False
+    only_widens: bool = False
+    """Whether to cast only tensors of a narrower type. Neither f16 nor bf16 is narrower."""
+
+
+def type_changes_for(job: Job) -> TypeChanges:
+    """Returns the changes that the options ask for, all of which reach a model."""
+    options = job.options
+    return TypeChanges(options.dtype, options.half, job.dequantizes, bool(options.quantize))
+
+
+def change_types(
+    checkpoint: Checkpoint, changes: TypeChanges, job: Job, target: Target | None
+) -> Checkpoint:
+    keep = job.options.keep
+    if changes.dequantize:
+        checkpoint = dequantize(checkpoint)
+    if keep and (changes.dtype or changes.half or changes.quantize):
+        notice_idle_globs([*checkpoint, *checkpoint.scalars], "keep", keep, checkpoint.notices)
+    if changes.quantize and target:
+        checkpoint = quantize(checkpoint, job, target.release)
+        keep = ()  # it has named what stays a float, which is still cast
+    if not (changes.dtype or changes.half):
+        return checkpoint
+    dtype, is_kept = changes.dtype or DType.F16, glob_matcher(keep)
+    chosen: Container[str] = checkpoint.tensors
+    if changes.half:
+        # A schema says nothing of PyTorch's fused modules.
+        complete = not job.options.to_pytorch and any(each.has_constants for each in job.schemas)
+        chosen = narrowed_by_default(without_factors(checkpoint), job.limits, complete)
+    elif changes.only_widens:
+        chosen = {name for name, each in checkpoint.items() if each.dtype.itemsize < dtype.itemsize}
+    # Burn computes an adapted weight in the type of its factors, so they go as it goes.
+    factors = find_lora_factors(checkpoint)
+
+    def is_cast(name: str) -> bool:
+        weight = factors.get(name, name)
+        leads = weight in checkpoint and checkpoint[weight].dtype in FLOATS
+        return (weight in chosen or not leads) and not (is_kept(name) or is_kept(weight))
+
+    return cast_floats(checkpoint, dtype, job.options.on_overflow, is_cast)

@@ -1,0 +1,151 @@
+"""Reading every input before any step runs: those of a run once, and a source's own once."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Orientation, Target
+from ..core.digests import digest
+from ..core.errors import BurnstoreError, SchemaError
+from ..core.messages import Message
+from ..core.names import with_raw_prefixes
+from ..locations.base import Address, Location
+from ..training.optimizers import is_state, owners
+from .index import borrow, read_index
+from .job import Job, Policy
+from .neighbours import Neighbours
+from .options import DECLARATIONS, Options
+from .schemas import read_schemas
+
+
+def gather(options: Options, policy: Policy | None = None) -> Job:
+    """Reads the inputs that all the sources of a run share."""
+    plan = None
+    if options.plan:
+        from ..pytorch.plan_file.reading import PlanFile
+
+        plan = PlanFile(options.plan)
+    return Job(options, policy or Policy(), read_schemas(options), plan, options.progress)
+
+
+def fingerprint(job: Job) -> str:
+    """Returns a digest of the shared facts that shape an output, without paths or comments."""
+    defaults = Options()
+    shaping = {
+        name: sorted(value.items()) if isinstance(value, dict) else value
+        for name, declaration in DECLARATIONS.items()
+        if declaration.shapes_output
+        and (value := getattr(job.options, name)) != getattr(defaults, name)
+    }
+    plan = (job.plan.rules, job.plan.drops) if job.plan else None
+    return digest([sorted(shaping.items()), job.schemas, plan])
+
+
+@dataclass(frozen=True)
+class ModelBeside:
+    """The model that an optimizer's state belongs to, as far as it was found."""
+
+    index: Checkpoint | None = None
+    name: str = ""
+    is_converted: bool = False
+    """Whether it already has the names that this run would give it."""
+    problem: str | None = None
+    """Why the file that is named like the model could not be used."""
+
+
+@dataclass(frozen=True)
+class SourceInputs:
+    """A source as its file has it, with all else that decides what becomes of it."""
+
+    checkpoint: Checkpoint
+    like: Checkpoint | None = None
+    model: ModelBeside = field(default_factory=ModelBeside)
+
+
+def gather_source(
+    source: Location | Checkpoint,
+    job: Job,
+    files: ExitStack,
+    target: Target | None = None,
+    spool_folder: str | None = None,
+    neighbours: Neighbours | None = None,
+) -> SourceInputs:
+    """Indexes a source, and reads what lies beside it. `files` closes what stays open."""
+    if isinstance(source, Checkpoint):  # which stays the caller's to close
+        neighbours = neighbours or Neighbours(source.origin.location)
+        checkpoint = borrow(source)
+    else:
+        neighbours = neighbours or Neighbours(source)
+        checkpoint = read_index(source, job, spool_folder, neighbours)
+        files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
+    if _may_need_config(checkpoint, job) and checkpoint.origin.location:
+        checkpoint = replace(
+            checkpoint, origin=replace(checkpoint.origin, config=neighbours.config)
+        )
+    model = ModelBeside()
+    if target and needs_parameter_paths(checkpoint, target, job):
+        model = _find_model(checkpoint, job, neighbours)
+    return SourceInputs(checkpoint, _read_like(job), model)
+
+
+def _may_need_config(checkpoint: Checkpoint, job: Job) -> bool:
+    options = job.options
+    if options.from_pytorch or job.plan:
+        return True
+    needs_weights = job.changes_layout or job.dequantizes or options.quantize
+    may_be_imported = job.policy.may_change_layout or options.like is not None
+    return checkpoint.orientation is not Orientation.BURN and bool(needs_weights or may_be_imported)
+
+
+def _read_like(job: Job) -> Checkpoint | None:
+    like = job.options.like
+    if like is None or isinstance(like, Checkpoint):
+        return like if like is None else borrow(like)
+    # Its tensors are never read, and it may be the very file that is about to be replaced.
+    with read_index(like, job) as index:
+        return index
+
+
+def needs_parameter_paths(checkpoint: Checkpoint, target: Target, job: Job) -> bool:
+    """Whether the output is an optimizer's flat file, whose paths must come from its model."""
+    if target.format.is_record or checkpoint.kind == "scheduler" or not is_state(checkpoint):
+        return False
+    return bool(checkpoint.record or (job.options.rename and job.policy.in_batch))
+
+
+def _find_model(optimizer: Checkpoint, job: Job, neighbours: Neighbours) -> ModelBeside:
+    """Looks for the first neighbour that has some of the optimizer's parameter ids."""
+    wanted, problem = owners(optimizer), None
+    if not wanted:
+        return ModelBeside()
+
+    def candidates() -> Iterator[Address]:
+        yield from neighbours.namesakes
+        if not paths_in_schema(job, wanted):
+            yield from neighbours.nearby
+
+    for file in candidates():
+        try:
+            with read_index(file, job) as model:
+                if is_state(model) or wanted.isdisjoint(each.param_id for each in model.values()):
+                    continue
+            if model.origin.positional:
+                raise SchemaError("it is bincode, which has no names")
+            return ModelBeside(model, file.basename, neighbours.model_is_converted)
+        except BurnstoreError as error:
+            if file in neighbours.namesakes:
+                problem = problem or Message("{} was not usable ({})", file.basename, error.cause)
+    return ModelBeside(problem=problem)
+
+
+def paths_in_schema(job: Job, wanted: Collection[int]) -> dict[int, str]:
+    """Returns the paths of the wanted ids in a checkpoint that was given as the schema."""
+    if job.policy.in_batch:  # whose schema stands for the models of every run
+        return {}
+    return {
+        tensor.param_id: with_raw_prefixes(name)
+        for schema in job.schemas
+        for name, tensor in (schema.tensors or {}).items()
+        if tensor.param_id is not None and tensor.param_id in wanted
+    }

@@ -1,0 +1,167 @@
+"""Checks that each module's kind is known, since the kind decides what is transposed."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+
+from ...checkpoint.types import Schema
+from ...core.errors import listing
+from ...core.folding import fold_layers, globs_covering
+from ...core.messages import Message, Use, join_messages
+from ...core.names import parent_of
+from ...modules.kinds import CONV1D, NORM, NORMS, PARAM, Finding, burn_fields
+from ...schema.builtins import structs_holding
+from ..evidence import ModelView
+from ..judge import KEPT_IN_COLUMNS
+from ..port import OWN_STRUCT, Doubt, Pair, Port
+
+_MATRIX_RIVALS = ("Linear", "Embedding")
+_VECTOR_RIVALS = ("LayerNorm", "RmsNorm", "PRelu", PARAM)
+OWN_MATRIX = Finding(
+    None,
+    "a struct of your own holds it, and nothing tells whether its code wants it transposed",
+    ("Linear", PARAM),
+)
+_LEFTOVERS = {
+    re.compile(r"(^|\.)(weight_(g|v|orig)|weight\.original[0-9]?)$"): (
+        "PyTorch computes a weight from these, which were kept as they are; remove the"
+        " parametrization before saving to get the weight itself: {tensors}"
+    ),
+    re.compile(r"(^|\.)state\.[0-9]+\.(exp_avg|momentum_buffer|square_avg)$"): Message(
+        "this file holds optimizer state too; pass {key} to take the model alone: {{tensors}}"
+    ),
+}
+
+
+def check_own_structs(port: Port, view: ModelView, schema: Schema | None) -> None:
+    """Doubts each Linear's matrix that goes into a struct of the user's own.
+
+    Such a struct may multiply by the matrix as PyTorch stores it, or as Burn's Linear does.
+    """
+    if schema is None:
+        return
+    for index, pair in enumerate(port.pairs):
+        if pair.finding == OWN_STRUCT and _may_be_turned(pair, view, schema):
+            port.pairs[index] = replace(pair, finding=OWN_MATRIX)
+
+
+def _may_be_turned(pair: Pair, view: ModelView, schema: Schema) -> bool:
+    source = view.checkpoint[pair.sources[-1]]
+    if len(source.shape) != 2:
+        return False
+    known = (schema.tensors or {}).get(pair.name)
+    if known and len(set(known.shape)) > 1:  # its shape has settled that already
+        return False
+    kind = view.clues.of(view.module_holding(source.name)).kind
+    own_field = pair.name.rpartition(".")[2]
+    owners = structs_holding(schema, pair.name)[-2:]
+    is_turned_in_code = any((owner.name, own_field) in schema.usage.turned for owner in owners)
+    return kind != "Embedding" and not (is_turned_in_code and kind != CONV1D)
+
+
+def check_kinds(port: Port, view: ModelView, schema: Schema | None) -> None:
+    """Asks about each matrix whose module's kind is undecided."""
+    pairs_of: dict[str, list[Pair]] = {}
+    findings: dict[str, Finding] = {}
+    for pair in port.pairs:
+        if pair.finding in KEPT_IN_COLUMNS and pair.name.endswith("weight"):
+            view.checkpoint.notices.tally(
+                "left as [out, in], as in the schema, which suits only a Linear with the column"
+                " layout: {tensors}",
+                parent_of(pair.sources[0]),
+            )
+        if is_doubtful(pair.finding):
+            subject = _deciding_tensor(pair, view)
+            findings[subject] = pair.finding
+            pairs_of.setdefault(subject, []).append(pair)
+    for doubt, subjects, kinds in doubt_kinds(findings, view):
+        pairs = [pair for subject in subjects for pair in pairs_of[subject]]
+        choices = tuple(tuple(_as_kind(pair, kind) for pair in pairs) for kind in kinds)
+        port.doubts.append(replace(doubt, choices=choices))
+
+
+def _as_kind(pair: Pair, kind: str) -> Pair:
+    path, dot, own_field = pair.name.rpartition(".")
+    if own_field == pair.sources[0].rpartition(".")[2]:
+        pair = replace(pair, name=path + dot + burn_fields(kind).get(own_field, own_field))
+    return pair.with_kind(kind)
+
+
+def is_doubtful(finding: Finding) -> bool:
+    return finding.guessed or (finding.kind is None and bool(finding.choices))
+
+
+def _deciding_tensor(pair: Pair, view: ModelView) -> str:
+    """Returns the name of the tensor for which a `--kind` would be given."""
+    module = view.module_holding(pair.sources[-1])
+    weight = module.leaves.get("weight")
+    return weight.tensor.name if weight else pair.sources[-1]
+
+
+def doubt_kinds(
+    findings: Mapping[str, Finding], view: ModelView
+) -> Iterator[tuple[Doubt, list[str], tuple[str, ...]]]:
+    """Yields a doubt for each group of layers that must be asked about, in either direction.
+
+    `findings` has the doubtful modules, each under the name of its main tensor. A doubt comes with
+    the names of its tensors and the kinds that it offers.
+    """
+    tensors, notices = view.checkpoint, view.checkpoint.notices
+    asked: dict[Finding, list[str]] = {}
+    guessed: dict[str, list[str]] = {}
+    for name, finding in findings.items():
+        if finding.kind and not view.evidence.strict:
+            kind = "norm" if finding.kind == NORM else finding.kind
+            guessed.setdefault(kind, []).append(parent_of(name))
+        else:
+            asked.setdefault(finding, []).append(name)
+    if guessed:
+        parts = (
+            f"{kind} for {listing(fold_layers(paths), 100)}" for kind, paths in guessed.items()
+        )
+        notices.add(
+            Message(
+                "by names alone, took {}. If one is wrong, pass {kind} or {schema}",
+                "; ".join(parts),
+            )
+        )
+    for finding, names in asked.items():
+        for pattern, group in _covering_globs(names, view).items():
+            tensor = tensors[group[0]]
+            is_matrix = len(tensor.shape) == 2 and finding.kind not in NORMS
+            kinds = finding.choices if finding.kind is None else ()
+            kinds = kinds or (_MATRIX_RIVALS if is_matrix else _VECTOR_RIVALS)
+            more = f" and {len(group) - 1:,} like it" if len(group) > 1 else ""
+            state = "undecided, as" if finding.kind is None else f"{finding.kind} only because"
+            text = f"{tensor.name} {list(tensor.shape)}{more}: {state} {finding.reason}"
+            options = tuple(Use(kind=(pattern, kind)) for kind in kinds)
+            if finding.kind is None and len(tensor.shape) != 2:
+                notices.add(Message("kept as it is: {}: {}", text, join_messages(" or ", options)))
+            else:
+                yield Doubt("kind", text, options=options), group, kinds
+
+
+def _covering_globs(names: list[str], view: ModelView) -> dict[str, list[str]]:
+    """Returns globs for `--kind` that name just these tensors' modules, or the bare tensors."""
+    subjects = {_subject_of(name): name for name in names}
+    others = (
+        branch.path for branch in view.root.walk() if branch.leaves and branch.path not in subjects
+    )
+    bare = (name for name in view.checkpoint if name not in subjects)
+    covering = globs_covering(subjects, chain(others, bare))
+    return {pattern: [subjects[each] for each in group] for pattern, group in covering.items()}
+
+
+def _subject_of(name: str) -> str:
+    path, _, own_field = name.rpartition(".")
+    return path if path and own_field in ("weight", "gamma", "alpha") else name
+
+
+def check_leftovers(port: Port, view: ModelView) -> None:
+    """Tells of tensors that were kept as they are, but are probably not what the user meant."""
+    for pair in port.pairs:
+        if pair.kind == PARAM and not pair.finding.stated:
+            for pattern, notice in _LEFTOVERS.items():
+                if pattern.search(pair.sources[0]):
+                    view.checkpoint.notices.tally(notice, pair.sources[0])

@@ -1,0 +1,34 @@
+"""Holding a checkpoint to its schema, as far as the user's options ask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..checkpoint import Checkpoint
+from ..checkpoint.types import Schema
+from ..core.errors import listing
+from ..core.folding import fold_layers
+from ..core.limits import Limits
+from ..core.names import glob_matcher
+from ..releases import Release
+from .fit import Fit, best_fit_for
+from .infer import tree_of
+
+
+@dataclass(frozen=True)
+class Fitting:
+    limits: Limits
+    reader: Release | None
+    """The release that the user named as the reader of the output."""
+    allow_missing: Sequence[str]
+
+    def fit(self, checkpoint: Checkpoint, schemas: Sequence[Schema]) -> Fit:
+        """Returns the best fit, less the missing tensors that are allowed. It may be a misfit."""
+        tree = tree_of(checkpoint, self.limits, schemas)
+        fit = best_fit_for(schemas, tree, checkpoint, self.reader)
+        mismatch, may_lack = fit.mismatch, glob_matcher(self.allow_missing)
+        if lacking := [name for name in mismatch.missing if may_lack(name)]:
+            mismatch.missing = [name for name in mismatch.missing if not may_lack(name)]
+            names = listing(fold_layers(lacking))
+            checkpoint.notices.add(f"the output lacks {names}, so load it with allow_partial(true)")
+        mismatch.add_shapes(checkpoint, fit.schema.tensors or {})
+        return fit
