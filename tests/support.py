@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import burnstore
+from burnstore.core.messages import for_shell
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -116,3 +117,12 @@ def raw_bpk(header, data, alignment=256):
 
 def bpk_header(data):
     return cbor2.loads(data[10 : 10 + int.from_bytes(data[6:10], "little")])
+
+
+@contextmanager
+def asks(*answers):
+    """Expects an error whose questions offer these answers, in the shell's spelling."""
+    with pytest.raises(burnstore.BurnstoreError) as caught:
+        yield caught
+    offered = [for_shell(answer) for each in caught.value.questions for answer in each.answers]
+    assert offered and set(answers) <= set(offered), str(caught.value)

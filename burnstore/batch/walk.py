@@ -184,7 +184,9 @@ def _matches(
         yield folder, rest
     elif not _MAGIC.search(part):
         yield folder.child(part), rest
-    for child in folder.children() if _MAGIC.search(part) else ():
+    if not _MAGIC.search(part):
+        return
+    for child in folder.children():
         is_shown = part.startswith(".") or not child.basename.startswith(".")
         if is_shown and fnmatch.fnmatch(child.basename, part):
             yield child, pattern if part == "**" else rest

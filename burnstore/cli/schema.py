@@ -7,6 +7,7 @@ import click
 
 from ..core.errors import OptionError
 from ..core.messages import printable
+from ..core.questions import NORM_ORDER
 from ..pipeline.declarations import Group
 from . import flags
 
@@ -43,7 +44,9 @@ def schema(source: str, rust: bool, as_json: bool, **given: Any) -> None:
     elif not given["schema"]:
         struct_name = given.pop("root") or struct_name
     with working(given, notices.append) as job:
-        job = job.with_policy(shows_no_values=True)
+        # Printed Rust says whether a layer normalises first, and a tree does not.
+        irrelevant = () if rust else (NORM_ORDER,)
+        job = job.with_policy(shows_no_values=True, irrelevant_questions=irrelevant)
         result = rust_for(place, job, struct_name) if rust else outline(place, job)
     show_notices(notices)
     if isinstance(result, str):

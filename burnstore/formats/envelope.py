@@ -94,14 +94,14 @@ def envelope_for(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
 def _mark_for(checkpoint: Checkpoint) -> str:
     """Returns what ends the `settings` string.
 
-    An export can work out a plain change of layout by itself. It cannot see that rows were moved or
-    values changed, so a record of such an import keeps its history.
+    An export can work out what a module's kind implies. It cannot see that a tensor was renamed or
+    its rows were moved, so a record of such an import keeps its history.
     """
     origin, history = checkpoint.origin, checkpoint.history or {}
     if origin.positional and origin.envelope and _HISTORY_MARK in origin.envelope["settings"]:
         # Without names the history could not be read, so its text is handed on.
         return "".join(origin.envelope["settings"].partition(_HISTORY_MARK)[1:])
-    if all(recipe.plain_form() for recipe in history.values()):
+    if not history:
         return _MARKS.get(checkpoint.orientation, "")
     return _HISTORY_MARK + spell_history(history)
 

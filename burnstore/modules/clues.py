@@ -89,6 +89,8 @@ class Clues:
 
     def _lone_scale(self, branch: Branch) -> Finding:
         name = vocabulary.own_name(branch)
+        if vocabulary.names_batch_norm(branch):
+            return replace(_by_name(NORM, branch), choices=("BatchNorm",))
         if vocabulary.names_norm(branch):
             if "rms_norm_eps" in self._config:
                 return Finding("RmsNorm", f"config.json has rms_norm_eps, and it is named {name}")

@@ -1,8 +1,9 @@
 """Reading every input before any step runs: those of a run once, and a source's own once."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation, Target
@@ -80,13 +81,37 @@ def gather_source(
         checkpoint = read_index(source, job, spool_folder, neighbours)
         files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
     if _may_need_config(checkpoint, job) and checkpoint.origin.location:
-        checkpoint = replace(
-            checkpoint, origin=replace(checkpoint.origin, config=neighbours.config)
-        )
+        origin = replace(checkpoint.origin, config=_config_of(neighbours, job))
+        checkpoint = replace(checkpoint, origin=origin)
     model = ModelBeside()
     if target and needs_parameter_paths(checkpoint, target, job):
         model = _find_model(checkpoint, job, neighbours)
     return SourceInputs(checkpoint, _read_like(job), model)
+
+
+class _UnreadableConfig(Mapping[str, Any]):
+    """A config.json that could not be read. It stops the step that turns out to need it."""
+
+    def __init__(self, error: BurnstoreError) -> None:
+        self._error = error
+
+    def __getitem__(self, key: str) -> Any:
+        raise self._error
+
+    def __iter__(self) -> Iterator[str]:
+        raise self._error
+
+    def __len__(self) -> int:
+        raise self._error
+
+
+def _config_of(neighbours: Neighbours, job: Job) -> Mapping[str, Any]:
+    try:
+        return neighbours.config
+    except BurnstoreError as error:
+        if job.options.from_pytorch or job.plan:
+            raise
+        return _UnreadableConfig(error)
 
 
 def _may_need_config(checkpoint: Checkpoint, job: Job) -> bool:

@@ -35,6 +35,8 @@ class Policy:
     """Whether the front, or its user, may import the checkpoint after the steps have run."""
     shows_no_values: bool = False
     """Whether only names and shapes are shown, so that no convention for values is in question."""
+    irrelevant_questions: tuple[str, ...] = ()
+    """The names of questions whose answers would not change what the front shows."""
     dequantizes: bool = False
     """Whether quantized tensors become floats although the user did not ask."""
     reads_in_order: bool = False

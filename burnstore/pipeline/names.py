@@ -104,6 +104,7 @@ def _import(
         job.options.match,
         saves_plan=job.options.save_plan is not None,
         keeps_conventions=job.policy.shows_no_values,
+        irrelevant_questions=job.policy.irrelevant_questions,
         fitting=_fitting(job) if job.policy.schema_must_fit else None,
     )
     return import_checkpoint(selected, request, evidence_in(job.options, left_out))

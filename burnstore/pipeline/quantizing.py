@@ -37,12 +37,6 @@ _TURNED = Message(
 )
 
 
-_MIXED = (
-    "a quantized Embedding gives its rows in the device's float type, which must be that of the"
-    " other weights: configure the device for {}, or pass {dtype}"
-)
-
-
 class QuantizeSummary(TypedDict):
     """What `--quantize` made of one file. Sizes are those of the tensors that it took."""
 
@@ -154,7 +148,14 @@ def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
             asked or t.dtype for n, t in checkpoint.items() if t.dtype in FLOATS and n not in coded
         }
         for dtype in sorted(rest - {DType.F32}):
-            notices.add(Message(_MIXED, dtype, dtype="f32"))
+            notices.add(
+                Message(
+                    "a quantized Embedding gives its rows in the device's float type, which must be"
+                    " that of the other weights: configure the device for {}, or pass {dtype}",
+                    dtype,
+                    dtype="f32",
+                )
+            )
     return checkpoint.with_values(coded.get(name, tensor) for name, tensor in checkpoint.items())
 
 

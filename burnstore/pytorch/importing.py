@@ -40,6 +40,7 @@ class ImportRequest:
     saves_plan: bool = False
     keeps_conventions: bool = False
     """Whether to leave the rotary order and the scales of norms as they are, without asking."""
+    irrelevant_questions: tuple[str, ...] = ()
     fitting: Fitting | None = None
     """How to hold the result to its schema. None where the caller does that itself."""
 
@@ -60,6 +61,7 @@ def import_checkpoint(
     # A Burn model that mirrors a live module computes as that does.
     is_mirror = model is not None and model.is_mirror
     check_port(port, view, schema, keeps_conventions=request.keeps_conventions or is_mirror)
+    port.doubts = [each for each in port.doubts if each.name not in request.irrelevant_questions]
     if request.saves_plan:
         source.notices.plan_file = plan_text(port, source)
     if schema and schemas and not request.plan:

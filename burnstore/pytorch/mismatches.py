@@ -16,10 +16,10 @@ from .matching.targets import TargetTree
 from .port import Port
 
 _COMPUTED = {
-    r"(^|\.)(weight_g|weight\.original0)$": "weight norm: {} must be folded, which {match} does",
-    r"(^|\.)(weight_orig|weight\.original)$": (
-        "PyTorch computes a weight from {}: remove the parametrization before saving"
+    r"(^|\.)(weight_g|weight\.original0)$": Message(
+        "fold its weight norm with {match}", match=True
     ),
+    r"(^|\.)(weight_orig|weight\.original)$": "remove the parametrization before saving",
 }
 
 
@@ -33,9 +33,11 @@ def _parts(names: list[str]) -> dict[frozenset[str], str]:
 
 
 def _cases(mismatch: Mismatch, config: Config) -> Iterator[str]:
-    for pattern, text in _COMPUTED.items():
+    for pattern, way_out in _COMPUTED.items():
         if names := [parent_of(name) for name in mismatch.unused if re.search(pattern, name)]:
-            yield Message(text, listing(fold_layers(names), 3), match=True)
+            yield Message(
+                "PyTorch computes the weight of {}: {}", listing(fold_layers(names), 3), way_out
+            )
     wanted, given = _parts(mismatch.missing), _parts(mismatch.unused)
     for whole, apart, verb in ((wanted, given, "joined"), (given, wanted, "split")):
         for parts, module in whole.items():

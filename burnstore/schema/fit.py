@@ -268,9 +268,10 @@ class _Fitter:
             for tensor, wanted in impossible_shapes(layout.name or "", fields, self.tensors):
                 shape = f"{wanted}, going by the rest of its {layout.name}"
                 self.result.mismatch.add_misshapen(tensor.name, tensor.dtype, tensor.shape, shape)
-        for name in node if type(node) is dict else ():
-            if name.removeprefix("r#") not in fields and _holds(node[name], int | float | str):
-                self.assume(_NO_PLACE, f"{path}.{name}".lstrip("."))
+        if type(node) is dict:
+            for name in node:
+                if name.removeprefix("r#") not in fields and _holds(node[name], int | float | str):
+                    self.assume(_NO_PLACE, f"{path}.{name}".lstrip("."))
         return fields
 
     def length(self, layout: Vec, node: Node, example: Node, path: str) -> int:

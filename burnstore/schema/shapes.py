@@ -25,7 +25,9 @@ def _tensors_in(
     rule: list[tuple[str, str, str]], node: Node, outer: Mapping[str, str]
 ) -> Iterator[tuple[str, list[str]]]:
     """Each tensor's name, and the width that each of its leading dimensions stands for."""
-    for field, kind, letters in rule if type(node) is dict else ():
+    if type(node) is not dict:
+        return
+    for field, kind, letters in rule:
         child, widths = node.get(field), [outer.get(letter, letter) for letter in letters]
         if isinstance(child, Slot):
             yield child.name, widths
@@ -77,9 +79,10 @@ def impossible_shapes(
         shape, stored = tensors[weight.name].shape, tensors[bias.name]
         return [] if _suits_groups(shape, stored.shape or (1,)) else [(stored, [shape[1]])]
     faults = []
-    for rule in _rules(kind) if kind in WIDTHS else ():
-        found = ((tensors[name], widths) for name, widths in _tensors_in(rule, node, {}))
-        faults.append(_outvoted([(tensor, widths) for tensor, widths in found if tensor.shape]))
-        if not faults[-1]:
-            break
+    if kind in WIDTHS:
+        for rule in _rules(kind):
+            found = ((tensors[name], widths) for name, widths in _tensors_in(rule, node, {}))
+            faults.append(_outvoted([(tensor, widths) for tensor, widths in found if tensor.shape]))
+            if not faults[-1]:
+                break
     return min(faults, key=len, default=[])

@@ -45,12 +45,13 @@ def _stages(
             dtypes |= {each: release for each in held if each not in dtypes}
             for edge in aim.edges(target, release):
                 edges.setdefault(edge, {label: []})[label].append(release)
-        for dtype, release in dtypes.items() if aim.like is None and not aim.schemas else ():
-            narrow = replace(aim, dtypes=(dtype,))
-            if holds(target.format, release, narrow):
-                fits = _ENOUGH_FOR_EXTREMES in narrow.edges(target, release)
-                edge = _ENOUGH_FOR_EXTREMES if fits else ORDINARY
-                yield aimed_files({label: [release]}, narrow, edge), few
+        if aim.like is None and not aim.schemas:
+            for dtype, release in dtypes.items():
+                narrow = replace(aim, dtypes=(dtype,))
+                if holds(target.format, release, narrow):
+                    fits = _ENOUGH_FOR_EXTREMES in narrow.edges(target, release)
+                    edge = _ENOUGH_FOR_EXTREMES if fits else ORDINARY
+                    yield aimed_files({label: [release]}, narrow, edge), few
         for edge, having in edges.items():
             yield aimed_files(having, aim, edge), few
     yield damaged_by(ordinary, ("side",)), max(examples // 4, 1)

@@ -165,10 +165,11 @@ def rename_if_free(old: str, new: str) -> None:
 
 def _rename_patiently(rename: Callable[[str, str], None], old: str, new: str) -> None:
     """On Windows, a virus scanner or an indexer holds a new file open for a moment."""
-    for pause in () if CAN_REPLACE_OPEN_FILES else _RENAME_PAUSES:
-        with suppress(PermissionError):
-            return rename(old, new)
-        time.sleep(pause)
+    if not CAN_REPLACE_OPEN_FILES:
+        for pause in _RENAME_PAUSES:
+            with suppress(PermissionError):
+                return rename(old, new)
+            time.sleep(pause)
     return rename(old, new)
 
 

@@ -31,7 +31,7 @@ def _is_covered(finding: Finding) -> bool | None:
         return finding.kind in _COVERED
     # Most doubts are between kinds that are all covered, such as Linear and Embedding.
     choices = {finding.kind, *finding.choices} - {None, PARAM}
-    return True if len(choices) > 1 and choices <= _COVERED else None
+    return True if choices and choices <= _COVERED else None
 
 
 def narrowed_by_default(checkpoint: Checkpoint, limits: Limits, kinds_complete: bool) -> set[str]:

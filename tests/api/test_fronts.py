@@ -21,7 +21,10 @@ CASES = [
     (MIXED, {"half": True, "exclude": ["*.running_*"]}),
     (MIXED, {"rename": [("^([a-z]+)", "net.$1")]}),
     (MIXED, {"to_pytorch": True}),
-    ("0.21/layers-full.mpk", {"to_pytorch": True, "fuse": True, "dtype": "bf16"}),
+    (
+        "0.21/layers-full.mpk",
+        {"to_pytorch": True, "fuse": True, "dtype": "bf16", "norm_first": True},
+    ),
     ("0.21/layers-full.mpk", {"to_pytorch": True, "fuse": True, "norm_first": True}),
     ("0.21/mixed-full.bin", {"schema": MODELS / "mixed.rs", "include": ["*weight"]}),
     ("0.21/quantized-full.mpk", {"dequantize": True}),

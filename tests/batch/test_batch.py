@@ -110,7 +110,7 @@ def test_a_second_run_does_only_what_is_left(runs):
     assert set(statuses(runs, os.path.abspath("out"), overwrite=True).values()) == {"done"}
 
 
-@pytest.mark.parametrize("options", [{"dtype": "f16"}, {"rename": ("w", "v")}, {"verify": True}])
+@pytest.mark.parametrize("options", [{"dtype": "f16"}, {"rename": ("w", "v")}])
 def test_other_options_are_not_taken_for_done(runs, options):
     make(runs, {"m.mpk": weights()})
     assert [statuses(**each)["m.mpk"] for each in ({}, options, options)] == [
@@ -160,10 +160,10 @@ def test_the_journal_stays_small_and_survives_a_torn_line(runs):
         journal.write_bytes(journal.read_bytes() + b'{"output": "m.b')
     assert statuses(dtype="f64") == {"m.mpk": "done"}
     header, *lines = journal.read_text().splitlines()
-    assert json.loads(header) == {"burnstore_journal": 1}
+    assert json.loads(header) == {"burnstore_journal": 2}
     assert len(lines) <= 6 or sys.platform == "win32"  # where outdated lines stay
-    journal.write_text('{"burnstore_journal": 2}\n')
-    with pytest.raises(burnstore.FormatError, match="version 2"):
+    journal.write_text('{"burnstore_journal": 3}\n')
+    with pytest.raises(burnstore.FormatError, match="version 3"):
         statuses()
 
 

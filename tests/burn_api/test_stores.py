@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -298,7 +299,10 @@ def test_an_adapter_that_raises_or_splits():
     class Splitting(ModuleAdapter):
         def adapt_checkpoint(self, checkpoint, schema):
             rows = zip(schema.tensors, checkpoint["both"].numpy(), strict=True)
-            return checkpoint.with_names(TensorSnapshot.from_array(*row) for row in rows)
+            return replace(
+                checkpoint,
+                tensors={name: TensorSnapshot.from_array(name, row) for name, row in rows},
+            )
 
     norm, data = nn.LayerNorm(1), bpk({"both": np.float16([[3], [4]])})
     adapter = Splitting().chain(HalfPrecisionAdapter())

@@ -27,6 +27,7 @@ def test_one_command_gives_the_outputs_of_transformers(name, root, options, tmp_
 
     folder, pack = str(from_hub(name)), str(tmp_path / "model.bpk")
     command = ["convert", folder, pack, "--from-pytorch", "--schema", str(SOURCE), "--match"]
+    command += ["--accept", "match"]
     result = CliRunner().invoke(main, [*command, "--no-sync", *options.split()])
     assert result.exit_code == 0, result.output
     got = torch.tensor(json.loads(run_burn("0.22", "ports", root, pack, *TOKENS).stdout))

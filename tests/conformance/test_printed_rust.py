@@ -40,7 +40,7 @@ def sources(folder):
     yield from ((name, ROOT / "tests/fixtures" / path, False) for name, path in RECORDS.items())
     with ignoring_notices():
         imported = burnstore.load(folder / "long.safetensors", from_pytorch=True)
-        bare = burnstore.load(folder / "language.safetensors", from_pytorch=True)
+        bare = burnstore.load(folder / "language.safetensors", from_pytorch=True, norm_first=False)
     bare |= {"steps": np.arange(3, dtype=np.int32), "mask": np.eye(2, dtype=bool)}
     for name, arrays in (("long_in_burn", imported), ("without_kinds", bare)):
         with ignoring_notices():
@@ -54,7 +54,7 @@ def test_the_checkpoint_loads_into_the_printed_structs(release, tmp_path):
     (tmp_path / "src").mkdir()
     names = []
     for name, source, is_torch in sources(tmp_path):
-        options = ["--burn", release, *["--from-pytorch"] * is_torch]
+        options = ["--burn", release, *["--from-pytorch", "--no-norm-first"] * is_torch]
         (rust := tmp_path / "src" / f"{name}.rs").write_text(
             run("schema", source, "--rust", *options)
         )

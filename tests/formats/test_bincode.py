@@ -219,7 +219,7 @@ def test_layouts_that_differ_need_the_stamp_or_the_user(rust):
     assert variant("0.20.1") == {"Sigmoid": None}
     assert variant("0.21.0") == {"Selu": None}
     assert variant("0.21.0", source_burn="0.20") == {"Sigmoid": None}
-    with pytest.raises(SchemaError, match="both fit.*--source-burn"):
+    with pytest.raises(SchemaError, match="(?s)both fit.*source_burn="):
         variant("0.18.0")
 
 

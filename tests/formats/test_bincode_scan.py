@@ -53,7 +53,7 @@ def test_positions_come_with_a_notice_and_are_never_written_as_names():
     assert_same(arrays, {"param_0": A, "param_1": B, "param_2": C})
     assert "schema=" in notices and "account" not in notices
     for to in ("bpk", "mpk", "json"):
-        with pytest.raises(SchemaError, match="--schema"):
+        with pytest.raises(SchemaError, match="schema="):
             converted(model(Burn(21)), to)
 
 

@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
+import support
 from formats.test_records import EVERY_TYPE, LINEAR, WEIGHT, rewritten
+from fuzz.builders import saved
 from support import assert_same, bpk, bpk_header, mpk, param, raw_bpk
 
 import burnstore
@@ -79,3 +81,37 @@ def test_safetensors_both_ways(tmp_path):
 def test_a_header_length_may_look_like_another_format(length):
     header = b'{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'.ljust(length)
     assert burnstore.load(length.to_bytes(8, "little") + header + b"\x07")["w"].tolist() == [7]
+
+
+def test_safetensors_with_ids_and_mixed_widths_is_rewritten_unchanged():
+    tensors = {
+        name: burnstore.TensorSnapshot.from_array(name, np.ones(1, dtype), param_id=1)
+        for name, dtype in (("narrow", "f2"), ("wide", "f8"))
+    }
+    data = saved(tensors, to="safetensors")
+    assert saved(burnstore.open(data), to="safetensors") == data
+
+
+@pytest.mark.parametrize(
+    ("items", "names"),
+    [
+        ("Vec<Param<Tensor<B, 2>>>, Linear<B>", {"a.0": "a.0.0", "a.weight": "a.1.weight"}),
+        ("Embedding<B>, Param<Tensor<B, 2>>", {"a.weight": "a.0.weight", "a": "a.1"}),
+        ("usize, Vec<Linear<B>>", {"a.0.weight": "a.1.0.weight", "a.1.weight": "a.1.1.weight"}),
+        ("Option<Linear<B>>, Linear<B>", {"a.weight": "a.1.weight"}),
+        ("Option<Linear<B>>, (Param<Tensor<B, 2>>, usize)", {"a": "a.1.0"}),
+        ("Vec<Linear<B>>, Vec<Linear<B>>", {"a.0.weight": None}),
+    ],
+)
+def test_any_tuple_comes_out_of_a_store_of_burn_0_19_or_is_refused(tmp_path, items, names):
+    (schema := tmp_path / "model.rs").write_text(
+        f"#[derive(Module)] struct M<B: Backend> {{ a: ({items}) }}"
+    )
+    arrays = {name: np.full((1, 1), at, "f4") for at, name in enumerate(names)}
+    source, out = saved(arrays, to="bpk", burn="0.19"), tmp_path / "out.bpk"
+    if None in names.values():
+        with pytest.raises(burnstore.SchemaError, match="unused: a.0.weight"):
+            burnstore.convert(source, out, burn="0.22", schema=schema)
+    else:
+        burnstore.convert(source, out, burn="0.22", schema=schema)
+        support.assert_same(burnstore.load(out), {names[n]: array for n, array in arrays.items()})

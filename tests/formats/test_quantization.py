@@ -92,7 +92,7 @@ def test_what_the_target_cannot_hold_is_refused(source, name, to, burn, cause, t
     release, model = source.split("/")
     path = Fixture(release, model, "full", "bpk" if release == "0.22" else "mpk").path
     options = {"burn": burn, "include": [name], "rename": [(".*\\d", "weight")]}
-    with pytest.raises(ConversionError, match=f"weight: .*{cause}.*--dequantize"):
+    with pytest.raises(ConversionError, match=f"weight: .*{cause}.*dequantize=True"):
         burnstore.convert(path, tmp_path / f"out.{to}", **options)
     assert not list(tmp_path.iterdir())
     burnstore.convert(path, tmp_path / f"out.{to}", dequantize=True, **options)

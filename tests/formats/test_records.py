@@ -7,6 +7,7 @@ import ml_dtypes
 import msgpack
 import numpy as np
 import pytest
+import support
 from support import assert_same, ignoring_notices, json_record, mpk, param, record, tensor
 
 import burnstore
@@ -90,7 +91,7 @@ def test_new_ids_repeat_for_one_model_and_differ_between_two(tmp_path):
 
 @pytest.mark.parametrize("names", [["a", "a.b"], ["a.b", "a"], ["a..b"]])
 def test_names_that_do_not_nest_are_refused(names, tmp_path):
-    with pytest.raises(burnstore.BurnstoreError, match="--rename"):
+    with pytest.raises(burnstore.BurnstoreError, match="rename="):
         burnstore.save(dict.fromkeys(names, WEIGHT), tmp_path / "out.mpk")
     assert not list(tmp_path.iterdir())
 
@@ -174,3 +175,10 @@ def test_a_half_record_becoming_a_burnpack_says_how_to_widen(tmp_path):
     [notice] = rewritten(data, tmp_path, "out.bpk")[1]
     assert "Burn 0.22 will load the burnpack as f16" in notice and 'dtype="f32"' in notice
     assert rewritten(data, tmp_path, "out.bpk", dtype="f16")[1] == []
+
+
+@pytest.mark.parametrize("element", [1.5, -1, None, "x", [0]])
+def test_a_bare_tensor_with_a_bad_element_is_not_taken_for_a_struct(element):
+    tensor = {"bytes": [0, element, 0, 0], "shape": [1], "dtype": "F32"}
+    with pytest.raises(burnstore.FormatError, match="moment"):
+        burnstore.load(support.json_record({"moment": tensor}))

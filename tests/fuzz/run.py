@@ -25,7 +25,8 @@ SANITIZED_TESTS = (
     "properties/test_kernel_twins.py",
     "properties/test_damage.py",
     "formats/test_bincode_runs.py",
-    "fuzz/test_findings.py",
+    "formats/test_bincode_lookalikes.py",
+    "fuzz/test_checks.py",
 )
 _MOST_CRASHES = 20
 

@@ -24,7 +24,7 @@ def node(path):
 
 
 def entry(output):
-    return JournalEntry(output, 1, 2, "source", {"job": "a"}, False)
+    return JournalEntry(output, 1, 2, os.path.abspath(f"{os.sep}source"), {"job": "a"}, False)
 
 
 def is_locked(path):
@@ -58,7 +58,7 @@ def test_appending_and_reading_wait_for_the_lock(tmp_path, monkeypatch):
             monkeypatch.setattr(portalocker, "lock", announce)
             appending, reading = pool.submit(journal.append, entry("c")), pool.submit(journal.read)
             assert asked.acquire(timeout=60) and asked.acquire(timeout=60)
-            file.write(entry("b").line())
+            file.write(journal._line(entry("b")))
             file.flush()
         appending.result()
         assert list(reading.result())[:2] == ["a", "b"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import ROOT, assert_same, bpk, bpk_header, mpk, param, run_cli
+from support import ROOT, asks, assert_same, bpk, bpk_header, mpk, param, run_cli
 
 import burnstore
 
@@ -104,13 +104,13 @@ def test_siblings_tell_a_square_conv1d_from_a_square_linear(imported):
     new = linear("new.c_attn", 2, 6) | linear("new.c_proj", 2, 2)
     assert turned(*imported(old | new)[:2]) == {"new.c_attn", "new.c_proj"}
     assert turned(*imported(old, include="*.c_proj.weight")[:2]) == set()
-    with pytest.raises(burnstore.BurnstoreError, match="--kind pool Linear or --kind pool Conv1D"):
+    with asks("--kind pool Linear", "--kind pool Conv1D"):
         imported(old | linear("pool", 2, 2))
 
 
 def test_config_json(imported, tmp_path):
     shapes = conv1d("c_proj", 2, 2) | {"table.weight": (11, 2), "lm_head.weight": (11, 2)}
-    with pytest.raises(burnstore.BurnstoreError, match="2 tensors"):
+    with pytest.raises(burnstore.BurnstoreError, match="2 questions"):
         imported(shapes)
     (tmp_path / "config.json").write_text('{"model_type": "gpt2", "vocab_size": 11}')
     assert turned(*imported(shapes)[:2]) == {"lm_head"}
@@ -123,7 +123,7 @@ def test_the_options_in_the_error_settle_it(tmp_path):
     stopped = run_cli(*command, "--dry-run")
     assert stopped.returncode == 1
     assert "fc.weight: Linear, transposed (its bias is as long as dimension 0)" in stopped.stderr
-    options = re.findall("(--kind .* Linear) or", stopped.stderr)
+    options = re.findall("answer: (--kind .* Linear)", stopped.stderr)
     assert len(options) == 2
     assert run_cli(*command, *shlex.split(" ".join(options))).returncode == 0
     assert len(turned(state, burnstore.load(tmp_path / "a.bpk"))) == 5
@@ -165,13 +165,13 @@ def test_a_variant_is_inserted_and_two_candidates_are_an_error(imported):
         {"schema": bpk(arrays_of({"b.0.Conv.weight": (2, 2, 1, 1)}))},
     ):
         assert list(imported(shapes, **schema)[1]) == ["b.0.Conv.weight"]
-    with pytest.raises(burnstore.SchemaError, match="Conv, Up.*--kind b.0 ConvTranspose2d"):
+    with asks("--kind b.0 ConvTranspose2d"):
         imported(shapes, rust % ", Up(ConvTranspose2d<B>)")
     chosen = imported(shapes, rust % ", Up(ConvTranspose2d<B>)", kind={"b.0": "ConvTranspose2d"})
     assert list(chosen[1]) == ["b.0.Up.weight"]
     with pytest.raises(burnstore.SchemaError, match="Conv, Same") as caught:
         imported(shapes, rust % ", Same(Conv2d<B>)")
-    rename = shlex.split(caught.value.hint.rpartition("--rename")[2])[:2]
+    rename = caught.value.questions[0].answers[-1].keywords["rename"]
     assert list(imported(shapes, rust % ", Same(Conv2d<B>)", rename=rename)[1]) == [
         "b.0.Same.weight"
     ]
@@ -196,9 +196,10 @@ def test_a_schema_outranks_names_and_still_knows_conv1d(imported):
     rust = """struct Own<B> { weight: Param<Tensor<B, 2>> }
         struct H<B> { c_fc: Linear<B>, c_proj: Linear<B> }
         struct M<B> { proj: Embedding<B>, embed: Linear<B>, own: Own<B>, h: H<B> }"""
-    state, result, report = imported(shapes, rust)
+    with asks("--kind own Linear", "--kind own Param"):
+        imported(shapes, rust)
+    state, result, _ = imported(shapes, rust, kind={"own": "Param"})
     assert turned(state, result) == {"embed"}
-    assert "did not transpose the weight of own" in report.notices[0]
     with pytest.raises(burnstore.SchemaError, match="unused: extra.weight"):
         imported(shapes | {"extra.weight": (2, 2)}, rust)
 
@@ -225,7 +226,7 @@ def test_fused_weights_stay_whole_where_that_is_wanted(imported):
     for options in ({"rust": rust}, {"kind": {"r": "Param"}}):
         state, result, _ = imported(LSTM, **options)
         assert_same(result, state)
-    with pytest.raises(burnstore.BurnstoreError, match="no projection.*--kind r Param"):
+    with pytest.raises(burnstore.BurnstoreError, match='no projection.*kind={"r": "Param"}'):
         imported(LSTM | {"r.weight_hr_l0": (2, 2)})
 
 
@@ -238,7 +239,7 @@ def test_fusing_is_asked_for_and_needs_every_part(imported, tmp_path):
     assert_same(burnstore.load(pack, to_pytorch=True, fuse=True), state)
     half = burnstore.load(pack, to_pytorch=True, fuse=True, dtype="f16")
     assert_same(half, {name: array.astype(np.float16) for name, array in state.items()})
-    with pytest.raises(burnstore.BurnstoreError, match="made of 3 tensors"):
+    with pytest.raises(burnstore.BurnstoreError, match="made of several tensors"):
         burnstore.load(pack, to_pytorch=True, fuse=True, exclude="a.key.*")
 
 
@@ -263,7 +264,7 @@ def test_a_record_shows_its_kinds_and_its_burnpack_keeps_them(tmp_path):
 
 def test_a_burnpack_without_kinds_is_not_guessed_at(tmp_path):
     state = arrays_of({"a.weight": (3, 3)} | linear("column", 2, 3))
-    with pytest.raises(burnstore.BurnstoreError, match="--kind a Linear or --kind a Embedding"):
+    with asks("--kind a Linear", "--kind a Embedding"):
         burnstore.load(bpk(state), to_pytorch=True)
     burnstore.convert(bpk(state), tmp_path / "a.bpk", kind={"a": "Linear"})
     assert turned(state, burnstore.load(tmp_path / "a.bpk", to_pytorch=True)) == {"a"}
@@ -325,7 +326,7 @@ def test_what_is_kept_but_probably_not_meant_gets_a_notice(imported):
 def test_a_quantized_matrix_needs_dequantize():
     source = ROOT / "tests" / "fixtures" / "0.21" / "quantized-full.mpk"
     options = {"to_pytorch": True, "kind": {"floats.0": "Linear"}}
-    with pytest.raises(burnstore.BurnstoreError, match="--dequantize"):
+    with pytest.raises(burnstore.BurnstoreError, match="dequantize=True"):
         burnstore.load(source, **options)
     result = burnstore.load(source, dequantize=True, **options)
     assert turned(burnstore.load(source), result) == {"floats.0"}

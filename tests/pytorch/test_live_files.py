@@ -104,7 +104,7 @@ def test_whatever_lies_beside_the_tensors(way, tmp_path):
     with pytest.warns(burnstore.BurnstoreWarning, match="no tensor: settings"):
         arrays = burnstore.load(tmp_path / "a.pt", exclude="holder")
     assert_same(arrays, dict.fromkeys(("xla", "old_xla", "own_dict.a"), base.numpy()))
-    with pytest.raises(burnstore.FormatError, match="holder: .*Settings.*--exclude holder"):
+    with pytest.raises(burnstore.FormatError, match="holder: .*Settings.*exclude=.holder"):
         burnstore.load(tmp_path / "a.pt")
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import ignoring_notices
+from support import asks, ignoring_notices
 
 import burnstore
 from burnstore import BurnpackStore, BurnToPyTorchAdapter, PytorchStore, SafetensorsStore
@@ -53,7 +53,9 @@ def test_a_burnpack_remembers_the_way_back(build, tmp_path):
     burnstore.save(model, tmp_path / "a.bpk")
     burnstore.convert(tmp_path / "a.bpk", tmp_path / "a.safetensors", to_pytorch=True, fuse=True)
     assert_same_state(load_file(tmp_path / "a.safetensors"), model.state_dict())
-    burnstore.convert(tmp_path / "a.safetensors", tmp_path / "b.mpk", from_pytorch=True)
+    burnstore.convert(
+        tmp_path / "a.safetensors", tmp_path / "b.mpk", from_pytorch=True, norm_first=False
+    )
     burnstore.load_into(other, tmp_path / "b.mpk")
     assert_same_state(other.state_dict(), model.state_dict())
 
@@ -99,9 +101,11 @@ def test_a_class_of_the_users_own_is_never_guessed_at(tmp_path):
             self.weight, self.bias = nn.Parameter(torch.rand(3, 3)), nn.Parameter(torch.rand(3))
 
     model, other = nn.Sequential(Own()), nn.Sequential(Own())
-    with pytest.warns(burnstore.BurnstoreWarning, match="did not transpose"):
-        burnstore.save(model, tmp_path / "a.mpk")
-    with pytest.raises(burnstore.BurnstoreError, match="--kind 0 Conv1D"):
+    burnstore.save(model, tmp_path / "a.mpk")
+    assert (
+        burnstore.load(tmp_path / "a.mpk")["0.weight"] == model[0].weight.detach().numpy()
+    ).all()
+    with asks("--kind 0 Conv1D"):
         burnstore.load_into(other, tmp_path / "a.mpk")
     burnstore.load_into(other, tmp_path / "a.mpk", kind={"0": "Param"})
     assert_same_state(other.state_dict(), model.state_dict())

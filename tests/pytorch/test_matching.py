@@ -1,9 +1,9 @@
-"""`--match` may refuse, and may never be wrong."""
+"""`--match` proposes the right pairs, or leaves them open."""
 
 import numpy as np
 import pytest
 from pytorch.ports import LLAMA, TALKER, batch_norm, lay_out, layer, llama, neighbours
-from support import assert_same
+from support import asks, assert_same
 
 import burnstore
 
@@ -16,6 +16,7 @@ def port(tmp_path):
     def run(shapes, rust, config=None, **options):
         source = lay_out(tmp_path, shapes, rust, config)
         options = {"schema": tmp_path / "net.rs", "root": "Net", "match": True} | options
+        options.setdefault("accept", "match")
         return source, burnstore.load(tmp_path / "hf", from_pytorch=True, **options)
 
     return run
@@ -47,7 +48,7 @@ def test_llama_gets_its_head_and_its_rotary_order(port):
 
 
 def test_rotary_order_is_the_authors_to_say(port):
-    with refuses("--rotary reorder"):
+    with asks("--rotary reorder"):
         port(llama(), TALKER, LLAMA)
     with refuses("only a part of each head"):
         port(llama(), TALKER, LLAMA | {"partial_rotary_factor": 0.5}, rotary="reorder")
@@ -81,7 +82,7 @@ def test_joining_reorders_only_q_and_k_and_can_be_undone(port, tmp_path):
     source, got = port(llama(), FUSED, LLAMA, rotary="reorder")
     q, k, v = (source[f"model.layers.0.self_attn.{each}_proj.weight"] for each in "qkv")
     same(got["h.0.attn.qkv.weight"], np.concatenate([neighbours(q, 4), neighbours(k, 4), v]).T)
-    options = {"schema": tmp_path / "net.rs", "match": True, "rotary": "reorder"}
+    options = {"schema": tmp_path / "net.rs", "match": True, "accept": "match", "rotary": "reorder"}
     burnstore.convert(tmp_path / "hf", tmp_path / "a.bpk", from_pytorch=True, **options)
     back = burnstore.load(tmp_path / "a.bpk", to_pytorch=True, fuse=True)
     assert_same(dict(sorted(back.items())), dict(sorted(source.items())))
@@ -121,7 +122,8 @@ def test_matrices_that_nothing_tells_apart_are_asked_about(port):
 
 @pytest.mark.parametrize(("first", "norm"), [(None, "norm_1"), (True, "norm_2")])
 def test_the_norms_of_burns_encoder_follow_their_use(first, norm, port):
-    source, got = port(bert(), "struct Net { stack: TransformerEncoder }", norm_first=first)
+    rust = "struct Net { stack: TransformerEncoder }"
+    source, got = port(bert(), rust, norm_first=first, accept=["match", "norm-order"])
     expected = source["encoder.layer.0.attention.output.LayerNorm.weight"]
     same(got[f"stack.layers.0.{norm}.gamma"], expected)
 
@@ -129,7 +131,7 @@ def test_the_norms_of_burns_encoder_follow_their_use(first, norm, port):
 def test_an_unused_pooler_does_not_take_an_absent_layers_place(port):
     rust = "struct Net { stack: TransformerEncoder, extra: Linear }"
     for name in ("pooler.dense", "unheard_of"):
-        with refuses(r"--allow-missing 'extra\.\*'"):
+        with asks("--allow-missing 'extra.*'"):
             port(bert() | layer(name, 4, 4), rust)
         assert (
             "extra.weight" not in port(bert() | layer(name, 4, 4), rust, allow_missing="extra.*")[1]
@@ -195,14 +197,14 @@ def test_a_bare_matrix_is_never_turned_by_guess(port):
     rust = "use burn::{module::Param, tensor::Tensor}; struct Net { mix: Param<Tensor<2>> }"
     source, got = port({"model.mix": (3, 3)}, rust)
     same(got["mix"], source["model.mix"])
-    with refuses("or transposed"):
+    with asks("--kind mix Linear", "--kind mix Conv1D"):
         port({"mix": (3, 3)}, "struct Net { mix: Linear }")
 
 
 def test_a_matrix_of_the_authors_own_layer_goes_by_the_code(port):
     rust = "use burn::{module::Param, tensor::Tensor}; struct Own { weight: Param<Tensor<2>> }"
     rust += "struct Net { proj: Own }"
-    with refuses("or transposed"):
+    with asks("--kind proj Linear", "--kind proj Param"):
         port({"proj.weight": (3, 3)}, rust)
     rust += "impl Own { fn forward(&self, x: T) { x.matmul(self.weight.val().transpose()) } }"
     source, got = port({"proj.weight": (3, 3)}, rust)
@@ -241,7 +243,7 @@ def test_wrappers_prefixes_are_understood(prefix, options, port):
         ({"embed.weight": (9, 2)}, "embed: Embedding, lm_head: Linear", "ties the head"),
         ({f"{n}.weight": (2, 2) for n in "qkv"}, "qkv: Linear", "must be joined"),
         ({"qkv.weight": (6, 2)}, "q: Linear, k: Linear, v: Linear", "must be split"),
-        ({"q.weight": (2, 2)}, "q: Linear, rope: RotaryEncoding", "--rotary reorder"),
+        ({"q.weight": (2, 2)}, "q: Linear, rope: RotaryEncoding", 'rotary="reorder"'),
         (bert(), "stack: TransformerEncoder", r"missing: stack\.layers\.N\.norm_1\.gamma"),
         (llama(), "a: Linear", r"model\.layers\.\{0\.\.1\}\.mlp\.up_proj\.weight \[12, 8\]"),
     ],
@@ -250,10 +252,11 @@ def test_without_match_each_case_is_named_and_no_rename_is_offered(shapes, rust,
     with refuses(told) as caught:
         port(shapes, f"struct Net {{ {rust} }}", LLAMA, match=False)
     assert "nearest" not in str(caught.value)
-    assert "--rename" not in str(caught.value)
+    assert "rename=" not in str(caught.value)
 
 
 def test_a_pair_that_no_name_proves_is_never_silent(port):
     shapes, rust = layer("classifier", 3, 4), "struct Net { fc: Linear }"
-    with pytest.warns(burnstore.BurnstoreWarning, match="only order or elimination paired fc"):
-        port(shapes | layer("stem", 4, 2, 3, 3), rust.replace("fc", "stem: Conv2d, fc"))
+    with asks("--accept match") as caught:
+        port(shapes | layer("stem", 4, 2, 3, 3), rust.replace("fc", "stem: Conv2d, fc"), accept=())
+    assert caught.value.questions[0].details[0].startswith("guess: classifier -> fc")

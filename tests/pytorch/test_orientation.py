@@ -1,12 +1,12 @@
 """A layout is known from evidence, or settled by the user or the target, or the work stops."""
 
 import io
-import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from safetensors.numpy import save
-from support import ROOT, assert_same, bpk, ignoring_notices
+from support import ROOT, asks, assert_same, bpk, ignoring_notices
 
 import burnstore
 from burnstore import BurnstoreError, BurnstoreWarning, nn
@@ -82,7 +82,7 @@ def test_guesses_by_name_make_one_notice_and_strict_stops_there():
     assert "Linear for layers.{0..2,5}.q_proj" in notice
     assert "Embedding for embed" in notice and "norm for final_norm" in notice
     assert " fc" not in notice
-    with pytest.raises(BurnstoreError, match=r"--kind 'layers\.\*\.q_proj' Linear"):
+    with asks("--kind 'layers.*.q_proj' Linear"):
         burnstore.load(data, from_pytorch=True, strict=True)
     kind = {"layers.*.q_proj": "Linear", "embed": "Embedding", "final_norm": "RmsNorm"}
     assert "final_norm.gamma" in burnstore.load(data, from_pytorch=True, strict=True, kind=kind)
@@ -92,7 +92,7 @@ def test_a_guess_on_the_way_to_pytorch_is_told_too():
     data = bpk(arrays(lm_head__weight=(3, 3)))
     with pytest.warns(BurnstoreWarning, match="Linear for lm_head"):
         burnstore.load(data, to_pytorch=True)
-    with pytest.raises(BurnstoreError, match="--kind lm_head Embedding"):
+    with asks("--kind lm_head Embedding"):
         burnstore.load(data, to_pytorch=True, strict=True)
 
 
@@ -128,7 +128,7 @@ def test_a_layout_that_the_source_computes_is_not_guessed(tmp_path):
         "#[derive(Module)] struct Net { a: Linear, b: Linear } fn new(way: LinearLayout) -> Net"
         f" {{ Net {{ a: LinearConfig::new(3, 3).with_layout(way).init(d), b: {ROW} }} }}"
     )
-    with pytest.raises(BurnstoreError, match="1 tensor:.*\n.*--kind a Linear or --kind a Conv1D"):
+    with asks("--kind a Linear", "--kind a Conv1D"):
         burnstore.load(save(TWO), from_pytorch=True, schema=source)
 
 
@@ -150,7 +150,7 @@ def test_a_checkpoints_oblong_linears_speak_for_its_square_ones():
         assert_same(burnstore.load(save(state), from_pytorch=True, schema=bpk(state)), state)
     state |= arrays(up__weight=(5, 3), up__bias=5)
     mixed = bpk(state | {"up.weight": state["up.weight"].T})
-    with pytest.raises(BurnstoreError, match="--kind fc Linear or --kind fc Conv1D"):
+    with asks("--kind fc Linear", "--kind fc Conv1D"):
         burnstore.load(save(state), from_pytorch=True, schema=mixed)
 
 
@@ -178,8 +178,8 @@ def order(result, norms):
 def test_norm_first_comes_from_the_option_or_the_source_or_is_asked_for(name, first, tmp_path):
     state, usual = layer(norms := len(first)), sorted(first)
     data, source = save(state), tmp_path / "net.rs"
-    with pytest.warns(BurnstoreWarning, match="nothing tells whether stack.layers.0 normalise"):
-        assert order(burnstore.load(data, from_pytorch=True), norms) == usual
+    with asks("--norm-first", "--no-norm-first"):
+        burnstore.load(data, from_pytorch=True)
     assert order(burnstore.load(data, from_pytorch=True, norm_first=False), norms) == usual
     for setting, expected in (
         ("", usual),
@@ -191,10 +191,8 @@ def test_norm_first_comes_from_the_option_or_the_source_or_is_asked_for(name, fi
             f"{name}Config::new(2, 4, 1, 1){setting})); }}"
             " impl Config { fn init(&self) -> Net { Net { stack: self.stack.init(d) } } }"
         )
-        with warnings.catch_warnings(record=True) as told:
-            warnings.simplefilter("always")
-            result = burnstore.load(data, from_pytorch=True, schema=source)
-        assert (order(result, norms), len(told)) == (expected or usual, expected is None)
+        with nullcontext() if expected else asks("--norm-first"):
+            assert order(burnstore.load(data, from_pytorch=True, schema=source), norms) == expected
     for to, options in (("bpk", {}), ("mpk", {"norm_first": True})):
         burnstore.convert(data, output := io.BytesIO(), to=to, from_pytorch=True, norm_first=True)
         assert order(burnstore.load(output.getvalue()), norms) == first

@@ -14,7 +14,9 @@ import burnstore
 from burnstore.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::burnstore.BurnstoreWarning")
-MATCH = "convert hf a.bpk --from-pytorch --schema net.rs --match --save-plan plan.toml"
+MATCH = (
+    "convert hf a.bpk --from-pytorch --schema net.rs --match --accept match --save-plan plan.toml"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +58,8 @@ def test_a_saved_plan_is_short_and_serves_a_batch_of_any_depth(tmp_path):
 
 def test_a_batch_matches_again_after_the_config_has_changed(tmp_path):
     source = lay_out(tmp_path, llama(2), TALKER, LLAMA)
-    line = "convert hf --out-dir out --to bpk --from-pytorch --schema net.rs --match -j 1"
+    line = "convert hf --out-dir out --to bpk --from-pytorch --schema net.rs -j 1"
+    line += " --match --accept match"
     assert cli(f"{line} --rotary reorder").exit_code == 0
     (tmp_path / "hf" / "config.json").write_text(
         json.dumps(LLAMA | {"num_attention_heads": 4, "num_key_value_heads": 2})

@@ -63,7 +63,7 @@ class Case:
     config: dict = field(default_factory=dict)
     options: dict = field(default_factory=dict)
     store_refuses: bool = False
-    """A store takes no `rotary`, so it must stop where the order is in question."""
+    """The store is given no `rotary`, so it must stop where the order is in question."""
 
 
 CASES = {

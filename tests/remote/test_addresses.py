@@ -22,11 +22,11 @@ def test_a_listing_has_the_sizes_and_stamps_that_each_file_has(folder):
     for name, data in {"b c+%.txt": b"12345", "a": b"", "deep/er/c": b"x"}.items():
         folder.child(name).write_bytes(data)
         assert folder.child(name).read_bytes() == data
-    listing = folder.listing()
-    assert [(name, each.size, each.is_folder) for name, each in listing.items()] == [
-        ("a", 0, False),
-        ("b c+%.txt", 5, False),
-        ("deep", 0, True),
+    listing = {each.basename: each.status() for each in folder.remembering().children()}
+    assert [(name, each.is_folder or each.size) for name, each in listing.items()] == [
+        ("a", 0),
+        ("b c+%.txt", 5),
+        ("deep", True),
     ]
     assert listing == {name: folder.child(name).status() for name in folder.names()}
     assert listing["b c+%.txt"].stamp is not None

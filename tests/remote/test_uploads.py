@@ -65,7 +65,7 @@ def test_an_object_is_replaced_only_if_asked(store):
     folder, client = store
     url = f"{folder}/m.safetensors"
     client.pipe_file(url, b"old")
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
         burnstore.save(SMALL, url)
     assert client.cat_file(url) == b"old"
     burnstore.save(SMALL, url, overwrite=True)
@@ -168,5 +168,5 @@ def test_stores_and_recorders_add_their_extensions(store):
 
 
 def test_an_onnx_output_is_pointed_to_pytorch():
-    with pytest.raises(OptionError, match=r"graph.*--to-pytorch.*torch\.onnx\.export"):
+    with pytest.raises(OptionError, match=r"graph.*to_pytorch=True.*torch\.onnx\.export"):
         burnstore.save(SMALL, "model.onnx")

@@ -305,7 +305,7 @@ def test_two_writers_to_one_path(tmp_path, monkeypatch, overwrite, temporary_fil
         assert errors == [None, None]
     else:
         assert isinstance(errors[1 - winner], FileExistsError)
-        assert "--overwrite" in str(errors[1 - winner])
+        assert "overwrite=True" in str(errors[1 - winner])
 
 
 @pytest.mark.parametrize("dangling", [False, True])

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 import support
 from fuzz.builders import saved
-from fuzz.hostile import CASES, convert_capped
+from fuzz.hostile import CASES, bomb, convert_capped
 from support import run_cli
 
 import burnstore
 from burnstore import Limits
 from burnstore.core.errors import LimitError
+from burnstore.core.notices import Notices
+from burnstore.streams.gzip import inflate
+from burnstore.streams.sources import MemorySource
 
 ONE = np.ones(1, "f4")
 
@@ -65,7 +68,7 @@ FILES = [
 
 @pytest.mark.parametrize(("limit", "amount", "make"), FILES)
 def test_each_limit_is_named_and_can_be_moved(limit, amount, make):
-    with pytest.raises(LimitError, match=f"`{limit}` is {amount:,}.*--limit {limit}=N"):
+    with pytest.raises(LimitError, match=f"`{limit}` is {amount:,}.*Limits\\({limit}=N"):
         burnstore.load(make(), limits=Limits(**{limit: amount}))
     burnstore.load(make())
     burnstore.load(make(), limits=Limits(**{limit: 10**30}))
@@ -99,3 +102,12 @@ def test_a_limit_is_a_whole_number(amount):
 
 def test_the_defaults_admit_more_tensors_than_burn_does():
     assert len(burnstore.open(support.mpk(many_params(100_001)))) == 100_001
+
+
+def test_a_gzip_bomb_is_refused_before_it_is_unpacked():
+    source, limits = MemorySource(bomb(b"", b" ", 300)), burnstore.Limits(inflated_bytes=200 << 20)
+    sizes = []
+    with pytest.raises(burnstore.FormatError, match="`inflated_bytes`"):
+        sizes += map(len, inflate(source, limits, Notices()))
+    assert 0 < sum(sizes) < 50 << 20
+    assert sum(map(len, inflate(source, burnstore.Limits(), Notices()))) == 300 << 20

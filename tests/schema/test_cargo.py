@@ -131,7 +131,7 @@ def test_several_pieces_of_source(names):
     files = app() | trunks("t") | {"loose.rs": module("lift: Linear<B>", "Trunk"), "a.bpk": ""}
     for more in ("t", "t/Cargo.toml", "loose.rs"):
         assert names(files, ["app", more], root="Model") == "base.lift.weight"
-    with pytest.raises(OptionError, match="a.bpk: --schema can be repeated only for Rust"):
+    with pytest.raises(OptionError, match="a.bpk: schema= can be repeated only for Rust"):
         names(files, ["app", "a.bpk"])
 
 

@@ -47,11 +47,11 @@ def test_a_crate_shows_its_top_structs(tmp_path):
 def test_printed_rust_is_a_schema_that_changes_no_name(name, burn, tmp_path):
     source = write_model(name, tmp_path)
     (rust := tmp_path / "model.rs").write_text(
-        run(source, "--rust", "--from-pytorch", "--burn", burn)
+        run(source, "--rust", "--from-pytorch", "--no-norm-first", "--burn", burn)
     )
     with ignoring_notices():
         fitted = burnstore.load(source, from_pytorch=True, schema=rust)
-        assert_same(fitted, burnstore.load(source, from_pytorch=True))
+        assert_same(fitted, burnstore.load(source, from_pytorch=True, norm_first=False))
 
 
 def test_what_shapes_do_not_tell_is_marked():

@@ -203,7 +203,7 @@ def test_features_are_tried_after_the_default_ones(names):
 def test_the_root_is_the_one_that_fits_or_the_one_named(names):
     code = INNER + module("a: Inner<B>") + module("a: Inner<B>, b: Inner<B>", "Pair")
     assert names(code, "PP") == "a.w b.w"
-    with pytest.raises(SchemaError, match=r"Model \(.*model.rs:6\), Inner .*--root"):
+    with pytest.raises(SchemaError, match=r"Model \(.*model.rs:6\), Inner .*\n.*\n.*root="):
         names(code, "P")
     assert names(code, "P", root="Inner") == "w"
     assert names(code, "1P", root="Vec<Inner<B>>") == "0.w"
@@ -216,7 +216,7 @@ def test_a_root_may_be_given_its_module_and_its_arguments(names):
     generic = module("w: [M; N]", generics="B: Backend, M, const N: usize")
     code = f"mod a {{ {generic} }} mod b {{ {module('w: Linear<B>')} }}"
     assert names(code, "L", root="a::Model<B, Linear<B>, 1>") == "w.0.weight"
-    with pytest.raises(SchemaError, match=r"model.rs:3: the length of `\[M; N\]`.*--root"):
+    with pytest.raises(SchemaError, match=r"model.rs:3: the length of `\[M; N\]`.*root="):
         names(code, "L", root="a::Model")
 
 

@@ -166,7 +166,7 @@ def test_an_unknown_type_is_not_hidden_by_a_smaller_struct(convert):
 
 def test_roots_that_fit_differently_need_a_name(convert):
     code = module("fc: Linear<B>") + module("fc: Linear<B>, act: Relu", "Other")
-    with pytest.raises(SchemaError, match="--root"):
+    with pytest.raises(SchemaError, match="root="):
         convert({"fc.weight": W}, code)
     assert "act" in convert({"fc.weight": W}, code, root="Other")[0]
 

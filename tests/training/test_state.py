@@ -217,7 +217,7 @@ def test_a_bare_counter_is_written_for_every_scheduler(tmp_path):
 def test_a_contradicted_schedule_is_refused_alone_and_unused_in_a_batch(run, tmp_path):
     with pytest.raises(burnstore.BurnstoreError, match="exponential"):
         converted(tmp_path, scheduler(0.5), lr_schedule="linear")
-    with pytest.raises(burnstore.BurnstoreError, match="no value of --lr-schedule"):
+    with pytest.raises(burnstore.BurnstoreError, match="no value of lr_schedule="):
         converted(tmp_path, scheduler(9), lr_schedule="cyclic")
     (run / "scheduler-4.mpk").write_bytes(scheduler(0.5))
     headers = batch(run, lr_schedule="linear")
@@ -226,7 +226,7 @@ def test_a_contradicted_schedule_is_refused_alone_and_unused_in_a_batch(run, tmp
 
 
 def test_bincode_spells_a_step_counter_in_zigzag(tmp_path):
-    with pytest.raises(burnstore.BurnstoreError, match="--lr-schedule"):
+    with pytest.raises(burnstore.BurnstoreError, match="lr_schedule="):
         converted(tmp_path, scheduler(9), "out.bin")
     data, _ = converted(tmp_path, scheduler(9), "out.bin", lr_schedule="step")
     assert data[-1] == 18
@@ -277,8 +277,8 @@ ONE = {"UInt": 1}
         (scheduler_pack(**{"0.step": ONE, "1.step": ONE}), "out.mpk", None, "no record can hold"),
         (scheduler_pack(**{"0.step": ONE, "0.0.step": ONE}), "out.mpk", None, "no record can hold"),
         (scheduler_pack(**{"0.1.current_iter": ONE}), "out.mpk", None, "no record can hold"),
-        (scheduler_pack(**{"0.current_iter": ONE}), "out.mpk", "0.14", "0.15 or later"),
-        (scheduler({"schedulers": [{"Noam": 3}]}), "out.mpk", "0.18", "0.19 or later"),
+        (scheduler_pack(**{"0.current_iter": ONE}), "out.mpk", "0.14", '"0.15" or later'),
+        (scheduler({"schedulers": [{"Noam": 3}]}), "out.mpk", "0.18", '"0.19" or later'),
         (scheduler({"schedulers": [{"Mine": 3}]}), "out.bpk", None, "not the state of a scheduler"),
         (adam(), "out.bpk", "0.21", "resumes from records"),
     ],

@@ -71,7 +71,7 @@ def test_each_adapter_has_its_own_rank_and_layout_and_the_weight_keeps_its_id():
 
 def test_a_square_matrix_among_column_layouts_is_not_guessed():
     arrays = adapted("square", 4, 4) | adapted("turned", 6, 3, columns=True)
-    with pytest.raises(burnstore.SchemaError, match=r"square\.weight.*--schema"):
+    with pytest.raises(burnstore.SchemaError, match=r"square\.weight.*schema="):
         burnstore.load(bpk(arrays), merge_lora=8)
 
 
@@ -101,7 +101,7 @@ def test_merged_weights_go_to_pytorch_and_to_a_record(schema):
     ],
 )
 def test_what_would_lose_an_adapter_stops_and_both_ways_out_work(options):
-    with pytest.raises(burnstore.BurnstoreError, match=r"fc\.weight\. Pass --merge-lora"):
+    with pytest.raises(burnstore.BurnstoreError, match=r"fc\.weight\. Pass merge_lora="):
         convert(TUNED, **options)
     if "from_pytorch" in options or "exclude" in options:
         return

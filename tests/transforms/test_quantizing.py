@@ -116,7 +116,7 @@ def test_a_schema_or_a_kind_decides(tmp_path):
 def test_a_value_without_a_code_names_its_tensor(special, block, tmp_path):
     weight = noise(64, 96).astype("f8")
     weight[63, 95] = special
-    with pytest.raises(burnstore.BurnstoreError, match=r"fc\.weight: it holds a NaN.*--keep"):
+    with pytest.raises(burnstore.BurnstoreError, match=r"fc\.weight: it holds a NaN.*keep="):
         burnstore.save({"fc.weight": weight}, tmp_path / "m.bpk", quantize="q4", block=block)
     assert list(tmp_path.iterdir()) == []
 
@@ -134,7 +134,7 @@ def test_zeros_stay_zeros(block):
     [
         ({"to": "safetensors"}, "Write .bpk"),
         ({"to_pytorch": True}, "contradict"),
-        ({"to": "mpk", "burn": "0.18"}, "--burn 0.19 or later"),
+        ({"to": "mpk", "burn": "0.18"}, 'burn="0.19" or later'),
         ({"block": 256}, "multiple of 8 up to 248"),
         ({"block": 4}, "multiple of 8 up to 248"),
     ],
@@ -223,7 +223,7 @@ def test_threads_write_what_one_thread_does(dtype, monkeypatch):
     arrays = {f"{name}.weight": noise(*shape).astype(dtype) for name, shape in shapes.items()}
 
     def with_threads(count):
-        monkeypatch.setattr("burnstore.pipeline.options.usable_threads", lambda: count)
+        monkeypatch.setattr("burnstore.pipeline.job.usable_threads", lambda: count)
         source, out = safetensors.numpy.save(arrays, {"format": "pt"}), io.BytesIO()
         options = {"to": "bpk", "from_pytorch": True, "quantize": "q4", "block": 40}
         summary = burnstore.convert(source, out, **options).quantized

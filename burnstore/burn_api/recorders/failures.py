@@ -69,9 +69,10 @@ def differences(place: Location, ours: dict[str, str]) -> Iterator[str]:
         if head.startswith(gzip.MAGIC):
             head = next(filter(None, gzip.inflate(source, Limits(), Notices())), b"")[:HEAD]
     found = _ENVELOPE.match(head)
-    for key, text in found.groupdict().items() if found else ():
-        if (theirs := text.decode()) != ours[key]:
-            yield f"the record's {_LABELS[key]} is {theirs}, and the recorder's {ours[key]}"
+    if found:
+        for key, text in found.groupdict().items():
+            if (theirs := text.decode()) != ours[key]:
+                yield f"the record's {_LABELS[key]} is {theirs}, and the recorder's {ours[key]}"
 
 
 @contextmanager

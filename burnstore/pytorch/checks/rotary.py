@@ -64,7 +64,11 @@ def _is_in_question(port: Port, view: ModelView, usage: Usage) -> bool:
     else:
         names = "\n".join(view.checkpoint)
         is_shown = bool(_TABLES.search(names) or (usage.rotary and not _POSITIONS.search(names)))
-    return is_shown and any(map(_is_rotated, port.pairs))
+    # PyTorch's own MultiheadAttention rotates nothing.
+    plain = {} if in_config else port.fused_kinds()
+    return is_shown and any(
+        _is_rotated(pair) and parent_of(parent_of(pair.name)) not in plain for pair in port.pairs
+    )
 
 
 def _obstacle(rotated: list[Pair], config: Config) -> str | None:

@@ -76,7 +76,9 @@ def read_usage(files: Iterable[Item]) -> Usage:
         code.append(_COMMENT.sub("", text(file.node)))
         if any(_PLUS_ONE.search(each) for each in _NORM_HELPER.findall(code[-1])):
             adding[""] = {True}  # somewhere, for norms that cannot be told
-        for block in descendants(file.node, ("impl_item",)) if "fn forward" in code[-1] else ():
+        if "fn forward" not in code[-1]:
+            continue
+        for block in descendants(file.node, ("impl_item",)):
             owner = "".join(path_of(part(block, "type"))[-1:])
             for function in children(part(block, "body")):
                 if name_of(part(function, "name")) == "forward":

@@ -1,8 +1,6 @@
-"""What fuzzing has found, each reduced to its cause, and proof that the checks can fail."""
+"""Bincode has no names or types, so one file can look like another. None may pass for it."""
 
 import io
-import json
-import tracemalloc
 
 import msgpack
 import numpy as np
@@ -10,32 +8,11 @@ import pytest
 import support
 from fuzz.builders import bin_with, saved
 from fuzz.checks import check_file
-from fuzz.hostile import bomb
-from fuzz.targets import TARGETS
+from support import CORPUS, assert_same, ignoring_notices, needs_shared
 
 import burnstore
-from burnstore.core.notices import Notices
-from burnstore.core.payloads import Span
-from burnstore.streams.gzip import inflate
-from burnstore.streams.sources import MemorySource
 
 ONE = np.ones(1, "f4")
-
-
-@pytest.mark.parametrize("element", [1.5, -1, None, "x", [0]])
-def test_a_bare_tensor_with_a_bad_element_is_not_taken_for_a_struct(element):
-    tensor = {"bytes": [0, element, 0, 0], "shape": [1], "dtype": "F32"}
-    with pytest.raises(burnstore.FormatError, match="moment"):
-        burnstore.load(support.json_record({"moment": tensor}))
-
-
-def test_safetensors_with_ids_and_mixed_widths_is_rewritten_unchanged():
-    tensors = {
-        name: burnstore.TensorSnapshot.from_array(name, np.ones(1, dtype), param_id=1)
-        for name, dtype in (("narrow", "f2"), ("wide", "f8"))
-    }
-    data = saved(tensors, to="safetensors")
-    assert saved(burnstore.open(data), to="safetensors") == data
 
 
 def test_cut_bincode_does_not_pass_for_a_later_layout(tmp_path):
@@ -45,7 +22,7 @@ def test_cut_bincode_does_not_pass_for_a_later_layout(tmp_path):
     )
     arrays = {"conv.weight": np.ones((1, 1, 1, 1), "f4")}
     cut = saved(arrays, to="bin", burn="0.20", schema=schema)[:-3]
-    with pytest.raises(burnstore.FormatError, match="cut short.*--source-burn 0.21"):
+    with pytest.raises(burnstore.FormatError, match='(?s)cut short.*source_burn="0.21"'):
         burnstore.load(cut, schema=schema)
     support.assert_same(burnstore.load(cut, schema=schema, source_burn="0.21"), arrays)
 
@@ -67,29 +44,6 @@ def test_odd_type_names_still_give_bincode_that_can_be_read(names):
     with burnstore.open(msgpack.packb(root)) as record:
         data = saved(record, to="bin")
         support.assert_same(burnstore.load(data, schema=record), {"weight": weight})
-
-
-def test_a_gzip_bomb_is_refused_before_it_is_unpacked():
-    source, limits = MemorySource(bomb(b"", b" ", 300)), burnstore.Limits(inflated_bytes=200 << 20)
-    sizes = []
-    with pytest.raises(burnstore.FormatError, match="`inflated_bytes`"):
-        sizes += map(len, inflate(source, limits, Notices()))
-    assert 0 < sum(sizes) < 50 << 20
-    assert sum(map(len, inflate(source, burnstore.Limits(), Notices()))) == 300 << 20
-
-
-def test_the_checks_catch_a_misread(monkeypatch):
-    data, read = support.mpk({"w": support.param(ONE)}), Span.chunks
-    assert check_file(data) == {"w": ("f32", (1,), ONE.tobytes())}
-    monkeypatch.setattr(Span, "chunks", lambda span: (bytes(c)[::-1] for c in read(span)))
-    with pytest.raises(AssertionError):
-        check_file(data)
-
-
-def test_the_checks_catch_a_stray_exception(monkeypatch):
-    monkeypatch.setattr(json, "loads", lambda *_, **__: [][0])
-    with pytest.raises(IndexError):
-        TARGETS["shards"].check(b'{"weight_map": {"a": "one.safetensors"}}')
 
 
 def test_a_string_that_looks_like_an_id_needs_rust_source(tmp_path):
@@ -125,24 +79,9 @@ def test_bincode_with_an_array_of_an_open_length_is_written_and_checked(tmp_path
     assert check_file(saved(arrays, to="bpk"), ["bin"], schema=schema).keys() == arrays.keys()
     with support.ignoring_notices():
         burnstore.save(arrays, data := tmp_path / "model.bin", schema=schema, verify=True)
-    with pytest.raises(burnstore.SchemaError, match="the length of.*--root"):
+    with pytest.raises(burnstore.SchemaError, match="the length of.*root="):
         burnstore.load(data, schema=schema)
     support.assert_same(burnstore.load(data, schema=schema, root="M<B, 2>"), arrays)
-
-
-def test_a_scalar_comes_back_from_a_plan_without_the_rank_that_burn_needs():
-    back = TARGETS["plan"].check(b'version = 1\ndrop = ["*"]\n[tensors]\ns = "scale"')
-    assert back["scale"].shape == ()
-
-
-def test_a_plans_ranges_are_refused_before_they_are_listed():
-    rule = f's = {{ from = "scale", for = {{ i = "{",".join(["0..9999"] * 2000)}" }} }}'
-    tracemalloc.start()
-    try:
-        assert TARGETS["plan"].check(f"version = 1\n[tensors]\n{rule}".encode()) is None
-        assert tracemalloc.get_traced_memory()[1] < 50 << 20
-    finally:
-        tracemalloc.stop()
 
 
 def test_two_structs_of_one_layout_are_told_apart_by_names_or_not_at_all(tmp_path):
@@ -152,34 +91,9 @@ def test_two_structs_of_one_layout_are_told_apart_by_names_or_not_at_all(tmp_pat
     arrays = {"b.weight": np.ones((1, 2), "f4")}
     assert check_file(saved(arrays, to="bpk"), ["bin"], schema=schema).keys() == arrays.keys()
     burnstore.save(arrays, data := tmp_path / "model.bin", schema=schema, verify=True)
-    with pytest.raises(burnstore.SchemaError, match="several structs fit.*--root"):
+    with pytest.raises(burnstore.SchemaError, match="(?s)several structs fit.*root="):
         burnstore.load(data, schema=schema)
     support.assert_same(burnstore.load(data, schema=schema, root="B"), arrays)
-
-
-@pytest.mark.parametrize(
-    ("items", "names"),
-    [
-        ("Vec<Param<Tensor<B, 2>>>, Linear<B>", {"a.0": "a.0.0", "a.weight": "a.1.weight"}),
-        ("Embedding<B>, Param<Tensor<B, 2>>", {"a.weight": "a.0.weight", "a": "a.1"}),
-        ("usize, Vec<Linear<B>>", {"a.0.weight": "a.1.0.weight", "a.1.weight": "a.1.1.weight"}),
-        ("Option<Linear<B>>, Linear<B>", {"a.weight": "a.1.weight"}),
-        ("Option<Linear<B>>, (Param<Tensor<B, 2>>, usize)", {"a": "a.1.0"}),
-        ("Vec<Linear<B>>, Vec<Linear<B>>", {"a.0.weight": None}),
-    ],
-)
-def test_any_tuple_comes_out_of_a_store_of_burn_0_19_or_is_refused(tmp_path, items, names):
-    (schema := tmp_path / "model.rs").write_text(
-        f"#[derive(Module)] struct M<B: Backend> {{ a: ({items}) }}"
-    )
-    arrays = {name: np.full((1, 1), at, "f4") for at, name in enumerate(names)}
-    source, out = saved(arrays, to="bpk", burn="0.19"), tmp_path / "out.bpk"
-    if None in names.values():
-        with pytest.raises(burnstore.SchemaError, match="unused: a.0.weight"):
-            burnstore.convert(source, out, burn="0.22", schema=schema)
-    else:
-        burnstore.convert(source, out, burn="0.22", schema=schema)
-        support.assert_same(burnstore.load(out), {names[n]: array for n, array in arrays.items()})
 
 
 def test_bincode_cut_after_a_length_does_not_pass_for_an_early_layout(tmp_path):
@@ -221,34 +135,6 @@ def test_a_record_names_the_bincode_of_a_model_with_ids_of_its_own(tmp_path, par
     assert msgpack.unpackb(back.getvalue())["item"] == msgpack.unpackb(source)["item"]
     with pytest.raises(burnstore.SchemaError, match="do not fit"):
         burnstore.load(out, schema=record(b="3ecd49cdicpeg", a=param_id))
-
-
-@pytest.mark.parametrize("step", ["permute 1 0 1", "permute 2 3", "split 0 9", "rotary 3", "turn"])
-def test_a_remembered_plan_that_cannot_have_run_is_not_undone(tmp_path, step):
-    history = {"w": ["source", False, 0, 1, True, [[["source", [2, 2]]], [step]]]}
-    source = support.bpk({"w": np.eye(2, dtype="f4")}, {"burnstore.pytorch": json.dumps(history)})
-    with pytest.raises(burnstore.ConversionError, match="w: its plan cannot be undone.*fuse"):
-        burnstore.convert(source, tmp_path / "out.safetensors", to_pytorch=True, fuse=True)
-
-
-@pytest.mark.parametrize("shape", [[0] + [1] * 40, [0, 10**23], [0, 1 << 32, 1 << 32]])
-def test_no_plan_makes_a_shape_that_could_not_be_read(tmp_path, shape):
-    rule = f'e = {{ from = "empty", do = "reshape {" ".join(map(str, shape))}" }}'
-    (plan := tmp_path / "plan.toml").write_text(f"version = 1\n[tensors]\n{rule}")
-    history = {"empty": ["source", False, 0, 1, True, [[["source", shape]], ["reshape 0 4"]]]}
-    source = support.bpk({"empty": np.ones((0, 4), "f4")}, {"format": "pt"})
-    with pytest.raises(burnstore.ConversionError, match="cannot give the shape"):
-        burnstore.convert(source, tmp_path / "out.bpk", plan=plan)
-    source = support.bpk(burnstore.load(source), {"burnstore.pytorch": json.dumps(history)})
-    with pytest.raises(burnstore.ConversionError, match="cannot give the shape"):
-        burnstore.convert(source, tmp_path / "out.safetensors", to_pytorch=True, fuse=True)
-
-
-def test_no_plan_joins_more_empty_rows_than_an_array_can_have(tmp_path):
-    (plan := tmp_path / "plan.toml").write_text('version = 1\n[tensors]\ne.from = ["a", "b"]')
-    source = support.bpk(dict.fromkeys("ab", np.ones((1 << 58, 0), "f4")), {"format": "pt"})
-    with pytest.raises(burnstore.ConversionError, match="by joining rows"):
-        burnstore.convert(source, tmp_path / "out.bpk", plan=plan)
 
 
 @pytest.mark.parametrize("momentum", [None, {"velocity": support.tensor(ONE)}])
@@ -314,14 +200,6 @@ def test_bincode_from_a_named_record_says_that_it_took_no_field_for_an_option(tm
     assert b"Settings\x01\x00\x0d3ecd49cdicpea" in out.getvalue()
 
 
-def test_no_fusing_joins_more_empty_rows_than_an_array_can_have():
-    parts = ("query", "key", "value", "output")
-    source = support.bpk({f"attn.{part}.weight": np.ones((0, 1 << 58), "f4") for part in parts})
-    options = {"to_pytorch": True, "fuse": True, "kind": {"attn": "MultiHeadAttention"}}
-    with pytest.raises(burnstore.ConversionError, match="by joining rows.*fuse"):
-        burnstore.convert(source, io.BytesIO(), to="safetensors", **options)
-
-
 def test_a_string_before_a_tensor_does_not_make_up_for_an_id_that_a_scan_misses():
     item = {"w": support.param(ONE, "0"), "note": "0000000000", "bare": support.tensor(ONE)}
     source = support.mpk(item, version="0.14.1")
@@ -355,3 +233,43 @@ def test_no_early_bincode_has_integers_of_another_type_than_it_declares(declared
         burnstore.convert(source, io.BytesIO(), to="bin")
     burnstore.convert(source, out := io.BytesIO(), to="bin", burn="0.14")
     assert burnstore.load(out.getvalue(), schema=source)["w"].tolist() == values
+
+
+ONES = np.ones(2, "f4")
+
+
+def rust_model(folder, fields):
+    (path := folder / "model.rs").write_text(
+        f"#[derive(Module)] struct Model<B: Backend> {{ {fields} }}"
+    )
+    return path
+
+
+def bin_param(array, dtype_index, number=0):
+    """Small enough that each varint is one byte."""
+    head = b"\x0d%012d0" % number + bytes([array.nbytes])
+    return head + array.tobytes() + bytes([array.ndim, *array.shape, dtype_index])
+
+
+@pytest.mark.parametrize(("version", "index"), [("0.16.1", 2), ("0.17.1", 3)])
+def test_f16_has_two_indices_in_bincode(tmp_path, version, index):
+    half = np.array([1, -2, 0.1], "f2")
+    data = bin_with(bin_param(half, index), version, "Half")
+    schema = rust_model(tmp_path, "w: Param<Tensor<B, 1>>")
+    assert_same(burnstore.load(data, schema=schema), {"w": half})
+    with ignoring_notices():
+        assert [tensor.dtype for tensor in burnstore.open(data).values()] == ["f16"]
+
+
+def test_bincode_with_more_tensors_than_its_schema(tmp_path):
+    data = bin_with(b"".join(bin_param(ONES, 1, number) for number in range(20)))
+    schema = rust_model(tmp_path, "w: [Param<Tensor<B, 1>>; 18]")
+    end = len(data) - 2 * len(bin_param(ONES, 1))
+    with pytest.raises(burnstore.SchemaError, match=f"byte {end}"):
+        burnstore.load(data, schema=schema)
+
+
+@needs_shared
+def test_bincode_with_a_checkpoint_of_other_sizes_as_its_schema():
+    with pytest.raises(burnstore.SchemaError, match=r"fc1\.weight.*\[1600, 256\].*\[1600, 128\]"):
+        burnstore.load(CORPUS / "mnist-0.21.bin", schema=CORPUS / "mnist-0.22.bpk")

@@ -1,0 +1,27 @@
+"""The fuzzer's checks can fail."""
+
+import json
+
+import numpy as np
+import pytest
+import support
+from fuzz.checks import check_file
+from fuzz.targets import TARGETS
+
+from burnstore.core.payloads import Span
+
+ONE = np.ones(1, "f4")
+
+
+def test_the_checks_catch_a_misread(monkeypatch):
+    data, read = support.mpk({"w": support.param(ONE)}), Span.chunks
+    assert check_file(data) == {"w": ("f32", (1,), ONE.tobytes())}
+    monkeypatch.setattr(Span, "chunks", lambda span: (bytes(c)[::-1] for c in read(span)))
+    with pytest.raises(AssertionError):
+        check_file(data)
+
+
+def test_the_checks_catch_a_stray_exception(monkeypatch):
+    monkeypatch.setattr(json, "loads", lambda *_, **__: [][0])
+    with pytest.raises(IndexError):
+        TARGETS["shards"].check(b'{"weight_map": {"a": "one.safetensors"}}')
