@@ -9,7 +9,6 @@ from ..checkpoint.lora import find_lora_factors, without_factors
 from ..core.dtypes import FLOATS, DType
 from ..core.names import glob_matcher
 from ..transforms.casts import cast_floats, dequantize
-from ..transforms.half import narrowed_by_default
 from ..transforms.renames import notice_idle_globs
 from .job import Job
 from .quantizing import quantize
@@ -49,6 +48,8 @@ def change_types(
     dtype, is_kept = changes.dtype or DType.F16, glob_matcher(keep)
     chosen: Container[str] = checkpoint.tensors
     if changes.half:
+        from ..transforms.half import narrowed_by_default
+
         # A schema says nothing of PyTorch's fused modules.
         complete = not job.options.to_pytorch and any(each.has_constants for each in job.schemas)
         chosen = narrowed_by_default(without_factors(checkpoint), job.limits, complete)

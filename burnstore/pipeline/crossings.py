@@ -18,7 +18,6 @@ from ..checkpoint.types import (
 from ..core.errors import BurnstoreError, listing
 from ..core.limits import Limits
 from ..core.messages import Message
-from ..modules.findings import ModuleKinds
 from ..modules.kinds import NORMS
 from ..releases import NEWEST, minor_of
 from ..releases.changes import CHANGES, Change
@@ -85,6 +84,8 @@ def _modules_shown(
 
 
 def _kinds_by_clues(checkpoint: Checkpoint, limits: Limits) -> dict[str, str]:
+    from ..modules.findings import ModuleKinds
+
     kinds = ModuleKinds(checkpoint, limits, is_complete=False)
     findings = ((module.path, kinds.of(module)) for module in kinds.root.walk())
     # Every norm has the same tensors, so a norm's kind is only the likeliest.

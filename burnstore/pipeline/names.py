@@ -19,7 +19,6 @@ from ..schema.infer import schema_of
 from ..training import optimizers
 from ..training.optimizers import is_state
 from ..transforms.casts import dequantize
-from ..transforms.half import mark_batch_norms
 from ..transforms.plan import apply_plan
 from ..transforms.renames import Rename, plan_renames, plan_selection, rename_all, select_names
 from .job import Job
@@ -138,6 +137,8 @@ def _select(whole: Checkpoint, changes: NameChanges, job: Job) -> Checkpoint:
     result = whole
     if changes.selection:
         if job.options.half and not is_state(whole):
+            from ..transforms.half import mark_batch_norms
+
             result = mark_batch_norms(whole, job.limits)
         result = keep_only(result, select_names(whole, changes.selection))
     # Listing and copying need nothing of a tensor. Changing its layout or its scheme does.

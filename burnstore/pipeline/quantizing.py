@@ -12,7 +12,6 @@ from ..core.dtypes import FLOATS, DType
 from ..core.errors import ConversionError, OptionError
 from ..core.messages import Message
 from ..core.names import glob_matcher
-from ..modules.findings import ModuleKinds
 from ..modules.kinds import CONV1D
 from ..quantization.codes import Coded
 from ..quantization.schemes import FIRST_SHARED, FIRST_WITH_TILES, Scheme, spell
@@ -84,6 +83,8 @@ def require_quantizable(options: Options, target: Target) -> None:
 
 def _weights(checkpoint: Checkpoint, job: Job) -> Iterator[tuple[TensorSnapshot, bool]]:
     """Yields the weights of Linears and Embeddings that are not kept, and which are tables."""
+    from ..modules.findings import ModuleKinds
+
     kept = glob_matcher(job.options.keep)
     schemas = filter(None, (*job.schemas, checkpoint.schema))
     is_complete = any(schema.has_constants for schema in schemas) or (

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from conformance.live import require_burn, run_burn
-from support import CORPUS, needs_shared
+from support import CORPUS, asks, needs_shared
 
 import burnstore
 
@@ -66,8 +66,11 @@ def test_norm_first_and_the_column_layout_run_in_burn(told_by, tmp_path):
         burnstore.save(model, pack, kind={"columns": "Conv1D"})
     else:
         options = {"schema": SOURCE} if told_by == "source" else {"kind": {"columns": "Conv1D"}}
-        report = burnstore.convert(tmp_path / "model.pt", pack, from_pytorch=True, **options)
-        assert any("normalise first" in each for each in report.notices) == (told_by == "nobody")
+        if told_by == "nobody":
+            with asks("--norm-first", "--no-norm-first"):
+                burnstore.convert(tmp_path / "model.pt", pack, from_pytorch=True, **options)
+            options["norm_first"] = False  # the wrong answer, to show that it matters
+        burnstore.convert(tmp_path / "model.pt", pack, from_pytorch=True, **options)
     error = gap(model, noise(2, 5, models.WIDTH), tmp_path, "0.22", "norm_first", pack)
     assert error > 0.1 if told_by == "nobody" else error < 1e-5
 

@@ -20,9 +20,9 @@ def test_a_config_that_cannot_be_read_is_an_error_only_where_it_counts(tmp_path,
     (tmp_path / "hf" / "config.json").write_bytes(text)
     with pytest.raises(burnstore.BurnstoreError, match="config.json"):
         burnstore.load("hf", from_pytorch=True)
-    with burnstore.open("hf/model.safetensors") as opened:
-        with pytest.raises(burnstore.BurnstoreError, match="config.json"):
-            burnstore.save(opened, "a.bpk", from_pytorch=True)
+    opened = burnstore.open("hf/model.safetensors")
+    with opened, pytest.raises(burnstore.BurnstoreError, match="config.json"):
+        burnstore.save(opened, "a.bpk", from_pytorch=True)
     assert burnstore.load("hf/model.safetensors").keys() == source.keys()
 
 
