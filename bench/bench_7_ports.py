@@ -18,7 +18,8 @@ def test_matching(race, scratch):
         got = burnstore.load(scratch / "out.bpk")["blocks.110.ffn.back.weight"]
         np.testing.assert_array_equal(got, source["model.layers.110.mlp.down_proj.weight"].T)
 
-    options = {"schema": scratch / "net.rs", "match": True, "rotary": "reorder", "sync": False}
+    options = {"schema": scratch / "net.rs", "match": True, "accept": "match"}
+    options |= {"rotary": "reorder", "sync": False}
     race(
         "Matching 1,000 tensors",
         partial(convert, from_pytorch=True, **options),
