@@ -57,6 +57,7 @@ def compare_floats(
     atol: float = 0.0,
     rtol: float = 0.0,
     scalar: bool = False,
+    sums: Any = None,
 ) -> tuple[int, float, float]: ...
 def dequantize(
     values: ReadableBuffer,

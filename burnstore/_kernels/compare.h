@@ -12,6 +12,7 @@ typedef struct {
     uint64_t mismatched;
     double most_error, most_relative; /* among those that are not NaN */
     int met_nan;                      /* one faced a number */
+    double sums[4];                   /* of (a - b)^2, a b, a^2 and b^2, over the finite pairs */
 } bs_comparison;
 
 typedef struct {
@@ -29,6 +30,12 @@ static inline void bs_note_errors(bs_comparison *result, double error, double re
 }
 
 static inline void bs_compare_pair(bs_comparison *result, double a, double b) {
+    if (isfinite(a) && isfinite(b)) {
+        result->sums[0] += (a - b) * (a - b);
+        result->sums[1] += a * b;
+        result->sums[2] += a * a;
+        result->sums[3] += b * b;
+    }
     if (a == b || (a != a && b != b)) return;
     double error = fabs(a - b), scale = fabs(a) > fabs(b) ? fabs(a) : fabs(b);
     if (isfinite(a) && isfinite(b)) {
@@ -54,6 +61,7 @@ BS_AVX2 static size_t bs_compare_vector(bs_comparison *result, bs_floats a, bs_f
     const __m256d sign = _mm256_set1_pd(-0.0), largest = _mm256_set1_pd(DBL_MAX);
     const __m256d atol = _mm256_set1_pd(result->atol), rtol = _mm256_set1_pd(result->rtol);
     __m256d most_error = _mm256_setzero_pd(), most_relative = most_error;
+    __m256d sums[4] = {most_error, most_error, most_error, most_error};
     uint64_t mismatched = 0;
     for (; done + 4 <= count; done += 4) {
         __m256d one = bs_floats_avx2(a, done), other = bs_floats_avx2(b, done);
@@ -66,6 +74,10 @@ BS_AVX2 static size_t bs_compare_vector(bs_comparison *result, bs_floats a, bs_f
 #endif
         __m256d beyond = _mm256_cmp_pd(error, _mm256_add_pd(atol, share), _CMP_GT_OQ);
         mismatched += _mm_popcnt_u32(_mm256_movemask_pd(beyond));
+        sums[0] = _mm256_add_pd(sums[0], _mm256_mul_pd(error, error));
+        sums[1] = _mm256_add_pd(sums[1], _mm256_mul_pd(one, other));
+        sums[2] = _mm256_add_pd(sums[2], _mm256_mul_pd(one, one));
+        sums[3] = _mm256_add_pd(sums[3], _mm256_mul_pd(other, other));
         most_error = _mm256_max_pd(error, most_error);
         /* Given the NaN of 0 / 0, this maximum is its second operand. */
         most_relative = _mm256_max_pd(_mm256_div_pd(error, scale), most_relative);
@@ -74,6 +86,11 @@ BS_AVX2 static size_t bs_compare_vector(bs_comparison *result, bs_floats a, bs_f
     _mm256_storeu_pd(errors, most_error);
     _mm256_storeu_pd(relatives, most_relative);
     for (int lane = 0; lane < 4; lane++) bs_note_errors(result, errors[lane], relatives[lane]);
+    for (int sum = 0; sum < 4; sum++) {
+        double lanes[4];
+        _mm256_storeu_pd(lanes, sums[sum]);
+        result->sums[sum] += (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
+    }
     result->mismatched += mismatched;
     return done;
 }
@@ -87,6 +104,7 @@ static size_t bs_compare_vector(bs_comparison *result, bs_floats a, bs_floats b,
                                 size_t count) {
     const float64x2_t atol = vdupq_n_f64(result->atol), rtol = vdupq_n_f64(result->rtol);
     float64x2_t most_error = vdupq_n_f64(0), most_relative = most_error;
+    float64x2_t sums[4] = {most_error, most_error, most_error, most_error};
     uint64x2_t mismatched = vdupq_n_u64(0);
     for (; done + 2 <= count; done += 2) {
         float64x2_t one = bs_floats_neon(a, done), other = bs_floats_neon(b, done);
@@ -96,11 +114,16 @@ static size_t bs_compare_vector(bs_comparison *result, bs_floats a, bs_floats b,
         float64x2_t share = vmulq_f64(rtol, scale);
         __asm__("" : "+w"(share)); /* never fused with the sum */
         mismatched = vsubq_u64(mismatched, vcgtq_f64(error, vaddq_f64(atol, share)));
+        sums[0] = vfmaq_f64(sums[0], error, error);
+        sums[1] = vfmaq_f64(sums[1], one, other);
+        sums[2] = vfmaq_f64(sums[2], one, one);
+        sums[3] = vfmaq_f64(sums[3], other, other);
         most_error = vmaxq_f64(error, most_error);
         /* This maximum passes over the NaN of 0 / 0. */
         most_relative = vmaxnmq_f64(vdivq_f64(error, scale), most_relative);
     }
     bs_note_errors(result, vmaxvq_f64(most_error), vmaxvq_f64(most_relative));
+    for (int sum = 0; sum < 4; sum++) result->sums[sum] += vaddvq_f64(sums[sum]);
     result->mismatched += vaddvq_u64(mismatched);
     return done;
 }

@@ -8,6 +8,7 @@ cdef extern from "compare.h" nogil:
         double most_error
         double most_relative
         bint met_nan
+        double sums[4]
     ctypedef struct bs_floats:
         const uint8_t* data
         bint wide
@@ -27,16 +28,19 @@ cdef inline bs_floats at_least_f32(
     return bs_floats(data, element == F64)
 
 
-def compare_floats(a, b, a_type, b_type, double atol=0.0, double rtol=0.0, bint scalar=False):
+def compare_floats(
+    a, b, a_type, b_type, double atol=0.0, double rtol=0.0, bint scalar=False, sums=None
+):
     """How many pairs are beyond the tolerance, and the largest absolute and relative errors.
 
     A pair agrees if |a - b| <= atol + rtol * max(|a|, |b|), or if it is two NaNs or the same
     infinity. The errors are NaN if a NaN faces a number, and infinite if an infinity faces one.
+    The four `sums` grow by (a - b)^2, a * b, a^2 and b^2 for each pair that is finite.
     """
     cdef Element one = element_of(a_type), other = element_of(b_type)
     cdef Borrowed first = borrow(a), second = borrow(b)
     cdef size_t count = first.size // WIDTH[<int>one], done = 0, step
-    cdef bs_comparison result = bs_comparison(atol, rtol, 0, 0, 0, False)
+    cdef bs_comparison result
     cdef uint8_t[4 * COMPARED_AT_ONCE] first_room, second_room
     cdef bint vector = HAS_VECTOR and not scalar
     if not (is_float(one) and is_float(other)):
@@ -45,6 +49,8 @@ def compare_floats(a, b, a_type, b_type, double atol=0.0, double rtol=0.0, bint 
         raise ValueError("the buffers hold different numbers of elements")
     if not (isfinite(atol) and isfinite(rtol) and atol >= 0 and rtol >= 0):
         raise ValueError("a tolerance is negative or not finite")
+    memset(&result, 0, sizeof(result))
+    result.atol, result.rtol = atol, rtol
     with nogil:
         while done < count:
             step = min(count - done, <size_t>COMPARED_AT_ONCE)
@@ -56,6 +62,9 @@ def compare_floats(a, b, a_type, b_type, double atol=0.0, double rtol=0.0, bint 
                 vector,
             )
             done += step
+    if sums is not None:
+        for step in range(4):
+            sums[step] += result.sums[step]
     if result.met_nan:
         return result.mismatched, NAN, NAN
     return result.mismatched, result.most_error, result.most_relative

@@ -6,6 +6,7 @@ from typing import Self
 
 from ..core.names import parent_of
 from ..core.notices import Notices
+from ..core.shown import Shown
 from .facts import Orientation, Origin
 from .kinds import label_kinds
 from .recipes import History
@@ -23,7 +24,7 @@ class Signed(int):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Checkpoint(Mapping[str, TensorSnapshot]):
+class Checkpoint(Shown, Mapping[str, TensorSnapshot]):
     """An ordered, read-only mapping of name to `TensorSnapshot`.
 
     `format`, `burn_version`, `kind`, `metadata`, `scalars` and `close` are public. The other
@@ -117,5 +118,5 @@ class Checkpoint(Mapping[str, TensorSnapshot]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __repr__(self) -> str:
-        return f"<Checkpoint {self.origin.name!r}: {self.format}, {len(self)} tensors>"
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self.tensors)

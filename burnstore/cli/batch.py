@@ -13,8 +13,9 @@ from ..core.messages import Message, for_shell, printable
 from ..core.questions import Question
 from ..pipeline.arguments import parse_options
 from ..pipeline.doors import Report
-from .display import progress_bar, show_notices, size_text
-from .quantizing import show_quantizing
+from ..reports.page import size_text
+from ..reports.report_page import quantizing_lines
+from .display import progress_bar, show_notices
 
 _STATUSES = {
     "converted": "converted",
@@ -94,7 +95,8 @@ def _summarise(reports: list[Report], seconds: float) -> None:
         written = sum(each.bytes_written for each in converted)
         summary += f"; {size_text(read)} to {size_text(written)} in {seconds:.2f} s"
     click.echo(summary)
-    show_quantizing(converted)
+    for line in quantizing_lines(converted):
+        click.echo(line)
     for each in reports:
         if each.status == "failed":
             click.echo(f"  failed: {printable(each.source)}")

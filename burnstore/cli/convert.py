@@ -41,12 +41,10 @@ def convert(paths: tuple[str, ...], **given: Any) -> None:
 
 
 def _convert_one(source: str, destination: str, given: dict[str, Any]) -> None:
-    from ..core.errors import counted
-    from ..core.messages import printable
     from ..locations import locate
     from ..pipeline.doors import write
-    from .display import show_notices, size_text, working
-    from .quantizing import show_quantizing
+    from ..reports.report_page import quantizing_lines, summary_of
+    from .display import show_notices, working
 
     with working(given) as job:
         place = locate(destination)
@@ -57,10 +55,6 @@ def _convert_one(source: str, destination: str, given: dict[str, Any]) -> None:
         return
     for line in report.plan:
         click.echo(for_shell(line), err=True)
-    click.echo(
-        f"{printable(place.name)}: {counted(report.tensors, 'tensor')},"
-        f" {size_text(report.bytes_read)} to {size_text(report.bytes_written)}"
-        f" in {report.seconds:.2f} s",
-        err=place.is_standard_output,
-    )
-    show_quantizing([report])
+    click.echo(summary_of(report), err=place.is_standard_output)
+    for line in quantizing_lines([report]):
+        click.echo(line, err=place.is_standard_output)

@@ -8,7 +8,7 @@ from ..pipeline.declarations import Group
 from . import flags
 
 if TYPE_CHECKING:
-    from ..reports.diff import Comparison, Difference
+    from ..reports.comparison import Comparison, Difference
 
 
 @click.command(short_help="Compare two checkpoints of any formats.")
@@ -40,58 +40,48 @@ def diff(
 
     from ..reports.diff import Tolerance, compare_files
     from .display import show_json, show_notices, working
+    from .screen import is_terminal, show_result
 
     with working(given) as job:
-        first, second = job.locate(a), job.locate(b)
-        result = compare_files(first, second, job, Tolerance(atol, rtol))
+        result = compare_files(job.locate(a), job.locate(b), job, Tolerance(atol, rtol))
     show_notices(result.notices)
     if as_json:
         show_json(asdict(result))
+    elif is_terminal():
+        show_result(result, every_row)
     else:
-        _show(first.name, second.name, result, every_row)
+        _show_plainly(result)
     if not result.same:
         raise SystemExit(1)
 
 
 def _row(each: "Difference") -> list[str]:
-    errors = (each.max_abs_error, each.max_rel_error)
+    from ..reports.comparison_page import cosine_text
+    from ..reports.page import figure
+
     return [
         each.name,
         *(" / ".join(dict.fromkeys(map(str, pair))) for pair in (each.dtype, each.shape)),
-        *("-" if error is None else f"{error:.3g}" for error in errors),
-        "-" if None in errors else f"{each.mismatched:,}",
+        figure(each.max_abs_error),
+        figure(each.max_rel_error),
+        "-" if each.max_abs_error is None else f"{each.mismatched:,}",
+        figure(each.rms_error),
+        cosine_text(each.cosine),
         "" if each.same else "differs",
     ]
 
 
-def _show_plainly(a: str, b: str, result: "Comparison", shown: list["Difference"]) -> None:
+def _show_plainly(result: "Comparison") -> None:
     from ..core.messages import printable
-    from .screen import columns_of, show_table
+    from ..reports.comparison_page import verdict_of
+    from ..reports.table import columns_of
+    from .screen import show_table
 
-    for path, names in ((a, result.only_in_a), (b, result.only_in_b)):
+    for source, names in zip(result.sources, (result.only_in_a, result.only_in_b), strict=True):
         for name in names:
-            click.echo(printable(f"only in {path}: {name}"))
-    if shown:
-        heads = ["name", "dtype", "shape", "max abs error", "max rel error", "mismatched", ""]
-        show_table(columns_of(heads, map(_row, shown), numeric=heads[3:6]))
-
-
-def _show(a: str, b: str, result: "Comparison", every_row: bool) -> None:
-    from ..core.errors import counted
-    from .screen import is_terminal
-    from .summaries import show_comparison
-
-    shared = [*result.tensors, *result.scalars]
-    shown = [e for e in shared if not e.same or e.max_abs_error or len(set(e.dtype)) > 1]
-    if is_terminal():
-        show_comparison(a, b, result, shown, every_row)
-    else:
-        _show_plainly(a, b, result, shown)
-    compared = counted(len(result.tensors), "tensor")
-    if result.scalars:
-        compared += f" and {counted(len(result.scalars), 'scalar')}"
-    if result.same:
-        click.echo(f"{'within the tolerance' if shown else 'the same'}: {compared}")
-    else:
-        unequal, alone = sum(not e.same for e in shared), len(result.only_in_a + result.only_in_b)
-        click.echo(f"different: {unequal:,} of {compared} in both, and {alone:,} on one side only")
+            click.echo(printable(f"only in {source}: {name}"))
+    if ranked := result.ranked:
+        measures = ["max abs error", "max rel error", "mismatched", "rms error", "cosine"]
+        heads = ["name", "dtype", "shape", *measures, ""]
+        show_table(columns_of(heads, map(_row, ranked), numeric=measures))
+    click.echo(verdict_of(result))

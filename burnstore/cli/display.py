@@ -20,14 +20,6 @@ from ..streams.sources import Progress
 _QUIET_SECONDS = 0.25
 
 
-def size_text(nbytes: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if nbytes < 999.95:
-            return f"{nbytes:.0f} B" if unit == "B" else f"{nbytes:.1f} {unit}"
-        nbytes /= 1000
-    return f"{nbytes:.1f} TB"
-
-
 def show_notices(notices: Iterable[str], path: str | None = None) -> None:
     for notice in map(for_shell, notices):
         click.echo(

@@ -9,7 +9,6 @@ from . import flags
 
 if TYPE_CHECKING:
     from ..reports.description import Description
-    from ..reports.statistics import Spread
 
 
 @click.command(short_help="List a checkpoint's tensors.")
@@ -27,23 +26,18 @@ def inspect(file: str, stats: bool, every_row: bool, as_json: bool, **given: Any
     from ..core.errors import counted
     from ..reports import description
     from .display import show_json, show_notices, working
-    from .screen import is_terminal
-    from .summaries import show_description
+    from .screen import is_terminal, show_result
 
     notices: list[str] = []
-    spreads: dict[str, Spread] | None = {} if stats and is_terminal() and not as_json else None
     with working(given, notices.append) as job:
-        source = job.locate(file)
-        found = description.describe_file(source, job, stats, spreads)
+        found = description.describe_file(job.locate(file), job, stats)
     show_notices(notices)
-    origin = f", Burn {found.burn_version}" if found.burn_version else ""
-    title = f"{source.name}: {found.format}, {found.kind}{origin}"
     if as_json:
         show_json(description.as_json(found))
     elif is_terminal():
-        show_description(title, found, spreads, every_row)
+        show_result(found, every_row)
     else:
-        _show_plainly(title, found, stats)
+        _show_plainly(found, stats)
     if not as_json and (adapted := {each.adapts for each in found.tensors if each.adapts}):
         click.echo(
             f"LoRA adapters on {counted(len(adapted), 'weight')}:"
@@ -57,13 +51,14 @@ def _number(value: float | None) -> str:
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-def _show_plainly(title: str, found: "Description", stats: bool) -> None:
+def _show_plainly(found: "Description", stats: bool) -> None:
     from ..core.messages import printable
-    from .display import size_text
-    from .screen import columns_of, show_table
-    from .summaries import totals_of
+    from ..reports.description_page import title_of, totals_of
+    from ..reports.page import size_text
+    from ..reports.table import columns_of
+    from .screen import show_table
 
-    click.echo(printable(title))
+    click.echo(printable(title_of(found)))
     for key, text in found.metadata.items():
         click.echo(printable(f"  {key}: {text if len(text) <= 110 else text[:100] + '…'}"))
     click.echo()

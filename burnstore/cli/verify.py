@@ -22,8 +22,8 @@ def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
     from dataclasses import asdict
 
     from ..batch.verdicts import verify_many
-    from ..core.errors import BurnstoreError, counted
-    from ..core.messages import printable
+    from ..core.errors import BurnstoreError
+    from ..reports.report_page import verdict_lines
     from .display import show_json, show_notices, working
 
     with working(given) as job:
@@ -33,13 +33,8 @@ def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
         show_notices(verdict.notices, verdict.path)
         if verdict.error:
             click.echo(f"error: {for_shell(verdict.error)}", err=True)
-        if as_json:
-            continue
-        extent = "" if verdict.error else f", {counted(verdict.tensors, 'tensor')}"
-        click.echo(f"{printable(verdict.path)}: {verdict.status}{extent}")
-        for what, found in (("NaN", verdict.nan), ("infinity", verdict.inf)):
-            for name, count in found.items():
-                click.echo(f"  {printable(name)}: {what} in {counted(count, 'value')}")
+        if not as_json:
+            click.echo("\n".join(verdict_lines(verdict)))
     if as_json:
         show_json(list(map(asdict, verdicts)))
     elif len(verdicts) != 1 or counts["ignored"]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -25,6 +25,8 @@ from ..pipeline.job import Job
 from ..pipeline.progress import tracked
 from ..schema.mismatch import compare_names
 from ..training import optimizers, schedulers
+from .comparison import Comparison as Comparison
+from .comparison import Difference as Difference
 from .sides import open_both
 from .statistics import value_chunks
 
@@ -45,35 +47,6 @@ class Tolerance:
             raise OptionError("a tolerance is negative or not finite", hint="Give 0 or more")
 
 
-@dataclass
-class Difference:
-    """One name that both sides have. The errors are None where the shapes forbid comparing.
-
-    They are NaN if a NaN faces a number, and infinite if an infinity faces anything else.
-    `mismatched` counts the elements beyond the tolerance.
-    """
-
-    name: str
-    dtype: list[str]
-    shape: list[list[int]]
-    max_abs_error: float | None = 0.0
-    max_rel_error: float | None = 0.0
-    mismatched: int = 0
-    same: bool = True
-
-
-@dataclass
-class Comparison:
-    """`tensors` and `scalars` have an entry for each name that both sides have."""
-
-    same: bool = True
-    only_in_a: list[str] = field(default_factory=list)
-    only_in_b: list[str] = field(default_factory=list)
-    tensors: list[Difference] = field(default_factory=list)
-    scalars: list[Difference] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-
-
 def _value_pairs(a: TensorSnapshot, b: TensorSnapshot) -> Iterator[tuple[Array, Array]]:
     for one, other in in_step(value_chunks(a), value_chunks(b)):
         for start in range(0, len(one), _STEP):
@@ -88,52 +61,76 @@ def _split(values: Array) -> tuple[Array, Any]:
     return (values - low).astype(np.float64), low.astype(np.float64)
 
 
-def _measure(result: Difference, a: Array, b: Array, tolerance: Tolerance) -> None:
-    with np.errstate(all="ignore"):
-        (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
-        error = np.abs((a_high - b_high) + (a_low - b_low))
-        scale = np.maximum(np.abs(a_high + a_low), np.abs(b_high + b_low))
-        relative = error / np.where(scale == 0, 1, scale)
-        allowed = (tolerance.atol or 0) + (tolerance.rtol or 0) * scale
-        if (odd := ~np.isfinite(scale)).any():
-            alike = odd & ((a_high == b_high) | (np.isnan(a_high) & np.isnan(b_high)))
-            error[alike] = 0
-            relative[odd], allowed[odd] = error[odd], 0
-        result.mismatched += error.size - int(np.count_nonzero(error <= allowed))
-        # Unlike Python's `max`, this one keeps a NaN.
-        result.max_abs_error = float(error.max(initial=result.max_abs_error or 0))
-        result.max_rel_error = float(relative.max(initial=result.max_rel_error or 0))
+@dataclass
+class _Tally:
+    """What the elements of two tensors have shown so far."""
 
+    tolerance: Tolerance
+    mismatched: int = 0
+    largest: Array = field(default_factory=lambda: np.zeros(2))
+    """The absolute and the relative error."""
+    sums: Array = field(default_factory=lambda: np.zeros(4))
+    """Of (a - b)^2, a * b, a^2 and b^2, over the pairs that are finite."""
 
-def _measure_floats(
-    result: Difference, a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance
-) -> None:
-    """Does what `_measure` does, in a kernel."""
-    errors = np.zeros(2)
-    runs = [
-        map(partial(np.frombuffer, dtype=f"u{t.dtype.itemsize}"), t.data.chunks()) for t in (a, b)
-    ]
-    for one, other in in_step(*runs):
-        bounds = tolerance.atol or 0, tolerance.rtol or 0
-        mismatched, *largest = _codec.compare_floats(
-            one.data, other.data, a.dtype, b.dtype, *bounds
-        )
-        result.mismatched += mismatched
-        errors = np.maximum(errors, largest)  # which keeps a NaN
-    result.max_abs_error, result.max_rel_error = errors.tolist()
+    def add(self, a: Array, b: Array) -> None:
+        with np.errstate(all="ignore"):
+            (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
+            error = np.abs((a_high - b_high) + (a_low - b_low))
+            a, b = a_high + a_low, b_high + b_low
+            scale = np.maximum(np.abs(a), np.abs(b))
+            relative = error / np.where(scale == 0, 1, scale)
+            allowed = (self.tolerance.atol or 0) + (self.tolerance.rtol or 0) * scale
+            if (odd := ~np.isfinite(scale)).any():
+                error[odd & ((a == b) | (np.isnan(a) & np.isnan(b)))] = 0
+                relative[odd], allowed[odd], a[odd], b[odd] = error[odd], 0, 0, 0
+            self.mismatched += error.size - int(np.count_nonzero(error <= allowed))
+            # Unlike Python's `max`, this one keeps a NaN.
+            self.largest = np.maximum(self.largest, (error.max(), relative.max()))
+            pairs = (error, error), (a, b), (a, a), (b, b)
+            self.sums += [np.einsum("i,i", one, other) for one, other in pairs]
+
+    def add_floats(self, a: TensorSnapshot, b: TensorSnapshot) -> None:
+        """Does what `add` does, in a kernel."""
+        runs = [
+            map(partial(np.frombuffer, dtype=f"u{side.dtype.itemsize}"), side.data.chunks())
+            for side in (a, b)
+        ]
+        bounds = self.tolerance.atol or 0, self.tolerance.rtol or 0
+        for one, other in in_step(*runs):
+            mismatched, *largest = _codec.compare_floats(
+                one.data, other.data, a.dtype, b.dtype, *bounds, sums=self.sums
+            )
+            self.mismatched += mismatched
+            self.largest = np.maximum(self.largest, largest)
+
+    def fill(self, result: Difference, count: int) -> None:
+        error, relative = self.largest.tolist()
+        squares, product, a_squares, b_squares = self.sums.tolist()
+        result.mismatched = self.mismatched
+        result.max_abs_error, result.max_rel_error = error, relative
+        if not error:
+            result.rms_error, result.cosine = 0.0, 1.0
+        elif not math.isfinite(error):
+            result.rms_error, result.cosine = error, math.nan
+        else:
+            result.rms_error = math.sqrt(squares / count)
+            lengths = math.sqrt(a_squares) * math.sqrt(b_squares)
+            result.cosine = float(np.clip(product / lengths, -1, 1)) if lengths else 0.0
 
 
 def _compare(a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance) -> Difference:
     result = Difference(a.name, [str(a.dtype), str(b.dtype)], [list(a.shape), list(b.shape)])
     if burn_shape(a.shape) != burn_shape(b.shape):
-        return replace(result, max_abs_error=None, max_rel_error=None, same=False)
+        return result
+    tally = _Tally(tolerance)
     alike = a.dtype is b.dtype and (a.dtype is not DType.QFLOAT or a.tag == b.tag)
     if not (alike and same_bytes(a.data, b.data)):
         if a.dtype.element == b.dtype.element == "float":
-            _measure_floats(result, a.dequantize(), b.dequantize(), tolerance)
+            tally.add_floats(a.dequantize(), b.dequantize())
         else:
             for one, other in _value_pairs(a, b):
-                _measure(result, one, other, tolerance)
+                tally.add(one, other)
+    tally.fill(result, math.prod(a.shape))
     # A tolerance is how one compares a checkpoint with its cast.
     excused = tolerance != Tolerance() and a.dtype.element == b.dtype.element
     result.same = not result.mismatched and a.shape == b.shape and (a.dtype is b.dtype or excused)
@@ -143,7 +140,9 @@ def _compare(a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance) -> Diff
 def _compare_scalars(name: str, a: Scalar, b: Scalar, tolerance: Tolerance) -> Difference:
     types = [next(k.__name__ for k in (bool, int, float) if isinstance(v, k)) for v in (a, b)]
     result = Difference(name, types, [[], []])
-    _measure(result, np.array([a]), np.array([b]), tolerance)
+    tally = _Tally(tolerance)
+    tally.add(np.array([a]), np.array([b]))
+    tally.fill(result, 1)
     result.same = not result.mismatched and (types[0] == types[1] or tolerance != Tolerance())
     return result
 
@@ -178,7 +177,7 @@ def _texts(checkpoint: Checkpoint) -> dict[str, str]:
 
 
 def _unlike(name: str, *sides: str) -> Difference:
-    return Difference(name, list(sides), [[], []], None, None, same=False)
+    return Difference(name, list(sides), [[], []])
 
 
 def _compare_trees(a: Node, b: Node, path: str = "") -> Iterator[Difference]:
@@ -237,6 +236,7 @@ def _is_more_than_tensors(node: Node) -> Iterator[bool]:
 def compare_files(first: Location, second: Location, job: Job, tolerance: Tolerance) -> Comparison:
     """Compares all that Burn loads, by name. Ids, other metadata and order do not count."""
     result = Comparison()
+    result.sources = first.name, second.name
     with ExitStack() as stack, blame(f"{first.name} or {second.name}"):
         a, b = open_both(first, second, job, stack)
         ours, theirs = _scalars(a, b), _scalars(b, a)

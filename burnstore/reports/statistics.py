@@ -76,7 +76,8 @@ class Spread:
         width = high / 2 - low / 2  # halved, so that the widest range of f64 stays finite
         places = (values / 2 - low / 2) / width if width else np.full(len(values), 0.5)
         found = np.clip((places * bins).astype(np.intp), 0, bins - 1)
-        return list(np.bincount(found, weights, bins))
+        counts: list[float] = np.bincount(found, weights, bins).tolist()
+        return counts
 
 
 def measure(tensor: TensorSnapshot, spread: Spread | None = None) -> Statistics:

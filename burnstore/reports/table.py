@@ -1,7 +1,7 @@
 """The one layout of tables, for a pipe or for a screen of any width. No name is ever markup."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -100,3 +100,11 @@ def _fitting_columns(columns: list[tuple[Column, int]], room: int) -> list[tuple
     while _room_for(kept) > room and (most := max(each.spare for each, _ in kept)):
         kept = [(each, width) for each, width in kept if each.spare < most]
     return kept
+
+
+def columns_of(
+    heads: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[str]
+) -> list[Column]:
+    """Turns rows into columns. `numeric` has the heads of those that align to the right."""
+    cells = zip(*rows, strict=True)
+    return [Column(head, each, head in numeric) for head, each in zip(heads, cells, strict=True)]

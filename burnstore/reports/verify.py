@@ -1,7 +1,6 @@
 """Reading a file to its last byte, for damage, NaN and infinity."""
 
 import math
-from dataclasses import dataclass, field
 
 from .._codec import faulty_types
 from ..checkpoint.snapshot import TensorSnapshot
@@ -13,20 +12,7 @@ from ..pipeline.doors import read
 from ..pipeline.job import Job
 from ..pipeline.progress import tracked
 from .statistics import measure
-
-
-@dataclass
-class Verdict:
-    """`status` is "ok", "non-finite", "failed" or "ignored". `nan` and `inf` count by name."""
-
-    path: str
-    status: str
-    tensors: int = 0
-    bytes_read: int = 0
-    nan: dict[str, int] = field(default_factory=dict)
-    inf: dict[str, int] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
-    error: str | None = None
+from .verdict import Verdict as Verdict
 
 
 class _FirstPass:

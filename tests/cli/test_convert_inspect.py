@@ -33,6 +33,9 @@ def test_inspect_as_json(model):
         "max": 2.5,
         "nan": 1,
         "inf": 2,
+        "mean": 0.75,
+        "std": 1.75,
+        "histogram": [1, 0, 0, 0, 0, 0, 0, 0, 1],
     }
     assert described == {"format": "mpk", "burn_version": "0.20.1", "kind": "model", "scalars": {}}
 

@@ -28,7 +28,7 @@ int main(int count, char **arguments) {
         bs_narrow(input, output, size / 4, brain, 1, &losses);
         size /= 2;
     } else if (arguments[1][0] == 'c') {
-        bs_comparison result = {atof(arguments[3]), atof(arguments[4]), 0, 0, 0, 0};
+        bs_comparison result = {atof(arguments[3]), atof(arguments[4]), 0, 0, 0, 0, {0}};
         bs_floats a = {input, width == 8}, b = {input + size / 2, width == 8};
         bs_compare(&result, a, b, size / 2 / width, 1);
         bs_store_f64(output, result.met_nan ? NAN : result.most_error);

@@ -59,6 +59,17 @@ def test_special_values_at_every_place(name, scalar):
                 assert compared(a, b, *tolerance, scalar=scalar) == expected(a, b, *tolerance), pair
 
 
+@both_paths
+@pytest.mark.parametrize("name", TYPES)
+def test_the_sums_leave_out_what_is_not_finite(name, scalar):
+    a, b = (side.astype(TYPES[name]) for side in near_weights())
+    a[[5, 700]] = b[[5, 700]] = np.nan, -np.inf
+    sums = [1.0] * 4
+    _codec.compare_floats(a.tobytes(), b.tobytes(), name, name, scalar=scalar, sums=sums)
+    a, b = (np.delete(side, [5, 700]).astype("f8") for side in (a, b))
+    assert np.allclose(np.subtract(sums, 1), [(a - b) @ (a - b), a @ b, a @ a, b @ b], 1e-10, 0)
+
+
 def on_the_bound(rtol=0.1, atol=0.3):
     """Errors that equal the bound or lie next to it, where a fused multiply-add would differ."""
     a = 1 + np.random.default_rng(0).random(4000) * 1e-2
