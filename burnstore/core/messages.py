@@ -113,6 +113,8 @@ def _spell_option(name: str, value: object) -> Message:
         flag = "limit"
     if value is None:
         return Message.of(f"{name}=", f"--{flag}")
+    if name == "from_pytorch" and value is False:
+        return Message.of("from_pytorch=False", "--keep-layout")
     if isinstance(value, bool):
         return Message.of(f"{name}={value}", f"--{flag}" if value else f"--no-{flag}")
     if name == "limits":

@@ -183,14 +183,14 @@ def test_a_bool_may_be_stored_as_a_gpu_stores_it():
     assert_same(values(model), {"only": np.array([False, True])})
 
 
-def test_a_square_matrix_of_pytorchs_is_not_loaded_in_silence():
+def test_a_file_of_pytorchs_is_imported_unless_its_layout_is_to_stay():
     weight, linear = np.float32([[1, 2], [3, 4]]), nn.Linear(2, 2, bias=False)
     data = safetensors.numpy.save({"weight": weight}, {"format": "pt"})
-    with pytest.warns(burnstore.BurnstoreWarning, match="PyTorchToBurnAdapter"):
-        linear.load_from(SafetensorsStore.from_bytes(data))
-    linear.load_from(
-        SafetensorsStore.from_bytes(data, from_adapter=burnstore.PyTorchToBurnAdapter())
-    )
+    for settings, expected in (({}, weight.T), ({"from_pytorch": False}, weight)):
+        linear.load_from(SafetensorsStore.from_bytes(data, **settings))
+        assert np.array_equal(linear.weight.value, expected)
+    unmarked = safetensors.numpy.save({"weight": weight})
+    linear.load_from(SafetensorsStore.from_bytes(unmarked, from_pytorch=True))
     assert np.array_equal(linear.weight.value, weight.T)
 
 

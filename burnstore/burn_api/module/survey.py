@@ -34,11 +34,6 @@ from ..weights.apply import Transfer, Weights
 from .fields import OPEN, Declared, Open, Spec, as_field, declared_type, has_backend, specs_of
 from .param import Held, Param, held_from
 
-_UNTRANSPOSED = (
-    "the file is marked as PyTorch's, whose Linear weights are transposed, yet {tensors} loaded"
-    " as stored; pass from_adapter=PyTorchToBurnAdapter()"
-)
-
 
 def params_in(value: object) -> Iterator[Param[Any]]:
     """Every parameter that can be reached, whether or not it is declared."""
@@ -190,10 +185,9 @@ class Survey(Weights):
 
     def for_module(self, checkpoint: Checkpoint, adapter: Adapter | None) -> Checkpoint:
         if checkpoint.orientation is Orientation.PYTORCH and not may_transpose(adapter):
-            for name, tensor in self.tensors.items():
-                square = len(tensor.shape) == 2 and tensor.shape[0] == tensor.shape[1] > 1
-                if square and tensor.kind == "Linear" and name in checkpoint:
-                    checkpoint.notices.tally(_UNTRANSPOSED, name)
+            from ..weights.torch_adapters import PyTorchToBurnAdapter
+
+            return PyTorchToBurnAdapter().adapt_checkpoint(checkpoint, self.schema())
         return checkpoint
 
     def stage(self, name: str, tensor: TensorSnapshot) -> tuple[Held, ParamId | None]:

@@ -13,6 +13,7 @@ from ...checkpoint.snapshot import TensorSnapshot
 from ...checkpoint.types import Schema
 from ...core.errors import FormatError, OptionError, blame
 from ...core.limits import Limits
+from ...core.messages import Use
 from ...core.notices import warn
 from ...formats.marks import store_stamps
 from ...formats.registry import for_release
@@ -22,11 +23,12 @@ from ...pipeline.arguments import check_keywords, listing_keywords, parse_option
 from ...pipeline.doors import read, write
 from ...pipeline.job import Job, Policy
 from ...pipeline.parsers import Globs, KindRules, parse_flag, parse_metadata
+from ...pytorch.orientation import require_orientation
 from ...releases import DEFAULT_FOR_FLAT, RELEASES, Release, minor_of
 from ...streams.sinks import Bytes
 from ...transforms.plan import apply_plan
 from ...transforms.renames import plan_contiguous_indices, plan_renames
-from ..models import weights_of
+from ..models import is_ours, weights_of
 from ..weights.adapters import Adapter, steps_of
 from ..weights.apply import Transfer, apply_to, collect
 from ..weights.filters import KeyRemapper, PathFilter, Patterns, Regex
@@ -56,6 +58,8 @@ class Settings(TypedDict, total=False):
     sync: bool
     limits: Limits | None
     merge_lora: float | None
+    from_pytorch: bool
+    """False loads a file in PyTorch's layout as it is stored, where it would be imported."""
 
 
 class ModuleStore:
@@ -159,9 +163,19 @@ class ModuleStore:
             release = checkpoint.origin.release or RELEASES.get(
                 minor_of(checkpoint.burn_version) or 0
             )
+            if self._settings.get("from_pytorch") is not None:
+                checkpoint = self._with_stated_layout(checkpoint, module)
             return apply_to(
                 checkpoint, weights, self._transfer(self._settings.get("from_adapter"), release)
             )
+
+    def _with_stated_layout(self, checkpoint: Checkpoint, module: Any) -> Checkpoint:
+        if self._settings["from_pytorch"]:
+            require_orientation(checkpoint, Orientation.PYTORCH, Use(from_pytorch=True))
+            return replace(checkpoint, orientation=Orientation.PYTORCH)
+        return (
+            replace(checkpoint, orientation=Orientation.UNKNOWN) if is_ours(module) else checkpoint
+        )
 
     def collect_from(self, module: Any) -> None:
         """Saves a `Module` or a torch module. A file is replaced whole or not at all."""
@@ -181,7 +195,9 @@ class ModuleStore:
                 checkpoint, flat_metadata=checkpoint.flat_metadata | store_stamps(target)
             )
         self._opened = None  # Windows cannot replace a file that is open
-        options = parse_options(self._keywords | {"merge_lora": None}, to=target, metadata=metadata)
+        options = parse_options(
+            self._keywords | {"merge_lora": None}, to=target, metadata=metadata, from_pytorch=False
+        )
         write(checkpoint, locate(path or buffer), Job(options, Policy(listener=warn)))
         self._place = self._place if path else buffer.getvalue()
         checkpoint.notices.deliver(warn)
@@ -272,7 +288,8 @@ class PytorchStore(ModuleStore):
         answers = ("kind", "norm_first", "rotary", "accept")
         own = PyTorchToBurnAdapter(**{name: common.pop(name) for name in answers if name in common})
         given = steps_of(common.get("from_adapter"))
-        if not any(isinstance(step, PyTorchToBurnAdapter) for step in given):
+        has_adapter = any(isinstance(step, PyTorchToBurnAdapter) for step in given)
+        if not has_adapter and common.get("from_pytorch") is not False:
             common["from_adapter"] = own.chain(common["from_adapter"]) if given else own
         if common.get("map_indices_contiguous_except") is not None:
             common.setdefault("map_indices_contiguous", True)  # as in Burn
