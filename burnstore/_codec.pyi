@@ -33,8 +33,8 @@ def start_writeback(descriptor: int, start: int, size: int) -> None: ...
 def cast(
     source: ReadableBuffer,
     out: WriteableBuffer,
-    source_type: str,
-    target_type: str,
+    source_type: object,
+    target_type: object,
     clamp: bool = False,
     scalar: bool = False,
 ) -> tuple[int, int]: ...
@@ -43,8 +43,8 @@ def transpose(
     out: WriteableBuffer,
     rows: int,
     first_column: int,
-    source_type: str,
-    target_type: str,
+    source_type: object,
+    target_type: object,
     clamp: bool = False,
     scalar: bool = False,
 ) -> tuple[int, int]: ...
@@ -52,8 +52,8 @@ def faulty_types(data: ReadableBuffer) -> set[str]: ...
 def compare_floats(
     a: ReadableBuffer,
     b: ReadableBuffer,
-    a_type: str,
-    b_type: str,
+    a_type: object,
+    b_type: object,
     atol: float = 0.0,
     rtol: float = 0.0,
     scalar: bool = False,
@@ -87,12 +87,12 @@ def quantize_with(
 def find_repeats(source: ReadableBuffer) -> bytes: ...
 def deflate_literals(source: ReadableBuffer, scalar: bool = False) -> bytes: ...
 def decode_numbers(
-    spelling: str, dtype: str, source: ReadableBuffer, out: WriteableBuffer, scalar: bool = False
+    spelling: str, dtype: object, source: ReadableBuffer, out: WriteableBuffer, scalar: bool = False
 ) -> tuple[int, int]: ...
-def encoded_bound(spelling: str, dtype: str, nbytes: int, gap: int = 0) -> int: ...
+def encoded_bound(spelling: str, dtype: object, nbytes: int, gap: int = 0) -> int: ...
 def encode_numbers(
     spelling: str,
-    dtype: str,
+    dtype: object,
     source: ReadableBuffer,
     out: WriteableBuffer,
     separator: bytes = b"",
@@ -144,7 +144,7 @@ class Cursor:
     def skip(self, count: int) -> None: ...
     def byte(self) -> int: ...
     def varint(self) -> int: ...
-    def skip_varints(self, count: int, dtype: str) -> None: ...
+    def skip_varints(self, count: int, dtype: object) -> None: ...
 
 @disjoint_base
 class Slot:

@@ -15,7 +15,7 @@ def declared_dtype(given: object, tensor: str) -> DType:
     for dtype, numpy_name in NUMPY_NAMES.items():
         if text in (dtype, numpy_name):
             return dtype
-    hint = f"Use {listing(NUMPY_NAMES, 20)}"
+    hint = f"Use {listing(map(str, NUMPY_NAMES), 20)}"
     raise OptionError(f"{given!r} is not a plain dtype", tensor=tensor, hint=hint)
 
 

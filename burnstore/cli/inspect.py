@@ -66,7 +66,7 @@ def _show_plainly(found: "Description", stats: bool) -> None:
     rows = [
         [
             each.name,
-            " ".join(filter(None, (each.dtype, each.scheme))),
+            " ".join(filter(None, (str(each.dtype), each.scheme))),
             str(list(each.shape)),
             size_text(each.nbytes),
             *map(_number, (each.min, each.max, each.nan, each.inf) if stats else [each.param_id]),

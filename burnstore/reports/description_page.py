@@ -29,7 +29,7 @@ def _size_columns(groups: list[Tensors], whole: Tensors, has_stats: bool) -> lis
     sizes = [sum(tensor.nbytes for tensor in group) for group in groups]
     columns = [Column("count", [f"{len(g):,}" if len(g) > 1 else "" for g in groups], spare=4)]
     if len({tensor.dtype for tensor in whole}) > 1 or any(tensor.scheme for tensor in whole):
-        types = [_alike([t.scheme or t.dtype for t in group], "types", 16) for group in groups]
+        types = [_alike([t.scheme or str(t.dtype) for t in group], "types", 16) for group in groups]
         columns.append(Column("dtype", types, False, spare=5 if has_stats else 3))
     shapes = [_alike([str(list(t.shape)) for t in group], "shapes", 20) for group in groups]
     return [

@@ -28,7 +28,7 @@ class _FirstPass:
         data = tensor.data
         if type(data) is not Span or tensor.dtype is DType.QFLOAT:
             return False
-        return data.offset in self._faulty and tensor.dtype not in self._faulty[data.offset]
+        return data.offset in self._faulty and str(tensor.dtype) not in self._faulty[data.offset]
 
 
 def verify_file(source: Location, job: Job) -> Verdict:

@@ -92,7 +92,7 @@ def releases_to_write(formats: Choice, burn: Choice, aim: Aim) -> Releases:
         if not releases or (formats is not None and name not in releases):
             raise refusal
     if not releases:
-        of = f" of {', '.join(aim.dtypes)}" if aim.dtypes else ""
+        of = f" of {', '.join(map(str, aim.dtypes))}" if aim.dtypes else ""
         raise OptionError(
             f"Burn {burn or 'to date'} has no {', '.join(names)} files{of}",
             hint="Choose another release, format or dtype",

@@ -259,7 +259,7 @@ def records(
     )
     target = Target(Format.MSGPACK, release)
     if not aim.precisions(target.format, release):
-        cause = f"Burn {release} has no records of {', '.join(aim.dtypes or ())}"
+        cause = f"Burn {release} has no records of {', '.join(map(str, aim.dtypes or ()))}"
         raise OptionError(cause, hint="Choose a later release, or other dtypes")
     require_fit(aim, target, release)
     return _records(aim, target)

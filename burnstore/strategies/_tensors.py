@@ -19,7 +19,7 @@ from ..releases import DEFAULT_FOR_FLAT, OLDEST_WRITTEN, Release, parse_release
 
 Shape = tuple[int, ...]
 Shapes = Shape | st.SearchStrategy[Shape] | None
-Choice = str | Iterable[str] | None
+Choice = str | DType | Iterable[str | DType] | None
 
 # The first is what a failing example shrinks to.
 _PLAIN = (DType.F32, *(each for each in DType if each not in (DType.F32, DType.QFLOAT)))
@@ -41,12 +41,13 @@ _PARTS = st.sampled_from((*FIELD_NAMES, "0", "1", "2")) | _KEYS
 _NAMES = st.lists(_PARTS, min_size=1, max_size=3).map(".".join)
 
 
-def chosen(given: Choice, known: Iterable[str], what: str) -> list[str]:
+def chosen(given: Choice, known: Iterable[str | DType], what: str) -> list[str]:
     """One name, several, or all that are known."""
-    known = list(known)
-    names = known if given is None else [given] if isinstance(given, str) else list(given)
-    if not names or not set(names) <= set(known):
-        raise OptionError(f"cannot generate the {what} {given!r}", hint=f"Use {', '.join(known)}")
+    choices = list(map(str, known))
+    several = choices if given is None else [given] if isinstance(given, str | DType) else given
+    names = list(map(str, several))
+    if not names or not set(names) <= set(choices):
+        raise OptionError(f"cannot generate the {what} {given!r}", hint=f"Use {', '.join(choices)}")
     return names
 
 
@@ -129,8 +130,8 @@ def arrays(
 
 def dtypes_of(release: Release) -> list[str]:
     tags = {name.lower() for name in release.dtype_names} or {"f32", "f16", "f64", "i32", "bool"}
-    plain: list[str] = [each for each in _PLAIN if each in tags]
-    return plain + [DType.QFLOAT] * (release.minor >= FIRST_WITH_AXES)
+    plain = [str(each) for each in _PLAIN if each in tags]
+    return plain + [str(DType.QFLOAT)] * (release.minor >= FIRST_WITH_AXES)
 
 
 def _quantized(draw: st.DrawFn, shape: Shape, release: Release, finite: bool) -> TensorSnapshot:

@@ -48,9 +48,9 @@ def _seen(name: str, value: Any) -> Seen:
     if isinstance(value, tuple):
         dtype, shape, data = value
         dtype = str(dtype).lower()
-        return Seen(name, _DTYPES.get(dtype, dtype), tuple(shape), memoryview(data).tobytes())
+        return Seen(name, str(_DTYPES.get(dtype, dtype)), tuple(shape), memoryview(data).tobytes())
     tensor = value if isinstance(value, TensorSnapshot) else TensorSnapshot.from_array(name, value)
-    return Seen(name, tensor.dtype, tensor.shape, b"".join(map(bytes, tensor.chunks())))
+    return Seen(name, str(tensor.dtype), tensor.shape, b"".join(map(bytes, tensor.chunks())))
 
 
 def run_callable(reader: Callable[[bytes], Any], refusal: Errors) -> Run:

@@ -20,7 +20,7 @@ SPELLED = [
     *(
         ("varint", dtype)
         for dtype in PLAIN
-        if dtype[1:] not in ("8", "ool") and dtype not in FLOATS[2:]
+        if str(dtype)[1:] not in ("8", "ool") and dtype not in FLOATS[2:]
     ),
 ]
 LENGTHS = range(70)  # two of the widest vectors, and a tail

@@ -53,7 +53,7 @@ def ports(draw):
 
     def source(shape):
         name, start = f"s{len(sources)}", sum(each.size for each in sources.values())
-        counting = np.arange(start, start + prod(shape), dtype=f"u{dtype[1]}")
+        counting = np.arange(start, start + prod(shape), dtype=f"u{str(dtype)[1]}")
         sources[name] = counting.view(dtype).reshape(shape)
         return name
 

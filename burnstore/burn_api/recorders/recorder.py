@@ -64,7 +64,7 @@ class Recorder:
             "gzip_level": gzip_level,
             "sync": sync,
         }
-        floats, integers = DType(self.settings.float_elem), DType(self.settings.int_elem)
+        floats, integers = DType(str(self.settings.float_elem)), DType(str(self.settings.int_elem))
         self._precision = Precision(self.settings.__name__, floats, integers)
         target = replace(TARGETS[self._format], recorder=self._rust_type, precision=self._precision)
         self._target = for_release(target, parse_options(given_keywords).burn)

@@ -41,7 +41,9 @@ _FOREIGN_WIDTHS = {
     **dict.fromkeys(("QInt8Storage", "QUInt8Storage", "QUInt4x2Storage", "QUInt2x4Storage"), 1),
 }
 _DTYPES = {f"torch.{name}": dtype for dtype, name in NUMPY_NAMES.items()}
-_NUMPY_CODES = {f"{dtype[0]}{dtype.itemsize}": dtype for dtype in NUMPY_NAMES if dtype != "bf16"}
+_NUMPY_CODES = {
+    f"{dtype.value[0]}{dtype.itemsize}": dtype for dtype in NUMPY_NAMES if dtype != "bf16"
+}
 
 # Functions and lower-case classes that make the settings which scripts save beside their weights.
 _HARMLESS = frozenset(
