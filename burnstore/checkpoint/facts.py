@@ -100,6 +100,8 @@ class Origin:
     """Who wrote the file, where it has no mark of its layout, which must then be judged."""
     positional: bool = False
     """Whether the names are placeholders, because the file has none."""
+    part: str | None = None
+    """Its key, if this is one part of a record that holds a model and more."""
     config: Mapping[str, Any] = field(default_factory=dict)
     """The config.json that lies beside the file, where that can decide something."""
     sources: Sequence[Source] = ()

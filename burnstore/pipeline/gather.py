@@ -8,20 +8,25 @@ from typing import Any
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation, Target
 from ..core.digests import digest
-from ..core.errors import BurnstoreError, SchemaError
+from ..core.errors import BurnstoreError, OptionError, SchemaError
 from ..core.messages import Message
 from ..core.names import with_raw_prefixes
 from ..locations.base import Address, Location
 from ..training.optimizers import is_state, owners
+from ..training.recognition import is_learners_model
 from .index import borrow, read_index
 from .job import Job, Policy
+from .naming import read_with_names
 from .neighbours import Neighbours
 from .options import DECLARATIONS, Options
+from .parts import SeveralPartsError, keys_of, take_part
 from .schemas import read_schemas
 
 
 def gather(options: Options, policy: Policy | None = None) -> Job:
     """Reads the inputs that all the sources of a run share."""
+    if options.root and not (options.schema or (policy and policy.crates)):
+        raise OptionError(Message("{root} does nothing alone"), hint=Message("Add {schema}"))
     plan = None
     if options.plan:
         from ..pytorch.plan_file.reading import PlanFile
@@ -40,7 +45,7 @@ def fingerprint(job: Job) -> str:
         and (value := getattr(job.options, name)) != getattr(defaults, name)
     }
     plan = (job.plan.rules, job.plan.drops) if job.plan else None
-    return digest([sorted(shaping.items()), job.schemas, plan])
+    return digest([sorted(shaping.items()), job.schemas, plan, job.policy.upgrades])
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class ModelBeside:
     """Whether it already has the names that this run would give it."""
     problem: str | None = None
     """Why the file that is named like the model could not be used."""
+    is_namesake: bool = False
+    """Whether its name says that it is this optimizer's model, as its ids do."""
+    stranger: str | None = None
+    """The model that the names pair it with, if that has none of its ids."""
 
 
 @dataclass(frozen=True)
@@ -73,20 +82,40 @@ def gather_source(
     neighbours: Neighbours | None = None,
 ) -> SourceInputs:
     """Indexes a source, and reads what lies beside it. `files` closes what stays open."""
+    model = None
     if isinstance(source, Checkpoint):  # which stays the caller's to close
         neighbours = neighbours or Neighbours(source.origin.location)
         checkpoint = borrow(source)
     else:
-        neighbours = neighbours or Neighbours(source)
-        checkpoint = read_index(source, job, spool_folder, neighbours)
+        neighbours = neighbours or Neighbours(source, crates=job.policy.crates)
+        needs_names = target is not None and target.format.has_names
+        checkpoint = read_with_names(source, job, spool_folder, neighbours, needs_names)
         files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
+        checkpoint, model = _chosen_part(checkpoint, job, target)
     if _may_need_config(checkpoint, job) and checkpoint.origin.location:
         origin = replace(checkpoint.origin, config=_config_of(neighbours, job))
         checkpoint = replace(checkpoint, origin=origin)
-    model = ModelBeside()
-    if target and needs_parameter_paths(checkpoint, target, job):
+    if not model and target and needs_parameter_paths(checkpoint, target, job):
         model = _find_model(checkpoint, job, neighbours)
-    return SourceInputs(checkpoint, _read_like(job), model)
+    return SourceInputs(checkpoint, _read_like(job), model or ModelBeside())
+
+
+def _chosen_part(
+    whole: Checkpoint, job: Job, target: Target | None
+) -> tuple[Checkpoint, ModelBeside | None]:
+    """Takes the wanted part of a combined record. An optimizer comes with the model in there."""
+    key = job.options.key if job.policy.part is None else job.policy.part
+    if key is None:
+        if target and job.policy.upgrades and (keys := keys_of(whole)):
+            raise SeveralPartsError(keys)
+        return whole, None
+    part, model = take_part(whole, key)
+    if model is None or not (wanted := owners(part)):
+        return part, None
+    name = f"its part {model.origin.part}"
+    if wanted.isdisjoint(each.param_id for each in model.values()):
+        return part, ModelBeside(stranger=name)
+    return part, ModelBeside(model, name)
 
 
 class _UnreadableConfig(Mapping[str, Any]):
@@ -141,7 +170,7 @@ def needs_parameter_paths(checkpoint: Checkpoint, target: Target, job: Job) -> b
 
 def _find_model(optimizer: Checkpoint, job: Job, neighbours: Neighbours) -> ModelBeside:
     """Looks for the first neighbour that has some of the optimizer's parameter ids."""
-    wanted, problem = owners(optimizer), None
+    wanted, problem, stranger = owners(optimizer), None, None
     if not wanted:
         return ModelBeside()
 
@@ -152,16 +181,24 @@ def _find_model(optimizer: Checkpoint, job: Job, neighbours: Neighbours) -> Mode
 
     for file in candidates():
         try:
-            with read_index(file, job) as model:
-                if is_state(model) or wanted.isdisjoint(each.param_id for each in model.values()):
-                    continue
+            is_namesake = file in neighbours.namesakes
+            with read_with_names(file, job, None, neighbours, needs_names=False) as model:
+                ids = {each.param_id for each in model.values()} - {None}
+            if is_state(model) or wanted.isdisjoint(ids):
+                if is_namesake and ids and not is_state(model):
+                    stranger = stranger or file.basename
+                continue
+            if stranger and is_learners_model(file.absolute().parent().basename, stranger):
+                break  # a Learner loads the model of the same epoch, whichever has the ids
             if model.origin.positional:
                 raise SchemaError("it is bincode, which has no names")
-            return ModelBeside(model, file.basename, neighbours.model_is_converted)
+            return ModelBeside(
+                model, file.basename, neighbours.model_is_converted, None, is_namesake
+            )
         except BurnstoreError as error:
             if file in neighbours.namesakes:
                 problem = problem or Message("{} was not usable ({})", file.basename, error.cause)
-    return ModelBeside(problem=problem)
+    return ModelBeside(problem=problem, stranger=stranger)
 
 
 def paths_in_schema(job: Job, wanted: Collection[int]) -> dict[int, str]:

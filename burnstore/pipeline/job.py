@@ -16,6 +16,7 @@ from .options import Options
 
 if TYPE_CHECKING:
     from ..pytorch.plan_file.reading import PlanFile
+    from .crates import NearbyCrates
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,12 @@ class Policy:
 
     Some options must then go unused, and those for a model leave training state alone.
     """
+    upgrades: bool = False
+    """Whether each of Burn's own files is to load as it did, and all else is to come along."""
+    crates: "NearbyCrates | None" = None
+    """Where a record that lacks names finds them, if it is to look beyond the user's schema."""
+    part: str | None = None
+    """The part of a combined record to take, where a batch writes each to a file of its own."""
     schema_reaches_state: bool = False
     """Whether the schema describes whatever the record holds, rather than a model."""
     schema_must_fit: bool = True

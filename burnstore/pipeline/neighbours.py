@@ -1,17 +1,21 @@
-"""The files beside a source that can decide its output: config.json, and an optimizer's model."""
+"""The files beside a source that can decide its output: config.json, a model, Rust source."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..core.digests import digest
 from ..core.errors import BurnstoreError, FileAccessError, FormatError
 from ..locations.base import Address, Location
-from ..training.recognition import ModelNames, names_of_model
+from ..training.recognition import ENDINGS, ModelNames, names_of_model, strip_ending
+
+if TYPE_CHECKING:
+    from .crates import CrateModels, NearbyCrates
 
 CONFIG, NAMESAKES, NEARBY = "config", "namesakes", "nearby"
+CRATE, WORKSPACE, TWINS = "crate", "workspace", "twins"
 _LARGEST_CONFIG = 16 << 20
 
 
@@ -45,15 +49,17 @@ class Neighbours:
         source: Location | None,
         model_names: Sequence[str] | None = None,
         model_is_converted: bool = False,
+        crates: "NearbyCrates | None" = None,
     ) -> None:
-        self._source, self._model_names = source, model_names
+        self._source, self._model_names, self._crates = source, model_names, crates
         self.model_is_converted = model_is_converted
         """Whether an optimizer's model already has the names that this run would give it."""
         self.digests: dict[str, str] = {}
 
     def digest_of(self, neighbour: str) -> str | None:
-        """Returns the digest that CONFIG, NAMESAKES or NEARBY has now."""
-        if neighbour in (CONFIG, NAMESAKES, NEARBY):
+        """Returns the digest that one of the neighbours has now."""
+        is_rust = neighbour in (CRATE, WORKSPACE) and self._crates
+        if is_rust or neighbour in (CONFIG, NAMESAKES, NEARBY, TWINS):
             getattr(self, neighbour)
         return self.digests.get(neighbour)
 
@@ -89,6 +95,29 @@ class Neighbours:
                 names = ModelNames(self._folder.names()).nearest(own)
         namesakes = names_of_model(own)
         return self._existing(NEARBY, [name for name in names or () if name not in namesakes])
+
+    @cached_property
+    def twins(self) -> list[Address]:
+        """The named records that differ from the source only in their ending."""
+        own = self._source.basename if self._source else ""
+        names = (strip_ending(own) + end for end in ENDINGS if end.startswith((".mpk", ".json")))
+        return self._existing(TWINS, [name for name in names if name != own])
+
+    @cached_property
+    def crate(self) -> "CrateModels":
+        """The models of the nearest crate."""
+        assert self._crates and self._source
+        models = self._crates.nearest(self._source)
+        self.digests[CRATE] = models.digest
+        return models
+
+    @cached_property
+    def workspace(self) -> "CrateModels":
+        """The models of the whole project that the nearest crate is a part of."""
+        assert self._crates and self._source
+        models = self._crates.outermost(self._source)
+        self.digests[WORKSPACE] = models.digest
+        return models
 
     def _existing(self, neighbour: str, names: Sequence[str]) -> list[Address]:
         files, versions = [], []

@@ -83,7 +83,7 @@ class Options:
     key: str | None = option(
         None,
         Group.READING,
-        "The entry of a .pt file to read.",
+        "The entry of a .pt file, or the part of a combined record, to read.",
         accepts="str | int",
         parse=str,
         metavar="NAME",
@@ -421,7 +421,6 @@ _NEEDS = (
     ("match", ["from_pytorch"]),
     ("match", ["schema"]),
     ("block", ["quantize"]),
-    ("root", ["schema"]),
     ("save_plan", ["from_pytorch", "plan"]),
 )
 """Each option that does nothing without one of some others."""

@@ -24,8 +24,10 @@ from .job import Job
 from .lora import rename_with_lora, settle_lora
 from .names import NameChanges, change_names, name_changes_for
 from .options import Options
+from .parts import ask_for_key
 from .quantizing import require_quantizable
 from .state import changes_for_state, retarget_state, with_constant_schedule
+from .widening import widen_as_loaded
 
 
 def run_steps(
@@ -77,7 +79,9 @@ def run_steps(
         checkpoint = for_record(checkpoint, target, schemas, job.limits)
         checkpoint = change_types(checkpoint, type_changes, job, target)
         return checkpoint if target.release.dtype_names else with_declared_types(checkpoint, target)
-    checkpoint = change_types(checkpoint, type_changes, job, target)
+    if target.format is Format.BURNPACK:
+        ask_for_key(checkpoint, inputs.checkpoint)
+    checkpoint = change_types(widen_as_loaded(checkpoint, target, job), type_changes, job, target)
     if target.format is Format.BURNPACK or (target.named and not options.to_pytorch):
         step = partial(for_store, release=target.release, schemas=schemas, limits=job.limits)
         checkpoint = rename_with_lora(checkpoint, step)
