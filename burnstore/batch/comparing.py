@@ -4,8 +4,9 @@ from contextlib import AbstractContextManager, nullcontext
 from zlib import crc32
 
 from ..locations.base import Draft, Location, Status
+from ..streams.atomic import Check
 from ..streams.sinks import Sink
-from ..streams.sources import Borrowed, Source
+from ..streams.sources import ANYONE, Borrowed, Source
 
 
 class OutputDiffersError(Exception):
@@ -32,6 +33,7 @@ class ExistingOutput(Location):
     """To a writer it is both the destination and its draft."""
 
     only_compares = True
+    last_check: Check | None = None
 
     def __init__(self, place: Location, existing: Source) -> None:
         self.name, self._existing = place.name, existing
@@ -41,7 +43,7 @@ class ExistingOutput(Location):
         return None
 
     def create(
-        self, overwrite: bool, sync: bool, read_back: bool = False
+        self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
     ) -> AbstractContextManager[Draft]:
         return nullcontext(self)
 

@@ -5,8 +5,9 @@ from typing import Any, Self
 from zlib import crc32
 
 from ..locations.base import Draft, Location, Status
+from ..streams.atomic import Check
 from ..streams.sinks import Sink
-from ..streams.sources import Source
+from ..streams.sources import ANYONE, Source
 
 
 class _SummingSink(Sink):
@@ -28,6 +29,7 @@ class Pending(Location):
 
     draft: Draft
     sink: Sink
+    last_check: Check | None = None
 
     def __init__(self, destination: Location, replaces: bool, sums: bool) -> None:
         """The batch has decided whether this `replaces` a file, so `overwrite` is not used."""
@@ -39,9 +41,11 @@ class Pending(Location):
         return self._destination.check_writable(self._replaces, read_back, binary)
 
     def create(
-        self, overwrite: bool, sync: bool, read_back: bool = False
+        self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
     ) -> AbstractContextManager[Draft]:
-        draft = self._open.enter_context(self._destination.create(self._replaces, sync, read_back))
+        draft = self._open.enter_context(
+            self._destination.create(self._replaces, sync, read_back, mode)
+        )
         self.draft, self.sink = draft, _SummingSink(draft.sink) if self._sums else draft.sink
         return nullcontext(self)
 

@@ -13,18 +13,17 @@ from ..formats.registry import for_release, target_called
 from ..locations import locate
 from ..locations.base import Location
 from ..pipeline.doors import Report
-from ..pipeline.job import Job
 from ..pipeline.options import Options, mention
+from ..pipeline.side_outputs import check_side_output
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from ..training.recognition import kind_named
 from .agenda import make_agenda, make_order
-from .journal import Journal
+from .journal import JOURNAL_NAME, Journal
 from .learners import notices_of_lost_logs
 from .processes import run_locally
 from .skips import Skips
 from .tasks import CopyReport, Events, Order, Task
-from .triage import why_not_a_checkpoint
 from .walk import Found, find
 
 if TYPE_CHECKING:
@@ -95,9 +94,11 @@ def run_batch(
     entries, found = journal.read(), find(given, out, skips)
     report_file = options.report and options.report.remembering()
     if report_file:
-        found = _without_report(found, report_file, order.job)
+        found = _without_report(found, report_file)
     steps = make_agenda(found, order, entries)
     places = {step: number for number, step in enumerate(steps) if isinstance(step, Task)}
+    outputs = (each.place for task in places for each in task.outputs)
+    check_side_output("report", options, [*given, out.child(JOURNAL_NAME), *outputs])
     advice = notices_of_lost_logs(found, list(places), order)
     notices = [f"the glob '{glob}' skips nothing" for glob in skips.idle]
     if places and not options.dry_run:
@@ -167,13 +168,10 @@ class _Meter:
             self._progress("converting", self._done, self._total)
 
 
-def _without_report(found: list[Found], report: Location, job: Job) -> list[Found]:
-    """An earlier run's report is no source, and a checkpoint is no place for a report."""
+def _without_report(found: list[Found], report: Location) -> list[Found]:
+    """Leaves out an earlier run's report, which is no source."""
     if not ((status := report.peek()) and status.is_file):
         return found
-    if status.size and not why_not_a_checkpoint(report, job):
-        cause = "the report would replace this checkpoint"
-        raise OptionError(cause, path=report.name, hint=Message("Give {report} another name"))
     return [each for each in found if not each.status or each.status.identity != status.identity]
 
 

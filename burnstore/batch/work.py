@@ -129,6 +129,7 @@ def _write(task: Task, output: Output, journal: Journal, job: Job, writer: Write
         entry = _entry_for(output, report, neighbours, promised, pending.checksum)
         _require_as_before(output)
         journal.append(entry)
+        pending.draft.last_check = partial(_require_as_before, output)
         notices = pending.draft.commit()
     is_unstamped = promised.stamp is None
     if is_unstamped and (status := output.place.fresh().peek()) and status.size == promised.size:

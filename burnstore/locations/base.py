@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol, Self
 
 from ..core.errors import FileAccessError, OptionError, access_error
 from ..core.messages import Message
+from ..streams.atomic import Check
 from ..streams.sinks import Sink
-from ..streams.sources import Borrowed, Source
+from ..streams.sources import ANYONE, Borrowed, Source
 
 
 class Status(NamedTuple):
@@ -50,6 +51,9 @@ FOLDER = Status(0, None, is_folder=True)
 class Draft(Protocol):
     """A new file that takes its name on `commit`, and otherwise leaves no trace."""
 
+    last_check: Check | None
+    """Called after the slow part of `commit`, just before a file is replaced. It may raise."""
+
     @property
     def sink(self) -> Sink: ...
 
@@ -65,6 +69,8 @@ class Draft(Protocol):
 
 class StreamDraft:
     """The draft of a pipe or a file object, whose bytes leave as they are written."""
+
+    last_check: Check | None = None
 
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
@@ -224,9 +230,12 @@ class Location:
         raise OptionError(f"{self.name} cannot take a checkpoint", hint="Give a path or a file")
 
     def create(
-        self, overwrite: bool, sync: bool, read_back: bool = False
+        self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
     ) -> AbstractContextManager[Draft]:
-        """Starts a file that takes this name once it is committed."""
+        """Starts a file that takes this name once it is committed.
+
+        A new file at a path gets the permissions `mode`, less the umask.
+        """
         raise NotImplementedError
 
     def write_bytes(self, data: bytes, overwrite: bool = False, sync: bool = True) -> list[str]:

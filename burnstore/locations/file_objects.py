@@ -15,12 +15,18 @@ from ..core.errors import BurnstoreError, OptionError, access_error
 from ..core.messages import Message
 from ..streams.ranges import RangedSource
 from ..streams.sinks import StreamSink
-from ..streams.sources import Borrowed, FileSource, MemorySource, Source, changed, spool
+from ..streams.sources import ANYONE, Borrowed, FileSource, MemorySource, Source, changed, spool
 from .base import Draft, Location, StreamDraft
 
 _STEP = 1 << 20
 # The files of these modules claim to seek, but go back by unpacking again from the start.
 _UNPACKERS = {"gzip", "bz2", "lzma", "zipfile", "tarfile", "compression", "isal", "zlib_ng"}
+# Classes of tempfile and fsspec that only pass calls on, each with the attribute for its file.
+_WRAPPERS = {
+    "_TemporaryFileWrapper": "file",
+    "SpooledTemporaryFile": "_file",
+    "LocalFileOpener": "f",
+}
 _drained_inputs: WeakSet[Any] = WeakSet()
 
 
@@ -108,16 +114,23 @@ class FileObject(Location):
     def _open_seekable(self, start: int, end: int) -> Source:
         """The usual files stay readable after their owner has closed them."""
         file = self._file
+        while inner := _WRAPPERS.get(type(file).__name__):
+            file = getattr(file, inner)
         if type(file) is io.BytesIO:  # whose value is shared until someone writes
             return MemorySource(memoryview(file.getvalue())[start:], self.name)
-        if type(file).__name__ == "_TemporaryFileWrapper":  # tempfile's, round a true file
-            file = file.file
         raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
         if type(raw) is io.FileIO and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
             whole = FileSource(io.FileIO(os.dup(raw.fileno())), self.name)
             return _Rest(whole, start) if start else whole
+        process = os.getpid()
 
         def fetch(first: int, last: int) -> bytes:
+            if os.getpid() != process:
+                raise BurnstoreError(
+                    "a forked process cannot read this file object, whose position it may share",
+                    path=self.name,
+                    hint="Open the checkpoint by its path or URL, or inside each worker",
+                )
             pieces, left = [], last - first
             with self._lock, self._reading():
                 file.seek(start + first)
@@ -146,7 +159,9 @@ class FileObject(Location):
             )
 
     @contextmanager
-    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> Iterator[Draft]:
+    def create(
+        self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
+    ) -> Iterator[Draft]:
         yield StreamDraft(StreamSink(self._file, self.name))
 
 
@@ -178,7 +193,9 @@ class StandardStreams(Location):
         self._stream(sys.stdout, "write").check_writable(overwrite, read_back, binary)
 
     @contextmanager
-    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> Iterator[Draft]:
+    def create(
+        self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
+    ) -> Iterator[Draft]:
         """Writes past Python's buffer, which after a failure would fail again on exit."""
         sys.stdout.flush()
         raw = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)

@@ -15,7 +15,7 @@ from ..core.errors import FormatError, OptionError, access_error
 from ..streams import system
 from ..streams.atomic import PARTIAL_SUFFIX, Replacement, check_destination, existing_folder
 from ..streams.sinks import Sink, StreamSink
-from ..streams.sources import FileSource, Source
+from ..streams.sources import ANYONE, FileSource, Source
 from .base import Address, Draft, Status
 from .file_objects import FileObject
 
@@ -46,10 +46,11 @@ class LocalPath(Address):
             raise access_error(errno.ENOENT, self.name, "read") from None
         found = os.fstat(file.fileno())
         if stat.S_ISREG(mode := found.st_mode):
-            source = FileSource(file, self.name)
+            whole = self.absolute()
+            source = FileSource(file, self.name, whole.name)
             # The change time tells a file from another that was given its time of modification.
             source.stamp = found.st_mtime_ns, found.st_ctime_ns
-            source.reopen = self.absolute().open
+            source.reopen, source.mode = whole.open, stat.S_IMODE(mode)
             return source
         with file:
             if stat.S_ISCHR(mode):  # /dev/zero never ends
@@ -182,5 +183,7 @@ class LocalPath(Address):
         self._require_file_name()
         return existing_folder(self.name)  # the temporary folder may be RAM
 
-    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> _LocalDraft:
-        return _LocalDraft(self.name, overwrite, sync)
+    def create(
+        self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
+    ) -> _LocalDraft:
+        return _LocalDraft(self.name, overwrite, sync, mode)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Self
 
 from ..core.errors import BurnstoreError, access_error
+from ..streams.atomic import Check
 from ..streams.sinks import Sink, StreamSink
 from ..streams.sources import FileSource
 from ..streams.workers import Workers
@@ -47,6 +48,8 @@ class _PartSink(Sink):
 
 class Upload:
     """No store shows an unfinished object, so one to be read back is kept in a temporary file."""
+
+    last_check: Check | None = None
 
     def __init__(
         self,
@@ -88,6 +91,8 @@ class Upload:
         self.sink.flush()
         with self._explaining():
             list(self._senders.drain())
+            if self.last_check:
+                self.last_check()
             self._transfer.finish(self.sink.number, self.sink.part)
         self._is_committed = True
         return []

@@ -20,7 +20,7 @@ from ..core.errors import (
     access_error,
 )
 from ..streams.ranges import SMALLEST, RangedSource
-from ..streams.sources import Source, changed, spool
+from ..streams.sources import ANYONE, Source, changed, spool
 from .base import Status
 from .remote import RemoteAddress
 from .secrets import scrub, without_secrets
@@ -252,7 +252,9 @@ class Url(RemoteAddress):
                 errno.EISDIR if status.is_folder else errno.EEXIST, self.name, "write"
             )
 
-    def create(self, overwrite: bool, sync: bool, read_back: bool = False) -> Upload:
+    def create(
+        self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
+    ) -> Upload:
         with self._explaining("write"):
             transfer = self._service().upload(overwrite)
         return Upload(self.name, transfer, partial(self._explaining, "write"), read_back)

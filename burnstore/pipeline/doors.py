@@ -4,15 +4,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Origin, Target
-from ..core.errors import BurnstoreError, blame
+from ..core.errors import BurnstoreError, ExistingFileError, blame
 from ..core.messages import Message, printable
 from ..core.notices import Notices
 from ..core.questions import Question
 from ..formats.registry import for_release, target_for, write_format
-from ..locations.base import Location
+from ..locations.base import Location, Status
+from ..streams.sources import mode_for_output
 from .advice import advise, advise_export
 from .closures import computed_once
 from .gather import gather_source
@@ -23,6 +25,7 @@ from .options import Options
 from .output import fill
 from .pickling import make_picklable
 from .quantizing import QuantizeSummary, summarise_quantizing
+from .side_outputs import check_side_output
 from .steps import run_steps
 
 
@@ -65,6 +68,7 @@ def read(
     after an error, and its later notices reach the listener.
     """
     listener = job.policy.listener
+    check_side_output("save_plan", job.options, [source])
     with ExitStack() as files:
         inputs = gather_source(source, job, files)
         notice_idle_key([inputs.checkpoint], job)
@@ -95,6 +99,9 @@ def write(
     target = for_release(_target_at(destination, options), options.burn)
     is_binary = target.gzipped or target.format is not Format.JSON
     spool_folder = destination.check_writable(options.overwrite, options.verify, is_binary)
+    place = source.origin.location if isinstance(source, Checkpoint) else source
+    check_side_output("save_plan", options, [place, destination])
+    replaced = _source_to_replace(place, destination) if options.overwrite else None
     with ExitStack() as files:
         inputs = gather_source(source, job, files, target, spool_folder, neighbours)
         origin, notices = inputs.checkpoint.origin, inputs.checkpoint.notices
@@ -114,9 +121,13 @@ def write(
                     pieces = write_format(checkpoint, target)
                 advise(checkpoint, pieces, target, job)
             if destination.only_compares or not options.dry_run:
-                with destination.create(options.overwrite, options.sync, options.verify) as draft:
+                mode = mode_for_output(origin.sources)
+                with destination.create(
+                    options.overwrite, options.sync, options.verify, mode
+                ) as draft:
                     written = fill(draft, pieces, checkpoint, target, job, spool_folder)
                     files.close()  # Windows cannot replace a file that is open
+                    draft.last_check = partial(_require_same, destination, replaced)
                     for notice in draft.commit():
                         notices.add(notice)
     told = list(notices)
@@ -161,7 +172,25 @@ def _deciding(notices: Notices, job: Job) -> Iterator[None]:
 def _save_plan(notices: Notices, options: Options) -> None:
     if options.save_plan and notices.plan_file is not None:
         text = notices.plan_file.encode(errors="replace")
-        options.save_plan.write_bytes(text, options.overwrite, sync=False)
+        with options.save_plan.stream() as sink:
+            sink.write(text)
+
+
+def _source_to_replace(source: Location | None, destination: Location) -> Status | None:
+    """Returns the destination's status if it is the source, or a file of the source's folder."""
+    is_in_place = source and source.key in (destination.key, destination.parent().key)
+    return destination.peek() if is_in_place else None
+
+
+def _require_same(destination: Location, before: Status | None) -> None:
+    """Keeps old weights from replacing those that were saved while they were being converted."""
+    now = before and destination.peek()
+    if before and now and (now.version, now.identity) != (before.version, before.identity):
+        raise ExistingFileError(
+            "something else wrote this file after the conversion began, so it was left alone",
+            path=destination.name,
+            hint="Convert it again",
+        )
 
 
 def _target_at(destination: Location, options: Options) -> Target:

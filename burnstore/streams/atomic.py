@@ -4,14 +4,16 @@ import errno
 import io
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-from ..core.errors import access_error
+from ..core.errors import BurnstoreError, access_error
 from . import system
 from .sinks import FileSink
-from .sources import FileSource
+from .sources import ANYONE, FileSource
 
+Check = Callable[[], None]
 PARTIAL_SUFFIX = ".burnstore-partial"
 _COPY_STEP = 1 << 20
 _FILE_NOT_SYNCED = "the file system cannot sync, so the output may not survive a power cut"
@@ -48,7 +50,11 @@ class Replacement:
     followed, missing folders are made, and a replaced file hands on its permissions.
     """
 
-    def __init__(self, path: str, overwrite: bool = False, sync: bool = True) -> None:
+    last_check: Check | None = None
+
+    def __init__(
+        self, path: str, overwrite: bool = False, sync: bool = True, mode: int = ANYONE
+    ) -> None:
         check_destination(path, overwrite)
         self._path, self._overwrite, self._sync = path, overwrite, sync
         self._target = os.path.realpath(path)
@@ -61,7 +67,7 @@ class Replacement:
             with suppress(FileExistsError):  # a file in the folder's place fails just below
                 os.makedirs(folder, exist_ok=True)
             old = self._old_status()
-            self._mode = stat.S_IMODE(old.st_mode) if old else 0o666
+            self._mode = stat.S_IMODE(old.st_mode) if old else mode
             descriptor = system.create_nameless(folder, self._mode)
             self._nameless = descriptor is not None
             self._file = self._create_named() if descriptor is None else io.FileIO(descriptor, "r+")
@@ -100,6 +106,8 @@ class Replacement:
             self._close_readers()
             old = self._old_status() if self._overwrite else None
             is_synced = self._finish_file(old)
+            if self.last_check:
+                self.last_check()
             if self._nameless and not old and system.link_nameless(self._descriptor, self._target):
                 self._file.close()
             else:
@@ -107,6 +115,8 @@ class Replacement:
                     self._copy_to_partial()
                     is_synced = self._finish_file(old)
                 self._rename_partial()
+        except BurnstoreError:
+            raise
         except OSError as error:
             raise access_error(error, self._path, "write") from None
         if not self._sync:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from weakref import ref
 
+from .forks import renew_after_fork
 from .sources import Source
 
 Fetch = Callable[[int, int], bytes | bytearray]
@@ -20,10 +21,22 @@ _SHORT = 256 << 10  # a read or a jump of this size takes less time than a reque
 _LEAD = 2 * _LARGEST
 _KEPT = 5 * _LARGEST
 _START = attrgetter("start")
-_busy: deque["ref[RangedSource]"] = deque()
-"""The sources that fetched last. Others give up their memory, since a model has many shards."""
-_busy_lock = threading.Lock()
 _MOST_BUSY = 2
+
+
+class _Busy:
+    """The sources that fetched last. Others give up their memory, since a model has many shards."""
+
+    def __init__(self) -> None:
+        self.renew()
+        renew_after_fork(self)
+
+    def renew(self) -> None:
+        self.sources: deque[ref[RangedSource]] = deque()
+        self.lock = threading.Lock()
+
+
+_busy = _Busy()
 
 
 @dataclass(eq=False)
@@ -55,6 +68,13 @@ class RangedSource(Source):
         self.name, self.size = name, size
         self._fetch: Fetch | None = fetch
         self._in_parallel = in_parallel
+        self._start_with(head)
+        renew_after_fork(self)
+
+    def renew(self) -> None:
+        self._start_with(b"")
+
+    def _start_with(self, head: bytes) -> None:
         self._lock = threading.Lock()
         self._readers = 0
         self._by_start = [_Range(0, len(head), 0, head)] if head else []
@@ -121,13 +141,13 @@ class RangedSource(Source):
     def _take_turn(self) -> None:
         if self._held <= 2 * SMALLEST:
             return
-        with _busy_lock:
-            if ref(self) in _busy:
-                _busy.remove(ref(self))
-            _busy.append(ref(self))
-            for other in list(_busy)[:-_MOST_BUSY]:
+        with _busy.lock:
+            if ref(self) in _busy.sources:
+                _busy.sources.remove(ref(self))
+            _busy.sources.append(ref(self))
+            for other in list(_busy.sources)[:-_MOST_BUSY]:
                 if (source := other()) is None or source._release():
-                    _busy.remove(other)
+                    _busy.sources.remove(other)
 
     def _release(self) -> bool:
         """Forgets every range, unless someone is reading."""

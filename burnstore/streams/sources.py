@@ -9,11 +9,15 @@ from functools import partial
 from typing import IO
 
 from ..core.errors import BurnstoreError, FormatError, access_error
+from .forks import renew_after_fork
 from .workers import Workers
 
 Progress = Callable[[str, int, int], None]
 """Called with what is being done, the bytes done and the bytes in all."""
 
+ANYONE = 0o666
+"""The permissions of a file that nothing makes private, before the umask."""
+_OWNER = 0o600
 _LONGEST_READ = 16 << 20  # so that Ctrl-C is heard inside a large tensor
 _SPOOL_IN_MEMORY = 4 << 20
 
@@ -23,6 +27,8 @@ class Source:
     size: int
     stamp: object = None
     """With `size`, what tells this version of the file from another."""
+    mode: int = ANYONE
+    """The permissions of a file that was named by its path."""
     reopen: Callable[[], "Source"] | None = None
     """Opens the same place in any process. It is all that pickling keeps of the bytes."""
     pass_over: Callable[[int, int], None] | None = None
@@ -50,12 +56,12 @@ class Source:
     def close(self) -> None:
         pass
 
-    def __reduce__(self) -> tuple[type["Source"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self.reopen is None:
             raise TypeError(
                 f"cannot pickle tensors that lie in {self.name}: open them by a path or a URL"
             )
-        return _Reopened, (self.name, self.size, self.stamp, self.reopen)
+        return _Reopened, (self.name, self.size, self.stamp, self.reopen), {"mode": self.mode}
 
     def _changed(self, how: str, offset: int | None = None) -> FormatError:
         return changed(self.name, how, offset)
@@ -75,6 +81,14 @@ def changed(name: str, how: str = "changed", offset: int | None = None) -> Forma
         offset=offset,
         hint="Wait until nothing is writing it, then try again",
     )
+
+
+def mode_for_output(sources: Iterable[Source]) -> int:
+    """Returns permissions that allow others no more than every source does."""
+    mode = ANYONE
+    for source in sources:
+        mode &= source.mode
+    return mode | _OWNER
 
 
 class Borrowed(Source):
@@ -102,6 +116,10 @@ class _Reopened(Source):
         self._lock = threading.Lock()
         self._inner: Source | None = None
         self._is_closed = False
+        renew_after_fork(self)
+
+    def renew(self) -> None:
+        self._lock = threading.Lock()
 
     def _opened(self) -> Source:
         with self._lock:
@@ -156,16 +174,18 @@ class MemorySource(Source):
 class FileSource(Source):
     """Reads rather than maps, because a mapped file that someone truncates kills the process."""
 
-    def __init__(self, file: io.FileIO, name: str) -> None:
-        self.name = name
+    def __init__(self, file: io.FileIO, name: str, path: str | None = None) -> None:
+        """`path` is where the file lies, if `name` does not say so from every current folder."""
+        self.name, self._path = name, path or name
         self._file = file
         self._lock = threading.Lock()
         self._mapped: memoryview | None = None
-        self.size, self._modified = self._state()
+        self._known = os.fstat(self.fileno())
+        self.size = self._known.st_size
+        renew_after_fork(self)
 
-    def _state(self) -> tuple[int, int]:
-        status = os.fstat(self.fileno())
-        return status.st_size, status.st_mtime_ns
+    def renew(self) -> None:
+        self._lock = threading.Lock()
 
     def fileno(self) -> int:
         if self._file.closed:
@@ -203,8 +223,21 @@ class FileSource(Source):
             return self._mapped[offset : offset + count]
 
     def require_unchanged(self) -> None:
-        if (state := self._state()) != (self.size, self._modified):
-            raise self._changed("shrank" if state[0] < self.size else "changed")
+        known, now = self._known, os.fstat(self.fileno())
+        if now.st_size != self.size or now.st_mtime_ns != known.st_mtime_ns:
+            raise self._changed("shrank" if now.st_size < self.size else "changed")
+        # A writer can put the time of modification back, as `cp -p` does, but not this one.
+        # Linking, moving or replacing the file also changes it, and leaves our bytes alone.
+        if now.st_ctime_ns != known.st_ctime_ns:
+            if now.st_nlink == known.st_nlink and self._is_at_its_path(now):
+                raise self._changed("changed")
+            self._known = now
+
+    def _is_at_its_path(self, own: os.stat_result) -> bool:
+        try:
+            return os.path.samestat(os.stat(self._path), own)
+        except (OSError, ValueError):
+            return False
 
     def close(self) -> None:
         self._mapped = None  # the mapping lives on for as long as an array views it
