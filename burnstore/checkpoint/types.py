@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from ..core.dtypes import DType
 from ..core.ids import ParamId, id_value
@@ -152,6 +152,20 @@ class Verbatim:
     """Why a cast would not be safe."""
 
 
+@dataclass(frozen=True)
+class ConfigCall:
+    """A place where Rust source makes the config of a module or an optimizer."""
+
+    COMPUTED: ClassVar[str] = "?"
+
+    module: str
+    """The config's name, less `Config`."""
+    settings: dict[str, str]
+    """The code of each value that it may be given, or `COMPUTED` where that cannot be followed."""
+    place: str
+    """The file and the line."""
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     root: Type
@@ -179,6 +193,9 @@ class Schema:
     settings: dict[tuple[str, str], bool | None] = field(default_factory=dict)
     """How the model's code configures its built-ins: see `schema.settings`."""
     usage: Usage = field(default_factory=Usage)
+    config_calls: tuple[ConfigCall, ...] = ()
+    raw_fields: frozenset[tuple[str, str]] | None = None
+    """Each struct's name with a field that it declares with `r#`. Only Rust source tells."""
 
     @property
     def assumption(self) -> str:

@@ -19,7 +19,7 @@ def _part(data: Payload, start: int, nbytes: int) -> Payload:
         return sliced(data, start, nbytes)
     old, new = data.source_type, data.target_type
     inner = _part(data.inner, *(each // new.itemsize * old.itemsize for each in (start, nbytes)))
-    return Cast(inner, old, new, data.on_losses, data.clamp)
+    return Cast(inner, old, new, data.on_losses, data.clamp, is_whole=False)
 
 
 def _can_skip(data: Payload) -> bool:

@@ -4,10 +4,10 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from .errors import BurnstoreError, BurnstoreWarning, ConversionError, listing, unanswered
-from .messages import in_both_spellings, printable
+from .messages import Use, in_both_spellings, printable
 from .questions import Question
 
 Listener = Callable[[str], None]
@@ -34,6 +34,10 @@ class Notices:
         """What was decided about tensors and why, for a dry run to show."""
         self.plan_file: str | None = None
         """The text of the plan file for an import, if the user asked to save one."""
+        self.accepted: Collection[str] = ()
+        """The names of the questions that the user has agreed to."""
+        self.idle: dict[str, str] = {}
+        """Each option that did nothing, with the reason. They are notices, and stop a write."""
         self._questions: dict[Question, None] = {}
         self._texts: dict[str, None] = {}
         self._tallies: dict[str, dict[str, int]] = {}
@@ -51,16 +55,20 @@ class Notices:
         """Keeps questions for `require_answers`, so that the user meets them all at once."""
         self._questions.update(dict.fromkeys(questions))
 
+    def _open_questions(self) -> list[Question]:
+        agreed = {Use(accept=name) for name in self.accepted}
+        return [each for each in self._questions if agreed.isdisjoint(each.answers)]
+
     def unanswered(self, error_class: type[BurnstoreError], hint: str | None) -> BurnstoreError:
         """Makes the error that has every question so far."""
-        return unanswered(list(self._questions), error_class, hint)
+        return unanswered(self._open_questions(), error_class, hint)
 
     def require_answers(self) -> None:
-        if self._questions:
+        if self._open_questions():
             raise self.unanswered(ConversionError, None)
 
     def __iter__(self) -> Iterator[str]:
-        yield from map(printable, self._texts)
+        yield from map(printable, [*self._texts, *self.idle.values()])
         for template, counts in self._tallies.items():
             yield printable(_fill_tally(template, counts))
 
@@ -68,6 +76,7 @@ class Notices:
         """Tells the listener each notice so far, and forgets them."""
         texts = list(self)
         self._texts.clear()
+        self.idle.clear()
         self._tallies.clear()
         for text in texts:
             listener(text)

@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 from .. import _codec
 from .dtypes import DType
+from .fading import FadingMeter, may_fade
 
 CHUNK = 1 << 20
 SMALL = 16 << 10
@@ -37,8 +38,8 @@ class scratch:
             _spare_buffers.append(self._lent)
 
 
-OnLosses = Callable[[int, int], None]
-"""Called after a cast that lost values, with the counts of overflow and of underflow."""
+OnLosses = Callable[[int, float], None]
+"""Called after a cast that lost values, with the count of overflow and a `FadingMeter`'s error."""
 
 
 class Readable(Protocol):
@@ -126,7 +127,7 @@ class Span(Payload):
 class Cast(Payload):
     """Another payload as another float type, or as another integer or bool type."""
 
-    __slots__ = ("clamp", "inner", "on_losses", "source_type", "target_type")
+    __slots__ = ("clamp", "inner", "is_whole", "on_losses", "source_type", "target_type")
 
     def __init__(
         self,
@@ -135,8 +136,11 @@ class Cast(Payload):
         target_type: DType,
         on_losses: OnLosses | None = None,
         clamp: bool = False,
+        is_whole: bool = True,
     ) -> None:
         self.inner = inner
+        self.is_whole = is_whole
+        """False for a part of a tensor, whose error says nothing of the tensor's."""
         self.source_type = source_type
         self.target_type = target_type
         self.on_losses = on_losses
@@ -154,18 +158,22 @@ class Cast(Payload):
     def _run(self, out: memoryview, reuse: bool) -> Iterator[memoryview]:
         width, new_width = self.source_type.itemsize, self.target_type.itemsize
         step = CHUNK // new_width * width
-        done = overflow = underflow = 0
+        done, overflow, meter = 0, 0, None
+        if self.on_losses and self.is_whole and may_fade(self.source_type, self.target_type):
+            meter = FadingMeter(self.source_type, self.target_type, self.nbytes // new_width)
         for chunk in self.inner.chunks():
+            if meter:
+                meter.show(chunk)
             for start in range(0, len(chunk), step):
                 part = chunk[start : start + step]
                 result = out[done : done + len(part) // width * new_width]
                 lost = _codec.cast(part, result, self.source_type, self.target_type, self.clamp)
                 overflow += lost[0]
-                underflow += lost[1]
                 done = 0 if reuse else done + len(result)
                 yield result
-        if self.on_losses and (overflow or underflow):
-            self.on_losses(overflow, underflow)
+        error = meter.error if meter else 0.0
+        if self.on_losses and (overflow or error):
+            self.on_losses(overflow, error)
 
 
 def in_step(first: Iterable[_Run], second: Iterator[_Run]) -> Iterator[tuple[_Run, _Run]]:

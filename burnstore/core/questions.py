@@ -7,7 +7,33 @@ from .messages import Message, Use
 
 MATCH = "match"
 NORM_ORDER = "norm-order"
-ACCEPTABLE = (MATCH, NORM_ORDER)
+CHANGED_MODULE = "changed-module"
+UNDERFLOW = "underflow"
+STRAY_BYTES = "stray-bytes"
+SCHEDULER = "scheduler"
+HALF_FLOATS = "half-floats"
+PLAIN_FIELDS = "plain-fields"
+DEFAULTS = "defaults"
+LOST_VALUES = "lost-values"
+BACKEND = "backend"
+NULL_READINGS = {"null-is-minus-inf": "-inf", "null-is-inf": "inf", "null-is-nan": "nan"}
+OPTIMIZER_READINGS = {"sgd": "SgdState", "adagrad": "AdaGradState", "muon": "MuonState"}
+READINGS = (*NULL_READINGS, *OPTIMIZER_READINGS)
+"""The names that choose how bytes are read, and so shape an output."""
+ACCEPTABLE = (
+    MATCH,
+    NORM_ORDER,
+    CHANGED_MODULE,
+    UNDERFLOW,
+    STRAY_BYTES,
+    SCHEDULER,
+    HALF_FLOATS,
+    PLAIN_FIELDS,
+    DEFAULTS,
+    LOST_VALUES,
+    BACKEND,
+    *READINGS,
+)
 """The questions that a user answers by agreeing, with `accept`."""
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from .. import _codec
 from .dtypes import DType
+from .fading import FadingMeter, may_fade
 from .payloads import CHUNK, Cast, InMemory, OnLosses, Payload, Span, scratch
 
 # The kernel reads whole cache lines only if a band takes this many of the source's columns.
@@ -47,18 +48,17 @@ class Transposed(Payload):
         line = self.rows * self.target_type.itemsize
         lines = max(CHUNK // line // _NARROWEST_BAND, 1) * _NARROWEST_BAND
         step = line * min(lines, max(_LARGEST_BAND // line, 1))
-        overflow = underflow = 0
+        overflow = 0
         with self._matrix() as matrix, scratch(min(step, self.nbytes)) as buffer:
             for start in range(0, self.nbytes, step):
                 band = buffer[: self.nbytes - start]
-                lost = self._fill(matrix, band, start // line)
-                overflow, underflow = overflow + lost[0], underflow + lost[1]
+                overflow += self._fill(matrix, band, start // line)
                 yield from InMemory(band).chunks()
-        self._report(overflow, underflow)
+            self._report(overflow, matrix)
 
     def read_into(self, out: memoryview) -> None:
         with self._matrix() as matrix:
-            self._report(*self._fill(matrix, out, 0))
+            self._report(self._fill(matrix, out, 0), matrix)
 
     @contextmanager
     def _matrix(self) -> Iterator[memoryview]:
@@ -69,14 +69,20 @@ class Transposed(Payload):
             self.inner.read_into(matrix)
             yield matrix
 
-    def _fill(self, matrix: memoryview, out: memoryview, first_column: int) -> tuple[int, int]:
+    def _fill(self, matrix: memoryview, out: memoryview, first_column: int) -> int:
+        """Returns the count of overflow."""
         return _codec.transpose(
             matrix, out, self.rows, first_column, self.source_type, self.target_type, self.clamp
-        )
+        )[0]
 
-    def _report(self, overflow: int, underflow: int) -> None:
-        if self.on_losses and (overflow or underflow):
-            self.on_losses(overflow, underflow)
+    def _report(self, overflow: int, matrix: memoryview) -> None:
+        old, new, error = self.source_type, self.target_type, 0.0
+        if self.on_losses and may_fade(old, new):
+            meter = FadingMeter(old, new, self.nbytes // new.itemsize)
+            meter.show(matrix)
+            error = meter.error
+        if self.on_losses and (overflow or error):
+            self.on_losses(overflow, error)
 
 
 def transposed(data: Payload, shape: Sequence[int], dtype: DType) -> Payload:
@@ -123,7 +129,7 @@ def independent_parts(data: Payload, size: int) -> list[Payload]:
     if type(data) is Cast:
         old, new = data.source_type, data.target_type
         parts = independent_parts(data.inner, size // new.itemsize * old.itemsize)
-        return [Cast(part, old, new, data.on_losses, data.clamp) for part in parts]
+        return [Cast(part, old, new, data.on_losses, data.clamp, is_whole=False) for part in parts]
     if isinstance(data, Transposed) and data.nbytes <= size:
         return [data] if independent_parts(data.inner, size) else []
     return []

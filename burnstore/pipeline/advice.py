@@ -1,108 +1,81 @@
-"""Notices about what Burn will do with an output."""
+"""What Burn will do with an output: refuse it, load it in other types, or compute otherwise."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Target
 from ..core.dtypes import FLOATS, DType
-from ..core.errors import listing
+from ..core.errors import ConversionError, listing
 from ..core.messages import Message
 from ..formats.pieces import Piece
 from ..releases import readers
 from ..training.optimizers import is_state
-from .crossings import changes_crossed
+from .crossings import tell_changes_crossed
 from .job import Job
 from .options import Options
 
-_ON_32_BITS = "on a 32-bit target, such as wasm32, Burn"
 # The envelope, the item, a parameter, its tensor and its bytes.
 _LEVELS_ROUND_A_NAME = 5
+_SPLIT_IT = Message("Write .safetensors, or split it with {include}")
 
 
 def advise(checkpoint: Checkpoint, pieces: list[Piece], target: Target, job: Job) -> None:
-    """Adds a notice for each surprise that the reader of `pieces` would have."""
-    notices, options = _header_limits(checkpoint, pieces, target), job.options
+    """Refuses `pieces` if their reader would, and tells of each surprise that it would have."""
+    options = job.options
+    _require_readable_header(checkpoint, pieces, target)
+    if target.format is Format.BURNPACK:
+        _require_readable_sizes(checkpoint, pieces)
     is_for_burn = target.named or checkpoint.orientation is Orientation.BURN
     if target.format.is_burns or (is_for_burn and not options.to_pytorch):
-        sizes = _size_limits(checkpoint, pieces, target)
-        notices = chain(notices, sizes, _precision(checkpoint, target, options))
+        for notice in _precision(checkpoint, target, options):
+            checkpoint.notices.add(notice)
     if not (options.to_pytorch or is_state(checkpoint)):
-        notices = chain(notices, changes_crossed(checkpoint, target, job))
-    for notice in notices:
-        checkpoint.notices.add(notice)
+        tell_changes_crossed(checkpoint, target, job)
 
 
 def advise_export(source: Checkpoint, target: Target, job: Job) -> None:
-    """Adds the notices for PyTorch as the reader, while the source still shows Burn's modules."""
+    """Does so for PyTorch as the reader, while the source still shows Burn's modules."""
     if job.options.to_pytorch and not is_state(source):
-        for notice in changes_crossed(source, target, job):
-            source.notices.add(notice)
+        tell_changes_crossed(source, target, job)
 
 
-def _in_gib(nbytes: int) -> str:
-    return f"{round(nbytes / readers.GIB)} GiB"
-
-
-def _header_limits(checkpoint: Checkpoint, pieces: list[Piece], target: Target) -> Iterator[str]:
+def _require_readable_header(checkpoint: Checkpoint, pieces: list[Piece], target: Target) -> None:
     if target.format is Format.JSON:
         dots = max((name.count(".") for name in checkpoint), default=0)
         if dots + _LEVELS_ROUND_A_NAME > readers.JSON_DEPTH:
-            yield f"Burn refuses JSON that nests over {readers.JSON_DEPTH} deep; write a .mpk"
+            cause = f"Burn refuses JSON that nests over {readers.JSON_DEPTH} deep"
+            raise ConversionError(cause, hint="Write a .mpk")
     if target.format.is_record:
         return
     header = pieces[1]  # both flat formats put only its length before it
     assert isinstance(header, bytes | bytearray)
-    way_out = "write it in parts, or with less metadata"
+    way_out = "Write it in parts, or with less metadata"
     if target.format is Format.SAFETENSORS:
         if len(header) > (most := readers.SAFETENSORS_HEADER_BYTES):
-            yield f"Burn and the safetensors library refuse a header over {most:,} bytes; {way_out}"
-        return
-    if len(header) > (most := readers.BURNPACK_HEADER_BYTES):
-        yield f"Burn refuses to load a burnpack with a header over {most >> 20} MiB; {way_out}"
+            cause = f"Burn and the safetensors library refuse a header over {most:,} bytes"
+            raise ConversionError(cause, hint=way_out)
+    elif len(header) > (most := readers.BURNPACK_HEADER_BYTES):
+        cause = f"Burn refuses to load a burnpack with a header over {most >> 20} MiB"
+        raise ConversionError(cause, hint=way_out)
+
+
+def _require_readable_sizes(checkpoint: Checkpoint, pieces: list[Piece]) -> None:
     if len(checkpoint) > (most := readers.BURNPACK_TENSORS):
-        yield (
-            Message(
-                "Burn refuses to load a burnpack of over {} tensors; write .safetensors; or"
-                " pass {include} to split it",
-                f"{most:,}",
-            )
-        )
-
-
-def _size_limits(checkpoint: Checkpoint, pieces: list[Piece], target: Target) -> Iterator[str]:
-    """What no target takes, and otherwise what only a 32-bit one does not."""
-    most = readers.ALLOCATION_BYTES_32_BIT
-    total = sum(tensor.nbytes for tensor in checkpoint.values())
-    if total > most // 2:  # a header and padding matter only near a limit
-        total += sum(len(piece) for piece in pieces if isinstance(piece, bytes | bytearray))
+        cause = f"Burn refuses to load a burnpack of over {most:,} tensors"
+        raise ConversionError(cause, hint=_SPLIT_IT)
+    total, most = sum(each.nbytes for each in checkpoint.values()), readers.BURNPACK_TENSOR_BYTES
     if total <= most:
         return
-    large = {name: tensor.nbytes for name, tensor in checkpoint.items() if tensor.nbytes > most}
-    if target.format is Format.BURNPACK:
-        largest = readers.BURNPACK_TENSOR_BYTES
-        if refused := [name for name, nbytes in large.items() if nbytes > largest]:
-            large = {name: nbytes for name, nbytes in large.items() if nbytes <= largest}
-            yield (
-                f"Burn refuses to load a tensor over {_in_gib(largest)} from a burnpack:"
-                f" {listing(refused)}; write .safetensors"
-            )
-        if total > readers.BURNPACK_FILE_BYTES:
-            yield (
-                Message(
-                    "Burn refuses to load a burnpack over {}; write .safetensors; or pass"
-                    " {include} to split it",
-                    _in_gib(readers.BURNPACK_FILE_BYTES),
-                )
-            )
-    way_out = "for such a target, narrow or quantize it"
-    if large:
-        yield (
-            f"{_ON_32_BITS} cannot load a tensor of {_in_gib(most)} or more: {listing(large)};"
-            f" {way_out}"
+    if large := [name for name, tensor in checkpoint.items() if tensor.nbytes > most]:
+        raise ConversionError(
+            f"Burn refuses to load a tensor over {most // readers.GIB} GiB from a burnpack:"
+            f" {listing(large)}",
+            hint="Write .safetensors",
         )
-    if total > (most := readers.ADDRESSES_32_BIT):
-        yield f"{_ON_32_BITS} cannot load a checkpoint of {_in_gib(most)} or more; {way_out}"
+    total += sum(len(piece) for piece in pieces if isinstance(piece, bytes | bytearray))
+    if total > (most := readers.BURNPACK_FILE_BYTES):
+        cause = f"Burn refuses to load a burnpack over {most // readers.GIB} GiB"
+        raise ConversionError(cause, hint=_SPLIT_IT)
 
 
 def _precision(checkpoint: Checkpoint, target: Target, options: Options) -> Iterator[str]:

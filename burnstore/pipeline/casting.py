@@ -7,11 +7,19 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..checkpoint.lora import find_lora_factors, without_factors
 from ..core.dtypes import FLOATS, DType
+from ..core.messages import Message
 from ..core.names import glob_matcher
-from ..transforms.casts import cast_floats, dequantize
+from ..training.optimizers import is_second_moment, is_state
+from ..transforms.casts import Caster, cast_floats, dequantize, underflow_error
 from ..transforms.renames import notice_idle_globs
 from .job import Job
 from .quantizing import quantize
+
+_VANISHING_SQUARES = Message(
+    "these squared gradients vanish in the new type, so the first steps will be too large:"
+    " {{tensors}}; to keep them, pass {optimizer_dtype}",
+    optimizer_dtype="bf16",
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,11 @@ def type_changes_for(job: Job) -> TypeChanges:
 def change_types(
     checkpoint: Checkpoint, changes: TypeChanges, job: Job, target: Target | None
 ) -> Checkpoint:
-    keep = job.options.keep
+    keep, notices = job.options.keep, checkpoint.notices
     if changes.dequantize:
         checkpoint = dequantize(checkpoint)
     if keep and (changes.dtype or changes.half or changes.quantize):
-        notice_idle_globs([*checkpoint, *checkpoint.scalars], "keep", keep, checkpoint.notices)
+        notice_idle_globs([*checkpoint, *checkpoint.scalars], "keep", keep, notices)
     if changes.quantize and target:
         checkpoint = quantize(checkpoint, job, target.release)
         keep = ()  # it has named what stays a float, which is still cast
@@ -58,9 +66,23 @@ def change_types(
     # Burn computes an adapted weight in the type of its factors, so they go as it goes.
     factors = find_lora_factors(checkpoint)
 
+    holds_state = is_state(checkpoint)
+    # Squared gradients vanish in f16, and the optimizer divides by their root.
+    spares_squares = holds_state and dtype is DType.F16 and not job.options.optimizer_dtype
+
+    def on_underflow(name: str, dtype: DType, error: float) -> None:
+        if not holds_state:
+            raise underflow_error(name, dtype, error, not changes.quantize, not changes.half)
+        # Other state is a running mean of gradients, so small values in it move no weight.
+        if is_second_moment(name):
+            notices.tally(_VANISHING_SQUARES, name)
+
     def is_cast(name: str) -> bool:
+        if spares_squares and is_second_moment(name):
+            return False
         weight = factors.get(name, name)
         leads = weight in checkpoint and checkpoint[weight].dtype in FLOATS
         return (weight in chosen or not leads) and not (is_kept(name) or is_kept(weight))
 
-    return cast_floats(checkpoint, dtype, job.options.on_overflow, is_cast)
+    caster = Caster(notices, job.options.on_overflow, on_underflow=on_underflow)
+    return cast_floats(checkpoint, dtype, caster, is_cast)

@@ -18,9 +18,11 @@ from ..checkpoint.types import (
 from ..core.errors import BurnstoreError, listing
 from ..core.limits import Limits
 from ..core.messages import Message
+from ..core.notices import Notices
+from ..core.questions import CHANGED_MODULE, ask_to_accept
 from ..modules.kinds import NORMS
 from ..releases import NEWEST, minor_of
-from ..releases.changes import CHANGES, Change
+from ..releases.changes import CHANGES, Change, Harm
 from ..releases.modules import CONSTANTS
 from ..schema.fit import best_fit
 from ..schema.infer import tree_of
@@ -30,8 +32,8 @@ _TENSORLESS = frozenset(" ".join(CONSTANTS.values()).split())
 _NAMED = 3
 
 
-def changes_crossed(checkpoint: Checkpoint, target: Target, job: Job) -> Iterator[str]:
-    """Yields a notice for each change between the two releases that concerns the model."""
+def tell_changes_crossed(checkpoint: Checkpoint, target: Target, job: Job) -> None:
+    """Tells of each change between the two releases that concerns the model."""
     origin, new = checkpoint.origin, target.release.minor
     old = origin.release.minor if origin.release else minor_of(origin.stamp)
     # A safetensors file that stays one is for the same reader as before.
@@ -49,10 +51,28 @@ def changes_crossed(checkpoint: Checkpoint, target: Target, job: Job) -> Iterato
         if change.dropped_field:
             paths = _with_field(checkpoint, paths, change.dropped_field, present=old < new)
         if paths:
-            yield _notice(change, paths, old < new)
+            _tell(change, paths, old < new, job, checkpoint.notices)
 
 
-def _notice(change: Change, paths: list[str], is_upward: bool) -> str:
+def _tell(change: Change, paths: list[str], is_upward: bool, job: Job, notices: Notices) -> None:
+    """Asks, gives a notice or only a reason, by the harm and by what the Rust source shows."""
+    kinds = f"{change.modules} {change.configs}".split()
+    calls = [call for each in job.schemas[:1] for call in each.config_calls if call.module in kinds]
+    text = _describe(change, paths, is_upward)
+    if change.harm is Harm.TOTAL:
+        notices.ask(ask_to_accept(CHANGED_MODULE, text))
+    elif change.dropped_field and not is_upward:  # the absent field shows the setting
+        notices.add(text)
+    elif change.applies_to and calls:
+        if places := [call.place for call in calls if change.applies_to(call.settings)]:
+            notices.add(Message("{}: {}", listing(places, _NAMED), text))
+    elif change.harm is Harm.HIDDEN:
+        notices.add(Message("{}: {}", calls[0].place, text) if calls else text)
+    else:
+        notices.reasons.append(text)
+
+
+def _describe(change: Change, paths: list[str], is_upward: bool) -> str:
     places = listing((path or "the top module" for path in paths), _NAMED)
     way_out = change.upward if is_upward else change.downward
     return Message("from Burn 0.{} on, {} ({}); {}", change.since, change.what, places, way_out)

@@ -71,6 +71,7 @@ def read(
     check_side_output("save_plan", job.options, [source])
     with ExitStack() as files:
         inputs = gather_source(source, job, files)
+        inputs.checkpoint.notices.accepted = job.options.accept
         notice_idle_key([inputs.checkpoint], job)
         if keep_open:
             make_picklable(inputs.checkpoint, source, job)
@@ -105,6 +106,7 @@ def write(
     with ExitStack() as files:
         inputs = gather_source(source, job, files, target, spool_folder, neighbours)
         origin, notices = inputs.checkpoint.origin, inputs.checkpoint.notices
+        notices.accepted = options.accept
         if not isinstance(source, Checkpoint):
             notice_idle_key([inputs.checkpoint], job)
         with blame(origin.name if origin.sources else destination.name):

@@ -1,13 +1,32 @@
 """The changes between releases under which the same weights load otherwise, or compute otherwise.
 
-Each row was read from Burn's source. No file stores a module's settings, so most rows can only say
-which setting matters.
+Each row was read from Burn's source. No file stores a module's settings, so only the model's Rust
+source can show whether a change that depends on one applies.
 """
 
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from ..core.messages import Message
 from . import RELEASES
+
+Settings = Mapping[str, str]
+"""The code that Rust source gives each setting of a config. One that is absent has its default."""
+
+
+class Harm(Enum):
+    """What becomes of a model that a change applies to."""
+
+    NONE = auto()
+    """It computes the same."""
+    OBVIOUS = auto()
+    """It fails to load, or its outputs have another size."""
+    HIDDEN = auto()
+    """It runs, and its outputs differ."""
+    TOTAL = auto()
+    """It runs, and whatever its settings, its outputs mean nothing."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +47,46 @@ class Change:
     reaches_pytorch: bool = False
     """Whether the weights' arithmetic was corrected, so that PyTorch differs from the old too."""
 
+    harm: Harm = Harm.HIDDEN
+    applies_to: Callable[[Settings], bool] | None = None
+    """Whether a config may be affected, if that depends on its settings."""
+    configs: str = ""
+    """The modules whose configs hold those settings, besides `modules`."""
+
     def lies_between(self, source: int, target: int) -> bool:
         older, newer = sorted((source, target))
         return older < self.since <= newer and source >= self.first
 
 
+def _turns_on(setting: str) -> Callable[[Settings], bool]:
+    return lambda settings: settings.get(setting, "false") != "false"
+
+
+def _has_stride(settings: Settings, default: str = "1") -> bool:
+    stride = settings.get("stride") or settings.get("strides") or default
+    return not re.fullmatch(r"1|\[1(,1)*\]|\[1;[0-9]\]", stride)
+
+
+def _may_pad(settings: Settings, *ways: str) -> bool:
+    """Whether the padding is one of these, or is computed."""
+    named = re.fullmatch(r"(?:\w+::)*(Same|Valid|Explicit)\b.*", settings.get("padding", "Valid"))
+    return not named or named[1] in ways
+
+
+def _pads_same_with_stride(settings: Settings) -> bool:
+    return _may_pad(settings, "Same") and _has_stride(settings)
+
+
+def _pools_same_with_stride(settings: Settings) -> bool:
+    return _may_pad(settings, "Same") and _has_stride(settings, "the kernel's size")
+
+
+def _leaves_uneven_padding_out(settings: Settings) -> bool:
+    is_counted = settings.get("count_include_pad", "true") == "true"
+    return _may_pad(settings, "Same", "Explicit") and not is_counted
+
+
+_STACKS = "TransformerEncoder TransformerDecoder"
 _POOLS = "AvgPool1d AvgPool2d MaxPool1d MaxPool2d"
 _EPSILON = "adds epsilon to the variance and not to its root, which shows where inputs vary little"
 _COMPARE = "compare the outputs; an epsilon of 1e-10 comes nearer to the old default"
@@ -46,6 +100,8 @@ CHANGES = (
         "a Conv1d obeys its stride, which used to be ignored",
         "set the stride to 1",
         _RETRAIN,
+        harm=Harm.OBVIOUS,
+        applies_to=_has_stride,
     ),
     Change(
         12,
@@ -54,6 +110,8 @@ CHANGES = (
         f"if it has that setting, {_RETRAIN}",
         _RETRAIN,
         reaches_pytorch=True,
+        applies_to=_turns_on("norm_first"),
+        configs=_STACKS,
     ),
     Change(
         12,
@@ -62,6 +120,7 @@ CHANGES = (
         _RETRAIN,
         _RETRAIN,
         first=11,
+        harm=Harm.TOTAL,
         reaches_pytorch=True,
     ),
     Change(
@@ -81,6 +140,7 @@ CHANGES = (
         "a Gru carries its state from step to step, which it did not before",
         "for the old outputs, turn `reset_after` off and run each step as a sequence of its own",
         "run one step at a time and hand on the state; only `reset_after` off can be matched",
+        harm=Harm.TOTAL,
         reaches_pytorch=True,
     ),
     Change(
@@ -89,13 +149,42 @@ CHANGES = (
         "a pool's default stride is its kernel size, and no longer 1",
         "if the config names no stride, set it to 1",
         "if the config names no stride, set it to the kernel size",
+        harm=Harm.OBVIOUS,
+        applies_to=lambda settings: settings.keys().isdisjoint({"stride", "strides"}),
     ),
     Change(
-        21,
-        f"Conv1d Conv2d Conv3d DeformConv2d {_POOLS}",
-        "`Same` padding with a stride over 1 divides the size by it, where it kept the size",
-        "if a module has both, give it the old padding as `Explicit`",
-        "if a module has both, give it the new padding as `Explicit`",
+        20,
+        "MultiHeadAttention",
+        "attention with `quiet_softmax` divides by 1 + sum(exp(x)), where it took the largest score"
+        " off x first",
+        f"if it has that setting, {_RETRAIN}",
+        f"if it has that setting, {_RETRAIN}",
+        first=11,
+        applies_to=_turns_on("quiet_softmax"),
+        configs=_STACKS,
+    ),
+    Change(
+        20,
+        "GLU",
+        "a GLU halves the dimension that it is given, where it sliced other axes",
+        _RETRAIN,
+        _RETRAIN,
+        first=19,
+    ),
+    *(
+        Change(
+            21,
+            modules,
+            "`Same` padding with a stride over 1 divides the size by it, where it kept the size",
+            "if a module has both, give it the old padding as `Explicit`",
+            "if a module has both, give it the new padding as `Explicit`",
+            harm=Harm.OBVIOUS,
+            applies_to=applies_to,
+        )
+        for modules, applies_to in (
+            ("Conv1d Conv2d Conv3d DeformConv2d", _pads_same_with_stride),
+            (_POOLS, _pools_same_with_stride),
+        )
     ),
     Change(
         22,
@@ -103,6 +192,7 @@ CHANGES = (
         "attention applies its dropout after the softmax, and no longer before",
         "inference is the same; to train on, check the rate of dropout",
         "inference is the same; to train on, check the rate of dropout",
+        harm=Harm.NONE,
     ),
     Change(
         22,
@@ -115,6 +205,9 @@ CHANGES = (
         "load it with `allow_partial(true)`, since the missing gate is never used",
         first=20,
         dropped_field="forget_gate",
+        harm=Harm.OBVIOUS,
+        applies_to=_turns_on("input_forget"),
+        configs="BiLstm",
     ),
     Change(
         22,
@@ -122,6 +215,7 @@ CHANGES = (
         "a DeformConv2d obeys `offset_groups`, for which it used to take `weight_groups`",
         "set both to the old `weight_groups`",
         "if they differ, set the module's `offset_groups` field after `init`",
+        applies_to=lambda given: given.get("offset_groups", "1") != given.get("weight_groups", "1"),
     ),
     Change(
         22,
@@ -131,5 +225,6 @@ CHANGES = (
         "if its padding is uneven, leave that setting on",
         "if its padding is uneven and that setting off, divide by the pool of a tensor of ones",
         first=21,
+        applies_to=_leaves_uneven_padding_out,
     ),
 )

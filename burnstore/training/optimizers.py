@@ -18,6 +18,14 @@ from ..schema.infer import Recogniser
 from ..transforms.plan import apply_plan
 from ..transforms.renames import plan_selection
 
+# Of Adam, AdaGrad, RmsProp and Adan.
+_SECOND_MOMENTS = frozenset({"moment_2", "max_moment_2", "sum", "square_avg", "avg", "exp_avg_sq"})
+
+
+def is_second_moment(name: str) -> bool:
+    """Whether a tensor of an optimizer's state holds squared gradients."""
+    return name.rpartition(".")[2] in _SECOND_MOMENTS
+
 
 def owners(checkpoint: Checkpoint) -> set[int]:
     """The ids of the parameters that have state."""

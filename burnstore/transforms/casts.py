@@ -1,5 +1,6 @@
 """Changing element types, and what to do about values that do not survive it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -8,9 +9,11 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import FLOATS, DType, Precision
 from ..core.errors import ConversionError, OptionError, counted
+from ..core.folding import exact_glob
 from ..core.messages import Message, Use
 from ..core.notices import Notices
 from ..core.payloads import Payload, Rounded
+from ..core.questions import UNDERFLOW, Question
 
 OnOverflow = Literal["error", "inf", "clamp"]
 _WAYS_OUT = Message(
@@ -18,6 +21,10 @@ _WAYS_OUT = Message(
     Use(on_overflow="clamp"),
     Use(on_overflow="inf"),
 )
+_BIAS = re.compile(r"(^|[._])(bias(_[a-z0-9_]+)?|beta)$")
+
+OnUnderflow = Callable[[str, DType, float], None]
+"""Hears of a tensor that is too small for its new type, with its name, that type and its error."""
 
 
 class Caster(NamedTuple):
@@ -26,6 +33,8 @@ class Caster(NamedTuple):
     notices: Notices
     on_overflow: str = "error"
     ways_out: str = _WAYS_OUT
+    on_underflow: OnUnderflow | None = None
+    """Without one, such a tensor gets a notice."""
 
     def payload(self, data: Payload, old: DType, new: DType, name: str | None) -> Payload:
         return data.cast(old, new, _Losses(name, new, self), self.on_overflow == "clamp")
@@ -63,9 +72,9 @@ class _Losses:
     dtype: DType
     caster: Caster
 
-    def __call__(self, overflow: int, underflow: int) -> None:
+    def __call__(self, overflow: int, error: float) -> None:
         dtype, label = self.dtype, self.name or "the array"
-        notices, on_overflow, ways_out = self.caster
+        notices, on_overflow, ways_out, on_underflow = self.caster
         if overflow and dtype.element != "float":
             raise ConversionError(
                 f"{counted(overflow, 'integer')} will not fit in {dtype}",
@@ -82,15 +91,34 @@ class _Losses:
             fate = "were clamped to its largest" if on_overflow == "clamp" else "became infinite"
             template = f"{{total:,}} value(s) overflowed {dtype} and {fate}: {{tensors}}"
             notices.tally(template, label, overflow)
-        if underflow:
-            template = f"{{total:,}} value(s) too small for {dtype} became zero: {{tensors}}"
-            notices.tally(template, label, underflow)
+        # A bias that vanishes beside its layer's weights changes nothing.
+        if not error or _BIAS.search(label) or UNDERFLOW in notices.accepted:
+            return
+        if on_underflow:
+            on_underflow(label, dtype, error)
+        else:
+            template = f"too small for {dtype}, and over 1% off; keep these wider: {{tensors}}"
+            notices.tally(template, label)
+
+
+def underflow_error(
+    name: str, dtype: DType, error: float, can_keep: bool, can_choose_type: bool
+) -> ConversionError:
+    """Makes the error for a tensor that a cast would spoil, with the answers that apply."""
+    answers = [Use(keep=exact_glob(name))] if can_keep else []
+    if can_choose_type:
+        answers.append(Use(dtype="bf16" if dtype is DType.F16 else "f64"))
+    text = f"Which type should {name} have?"
+    return ConversionError(
+        f"its values are too small for {dtype}, and would be {error:.0%} off",
+        tensor=name,
+        questions=[Question(UNDERFLOW, text, tuple(answers or [Use(accept=UNDERFLOW)]))],
+    )
 
 
 def cast_floats(
-    checkpoint: Checkpoint, dtype: DType, on_overflow: str, chosen: Callable[[str], bool]
+    checkpoint: Checkpoint, dtype: DType, caster: Caster, chosen: Callable[[str], bool]
 ) -> Checkpoint:
-    caster = Caster(checkpoint.notices, on_overflow)
     return checkpoint.with_values(
         caster.tensor(tensor, dtype) if tensor.dtype in FLOATS and chosen(tensor.name) else tensor
         for tensor in checkpoint.values()

@@ -51,7 +51,7 @@ def without_rank_zero(checkpoint: Checkpoint) -> Checkpoint:
     scalars = [name for name, tensor in checkpoint.items() if not tensor.shape]
     if not scalars:
         return checkpoint
-    checkpoint.notices.add(f"Burn has no rank 0, so shape [] became [1]: {listing(scalars)}")
+    checkpoint.notices.reasons.append(f"Burn has no rank 0, so [] became [1]: {listing(scalars)}")
     return checkpoint.with_values(
         tensor if tensor.shape else tensor.replace(shape=(1,)) for tensor in checkpoint.values()
     )

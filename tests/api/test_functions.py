@@ -136,8 +136,8 @@ def test_overflow_policies(policy, expected):
 
 
 def test_an_open_checkpoint_warns_when_its_cast_runs():
-    checkpoint = burnstore.open(bpk({"w": np.float32([1e-9])}), dtype="f16")
-    with checkpoint, pytest.warns(burnstore.BurnstoreWarning, match="became zero: w"):
+    checkpoint = burnstore.open(bpk({"w": np.float32([1e9])}), dtype="f16", on_overflow="inf")
+    with checkpoint, pytest.warns(burnstore.BurnstoreWarning, match="became infinite: w"):
         checkpoint["w"].numpy()
 
 

@@ -200,6 +200,6 @@ def test_an_output_that_the_disk_changed_never_takes_its_name(to, tmp_path, monk
 @pytest.mark.parametrize("record", ["0.21/awkward-full.mpk", "0.13/layers-full.mpk"])
 def test_a_record_equals_its_burnpack_although_some_names_differ(record):
     source = ROOT / "tests" / "fixtures" / record
-    burnstore.convert(source, "out.bpk")
+    burnstore.convert(source, "out.bpk", accept="changed-module")
     assert burnstore.load(source).keys() != burnstore.load("out.bpk").keys()
     assert command("diff", {}, str(source), "out.bpk").exit_code == 0

@@ -185,7 +185,8 @@ def without_metadata(data, release):
 
 @pytest.mark.parametrize(("source", "twin"), list(retargetings()))
 def test_another_release_gets_what_it_would_write(source, twin, tmp_path):
-    result = converted(source, twin.extension, tmp_path, burn=twin.release, schema=source.schema)
+    options = {"burn": twin.release, "schema": source.schema, "accept": "changed-module"}
+    result = converted(source, twin.extension, tmp_path, **options)
     if twin.is_record:
         assert result.read_bytes() == twin.path.read_bytes()
     else:

@@ -33,14 +33,18 @@ def item_of(path):
 @pytest.mark.parametrize("source", ["0.13", "0.14", "0.21"])
 @pytest.mark.parametrize("target", ["0.13", "0.14", "0.19", "0.21"])
 def test_built_in_modules_get_the_fields_of_the_release(source, target, tmp_path):
-    burnstore.convert(fixture(source, "layers"), tmp_path / "out.mpk", burn=target)
+    burnstore.convert(
+        fixture(source, "layers"), tmp_path / "out.mpk", burn=target, accept="changed-module"
+    )
     ours, burns = (item_of(path) for path in (tmp_path / "out.mpk", fixture(target, "layers")))
     assert repr(fields_of(ours)) == repr(fields_of(burns))
 
 
 @pytest.mark.parametrize("options", [{}, {"exclude": ["rms.*"]}, {"schema": MODELS / "layers.rs"}])
 def test_instance_norm_of_0_13_gets_todays_names_in_a_burnpack(options, tmp_path):
-    burnstore.convert(fixture("0.13", "layers"), tmp_path / "out.bpk", **options)
+    burnstore.convert(
+        fixture("0.13", "layers"), tmp_path / "out.bpk", accept="changed-module", **options
+    )
     todays = burnstore.load(fixture("0.22", "layers", "bpk"), exclude=options.get("exclude", []))
     with burnstore.open(tmp_path / "out.bpk") as ours:
         assert list(ours) == list(todays)

@@ -81,7 +81,7 @@ def test_rank_zero(tmp_path, format):
     burnstore.save({"step": np.float32(3)}, flat := tmp_path / "model.safetensors")
     assert safetensors.numpy.load_file(flat)["step"].shape == ()
     report = burnstore.convert(flat, out := tmp_path / f"model.{format}")
-    assert any("[] became [1]: step" in notice for notice in report.notices)
+    assert not any("rank 0" in notice for notice in report.notices)
     assert_same(burnstore.load(out), {"step": np.array([3], "f4")})
 
 

@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 import pytest
 from conformance.frozen import array_of
-from support import ROOT, bpk, bpk_header, mpk, param
+from support import ROOT, asks, bpk, bpk_header, mpk, param
 
 import burnstore
 from burnstore.releases.changes import CHANGES
@@ -33,9 +33,17 @@ def notices(tmp_path):
     return of
 
 
+@pytest.fixture
+def reasons(tmp_path):
+    def of(source, name="out.bpk", **options):
+        return burnstore.convert(source, tmp_path / name, dry_run=True, **options).plan
+
+    return of
+
+
 def crossed(notices):
     """The release and the first module of each notice about a change."""
-    found = (re.match(r"from Burn 0\.(\d+) on, .* \(([^ ,)]+).*\);", each) for each in notices)
+    found = (re.search(r"from Burn 0\.(\d+) on, .* \(([^ ,)]+).*\);", each) for each in notices)
     return [(int(each[1]), each[2]) for each in found if each]
 
 
@@ -48,15 +56,17 @@ def lstm(gates, **metadata):
     ("old", "new", "expected"),
     [
         ("0.13", "0.14", [(14, "layer")]),
-        ("0.16", "0.17", [(17, "group"), (17, "gru")]),
-        ("0.19", "0.16", [(17, "group"), (17, "gru")]),
+        ("0.16", "0.17", [(17, "group")]),
+        ("0.19", "0.16", [(17, "group")]),
+        ("0.19", "0.20", [(20, "attention")]),
         ("0.14", "0.16", []),
         ("0.16", None, []),
-        ("0.20", "0.21", [(21, "conv1d")]),
+        ("0.20", "0.21", []),
     ],
 )
 def test_a_record_gets_one_notice_for_each_change_that_it_crosses(notices, old, new, expected):
-    assert crossed(notices(FIXTURES / old / "layers-full.mpk", "out.mpk", burn=new)) == expected
+    source = FIXTURES / old / "layers-full.mpk"
+    assert crossed(notices(source, "out.mpk", burn=new, accept="changed-module")) == expected
 
 
 def test_burns_own_outputs_differ_where_the_table_says():
@@ -71,32 +81,71 @@ def test_burns_own_outputs_differ_where_the_table_says():
 
 
 @pytest.mark.parametrize("options", [{}, {"to_pytorch": True}])
-def test_an_old_gru_is_noticed_on_the_way_to_safetensors(notices, options):
+def test_an_old_gru_stops_until_the_change_is_accepted(notices, options):
     source = FIXTURES / "0.16" / "layers-full.mpk"
-    assert (17, "gru") in crossed(notices(source, "out.safetensors", **options))
+    with asks("--accept changed-module") as caught:
+        notices(source, "out.safetensors", **options)
+    [question] = caught.value.questions
+    assert crossed([question.text]) == [(17, "gru")]
+    notices(source, "out.safetensors", **options, **question.answers[0].keywords)
 
 
 def test_only_the_modules_that_are_selected_count(notices):
-    assert crossed(notices(FIXTURES / "0.16" / "layers-full.mpk", include="gru.*")) == [(17, "gru")]
+    source = FIXTURES / "0.16" / "layers-full.mpk"
+    assert crossed(notices(source, include="group.*")) == [(17, "group")]
 
 
 def test_bincode_shows_its_modules_by_its_schema(notices):
-    found = notices(FIXTURES / "0.16/layers-full.bin", schema=FIXTURES / "0.16/layers-full.mpk")
-    assert (17, "gru") in crossed(found)
+    with asks("--accept changed-module"):
+        notices(FIXTURES / "0.16/layers-full.bin", schema=FIXTURES / "0.16/layers-full.mpk")
 
 
-def test_only_the_root_that_fits_shows_pools(notices, tmp_path):
+def test_the_readmes_command_is_quiet(notices):
+    assert notices(ROOT / "examples/model.mpk.gz", dtype="f32") == []
+
+
+CONV = "Conv2dConfig::new([1, 2], [3, 3])"
+SAME = ".with_padding(nn::PaddingConfig2d::Same)"
+ATTENTION = "MultiHeadAttentionConfig::new(4, 2)"
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "told"),
+    [
+        ("conv2d", f"{CONV}{SAME}.with_stride([2, 2]).init(d)", True),
+        ("conv2d", f"{CONV}{SAME}.with_stride([1, s]).init::<B>(d)", True),
+        ("conv2d", f"{CONV}.with_padding(padding).with_stride([2; 2]).init(d)", True),
+        ("conv2d", f"let c = {CONV}{SAME}; c.with_stride(s).init(d)", True),
+        ("conv2d", f"let mut c = {CONV}{SAME}; c.stride = [2, 2]; c.init(d)", True),
+        ("conv2d", f"{CONV}{SAME}.with_stride([1, 1]).init(d)", False),
+        ("conv2d", f"{CONV}{SAME} /* .with_stride([2, 2]) */ .init(d)", False),
+        ("conv2d", f"({CONV}{SAME}.init(d), {CONV}.with_stride([2, 2]).init(d))", False),
+        ("attention", f"{ATTENTION}.with_quiet_softmax(true).init(d)", True),
+        ("attention", f"{ATTENTION}.with_quiet_softmax(self.quiet).init(d)", True),
+        ("attention", f"{ATTENTION}.with_quiet_softmax(false).init(d)", False),
+        ("attention", f"{ATTENTION}.init(d)", False),
+    ],
+)
+def test_rust_source_shows_whether_a_change_applies(notices, tmp_path, module, code, told):
+    kind = {"conv2d": "Conv2d", "attention": "MultiHeadAttention"}[module]
+    declaration = f"#[derive(Module)] struct Net<B: Backend> {{ {module}: {kind}<B> }}"
+    (schema := tmp_path / "net.rs").write_text(f"{declaration}\nfn init() {{\n{code}\n}}")
+    found = notices(FIXTURES / "0.19/layers-full.mpk", include=f"{module}.*", schema=schema)
+    assert [each.startswith(f"{schema}:3: from Burn") for each in found] == [True] * told
+
+
+def test_only_the_root_that_fits_shows_pools(reasons, tmp_path):
     (schema := tmp_path / "net.rs").write_text(POOLED)
     layer = {"weight": param(np.ones((2, 2), "f4")), "bias": None}
     source = mpk({"fc": layer, "pools": [None]}, version="0.17.1")
-    assert notices(source) == []
-    assert crossed(notices(source, schema=schema)) == [(18, "pools.*"), (21, "pools.*")]
+    assert crossed(reasons(source)) == []
+    assert crossed(reasons(source, schema=schema)) == [(18, "pools.*"), (21, "pools.*")]
 
 
-def test_burns_own_burnpack_shows_modules_by_their_tensors(notices):
+def test_burns_own_burnpack_shows_modules_by_their_tensors(reasons):
     source = FIXTURES / "0.20" / "layers-full.bpk"
-    assert notices(source) == []
-    assert crossed(notices(source, burn="0.22")) == [
+    assert crossed(reasons(source)) == []
+    assert crossed(reasons(source, burn="0.22")) == [
         (21, "conv1d"),
         (22, "attention"),
         (22, "lstm"),
@@ -104,7 +153,8 @@ def test_burns_own_burnpack_shows_modules_by_their_tensors(notices):
 
 
 def test_a_schema_lets_the_forget_gate_go_only_for_0_22(notices, tmp_path):
-    (schema := tmp_path / "net.rs").write_text(LSTM)
+    config = "fn init() { LstmConfig::new(2, 2, false).with_input_forget(true).init(d) }"
+    (schema := tmp_path / "net.rs").write_text(LSTM + config)
     source = lstm(["input", "forget", "output", "cell"], producer="burn", version="0.21.0")
     assert crossed(notices(source, schema=schema, burn="0.22")) == [(22, "lstm")]
     assert notices(source, schema=schema, burn="0.22", exclude="*forget_gate.*") == []
@@ -131,14 +181,12 @@ def test_the_reference_lists_every_change():
 @pytest.mark.parametrize(
     ("sizes", "name", "expected"),
     [
-        ([2 * GIB - 1], "out.bpk", []),
-        ([2 * GIB + 1], "out.bpk", ["32-bit.*tensor of 2 GiB"]),
-        ([2 * GIB + 1], "out.mpk", ["32-bit.*tensor of 2 GiB"]),
-        ([GIB] * 4, "out.bpk", ["32-bit.*checkpoint of 4 GiB"]),
-        ([10 * GIB], "out.bpk", ["32-bit.*tensor", "32-bit.*checkpoint"]),
-        ([10 * GIB + 1], "out.bpk", ["tensor over 10 GiB", "32-bit.*checkpoint"]),
-        ([GIB] * 100, "out.bpk", ["burnpack over 100 GiB", "32-bit.*checkpoint"]),
-        ([11 * GIB] * 10, "out.safetensors", []),
+        ([2 * GIB + 1], "out.mpk", None),
+        ([10 * GIB], "out.bpk", None),
+        ([10 * GIB + 1], "out.bpk", "tensor over 10 GiB"),
+        ([GIB] * 100, "out.bpk", "burnpack over 100 GiB"),
+        ([1] * 100_001, "out.bpk", "over 100,000 tensors"),
+        ([11 * GIB] * 10, "out.safetensors", None),
     ],
 )
 def test_limits_on_size(notices, tmp_path, sizes, name, expected):
@@ -151,8 +199,11 @@ def test_limits_on_size(notices, tmp_path, sizes, name, expected):
     with (source := tmp_path / "sparse.safetensors").open("wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)
         file.truncate(file.tell() + ends[-1])
-    found = [each for each in notices(source, name) if "GiB" in each]
-    assert len(found) == len(expected) and all(map(re.search, expected, found)), found
+    if expected is None:
+        assert not any("GiB" in each for each in notices(source, name))
+        return
+    with pytest.raises(burnstore.ConversionError, match=f"{expected}.*safetensors"):
+        notices(source, name)
 
 
 @pytest.mark.parametrize(
@@ -161,22 +212,22 @@ def test_limits_on_size(notices, tmp_path, sizes, name, expected):
 def test_limits_on_the_header(notices, name, length):
     source = bpk({"w": np.ones(1, "f4")})
     assert notices(source, name, metadata={"x": "y" * (length - 200)}) == []
-    [notice] = notices(source, name, metadata={"x": "y" * length})
-    assert "header over 100" in notice
+    with pytest.raises(burnstore.ConversionError, match="header over 100"):
+        notices(source, name, metadata={"x": "y" * length})
 
 
-@pytest.mark.parametrize("steps", [123, 124])
-def test_the_limit_on_nesting_in_json(tmp_path, steps):
+def test_the_limit_on_nesting_in_json(tmp_path):
     """serde_json refuses the 128th level."""
 
     def depth(node):
         children = node.values() if isinstance(node, dict) else node
         return 1 + max((depth(c) for c in children if isinstance(c, dict | list)), default=0)
 
-    source = bpk({".".join("a" * steps): np.ones(1, "f4")})
-    found = burnstore.convert(source, tmp_path / "out.json", sync=False).notices
-    is_too_deep = depth(json.loads((tmp_path / "out.json").read_text())) >= 128
-    assert any("nests" in each for each in found) == is_too_deep == (steps == 124)
+    deepest, deeper = (bpk({".".join("a" * steps): np.ones(1, "f4")}) for steps in (123, 124))
+    burnstore.convert(deepest, tmp_path / "out.json", sync=False)
+    assert depth(json.loads((tmp_path / "out.json").read_text())) == 127
+    with pytest.raises(burnstore.ConversionError, match="nests"):
+        burnstore.convert(deeper, tmp_path / "deeper.json")
 
 
 @pytest.mark.parametrize(

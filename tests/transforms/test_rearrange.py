@@ -34,12 +34,13 @@ def test_transposing(shape, dtype):
 
 def test_the_cast_is_fused_and_counts_its_losses_once():
     matrix, losses = np.random.default_rng(0).random((900, 1300), np.float32) + 1, []
-    matrix[0, 0] = matrix[-1, -1] = 1e-10
+    matrix[0, 0] = matrix[-1, -1] = 1e10
     turned = transposed(InMemory(matrix.tobytes()), matrix.shape, DType.F32)
     half = turned.cast(DType.F32, DType.F16, lambda *counts: losses.append(counts), False)
     assert type(half) is Transposed
-    assert both_ways(half) == matrix.T.astype(np.float16).tobytes()
-    assert losses == [(0, 2), (0, 2)]
+    with np.errstate(over="ignore"):
+        assert both_ways(half) == matrix.T.astype(np.float16).tobytes()
+    assert losses == [(2, 0), (2, 0)]
 
 
 def test_an_overflow_in_a_transposed_tensor_is_an_error(tmp_path):

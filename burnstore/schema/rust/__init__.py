@@ -22,6 +22,7 @@ from ...checkpoint.types import (
 )
 from ...core.errors import SchemaError, listing
 from ...core.messages import Message
+from .builders import read_config_calls, read_raw_fields
 from .configs import read_settings
 from .crates import Crates
 from .items import Item, RustModule, children, descendants, parse, part, path_of, text
@@ -47,6 +48,8 @@ def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> S
         schemas = source.named(root) if root else source.candidates()
         settings = read_settings(source.workspace.files.values())
         usage = read_usage(source.workspace.files.values())
+        calls = read_config_calls(source.workspace.files.values())
+        raw_fields = read_raw_fields(source.workspace.files.values())
     except RecursionError:
         raise SchemaError("the source is nested too deeply", path=path) from None
     if not schemas:
@@ -59,7 +62,10 @@ def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> S
                 " script generates, that is a file under target/"
             ),
         )
-    return [replace(schema, settings=settings, usage=usage) for schema in schemas]
+    return [
+        replace(schema, settings=settings, usage=usage, config_calls=calls, raw_fields=raw_fields)
+        for schema in schemas
+    ]
 
 
 def _folder_for_manifest(path: str) -> str:
