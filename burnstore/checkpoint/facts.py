@@ -102,6 +102,8 @@ class Origin:
     """Whether the names are placeholders, because the file has none."""
     part: str | None = None
     """Its key, if this is one part of a record that holds a model and more."""
+    unlisted: tuple[str, ...] = ()
+    """The tensors that lie in a model's shards, although its index omits them."""
     config: Mapping[str, Any] = field(default_factory=dict)
     """The config.json that lies beside the file, where that can decide something."""
     sources: Sequence[Source] = ()

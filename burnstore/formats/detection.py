@@ -36,10 +36,18 @@ def is_bincode(head: bytes) -> bool:
     return bool(_BINCODE.match(head))
 
 
+def is_torch_tar(head: bytes) -> bool:
+    """Whether it is a tar that opens with a member of torch.save's, perhaps after a PAX header."""
+    names = (head[start : start + 100].rstrip(b"\0") for start in (0, 1024))
+    return head[257:262] == b"ustar" and b"sys_info" in names
+
+
 def detect(head: bytes) -> Format:
     """The format of a file whose first `HEAD` bytes, after gzip, are `head`."""
     if is_safetensors(head):
         return Format.SAFETENSORS
+    if is_torch_tar(head):
+        return Format.PT
     if head.startswith(b"NRUB"):
         return Format.BURNPACK
     if _MSGPACK.match(head):

@@ -127,11 +127,12 @@ def read(source: Source, request: Request) -> Checkpoint:
             key: text for key, text in checkpoint.flat_metadata.items() if key != KINDS_KEY
         }
         for name, tensor in checkpoint.items():
-            if places.get(name) == shard:
-                tensors[name] = tensor
-            elif name not in places:
-                request.notices.tally("left out what the index does not list: {tensors}", name)
+            if places.get(name, shard) == shard:
+                tensors.setdefault(name, tensor)
     origins = [checkpoint.origin for checkpoint in shards.values()]
-    origin = Origin(format=origins[0].format, size=source.size + sum(each.size for each in origins))
-    result = flat_checkpoint(tensors, metadata, {}, origin)
-    return result
+    origin = Origin(
+        format=origins[0].format,
+        size=source.size + sum(each.size for each in origins),
+        unlisted=tuple(name for name in tensors if name not in places),
+    )
+    return flat_checkpoint(tensors, metadata, {}, origin)

@@ -1,4 +1,4 @@
-"""Telling a module's kind without a schema: by shapes, siblings and config.json, then by name."""
+"""Telling a module's kind without a schema: by shapes, siblings, its family, then its name."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,10 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from . import vocabulary
+from .families import MATRIX, UNSURE, VECTOR, Families
 from .kinds import CONV1D, NORM, PARAM, Finding
 from .tree import Branch, Leaf
+from .widths import output_axes
 
 BARE = Finding(PARAM, "it is no built-in module's parameter")
+_EITHER_WAY = Finding(None, "it could be [out, in] or [in, out]", ("Linear", CONV1D))
 
 
 def _by_name(kind: str, branch: Branch) -> Finding:
@@ -44,6 +47,7 @@ class Clues:
     def __init__(self, root: Branch, from_torch: bool, config: Mapping[str, Any]) -> None:
         self._from_torch, self._config = from_torch, config
         self._branches = {branch.prefix: branch for branch in root.walk()}
+        self.families = Families(config)
 
     def unfiltered(self, branch: Branch) -> Branch:
         """Returns the module as the file has it, before any tensors were selected."""
@@ -70,10 +74,22 @@ class Clues:
                 return Finding("PRelu", "it has only a 1-D alpha")
         return BARE
 
+    def _by_family(
+        self, convention: str, branch: Branch, choices: tuple[str, ...]
+    ) -> Finding | None:
+        if not (found := self.families.look_up(convention, branch.path)):
+            return None
+        kind, family = found
+        if kind == UNSURE:
+            return Finding(None, f"the family {family.name} has a class of its own there", choices)
+        return Finding(kind, f"config.json names the family {family.name}")
+
     def _affine(self, branch: Branch, scale: str, shift: str) -> Finding:
         if branch.rank(scale) != 1 and not vocabulary.names_norm(branch):
             reason = f"its {scale} and {shift} have one shape"
-            return Finding(None, reason, ("LayerNorm", PARAM)) if scale == "weight" else BARE
+            # Axes of one are for broadcasting, which no norm of PyTorch's needs.
+            is_bare = scale != "weight" or 1 in branch.leaves[scale].shape
+            return BARE if is_bare else Finding(None, reason, ("LayerNorm", PARAM))
         if scale == "gamma" and branch.children:
             return BARE
         kind = vocabulary.norm_named(branch)
@@ -89,6 +105,9 @@ class Clues:
 
     def _lone_scale(self, branch: Branch) -> Finding:
         name = vocabulary.own_name(branch)
+        choices = ("RmsNorm", "PRelu", PARAM) if self._from_torch else ("RmsNorm", PARAM)
+        if listed := self._by_family(VECTOR, branch, choices):
+            return listed
         if vocabulary.names_batch_norm(branch):
             return replace(_by_name(NORM, branch), choices=("BatchNorm",))
         if vocabulary.names_norm(branch):
@@ -100,7 +119,6 @@ class Clues:
             return _by_name("RmsNorm", branch)
         if self._from_torch and vocabulary.names_prelu(branch):
             return _by_name("PRelu", branch)
-        choices = ("RmsNorm", "PRelu", PARAM) if self._from_torch else ("RmsNorm", PARAM)
         return Finding(None, "one 1-D tensor shows no kind", choices)
 
     def _matrix(self, branch: Branch) -> Finding:
@@ -110,6 +128,8 @@ class Clues:
         undecided = Finding(None, "a matrix without a bias shows no kind", ("Linear", "Embedding"))
         if "bias" in branch.leaves:
             return Finding(None, "its bias suits neither dimension", ("Linear", PARAM))
+        if listed := self._by_family(MATRIX, branch, ("Linear", PARAM)):
+            return self.linear(branch, listed.reason) if listed.kind == "Linear" else listed
         named = vocabulary.matrix_named(branch)
         if self._from_torch and named != "Embedding":
             if parent and list(parent.leaves) == ["bias"] and parent.shape("bias") == shape[:1]:
@@ -141,6 +161,8 @@ class Clues:
         if (axis := branch.bias_axis) is not None:
             kind = "Linear" if axis == usual else CONV1D
             return Finding(kind, f"its bias is as long as dimension {axis}")
+        if not self._from_torch and "bias" not in branch.leaves:
+            return self._bias_free_in_burn(branch, reason)
         named = self._from_torch and vocabulary.names_conv1d(branch)
         if not named and not (_has_square_bias(branch) and 1 - usual in self._axes.get("", ())):
             return Finding("Linear", reason)
@@ -154,9 +176,24 @@ class Clues:
             return Finding(CONV1D, f"{seen[1].path} near it is [in, out]")
         if "bias" not in branch.leaves and 1 not in seen:
             return Finding("Linear", reason)
-        if not seen and "gpt2" in str(self._config.get("model_type")):
-            return Finding(CONV1D, "config.json says that this is GPT-2")
-        return Finding(None, "it could be [out, in] or [in, out]", ("Linear", CONV1D))
+        listed = self._by_family(MATRIX, branch, _EITHER_WAY.choices)
+        return listed if listed and listed.kind == CONV1D and not seen else _EITHER_WAY
+
+    def _bias_free_in_burn(self, branch: Branch, reason: str) -> Finding:
+        """Burn's default layout holds, unless the model is seen to use the column layout."""
+        axis = self._output_axes.get(f"{branch.prefix}weight")
+        if axis == 0:
+            return Finding(CONV1D, "the model's width shows it to be [out, in]")
+        return _EITHER_WAY if axis is None and self._has_columns else Finding("Linear", reason)
+
+    @cached_property
+    def _output_axes(self) -> dict[str, int]:
+        leaves = (leaf for branch in self._branches.values() for leaf in branch.leaves.values())
+        return output_axes({leaf.tensor.name: leaf.tensor for leaf in leaves})
+
+    @cached_property
+    def _has_columns(self) -> bool:
+        return 0 in self._output_axes.values()
 
     @cached_property
     def _axes(self) -> dict[str, dict[int, Branch]]:

@@ -1,6 +1,6 @@
 """What the names of modules mean: their words, their synonyms, and the kinds that they suggest.
 
-A name is the last resort for a kind, so a doubtful name suggests none.
+A name is the last resort for a kind, so only a whole name that is conventional gives one.
 """
 
 import re
@@ -100,23 +100,27 @@ def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_LINEAR = _set(
-    "linear lin fc dense proj projection project projector classifier head heads lora transform"
-    " unembed"
+_LINEAR = re.compile(
+    r"(q|k|v|o|kv|qkv|query|key|value|in|out|gate|up|down|gate_up)_proj|to_(q|k|v|kv|qkv|out|logits)"
+    r"|(fc|linear|dense)_?[0-9]*|linear_(inner|outer)|dense_(h_to_4h|4h_to_h)|query_key_value"
+    r"|[wW](q|k|v|o|i|qkv)|wi_[01]|qkv|c_(attn|fc|proj)|lora_[AB]|(input|hidden)_transform"
+    r"|lm_head|embed_out|classifier|score|output|router|reduction"
 )
-_LINEAR_ALONE = _set("out output logits score router reduction mlp ffn")
 # Two embedding tables can be called `q` and `v` as well, so these need a block around them.
-_LINEAR_IN_BLOCK = _set(
-    "q k v o kv qkv query key value to w wq wk wv wo wi wkv wqkv in out gate up down c attn"
-)
+_LINEAR_IN_BLOCK = _set("q k v o kv query key value out proj gate up down w1 w2 w3")
 _BLOCK = _set("attn attention att mha mlp ffn ff forward dense moe expert experts swiglu")
-_EMBEDDING = _set("emb embs embd embed embeds embedding embeddings")
-_EMBEDDED = _set("token tokens position positions pos in table layer lookup weight")
-_EMBEDDING_ALONE = _set("wte wpe shared codebook relative_attention_bias")
-# What is "embedded" from continuous values, or on the way out, goes through a Linear.
-_NOT_LOOKED_UP = _set("patch patches out output value values time timestep to un feature bbox")
+_TRIOS = ({"q", "k", "v"}, {"query", "key", "value"}, {"w1", "w2", "w3"})
+TOKEN_TABLES = _set(
+    "embed_tokens embed_in wte tok_emb tok_embeddings token_emb token_embedding token_embeddings"
+    " word_embedding word_embeddings"
+)
+# Not `embedding`, `embed` or `pos_embed`, which published models also give to a Linear.
+_EMBEDDING = TOKEN_TABLES | _set(
+    "wpe shared codebook embed_positions position_embedding position_embeddings"
+    " token_type_embeddings relative_attention_bias"
+)
 _NORM = re.compile("ln|[a-z]*norm|normalization")
-_PRELU = _set("prelu relu act activation")
+_PRELU = re.compile("p?relu_?[0-9]*")
 
 
 def _words(name: str) -> list[str]:
@@ -132,52 +136,43 @@ def own_name(branch: Branch) -> str:
     return branch.name
 
 
-def _names_embedding(branch: Branch) -> bool:
-    name = own_name(branch)
-    words = _words(name)
-    if name in _EMBEDDING_ALONE:
-        return True
-    while words and words[-1] in _EMBEDDED:
-        words.pop()
-    if not words or words[-1] not in _EMBEDDING or (_NOT_LOOKED_UP | _LINEAR) & set(words):
-        return False
+def _is_in_block(branch: Branch) -> bool:
+    block = branch.parent
+    if block and is_index(branch.name):
+        block = block.parent
+    return block is not None and (
+        not _BLOCK.isdisjoint(_words(own_name(block)))
+        or any(branch.name in trio and trio <= block.children.keys() for trio in _TRIOS)
+    )
+
+
+def _is_in_sequence(branch: Branch) -> bool:
+    """A list of tables has no gaps and no biases, unlike a Sequential of layers."""
     if not (is_index(branch.name) and branch.parent):
-        return True
-    # A list of tables has no gaps and no biases, unlike a Sequential that computes an embedding.
+        return False
     items = branch.parent.children
-    return str(len(items) - 1) in items and all(
-        list(b.leaves) == ["weight"] for b in items.values()
+    return str(len(items) - 1) not in items or any(
+        list(item.leaves) != ["weight"] for item in items.values()
     )
 
 
-def _names_linear(branch: Branch) -> bool:
-    name = own_name(branch)
-    words = _words(name)
-    if not words or _EMBEDDING & set(words[-1:]):
-        return False
-    if (
-        words[-1] in _LINEAR | {"mlp"}
-        or (_LINEAR - {"head", "heads"}) & set(words)
-        or name == "embed_out"
-    ):
-        return True
-    if _LINEAR_ALONE.issuperset(words):
-        return True
-    if not (_LINEAR_IN_BLOCK.issuperset(words) and branch.parent):
-        return False
-    block = branch.parent.parent if is_index(branch.name) else branch.parent
-    if block is None:
-        return False
-    trios = ({"q", "k", "v"}, {"query", "key", "value"}, {"wq", "wk", "wv"}, {"w1", "w2", "w3"})
-    return bool(_BLOCK & set(_words(own_name(block)))) or any(
-        trio <= block.children.keys() for trio in trios
-    )
+def names_linear(name: str) -> bool:
+    return bool(_LINEAR.fullmatch(name))
 
 
 def matrix_named(branch: Branch) -> str | None:
-    if _names_embedding(branch):
-        return "Embedding"
-    return "Linear" if _names_linear(branch) else None
+    """Returns the kind that a matrix of this name conventionally has."""
+    name = own_name(branch)
+    if name in _EMBEDDING:
+        return None if _is_in_sequence(branch) else "Embedding"
+    is_linear = names_linear(name) or (name in _LINEAR_IN_BLOCK and _is_in_block(branch))
+    return "Linear" if is_linear else None
+
+
+def hints_at_table(path: str) -> bool:
+    """Whether a module's name suits an Embedding. That may confirm a kind, and never decides."""
+    name = next((step for step in reversed(path.split(".")) if not is_index(step)), "")
+    return not {"embed", "token", "pos", "table", "lookup"}.isdisjoint(read_name(name).words)
 
 
 def names_conv1d(branch: Branch) -> bool:
@@ -186,11 +181,12 @@ def names_conv1d(branch: Branch) -> bool:
 
 
 def names_norm(branch: Branch) -> bool:
-    return any(map(_NORM.fullmatch, _words(own_name(branch))))
+    words = _words(own_name(branch))
+    return any(map(_NORM.fullmatch, words)) and "scale" not in words
 
 
 def names_prelu(branch: Branch) -> bool:
-    return bool(_PRELU & set(_words(own_name(branch)))) or "prelu" in own_name(branch).lower()
+    return bool(_PRELU.fullmatch(own_name(branch).lower()))
 
 
 def norm_named(branch: Branch) -> str | None:

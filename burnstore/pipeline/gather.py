@@ -92,7 +92,8 @@ def gather_source(
         checkpoint = read_with_names(source, job, spool_folder, neighbours, needs_names)
         files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
         checkpoint, model = _chosen_part(checkpoint, job, target)
-    if _may_need_config(checkpoint, job) and checkpoint.origin.location:
+    needs_config = _may_need_config(checkpoint, job) or imports_by_default(checkpoint, job, target)
+    if needs_config and checkpoint.origin.location:
         origin = replace(checkpoint.origin, config=_config_of(neighbours, job))
         checkpoint = replace(checkpoint, origin=origin)
     if not model and target and needs_parameter_paths(checkpoint, target, job):
@@ -141,6 +142,16 @@ def _config_of(neighbours: Neighbours, job: Job) -> Mapping[str, Any]:
         if job.options.from_pytorch or job.plan:
             raise
         return _UnreadableConfig(error)
+
+
+def imports_by_default(checkpoint: Checkpoint, job: Job, target: Target | None) -> bool:
+    """Whether PyTorch's weights go to one of Burn's formats, and no option speaks of layout."""
+    options = job.options
+    is_stated = (
+        options.from_pytorch is not None or options.to_pytorch or "format" in options.metadata
+    )
+    is_for_burn = target is not None and target.format.is_burns
+    return is_for_burn and not is_stated and checkpoint.orientation is Orientation.PYTORCH
 
 
 def _may_need_config(checkpoint: Checkpoint, job: Job) -> bool:

@@ -150,7 +150,11 @@ class Options:
         repeats=True,
     )
     from_pytorch: bool | None = option(
-        None, Group.NAMING, "Change PyTorch's names and layout to Burn's."
+        None,
+        Group.NAMING,
+        "Change PyTorch's names and layout to Burn's, or keep them. By default they are changed"
+        " where a PyTorch file goes to one of Burn's formats.",
+        flag="--from-pytorch/--keep-layout",
     )
     to_pytorch: bool = option(False, Group.NAMING, "Change Burn's names and layout to PyTorch's.")
     kind: tuple[tuple[str, object], ...] = option(
@@ -385,6 +389,9 @@ class Options:
             if self.has(first) and self.has(second):
                 cause = Message("{} and {} contradict each other", mention(first), mention(second))
                 raise OptionError(cause, hint="Pass one")
+        if self.plan and self.from_pytorch is False:
+            cause = Message("{plan} and {from_pytorch} contradict each other", from_pytorch=False)
+            raise OptionError(cause, hint="Pass one")
         for name, partners in _NEEDS:
             if self.has(name) and not any(map(self.has, partners)):
                 cause = Message("{} does nothing alone", mention(name))

@@ -33,7 +33,7 @@ def read_schemas(options: Options) -> tuple[Schema, ...]:
         with read_index(first, Job(Options(limits=options.limits))) as first:
             pass
     schema = schema_of_checkpoint(first, options.limits)
-    if first.orientation is Orientation.PYTORCH and (options.from_pytorch or options.to_pytorch):
+    if first.orientation is Orientation.PYTORCH and options.from_pytorch is not False:
         from ..pytorch.live import TorchSchema
 
         schema = TorchSchema(**vars(schema), state=_without_data(first), is_mirror=False)

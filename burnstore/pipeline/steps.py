@@ -7,8 +7,10 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Target
 from ..checkpoint.record import name_contents
 from ..core.errors import OptionError, SchemaError, listing
-from ..core.messages import Message
+from ..core.folding import fold_layers, globs_covering
+from ..core.messages import Message, Use
 from ..core.names import Selection
+from ..core.questions import Question
 from ..formats.unreadable import require_readable
 from ..training import optimizers
 from ..training.optimizers import is_state
@@ -19,7 +21,7 @@ from ..transforms.renames import notice_idle_selection, rename_all
 from ..transforms.trees import for_record, for_store
 from .casting import change_types, type_changes_for
 from .extras import with_declared_layout, with_extras
-from .gather import SourceInputs
+from .gather import SourceInputs, imports_by_default
 from .job import Job
 from .lora import rename_with_lora, settle_lora
 from .names import NameChanges, change_names, name_changes_for
@@ -58,12 +60,12 @@ def run_steps(
             checkpoint = retarget_state(checkpoint, inputs.model, target, job)
         name_changes, type_changes = changes_for_state(checkpoint, job)
     else:
-        name_changes = _name_changes_for_model(checkpoint, like, job, selection)
+        name_changes = _name_changes_for_model(checkpoint, like, job, selection, target)
         type_changes = type_changes_for(job)
     if target:
         if type_changes.quantize:
             require_quantizable(options, target)
-        _check_source(checkpoint, target, name_changes, options)
+        _check_source(checkpoint, target, name_changes)
     notice_idle_selection(source_names, name_changes.selection, checkpoint.notices)
     checkpoint, schemas = change_names(checkpoint, name_changes, job)
     if like is not None:
@@ -89,13 +91,20 @@ def run_steps(
 
 
 def _name_changes_for_model(
-    checkpoint: Checkpoint, like: Checkpoint | None, job: Job, selection: Selection
+    checkpoint: Checkpoint,
+    like: Checkpoint | None,
+    job: Job,
+    selection: Selection,
+    target: Target | None,
 ) -> NameChanges:
     options, changes = job.options, replace(name_changes_for(job, selection), guide=like)
     if like is not None and options.from_pytorch is None and not options.to_pytorch:
         sides = checkpoint.orientation, like.orientation
         if sides == (Orientation.PYTORCH, Orientation.BURN):
             changes = replace(changes, layout=Orientation.BURN)
+    is_like_torch = like is not None and like.orientation is Orientation.PYTORCH
+    if imports_by_default(checkpoint, job, target) and not is_like_torch:
+        changes = replace(changes, layout=Orientation.BURN)
     if options.rotary and changes.layout is not Orientation.BURN and not job.policy.in_batch:
         hint = Message("Add {from_pytorch}", from_pytorch=True)
         raise OptionError(Message("{rotary} does nothing alone"), hint=hint)
@@ -114,9 +123,7 @@ def _describes_source(like: Checkpoint, source: Checkpoint, options: Options) ->
     return len(like.keys() ^ source.keys()) < len(like.keys() ^ set(result.values()))
 
 
-def _check_source(
-    checkpoint: Checkpoint, target: Target, changes: NameChanges, options: Options
-) -> None:
+def _check_source(checkpoint: Checkpoint, target: Target, changes: NameChanges) -> None:
     """Refuses, or tells, what the target will make of the source as it stands."""
     if checkpoint.origin.positional and target.format.has_names:
         raise SchemaError(
@@ -129,11 +136,11 @@ def _check_source(
         values = name_contents(checkpoint.record.item).values
         if strings := [name for name, value in values if isinstance(value, str)]:
             checkpoint.notices.add(f"only a record can hold the strings {listing(strings)}")
-    unasked = target.format.is_burns and options.from_pytorch is None and not changes.layout
-    if unasked and checkpoint.orientation is Orientation.PYTORCH:
-        checkpoint.notices.add(
-            Message(
-                "these weights keep PyTorch's names and layout; pass {from_pytorch} to get Burn's",
-                from_pytorch=True,
-            )
+    is_chosen = changes.selection.matcher()
+    if unlisted := list(filter(is_chosen, checkpoint.origin.unlisted)):
+        globs = globs_covering(unlisted, checkpoint.keys() - set(unlisted))
+        text = (
+            f"the shards hold tensors that their index omits: {listing(fold_layers(unlisted))}."
+            " Add them to the index, or leave them out"
         )
+        checkpoint.notices.ask(Question("unlisted", text, (Use(exclude=list(globs)),)))

@@ -10,6 +10,7 @@ from ..core.errors import ConversionError
 from ..core.names import names_variant
 from ..modules.kinds import CONV1D, NORM, PARAM, Finding, for_columns, suits, torch_fields
 from ..modules.tree import Branch
+from ..modules.vocabulary import hints_at_table
 from ..releases.modules import INSTANCE_NORM_LEVEL
 from ..schema.builtins import child_type, without_options
 from ..schema.settings import COLUMNS, NORM_FIRST, setting_at
@@ -202,12 +203,22 @@ class _Reconstructor:
         if not (branch.kind and suits(branch.kind, branch)):
             is_own = schema and schema.has_constants and branch.rank("weight") == 2
             return OWN_MATRIX if is_own else clues.of(branch)
+        if self._is_lone_weight(branch):
+            return clues.of(branch)
         if branch.kind != "Linear" or self._history is not None:
             return Finding(branch.kind, reason)
         if schema and schema.settings and branch.bias_axis is None:
             columns = setting_at(schema, COLUMNS, branch.path, False)
             return for_columns(Finding("Linear", reason), columns)
         return clues.linear(branch, reason)
+
+    def _is_lone_weight(self, branch: Branch) -> bool:
+        """A record shows any struct that holds only a `weight` as an Embedding."""
+        schema = self._schema
+        if branch.kind != "Embedding" or self._history is not None:
+            return False
+        is_inferred = schema is not None and schema.release is not None
+        return is_inferred and not hints_at_table(branch.path)
 
     def recipe(self, site: _TorchSite, field: str, finding: Finding) -> tuple[Recipe, Finding]:
         """Returns one tensor's recipe, and the finding that explains it."""

@@ -5,11 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 Config = Mapping[str, Any]
-EVERY_NORM = "every"
 _HEADS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 _SHARED_HEADS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads", "n_kv_head")
-# No key tells this, so it goes by the family. Gemma 3n and later store the scale itself.
-_LESS_ONE = re.compile(r"(recurrent_|vault|t5|pali)?gemma[23]?(_text)?")
 _NORM_FIRST_KEYS = (
     "norm_first",
     "do_layer_norm_before",
@@ -38,16 +35,6 @@ def is_tied(config: Config) -> bool:
     if not classes:
         return tied is True
     return tied in (True, None) and bool(re.search("LM|Generation|PreTraining", str(classes)))
-
-
-def stores_norms_less_one(names: Iterable[str], config: Config) -> str | None:
-    """Tells which norms hold their scale less 1: `EVERY_NORM` without a bias, or perhaps some."""
-    inner = config.get("text_config")
-    family = str((inner if isinstance(inner, dict) else config).get("model_type", ""))
-    if _LESS_ONE.fullmatch(family):
-        return EVERY_NORM
-    is_like_gemma = not family and any(".pre_feedforward_layernorm." in name for name in names)
-    return "some" if is_like_gemma or family.startswith(("qwen3_next", "qwen3_5")) else None
 
 
 def mentions_rotary(config: Config) -> bool:

@@ -15,7 +15,8 @@ from ..modules.kinds import (
     for_columns,
     suits,
 )
-from ..modules.tree import Branch, bias_axes
+from ..modules.tree import Branch
+from ..modules.widths import output_axes
 from ..schema.settings import COLUMNS, setting_at
 from .align import Site
 from .evidence import ModelView
@@ -26,7 +27,12 @@ _SCHEMA = "the schema says so"
 _COLUMNS = Finding(CONV1D, "the schema has it as [out, in] too")
 
 _LIKE_OTHERS = Finding(CONV1D, "the schema has its other Linears as [out, in]")
-KEPT_IN_COLUMNS = (_COLUMNS, _LIKE_OTHERS)
+
+_LONE = Finding(
+    None,
+    "the schema has a lone weight there, as an Embedding does, but it seems to be a Linear",
+    ("Linear", "Embedding"),
+)
 
 
 class Judge:
@@ -77,8 +83,8 @@ class Judge:
 
     @cached_property
     def _axes(self) -> set[int]:
-        """The axes of the schema's matrices that their biases are as long as."""
-        return set(bias_axes(self._known).values())
+        """The axes of their outputs that the schema's matrices show."""
+        return set(output_axes(self._known).values())
 
     def _matrix(self, site: Site) -> Finding:
         branch, known = site.branch, self._known.get(f"{site.prefix}weight")
@@ -95,6 +101,9 @@ class Judge:
         if declared and shape[0] == shape[1]:
             reason = "its class is not PyTorch's, so it could be [out, in] or [in, out]"
             return Finding(None, reason, ("Linear", CONV1D))
+        is_lone = site.kind == "Embedding" and self._schema and self._schema.release
+        if is_lone and known and not oblong and self._clues.of(branch).kind == "Linear":
+            return _LONE
         if site.kind not in (None, "Linear") and not reverse:
             return OWN_STRUCT if site.kind == PARAM else Finding(site.kind, _SCHEMA)
         if reverse:

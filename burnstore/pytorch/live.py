@@ -137,7 +137,12 @@ def _kind_of(module: Any) -> str:
         if kind := kind_of_torch_class(cls.__module__, cls.__name__, vars(module)):
             return kind
     match = _OWN_NORM.search(type(module).__name__)
-    return GuessedKind(kind_called(f"{match[1]}Norm")) if match else PARAM
+    weight, bias = (
+        getattr(getattr(module, name, None), "shape", ()) for name in ("weight", "bias")
+    )
+    if match and (len(weight) == 1 or weight == bias):
+        return GuessedKind(kind_called(f"{match[1]}Norm"))
+    return PARAM
 
 
 def state_dict_of(module: Any) -> Checkpoint:

@@ -11,6 +11,7 @@ from ..checkpoint.snapshot import TensorSnapshot
 from ..core.messages import Message, Use
 from ..core.names import parent_of
 from ..modules.kinds import NORM, PARAM, Finding, burn_kind, torch_fields
+from ..modules.vocabulary import hints_at_table
 from ..transforms.operations import ADD_NOTHING, move_of
 from ..transforms.plan import Plan
 from .fused import kinds_of_parts
@@ -141,6 +142,8 @@ def _is_implied_by_kind(pair: Pair, source: Checkpoint) -> bool:
     if torch_path != path or pair.sources[1:] or not source[pair.sources[0]].shape:
         return False
     if any(step != ADD_NOTHING for step in pair.steps):
+        return False
+    if pair.kind == "Embedding" and not hints_at_table(path):  # a record would not show that
         return False
     if burn_kind(pair.kind) in (None, "Linear") and pair.kind != "Linear":
         # No kind is stored for it, or not this one, so an export would judge it by its name.

@@ -8,6 +8,7 @@ import struct
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from functools import cache
 from itertools import dropwhile, groupby
 from typing import Any
 
@@ -32,6 +33,7 @@ _SUSPECT_EXCESS = 32 << 20
 _MOST_SAMPLES, _SAMPLE_SPACING, _SAMPLE = 7, 4 << 20, 8 << 10
 
 
+@cache
 def _library() -> tuple[Any, int]:
     """A module shaped like zlib, and its level that packs weights as tightly as Burn does."""
     try:
@@ -39,6 +41,11 @@ def _library() -> tuple[Any, int]:
     except ImportError:
         return zlib, 6
     return isal_zlib, 2
+
+
+def crc32(data: memoryview, checksum: int) -> int:
+    """Continues a CRC-32, with the fastest library at hand."""
+    return int(_library()[0].crc32(data, checksum))
 
 
 def inflate(
@@ -189,7 +196,7 @@ def _inflate_by_kernel(
     source: Source, offset: int, step: int, batches: Batches
 ) -> Iterator[tuple[bytes, int]]:
     """Each chunk of a member with the offset reached, which at last is the member's end."""
-    crc32, expander = _library()[0].crc32, _codec.Expander()
+    expander = _codec.Expander()
     checksum = size = 0
     for batch in batches.of_member(offset):
         whole, bits = batch.size, batch.position - batch.batch_start

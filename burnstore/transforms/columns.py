@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from ..checkpoint import Checkpoint
 from ..checkpoint.types import Schema
 from ..core.names import parent_of
-from ..modules.tree import bias_axes
+from ..modules.widths import output_axes
 from ..schema.settings import COLUMNS, setting_at
 
 
 def columns_by_bias(checkpoint: Checkpoint) -> dict[str, bool]:
-    """Tells for each weight whether it is stored as [out, in], where its bias shows that."""
-    return {name: axis == 0 for name, axis in bias_axes(checkpoint).items()}
+    """Tells whether each weight is stored as [out, in], where a bias or a width shows that."""
+    return {name: axis == 0 for name, axis in output_axes(checkpoint).items()}
 
 
 def columns_test(

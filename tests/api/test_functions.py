@@ -181,8 +181,7 @@ def test_converting_never_holds_a_tensor(old, new, tmp_path):
     assert numpy_imported == b"False"
 
 
-def test_options_and_layouts_that_go_unused_get_a_notice(tmp_path):
+def test_a_key_that_goes_unused_gets_a_notice(tmp_path):
     source = safetensors.numpy.save({"w": WEIGHT}, {"format": "pt"})
-    unused_key, layout = burnstore.convert(source, tmp_path / "out.bpk", key="model").notices
+    [unused_key] = burnstore.convert(source, tmp_path / "out.bpk", key="model").notices
     assert "key= was not used" in unused_key
-    assert "pass from_pytorch=True" in layout

@@ -77,17 +77,16 @@ def test_shapes_tell_linears_norms_and_convolutions(imported, tmp_path):
 @pytest.mark.parametrize(
     ("path", "kind"),
     [
-        *(
-            (name, "Embedding")
-            for name in ["wte", "shared", "embed_tokens", "tok_embeddings", "pos_emb"]
-        ),
-        *((name, "Embedding") for name in ["query_embed", "embed_in", "relative_attention_bias"]),
-        *((name, "Linear") for name in ["lm_head", "embed_out", "embedding_projection", "output"]),
+        *((name, "Embedding") for name in ["wte", "shared", "embed_tokens", "tok_embeddings"]),
+        *((name, "Embedding") for name in ["embed_in", "relative_attention_bias"]),
+        *((name, "Linear") for name in ["lm_head", "embed_out", "output"]),
         *((name, "Linear") for name in ["q_proj", "fc1", "attn.q", "mlp.wi_0", "attn.to_out.0"]),
         *(
             (name, None)
             for name in ["a", "0", "v", "query", "patch_embed", "value_embedding", "time_embed.2"]
         ),
+        # Published models use each of these for both kinds.
+        *((name, None) for name in ["pos_embed", "attn.q_embed", "embedding", "time_proj", "head"]),
     ],
 )
 def test_a_name_decides_only_where_it_is_plain(imported, path, kind):
@@ -152,9 +151,9 @@ def test_a_lone_vector(imported):
         ):
             state, result, _ = imported(shapes, **schema)
             assert_same(result, {f"n.{field}": state["n.weight"]})
-    _, result, report = imported(shapes)
-    assert list(result) == ["n.weight"]
-    assert re.search('n.weight.*undecided.*"RmsNorm"} or kind={"n": "PRelu"}', report.notices[0])
+    with asks("--kind n RmsNorm", "--kind n PRelu", "--kind n Param"):
+        imported(shapes)
+    assert list(imported(shapes, kind={"n": "Param"})[1]) == ["n.weight"]
 
 
 def test_a_variant_is_inserted_and_two_candidates_are_an_error(imported):
@@ -246,12 +245,17 @@ def test_fusing_is_asked_for_and_needs_every_part(imported, tmp_path):
 def test_a_record_shows_its_kinds_and_its_burnpack_keeps_them(tmp_path):
     a, b, c, gamma = arrays_of({"a": (3, 3), "b": (3, 3), "c": (3, 3), "g": (3,)}).values()
     item = {
-        "proj": {"weight": param(a)},
+        "table": {"weight": param(a)},
         "embed": {"weight": param(b), "bias": None},
         "steps": [{"Dense": {"weight": param(c), "bias": None}}],
         "scale": {"gamma": param(gamma), "epsilon": None},
     }
-    expected = {"proj.weight": a, "embed.weight": b.T, "steps.0.weight": c.T, "scale.weight": gamma}
+    expected = {
+        "table.weight": a,
+        "embed.weight": b.T,
+        "steps.0.weight": c.T,
+        "scale.weight": gamma,
+    }
     burnstore.convert(mpk(item), tmp_path / "a.bpk")
     burnstore.convert(tmp_path / "a.bpk", tmp_path / "b.bpk")
     assert (tmp_path / "a.bpk").read_bytes() == (tmp_path / "b.bpk").read_bytes()
@@ -263,7 +267,7 @@ def test_a_record_shows_its_kinds_and_its_burnpack_keeps_them(tmp_path):
 
 
 def test_a_burnpack_without_kinds_is_not_guessed_at(tmp_path):
-    state = arrays_of({"a.weight": (3, 3)} | linear("column", 2, 3))
+    state = arrays_of({"a.weight": (3, 3)})
     with asks("--kind a Linear", "--kind a Embedding"):
         burnstore.load(bpk(state), to_pytorch=True)
     burnstore.convert(bpk(state), tmp_path / "a.bpk", kind={"a": "Linear"})

@@ -101,8 +101,7 @@ def test_whatever_lies_beside_the_tensors(way, tmp_path):
         "holder": Settings(base),
     }
     torch.save(content, tmp_path / "a.pt", **way)
-    with pytest.warns(burnstore.BurnstoreWarning, match="no tensor: settings"):
-        arrays = burnstore.load(tmp_path / "a.pt", exclude="holder")
+    arrays = burnstore.load(tmp_path / "a.pt", exclude="holder")
     assert_same(arrays, dict.fromkeys(("xla", "old_xla", "own_dict.a"), base.numpy()))
     with pytest.raises(burnstore.FormatError, match="holder: .*Settings.*exclude=.holder"):
         burnstore.load(tmp_path / "a.pt")

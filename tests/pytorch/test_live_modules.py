@@ -267,8 +267,8 @@ def test_a_norm_that_only_its_class_name_shows_is_a_guess(tmp_path):
             self.weight = nn.Parameter(torch.zeros(3))
 
     model = nn.Sequential(OffsetRMSNorm(), OffsetRMSNorm())
-    with pytest.warns(burnstore.BurnstoreWarning, match=r"RmsNorm for \{0..1\}"):
-        burnstore.save(model, tmp_path / "a.bpk")
+    burnstore.save(model, tmp_path / "a.bpk")
+    assert list(burnstore.load(tmp_path / "a.bpk")) == ["0.gamma", "1.gamma"]
     with pytest.raises(burnstore.BurnstoreError, match="name of its class"):
         burnstore.save(model, tmp_path / "b.bpk", strict=True)
 

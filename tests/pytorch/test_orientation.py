@@ -9,7 +9,7 @@ from safetensors.numpy import save
 from support import ROOT, asks, assert_same, bpk, ignoring_notices
 
 import burnstore
-from burnstore import BurnstoreError, BurnstoreWarning, nn
+from burnstore import BurnstoreError, nn
 
 RANDOM = np.random.default_rng(0)
 
@@ -63,8 +63,10 @@ def test_a_file_is_refused_just_where_it_shows_the_wrong_layout(data, refused):
 
 @pytest.mark.parametrize("to", ["bpk", "mpk", "json.gz", "safetensors"])
 def test_pytorchs_layout_is_remembered_in_every_format(to):
-    burnstore.convert(save(SQUARE, {"format": "pt"}), first := io.BytesIO(), to=to)
-    burnstore.convert(first.getvalue(), second := io.BytesIO(), to="bpk")
+    burnstore.convert(
+        save(SQUARE, {"format": "pt"}), first := io.BytesIO(), to=to, from_pytorch=False
+    )
+    burnstore.convert(first.getvalue(), second := io.BytesIO(), to="bpk", from_pytorch=False)
     for data in (first.getvalue(), second.getvalue()):
         with pytest.raises(BurnstoreError, match="PyTorch's layout already"):
             burnstore.load(data, to_pytorch=True)
@@ -73,25 +75,23 @@ def test_pytorchs_layout_is_remembered_in_every_format(to):
         )
 
 
-def test_guesses_by_name_make_one_notice_and_strict_stops_there():
+def test_conventional_names_need_no_notice_and_strict_stops_there():
     state = {f"layers.{n}.q_proj.weight": SQUARE["fc.weight"] for n in (0, 1, 2, 5)}
-    data = save(state | arrays(embed__weight=(4, 3), final_norm__weight=3) | SQUARE)
-    with pytest.warns(BurnstoreWarning) as told:
-        burnstore.load(data, from_pytorch=True)
-    [notice] = (str(each.message) for each in told)
-    assert "Linear for layers.{0..2,5}.q_proj" in notice
-    assert "Embedding for embed" in notice and "norm for final_norm" in notice
-    assert " fc" not in notice
+    data = save(state | arrays(wte__weight=(4, 3), final_norm__weight=3) | SQUARE)
+    result = burnstore.load(data, from_pytorch=True)
+    assert np.array_equal(result["layers.5.q_proj.weight"], SQUARE["fc.weight"].T)
+    assert result["wte.weight"].shape == (4, 3) and "final_norm.gamma" in result
     with asks("--kind 'layers.*.q_proj' Linear"):
         burnstore.load(data, from_pytorch=True, strict=True)
-    kind = {"layers.*.q_proj": "Linear", "embed": "Embedding", "final_norm": "RmsNorm"}
+    kind = {"layers.*.q_proj": "Linear", "wte": "Embedding", "final_norm": "RmsNorm"}
     assert "final_norm.gamma" in burnstore.load(data, from_pytorch=True, strict=True, kind=kind)
 
 
-def test_a_guess_on_the_way_to_pytorch_is_told_too():
-    data = bpk(arrays(lm_head__weight=(3, 3)))
-    with pytest.warns(BurnstoreWarning, match="Linear for lm_head"):
-        burnstore.load(data, to_pytorch=True)
+def test_a_conventional_name_decides_on_the_way_to_pytorch_too():
+    data = bpk(state := arrays(lm_head__weight=(3, 3)))
+    assert_same(
+        burnstore.load(data, to_pytorch=True), {"lm_head.weight": state["lm_head.weight"].T}
+    )
     with asks("--kind lm_head Embedding"):
         burnstore.load(data, to_pytorch=True, strict=True)
 
@@ -146,8 +146,7 @@ def test_a_module_shows_the_column_layout():
 
 def test_a_checkpoints_oblong_linears_speak_for_its_square_ones():
     state = SQUARE | arrays(out__weight=(2, 3), out__bias=2)
-    with pytest.warns(BurnstoreWarning, match="column layout: fc, out"):
-        assert_same(burnstore.load(save(state), from_pytorch=True, schema=bpk(state)), state)
+    assert_same(burnstore.load(save(state), from_pytorch=True, schema=bpk(state)), state)
     state |= arrays(up__weight=(5, 3), up__bias=5)
     mixed = bpk(state | {"up.weight": state["up.weight"].T})
     with asks("--kind fc Linear", "--kind fc Conv1D"):

@@ -16,6 +16,7 @@ from ...core.messages import Message
 from ...core.payloads import InMemory
 from ...streams.sources import Source
 from ..checks import element_count
+from ..detection import HEAD, is_torch_tar
 from ..packed import notice_packed
 from ..request import Request
 from ..unreadable import unreadable
@@ -24,6 +25,8 @@ from .containers import Archive, read_older, read_zip
 from .objects import Objects, shape_of
 from .pickles import Inert, Pairs
 from .views import payload_of
+
+_ARRAYS = ("multiarray._reconstruct", "numeric._frombuffer")
 
 
 def _label(key: Any, index: int) -> str:
@@ -136,9 +139,18 @@ def _snapshot(
     return TensorSnapshot(name, leaf.dtype, leaf.shape, data)
 
 
+def _read_container(source: Source, request: Request) -> Archive:
+    head = bytes(source.read(0, HEAD))
+    if is_torch_tar(head):
+        from .tar import read_tar
+
+        return read_tar(source, request)
+    return (read_zip if head.startswith(b"PK") else read_older)(source, request)
+
+
 def read(source: Source, request: Request) -> Checkpoint:
     limits = request.limits
-    contents = (read_zip if source.read(0, 2) == b"PK" else read_older)(source, request)
+    contents = _read_container(source, request)
     kinds: dict[str, str] = {}
     leaves = everything = list(_leaves(root := contents.root, limits, kinds))
     if (key := request.key) is not None:
@@ -165,7 +177,13 @@ def read(source: Source, request: Request) -> Checkpoint:
     if total > limits.inflated_bytes + PLAUSIBLE_RATIO * source.size:
         raise limits.exceeded("inflated_bytes", f"the tensors expand to {total:,} bytes")
     if names := _left_out(leaves):
-        request.notices.add(f"left out what is no tensor: {listing(names)}")
+        request.notices.reasons.append(f"left out what is no tensor: {listing(names)}")
+    if names := [
+        name for name, leaf in leaves if type(leaf) is Inert and leaf.what.endswith(_ARRAYS)
+    ]:
+        request.notices.add(
+            f"left out the NumPy arrays {listing(names)}; save any weights among them as tensors"
+        )
     notice_packed(named := by_name(tensors), request.notices)
     return Checkpoint(
         named, flat_metadata={"format": "pt"}, orientation=Orientation.PYTORCH, module_kinds=kinds

@@ -1,4 +1,4 @@
-"""The two layouts of `torch.save`: each is one pickle, and storages that it names by key.
+"""The two usual layouts of `torch.save`: each is one pickle, and storages that it names by key.
 
 zip      <folder>/data.pkl, <folder>/byteorder, <folder>/data/<key>
 older    five pickles (magic, version, machine, the object, the keys), and then for each key
@@ -19,6 +19,7 @@ from ...core.limits import PLAUSIBLE_RATIO
 from ...core.payloads import CHUNK, Span
 from ...streams.sources import Source, spool
 from ..request import Request
+from .checksums import CheckedEntry
 from .constructors import Constructors
 from .pickles import Unpickler
 
@@ -74,8 +75,8 @@ def read_older(source: Source, request: Request) -> Archive:
     return Archive(root, storages)
 
 
-class _File(io.RawIOBase):
-    """A source as `zipfile` wants it."""
+class SourceFile(io.RawIOBase):
+    """A source as `zipfile` and `tarfile` want it."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._position = source, 0
@@ -100,7 +101,7 @@ class _File(io.RawIOBase):
 class _Archive:
     def __init__(self, source: Source, request: Request) -> None:
         self._source, self._request = source, request
-        self._zip = zipfile.ZipFile(_File(source))
+        self._zip = zipfile.ZipFile(SourceFile(source))
         self.entries = {entry.filename: entry for entry in self._zip.filelist}
         if len(self.entries) < len(self._zip.filelist):
             raise damaged("two entries of the zip have one name")
@@ -128,7 +129,11 @@ class _Archive:
             if span.offset < reached:
                 raise damaged("two entries of the zip overlap", offset=span.offset)
             reached = span.offset + span.nbytes
-        places |= stored
+        for name, span in stored.items():
+            # torch writes zero where it was told to skip the checksum.
+            if checksum := self.entries[name].CRC:
+                span = Span(CheckedEntry(span, name, checksum), 0, span.nbytes)
+            places[name] = span
         return [places[entry.filename] for entry in entries]
 
     def _entry(self, name: str) -> zipfile.ZipInfo:
@@ -190,6 +195,8 @@ def _read_archive(archive: _Archive, request: Request) -> Archive:
             raise damaged("the byte order is neither little nor big")
     [pickle] = archive.spans(pickles)
     request.limits.check("header_bytes", pickle.nbytes, "bytes of pickle")
+    if isinstance(pickle.source, CheckedEntry):
+        pickle = pickle.source.check()
     unpickler, known, _ = _unpickler(pickle, request)
     root, sizes = unpickler.load(), known.storage_sizes
     storages = dict(zip(sizes, archive.spans(f"{folder}data/{key}" for key in sizes), strict=True))

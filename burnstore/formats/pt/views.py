@@ -7,6 +7,7 @@ from math import prod
 from ...core.errors import damaged
 from ...core.payloads import CHUNK, InMemory, Payload, Span
 from ...core.rearrange import sliced, transposed
+from .checksums import CheckedEntry
 from .constructors import PickledTensor
 
 Axes = list[tuple[int, int]]
@@ -40,7 +41,10 @@ def payload_of(name: str, tensor: PickledTensor, storage: Payload, big_endian: b
         raise damaged(
             f"it reaches byte {start + nbytes:,} of a storage of {storage.nbytes:,} bytes",
             tensor=name,
-            offset=storage.offset if isinstance(storage, Span) else None,
+        )
+    if isinstance(storage, Span) and isinstance(storage.source, CheckedEntry):
+        storage.source.is_read_in_parts |= (
+            nbytes < storage.nbytes or prod(tensor.shape) * width < nbytes
         )
     data = sliced(storage, start, nbytes)
     match axes:

@@ -6,14 +6,11 @@ from dataclasses import replace
 from itertools import chain
 
 from ...checkpoint.types import Schema
-from ...core.errors import listing
-from ...core.folding import fold_layers, globs_covering
-from ...core.messages import Message, Use, join_messages
-from ...core.names import parent_of
-from ...modules.kinds import CONV1D, NORM, NORMS, PARAM, Finding, burn_fields
+from ...core.folding import globs_covering
+from ...core.messages import Message, Use
+from ...modules.kinds import CONV1D, NORMS, PARAM, Finding, burn_fields
 from ...schema.builtins import structs_holding
 from ..evidence import ModelView
-from ..judge import KEPT_IN_COLUMNS
 from ..port import OWN_STRUCT, Doubt, Pair, Port
 
 _MATRIX_RIVALS = ("Linear", "Embedding")
@@ -61,16 +58,10 @@ def _may_be_turned(pair: Pair, view: ModelView, schema: Schema) -> bool:
 
 
 def check_kinds(port: Port, view: ModelView, schema: Schema | None) -> None:
-    """Asks about each matrix whose module's kind is undecided."""
+    """Asks about each module whose kind is undecided."""
     pairs_of: dict[str, list[Pair]] = {}
     findings: dict[str, Finding] = {}
     for pair in port.pairs:
-        if pair.finding in KEPT_IN_COLUMNS and pair.name.endswith("weight"):
-            view.checkpoint.notices.tally(
-                "left as [out, in], as in the schema, which suits only a Linear with the column"
-                " layout: {tensors}",
-                parent_of(pair.sources[0]),
-            )
         if is_doubtful(pair.finding):
             subject = _deciding_tensor(pair, view)
             findings[subject] = pair.finding
@@ -107,28 +98,13 @@ def doubt_kinds(
     `findings` has the doubtful modules, each under the name of its main tensor. A doubt comes with
     the names of its tensors and the kinds that it offers.
     """
-    tensors, notices = view.checkpoint, view.checkpoint.notices
     asked: dict[Finding, list[str]] = {}
-    guessed: dict[str, list[str]] = {}
     for name, finding in findings.items():
-        if finding.kind and not view.evidence.strict:
-            kind = "norm" if finding.kind == NORM else finding.kind
-            guessed.setdefault(kind, []).append(parent_of(name))
-        else:
+        if view.evidence.strict or not finding.kind:
             asked.setdefault(finding, []).append(name)
-    if guessed:
-        parts = (
-            f"{kind} for {listing(fold_layers(paths), 100)}" for kind, paths in guessed.items()
-        )
-        notices.add(
-            Message(
-                "by names alone, took {}. If one is wrong, pass {kind} or {schema}",
-                "; ".join(parts),
-            )
-        )
     for finding, names in asked.items():
         for pattern, group in _covering_globs(names, view).items():
-            tensor = tensors[group[0]]
+            tensor = view.checkpoint[group[0]]
             is_matrix = len(tensor.shape) == 2 and finding.kind not in NORMS
             kinds = finding.choices if finding.kind is None else ()
             kinds = kinds or (_MATRIX_RIVALS if is_matrix else _VECTOR_RIVALS)
@@ -136,10 +112,7 @@ def doubt_kinds(
             state = "undecided, as" if finding.kind is None else f"{finding.kind} only because"
             text = f"{tensor.name} {list(tensor.shape)}{more}: {state} {finding.reason}"
             options = tuple(Use(kind=(pattern, kind)) for kind in kinds)
-            if finding.kind is None and len(tensor.shape) != 2:
-                notices.add(Message("kept as it is: {}: {}", text, join_messages(" or ", options)))
-            else:
-                yield Doubt("kind", text, options=options), group, kinds
+            yield Doubt("kind", text, options=options), group, kinds
 
 
 def _covering_globs(names: list[str], view: ModelView) -> dict[str, list[str]]:

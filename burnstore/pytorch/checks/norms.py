@@ -1,5 +1,6 @@
 """Checks on norms: their order within a transformer layer, and scales that are stored less 1."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -8,13 +9,15 @@ from ...core.folding import globs_covering
 from ...core.messages import Message, Use
 from ...core.names import join_path, parent_of
 from ...core.questions import NORM_ORDER
+from ...modules.families import AFFINE_OFFSET, SCALE_OFFSET, UNSURE
 from ...modules.kinds import NORM_ORDERS, NORMS, PARAM
+from ...modules.tree import Branch
 from ...modules.vocabulary import names_norm, read_name
 from ...schema.builtins import structs_holding
 from ...schema.settings import NORM_FIRST, setting_at
 from ...transforms.operations import ADD_NOTHING, ADD_ONE
 from ..align import has_tensors
-from ..config import EVERY_NORM, normalises_first, stores_norms_less_one
+from ..config import normalises_first
 from ..evidence import Evidence, ModelView
 from ..fused import layer_names
 from ..port import Doubt, Pair, Port, Proposer
@@ -22,8 +25,13 @@ from ..port import Doubt, Pair, Port, Proposer
 _ORDER = "Burn uses the norms of a transformer layer in another order if it normalises first"
 _LESS_ONE = (
     "this model stores the scale of a norm less 1, and nothing shows whether the Rust code adds"
-    " the 1, which Burn's RmsNorm does not"
+    " the 1, which Burn's own norms do not"
 )
+_PERHAPS_LESS_ONE = (
+    "models like this store the scales of some norms less 1, and nothing shows whether these need"
+    " the 1 added"
+)
+_OTHER_TOWER = re.compile(r"(?i)vis(ion|ual)|image|audio|speech|projector")
 
 
 def decide_norm_order(
@@ -82,49 +90,72 @@ def check_norm_order(port: Port, view: ModelView, schema: Schema | None) -> None
 
 def check_norm_offsets(port: Port, view: ModelView, schema: Schema | None) -> None:
     """Adds 1 to each scale that is stored less 1, unless the Rust code adds it."""
-    extent = stores_norms_less_one(view.checkpoint, view.config)
-    if not extent:
-        return
-    doubted = []
+    is_like_gemma = not view.clues.families.listed and any(
+        ".pre_feedforward_layernorm." in name for name in view.checkpoint
+    )
+    doubted: dict[bool, list[Pair]] = {}
     for index, pair in enumerate(port.pairs):
         if not _is_open_scale(pair, view):
             continue
-        step = _step_for(pair, port.proposer, extent == EVERY_NORM, schema)
-        if step:
+        module = view.module_holding(pair.sources[0])
+        offset = UNSURE if is_like_gemma and "bias" not in module.leaves else _offset(module, view)
+        if offset == "0":
+            continue
+        if step := _step_for(pair, port.proposer, offset == "1", schema):
             port.pairs[index] = pair.with_step(step)
         else:
-            doubted.append(pair)
-    if not doubted:
-        return
-    options: tuple[Use, ...] = ()
-    if extent == EVERY_NORM and not schema and port.proposer is Proposer.EQUAL_NAMES:
-        paths = {parent_of(pair.sources[0]) for pair in doubted}
-        others = (each.path for each in view.root.walk() if each.leaves and each.path not in paths)
-        globs = list(globs_covering(sorted(paths), others))
-        options = tuple(Use(kind=[(glob, kind) for glob in globs]) for kind in ("RmsNorm", PARAM))
-    steps = (ADD_ONE, ADD_NOTHING)
-    choices = tuple(tuple(pair.with_step(step) for pair in doubted) for step in steps)
-    port.doubts.append(Doubt("norm-offset", _LESS_ONE, options=options, choices=choices))
+            doubted.setdefault(offset == "1", []).append(pair)
+    for is_certain, pairs in doubted.items():
+        by_kind = is_certain and not schema and port.proposer is Proposer.EQUAL_NAMES
+        options = _kinds_to_state(pairs, view) if by_kind else ()
+        steps = (ADD_ONE, ADD_NOTHING)
+        choices = tuple(tuple(pair.with_step(step) for pair in pairs) for step in steps)
+        text = _LESS_ONE if is_certain else _PERHAPS_LESS_ONE
+        port.doubts.append(Doubt("norm-offset", text, options=options, choices=choices))
+
+
+def _offset(norm: Branch, view: ModelView) -> str:
+    """Returns what the PyTorch model adds to a norm's scale: "0", "1" or `UNSURE`."""
+    convention = AFFINE_OFFSET if "bias" in norm.leaves else SCALE_OFFSET
+    for family in view.clues.families.listed:
+        if family.has(convention):
+            # A tower's family speaks only for that tower, and paths do not name families.
+            if family.name != view.config.get("model_type") and _OTHER_TOWER.search(norm.path):
+                return UNSURE
+            return family.look_up(convention, norm.path) or UNSURE
+    return "0"
+
+
+def _kinds_to_state(scales: list[Pair], view: ModelView) -> tuple[Use, Use]:
+    """Returns the rules that make these norms Burn's own, and those that leave them alone."""
+    paths = {parent_of(pair.sources[0]) for pair in scales}
+    others = (each.path for each in view.root.walk() if each.leaves and each.path not in paths)
+    globs = globs_covering(sorted(paths), others)
+    own = [
+        (glob, "LayerNorm" if "bias" in view.root.at(first).leaves else "RmsNorm")
+        for glob, (first, *_) in globs.items()
+    ]
+    return Use(kind=own), Use(kind=[(glob, PARAM) for glob in globs])
 
 
 def _is_open_scale(pair: Pair, view: ModelView) -> bool:
-    """Whether this is the only tensor of a norm, and the user has not said what to add to it."""
+    """Whether this is the scale of a norm, and the user has not said what to add to it."""
     module = view.module_holding(pair.sources[0])
-    if list(module.leaves) != ["weight"] or module.rank("weight") != 1:
+    if module.rank("weight") != 1 or module.leaves.keys() - {"weight", "bias"}:
         return False
-    if any(step.startswith("add ") for step in pair.steps):
+    if not pair.sources[0].endswith("weight") or any(s.startswith("add ") for s in pair.steps):
         return False
     return pair.kind in NORMS or (not pair.finding.stated and names_norm(module))
 
 
 def _step_for(
-    pair: Pair, proposer: Proposer, is_every_norm: bool, schema: Schema | None
+    pair: Pair, proposer: Proposer, is_certain: bool, schema: Schema | None
 ) -> str | None:
     """Returns the step that a scale needs, or None if that must be asked."""
     if proposer is Proposer.PLAN_FILE:  # whose author may have left the step out on purpose
         return None
     if pair.finding.stated:
-        return ADD_ONE if is_every_norm else None
+        return ADD_ONE if is_certain else None
     if schema is None:
         return None
     holders, adding = structs_holding(schema, pair.name), schema.usage.adding_one
@@ -135,7 +166,8 @@ def _step_for(
         owner = holders[-2]
     if owner.name in adding:
         return ADD_NOTHING
-    return ADD_ONE if is_every_norm and owner == Builtin("RmsNorm") and not adding else None
+    is_burns = owner in (Builtin("RmsNorm"), Builtin("LayerNorm"))
+    return ADD_ONE if is_certain and is_burns and not adding else None
 
 
 def _only_wraps(holder: Struct | Builtin) -> bool:
