@@ -1,6 +1,7 @@
 """Holding a zip's entry to its CRC-32 while it is read."""
 
 import threading
+from typing import Any
 
 from ...core.errors import FormatError
 from ...core.payloads import Span
@@ -21,6 +22,11 @@ class CheckedEntry:
         self._lock = threading.Lock()
         self.is_read_in_parts = False
         """Whether some tensor takes only a part, so that no read may ever reach the end."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy sums afresh, under a lock of its own."""
+        state = {"is_read_in_parts": self.is_read_in_parts}
+        return type(self), (self._span, self._label, self._expected), state
 
     def read_into(self, offset: int, out: memoryview) -> None:
         self._span.source.read_into(self._span.offset + offset, out)
