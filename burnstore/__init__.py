@@ -6,7 +6,7 @@ from importlib import import_module as _import_module
 # __init__.pyi instead, and a test keeps the two alike.
 _NAMES = {
     "api": "cast convert diff inspect load load_into open save verify",
-    "batch": "convert_many",
+    "batch": "convert_many inventory upgrade",
     "checkpoint": "Checkpoint",
     "checkpoint.snapshot": "TensorSnapshot",
     "core.dtypes": "DType",

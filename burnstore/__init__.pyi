@@ -1,6 +1,6 @@
 from . import nn
 from .api import cast, convert, diff, inspect, load, load_into, open, save, verify
-from .batch import convert_many
+from .batch import convert_many, inventory, upgrade
 from .burn_api.module.classes import Module
 from .burn_api.recorders.by_format import (
     BinBytesRecorder,
@@ -108,6 +108,7 @@ __all__ = [
     "convert_many",
     "diff",
     "inspect",
+    "inventory",
     "load",
     "load_into",
     "nn",
@@ -115,5 +116,6 @@ __all__ = [
     "save",
     "snapshot_to_tensor",
     "tensor_to_snapshot",
+    "upgrade",
     "verify",
 ]

@@ -1,5 +1,6 @@
 """What a batch has to do: each file's outputs, and which of them are done or must not be made."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from ..core.digests import digest
@@ -8,6 +9,7 @@ from ..core.messages import Message
 from ..locations.base import Location
 from ..pipeline.doors import Report
 from ..pipeline.gather import fingerprint, gather
+from ..pipeline.index import read_index
 from ..pipeline.job import Policy
 from ..pipeline.options import Options
 from ..training.recognition import (
@@ -20,31 +22,28 @@ from ..training.recognition import (
 from .clashes import settle_clashes
 from .journal import COPY, Entries, JournalEntry
 from .lineage import Lineage, is_derived
-from .tasks import Order, Output, Task, done, ignored
+from .names import name_beside_burnpack, name_for_part
+from .tasks import Order, Output, Referral, Task, done, ignored
+from .triage import why_not_a_checkpoint
 from .walk import Found
 
 _CONVERTED_BEFORE = (
     "this file is the output of a batch with other options, and would be converted a second time",
     Message("Convert it to another folder, or by itself with {overwrite}", overwrite=True),
 )
+_IS_ORIGINAL = "this is an original, which an upgrade never replaces", "Upgrade to another folder"
+_NAME_IS_TAKEN = "another output has this name", "Rename one of the two sources"
 
 
-def make_order(out: Location, options: Options) -> Order:
+def make_order(out: Location, options: Options, policy: Policy) -> Order:
     """Gathers the schema and the plan once for all workers, so that a fault stops it at once."""
     if options.save_plan:
         raise OptionError(
             Message("{save_plan} is for one checkpoint, and a batch has many"),
             hint=Message("Save the plan from one file, then give it to the batch with {plan}"),
         )
-    job = replace(gather(options, Policy(in_batch=True)), progress=None)
+    job = replace(gather(options, replace(policy, in_batch=True)), progress=None)
     return Order(out, job, fingerprint(job))
-
-
-def make_agenda(found: list[Found], order: Order, entries: Entries) -> list[Task | Report]:
-    """Returns for each file the task that is left, or else its report. Refuses clashing names."""
-    agenda = _Agenda(found, order, entries)
-    steps = settle_clashes([step for step in map(agenda.step, found) if step], order.job)
-    return [agenda.resume(step) if isinstance(step, Task) else step for step in steps]
 
 
 class _Folder:
@@ -65,9 +64,13 @@ class _Folder:
         return [each for each in alike if (status := each.peek()) and status.is_file]
 
 
-class _Agenda:
+class Agenda:
     def __init__(self, found: list[Found], order: Order, entries: Entries) -> None:
-        self._order, self._lineage = order, Lineage(order.out, entries)
+        self._found, self._order, self._lineage = found, order, Lineage(order.out, entries)
+        self._whole_names: set[str] = set()
+        """The sources that keep their ending in their output's name, as they would share that."""
+        self._current: set[str] = set()
+        """The burnpacks that an upgrade beside the originals has nothing to do for."""
         self._folders: dict[str, _Folder] = {}
         self._sources = {e.place.key: e for e in found if e.status and not e.passed_over}
         for each in self._sources.values():
@@ -78,9 +81,65 @@ class _Agenda:
         for key, destination in self._destinations.items():
             self._writers.setdefault(destination.key, []).append(self._sources[key])
         self._derived = self._find_derived()
+        if order.upgrades:
+            self._part_rivals()
+
+    def steps(self) -> list[Task | Report]:
+        """Returns each file's task that is left, or else its report. Refuses clashing names."""
+        steps = settle_clashes(list(filter(None, map(self._step, self._found))), self._order.job)
+        return [self._resume(step) if isinstance(step, Task) else step for step in steps]
+
+    def refer(self, task: Task, referral: Referral) -> list[Task | Report]:
+        """Returns the steps that take the place of a task which a worker has handed back."""
+        assert task.output
+        found, ending = self._sources[task.source.key], self._order.ending
+        stem = task.output.entry.output.removesuffix(f".{ending}")
+        names: dict[str | None, str] = {
+            key: name_for_part(stem, key, ending) for key in referral.parts
+        }
+        steps: list[Task | Report] = []
+        for part, name in (names or {task.part: f"{found.relative}.{ending}"}).items():
+            place = self._order.out.child(name)
+            output = self._output(found, place, name, digest([self._order.fingerprint, part]))
+            writers = (each.place.key for each in self._writers.get(place.key, ()))
+            is_taken = place.key != task.output.place.key and {*writers} - {place.key}
+            if is_taken or [*names.values()].count(name) > 1:
+                output = replace(output, refusal=_NAME_IS_TAKEN)
+            steps.append(self._resume(replace(task, output=output, copy=None, part=part)))
+        return steps
+
+    def _part_rivals(self) -> None:
+        """Gives an output of its own to each checkpoint that would share one, or replace itself."""
+        job = self._order.job
+        for key, writers in self._writers.items():
+            writers = [each for each in writers if each.place.key not in self._derived]
+            if len(writers) < 2 and not any(each.place.key == key for each in writers):
+                continue
+            rivals = [each for each in writers if not why_not_a_checkpoint(each.place, job)]
+            self._writers[key] = rivals
+            self._current |= {
+                key for each in rivals if each.place.key == key and self._is_current(each.place)
+            }
+            rivals = [each for each in rivals if each.place.key not in self._current]
+            for each in rivals:
+                keeps_name = each.relative == self._output_name(each) and each.place.key != key
+                if not keeps_name and (len(rivals) > 1 or each.place.key == key):
+                    self._whole_names.add(each.place.key)
+                    self._destinations[each.place.key] = self._destination(each)
+
+    def _is_current(self, burnpack: Location) -> bool:
+        with suppress(BurnstoreError), read_index(burnpack, self._order.job) as index:
+            is_burnpack = index.format == self._order.ending
+            return is_burnpack and index.origin.release == self._order.options.burn
+        return False
 
     def _output_name(self, found: Found) -> str:
-        return f"{strip_ending(found.relative)}.{self._order.ending}"
+        stem, ending = strip_ending(found.relative), self._order.ending
+        if found.place.key not in self._whole_names:
+            return f"{stem}.{ending}"
+        if found.relative == f"{stem}.{ending}":
+            return name_beside_burnpack(stem, self._order.options.burn)
+        return f"{found.relative}.{ending}"
 
     def _destination(self, found: Found) -> Location:
         return self._order.out.child(self._output_name(found))
@@ -107,15 +166,19 @@ class _Agenda:
             self._folders[parent.name] = _Folder(parent, self._derived)
         return self._folders[parent.name]
 
-    def step(self, found: Found) -> Task | Report | None:
+    def _step(self, found: Found) -> Task | Report | None:
         """Returns None for an earlier output, which the report on its own source names."""
         place = found.place
         if found.error:
             return Report(place.name, None, "failed", error=found.error)
         if found.status and (original := self._derived.get(place.key)):
-            if self._destinations[original].key == place.key and not found.named:
+            is_its_output = self._destinations[original].key == place.key or self._is_beside(found)
+            if is_its_output and not found.named:
                 return None
             return ignored(place, f"a batch made it from {self._sources[original].place.name}")
+        if found.status and place.key in self._current:
+            is_output = any(each.place.key != place.key for each in self._writers[place.key])
+            return None if is_output else Report(place.name, place.name, "done")
         copy = self._copy(found)
         if found.passed_over:
             if copy and found.is_alias:  # two runs that share a config each need theirs
@@ -137,8 +200,12 @@ class _Agenda:
             is_trainers=is_trainers_state(name, folder.files) and not is_asked_for,
         )
 
+    def _is_beside(self, found: Found) -> bool:
+        """Whether this is an upgrade that writes into the file's own folder."""
+        return self._order.upgrades and self._order.out.child(found.relative).key == found.place.key
+
     def _copy(self, found: Found) -> Output | None:
-        if not (self._order.options.copy_others and found.status):
+        if not (found.status and (self._order.options.copy_others or found.is_log)):
             return None
         copy = self._output(found, self._order.out.child(found.relative), found.relative, COPY)
         return None if copy.in_place else copy
@@ -159,7 +226,7 @@ class _Agenda:
         entry = JournalEntry(name, 0, 0, source.real.name, facts, order.options.verify)
         return Output(place, journal, entry, before, in_place)
 
-    def resume(self, task: Task) -> Task | Report:
+    def _resume(self, task: Task) -> Task | Report:
         """Returns the report if the task is done, or else the task with all that a worker needs."""
         task = self._with_models(task)
         for each in task.outputs:
@@ -177,12 +244,15 @@ class _Agenda:
         if any(entry.migrated for entry in self._lineage.current(output.place, before)):
             is_compared = False
         refusal = output.refusal or self._refusal(task, output)
-        return replace(output, refusal=refusal, is_compared=is_compared)
+        is_original = output.place.key in self._current and not output.refusal
+        if is_original:
+            refusal = _IS_ORIGINAL
+        return replace(output, refusal=refusal, is_compared=is_compared, is_original=is_original)
 
     def _is_done(self, task: Task, output: Output, entry: JournalEntry) -> bool:
         if self._has_lost_its_source(task, entry):
             return output.has_job_of(entry)
-        return output.is_made_by(entry, task.neighbours())
+        return output.is_made_by(entry, task.neighbours(self._order.job))
 
     def _has_lost_its_source(self, task: Task, entry: JournalEntry) -> bool:
         """Whether the output's source has since been converted in place."""
@@ -200,6 +270,8 @@ class _Agenda:
         if output.before.identity in self._shards:
             return "this file is a shard of a source", "Convert to another folder"
         current = self._lineage.current(output.place, output.before)
+        if output.in_place and self._order.upgrades:
+            return _IS_ORIGINAL
         if output.in_place and current:
             return _CONVERTED_BEFORE
         if self._order.options.overwrite:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..core.errors import OptionError, abridged
+from ..core.folding import exact_glob
+from ..core.messages import Message
 from ..pipeline.doors import Report
 from ..pipeline.job import Job
 from .tasks import Output, Task, ignored
@@ -28,8 +30,8 @@ def settle_clashes(steps: list[Task | Report], job: Job) -> list[Task | Report]:
         _narrow(step, reasons[step], others) if isinstance(step, Task) and step in reasons else step
         for step in steps
     ]
-    lines = []
-    for output, rivals, victim in _clashes([step for step in steps if isinstance(step, Task)]):
+    lines, clashes = [], list(_clashes([step for step in steps if isinstance(step, Task)]))
+    for output, rivals, victim in clashes:
         sources = " and ".join(task.source.name for task in rivals)
         lines.append(
             f"{output.place.name} from {sources}{', but it is a source too' * bool(victim)}"
@@ -38,10 +40,19 @@ def settle_clashes(steps: list[Task | Report], job: Job) -> list[Task | Report]:
         raise OptionError(
             "some outputs would have the same name, so nothing was converted",
             details=abridged(lines),
-            hint="Skip one of each, convert them to separate folders, name the folder that holds"
-            " them all, or quote a glob so that its folders are mirrored",
+            hint=_way_out(clashes[0][1], clashes[0][2]),
         )
     return steps
+
+
+def _way_out(rivals: list[Task], victim: Task | None) -> str:
+    sources = [task.source for task in (*rivals, victim) if task]
+    if len({source.parent().name for source in sources}) > 1:
+        return Message(
+            "Name the folder that holds them all, quote a glob so that its folders are mirrored,"
+            " or leave one of each out with {skip}"
+        )
+    return Message("Leave one of each out, as with {skip}", skip=exact_glob(sources[0].basename))
 
 
 def _clashes(tasks: list[Task]) -> Iterator[tuple[Output, list[Task], Task | None]]:

@@ -5,53 +5,111 @@
 On resuming, the `Learner` reads the logs for its best epoch, and deletes the older checkpoints.
 """
 
+import posixpath
+import re
 from contextlib import suppress
-from functools import cache
+from dataclasses import replace
+from itertools import count
 
 from ..core.errors import BurnstoreError
-from ..core.messages import Message
 from ..locations.base import Location
 from ..training.recognition import is_learners_model
+from .skips import Skips
 from .tasks import Order, Task
-from .walk import Found
+from .walk import Found, find
 
-_HARM = (
+_SPLITS = ("train", "valid")
+_EPOCH = re.compile("epoch-([0-9]+)")
+_LOST = (
     "this is a run of Burn's Learner, which finds its best epoch from the logs in train/ and"
-    " valid/. The output lacks them, so resuming there can delete the best checkpoint"
+    " valid/. The output lacks them, so resuming there can delete the best checkpoint; name the"
+    " folder that holds checkpoint/, and skip no logs"
 )
 
 
-def notices_of_lost_logs(found: list[Found], tasks: list[Task], order: Order) -> dict[str, str]:
-    """A notice for each of a `Learner`'s models whose logs will not lie beside its output."""
-    copied = {task.copy.place.parent().key for task in tasks if task.copy}
+def _is_model(found: Found) -> bool:
+    name = found.place.basename
+    if not (found.status and name.startswith("model-")) or found.passed_over:
+        return False
+    return is_learners_model(found.place.absolute().parent().basename, name)
+
+
+def _run_of(model: Location) -> Location:
+    """Returns the folder that holds checkpoint/, named as the user would, where that can be."""
+    folder = model.parent()
+    return (folder if folder.basename == "checkpoint" else folder.absolute()).parent()
+
+
+def with_logs(found: list[Found], out: Location, skips: Skips) -> list[Found]:
+    """Marks the logs of each `Learner`, and adds those that the user's paths did not take in."""
     runs: dict[str, Location] = {}
+    for model in filter(_is_model, found):
+        run, folder = posixpath.split(posixpath.dirname(model.relative))
+        if folder == "checkpoint":  # or else the logs would lie outside the output folder
+            runs[run] = _run_of(model.place)
+    homes = {
+        posixpath.join(relative, split) + "/": run.child(split)
+        for relative, run in runs.items()
+        for split in _SPLITS
+        if _epochs(run.child(split))
+    }
+    logs = {
+        home + log.relative: replace(log, relative=home + log.relative, is_log=True)
+        for home, folder in homes.items()
+        for log in find([folder], out, skips)
+        if _EPOCH.fullmatch(log.relative.partition("/")[0])
+    }
+    marked = [replace(each, is_log=True) if each.relative in logs else each for each in found]
+    known = {each.relative for each in found}
+    skipped = tuple(f"{each.relative}/" for each in found if each.passed_over and not each.status)
+    return marked + [
+        log for name, log in logs.items() if name not in known and not name.startswith(skipped)
+    ]
 
-    @cache
-    def loses_logs(run: str, new_run: str) -> bool:
-        homes = (runs[new_run].child(epoch) for epoch in _epochs(runs[run]))
-        return any(home.key not in copied and not home.peek() for home in homes)
 
-    way_out: str = Message("add {copy_others} to bring them along", copy_others=True)
-    if order.options.copy_others:
-        way_out = "name the folder that holds checkpoint/, and skip no logs"
-    notices: dict[str, str] = {}
-    warning = Message("{}; {}", _HARM, way_out)
-    for each in (each for each in found if each.status and not each.passed_over):
-        folder = each.place.absolute().parent()
-        if is_learners_model(folder.basename, each.place.basename):
-            run = folder.parent()
-            new_run = order.out.child(each.relative).absolute().parent().parent()
-            runs |= {run.name: run, new_run.name: new_run}
-            if loses_logs(run.name, new_run.name):
-                notices[each.place.name] = warning
+def notices_of_logs(found: list[Found], tasks: list[Task], order: Order) -> dict[str, list[str]]:
+    """Says for each of a `Learner`'s models what about the logs would spoil a resumed run."""
+    copied = {task.copy.place.parent().key for task in tasks if task.copy}
+    linked = {order.out.child(each.relative).absolute().name for each in found if each.is_link}
+    runs: dict[str, list[Found]] = {}
+    for model in filter(_is_model, found):
+        runs.setdefault(model.place.absolute().parent().name, []).append(model)
+    notices: dict[str, list[str]] = {}
+    for models in runs.values():
+        run = _run_of(models[0].place)
+        new_run = order.out.child(models[0].relative).absolute().parent().parent()
+        homes = (
+            new_run.child(f"{split}/epoch-{epoch}")
+            for split in _SPLITS
+            if new_run.child(split).name not in linked
+            for epoch in _epochs(run.child(split))
+        )
+        is_lost = any(home.key not in copied and not home.peek() for home in homes)
+        told = [_LOST] if is_lost else list(filter(None, [_notice_of_gap(run, new_run)]))
+        notices |= dict.fromkeys((model.place.name for model in models), told)
     return notices
 
 
-def _epochs(run: Location) -> list[str]:
-    """The folders of logs, by their paths below the run."""
-    epochs: list[str] = []
-    for split in ("train", "valid"):
-        with suppress(BurnstoreError):
-            names = run.child(split).names()
-            epochs += (f"{split}/{name}" for name in names if name.startswith("epoch-"))
-    return epochs
+def _notice_of_gap(run: Location, new_run: Location) -> str | None:
+    valid, train = _epochs(run.child("valid")), _epochs(run.child("train"))
+    present = valid | _epochs(new_run.child("valid"))  # the user may have closed the gap there
+    gap = next(epoch for epoch in count(1) if epoch not in present)
+    if gap > max(present, default=0):
+        return None
+    harm = (
+        f"the validation logs lack valid/epoch-{gap}. A resumed Learner ranks epochs only up to"
+        " there, so it can delete the best checkpoint"
+    )
+    if len(valid) == len(train) and max(valid) == max(train) + 1:
+        return (
+            f"{harm}; an early Burn skipped that number, so in the output number each later"
+            " folder in valid/ one lower"
+        )
+    return f"{harm}; restore the missing logs, or keep the best checkpoint elsewhere"
+
+
+def _epochs(logs: Location) -> set[int]:
+    """Returns the epochs that have a folder in train/ or valid/."""
+    with suppress(BurnstoreError):
+        return {int(match[1]) for match in map(_EPOCH.fullmatch, logs.names()) if match}
+    return set()

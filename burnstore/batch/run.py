@@ -13,18 +13,20 @@ from ..formats.registry import for_release, target_called
 from ..locations import locate
 from ..locations.base import Location
 from ..pipeline.doors import Report
+from ..pipeline.job import Policy
 from ..pipeline.options import Options, mention
 from ..pipeline.side_outputs import check_side_output
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from ..training.recognition import kind_named
-from .agenda import make_agenda, make_order
+from .agenda import Agenda, make_order
 from .journal import JOURNAL_NAME, Journal
-from .learners import notices_of_lost_logs
+from .learners import notices_of_logs, with_logs
+from .links import mirror_links, set_links_aside
 from .processes import run_locally
 from .skips import Skips
-from .tasks import CopyReport, Events, Order, Task
-from .walk import Found, find
+from .tasks import CopyReport, Events, Order, Referral, Task
+from .walk import Found, Reach, find
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -35,11 +37,25 @@ Runner = Callable[[Order, Sequence[Task]], Events]
 @dataclass(frozen=True)
 class BatchResult:
     reports: list[Report]
-    """One for each file, in the order found."""
-    surprises: list[Report]
-    """Those on what was passed over although the user named it, or a link leads to it."""
+    """One for each file, or for each part of a combined record, in the order found."""
     notices: list[str]
     """What concerns no single file."""
+    order: Order
+    found: list[Found]
+
+    @property
+    def surprises(self) -> list[Report]:
+        """The reports on what was passed over although the user may well expect it."""
+        out, is_copying = self.order.out, self.order.options.copy_others
+
+        def is_expected(found: Found) -> bool:
+            is_beside = out.child(found.relative).parent().key == found.place.parent().key
+            is_missed = is_copying and (found.is_left_out or self.order.upgrades) and not is_beside
+            return found.named or is_missed or (found.is_alias and not found.is_link)
+
+        ignored = {each.source: each for each in self.reports if each.status == "ignored"}
+        passed_over = (each for each in self.found if each.place.name in ignored)
+        return [ignored[each.place.name] for each in passed_over if is_expected(each)]
 
     @property
     def found_checkpoint(self) -> bool:
@@ -68,6 +84,7 @@ def run_batch(
     executor: "Executor | None" = None,
     on_report: Callable[[Report], None] | None = None,
     spell: Spell = str,
+    policy: Policy | None = None,
 ) -> BatchResult:
     """Does what is left of a batch. `on_report` sees each report as soon as it is known.
 
@@ -86,54 +103,76 @@ def run_batch(
         from .executors import run_on_a_thread
 
         runner = run_on_a_thread
-    order, journal, skips = (
-        make_order(out, options),
-        Journal(out, options.sync),
-        Skips(options.skip),
-    )
-    entries, found = journal.read(), find(given, out, skips)
+    order, journal = make_order(out, options, policy or Policy()), Journal(out, options.sync)
+    skips, entries = Skips(options.skip), journal.read()
+    found = with_logs(find(given, out, skips, _reach_of(order)), out, skips)
     report_file = options.report and options.report.remembering()
     if report_file:
         found = _without_report(found, report_file)
-    steps = make_agenda(found, order, entries)
-    places = {step: number for number, step in enumerate(steps) if isinstance(step, Task)}
-    outputs = (each.place for task in places for each in task.outputs)
+    found, links = set_links_aside(found, order)
+    agenda = Agenda(found, order, entries)
+    steps = agenda.steps()
+    tasks = [step for step in steps if isinstance(step, Task)]
+    outputs = [each.place for task in tasks for each in task.outputs]
     check_side_output("report", options, [*given, out.child(JOURNAL_NAME), *outputs])
-    advice = notices_of_lost_logs(found, list(places), order)
+    advice = notices_of_logs([*found, *links], tasks, order)
     notices = [f"the glob '{glob}' skips nothing" for glob in skips.idle]
-    if places and not options.dry_run:
+    if tasks and not options.dry_run:
         notices += journal.start(entries)
-        folders = (each.place.parent() for task in places for each in task.outputs)
+        folders = (place.parent() for place in outputs)
         for folder in {each.name: each for each in folders}.values():
             folder.remove_abandoned()
 
+    reports: list[Report] = []
     with ExitStack() as stack:
-        listeners = [on_report] if on_report else []
+        listeners = [reports.append, *filter(None, [on_report])]
         if report_file:
             listeners.append(partial(_write_line, stack.enter_context(report_file.stream()), spell))
 
-        def tell(number: int, report: Report) -> None:
+        def tell(report: Report) -> None:
             if report.source in advice and report.status not in ("failed", "ignored"):
-                report = replace(report, notices=[*report.notices, advice[report.source]])
-            steps[number] = report
+                report = replace(report, notices=[*report.notices, *advice[report.source]])
             for listener in listeners:
                 listener(report)
 
-        for number, step in enumerate(steps):
-            if isinstance(step, Report):
-                tell(number, step)
-        meter = _Meter(list(places), options.progress)
-        for tasks in _rounds(list(places)):
-            for task, news in stack.enter_context(closing(runner(order, tasks))):
-                meter.advance(task, 1 if isinstance(news, Report) else news)
-                if isinstance(news, Report):
-                    tell(places[task], news)
-    if places and not options.dry_run:
+        _carry_out(steps, agenda, partial(runner, order), options.progress, tell)
+        for report in mirror_links(links, found, list(reports), order):
+            tell(report)
+    if tasks and not options.dry_run:
         journal.finish()
-    reports = [step for step in steps if isinstance(step, Report)]
-    wanted = {each.place.name for each in found if each.named or each.is_alias}
-    surprises = [each for each in reports if each.status == "ignored" and each.source in wanted]
-    return BatchResult(reports, surprises, notices)
+    numbers = {each.place.name: number for number, each in enumerate([*found, *links])}
+    reports.sort(key=lambda report: (numbers[report.source], report.destination or ""))
+    return BatchResult(reports, notices, order, [*found, *links])
+
+
+def _reach_of(order: Order) -> Reach:
+    if not order.upgrades:
+        return Reach.CHECKPOINTS
+    return Reach.FILES_AND_LINKS if order.out.is_local else Reach.FILES
+
+
+def _carry_out(
+    steps: list[Task | Report],
+    agenda: Agenda,
+    run: Callable[[Sequence[Task]], Events],
+    progress: Progress | None,
+    tell: Callable[[Report], None],
+) -> None:
+    """Runs the tasks, and then those that take the place of any that a worker has handed back."""
+    while steps:
+        for step in steps:
+            if isinstance(step, Report):
+                tell(step)
+        tasks = [step for step in steps if isinstance(step, Task)]
+        meter, steps = _Meter(tasks, progress), []
+        for some in _rounds(tasks):
+            with closing(run(some)) as events:
+                for task, news in events:
+                    meter.advance(task, 1 if isinstance(news, Report) else news)
+                    if isinstance(news, Referral):
+                        steps += agenda.refer(task, news)
+                    elif isinstance(news, Report):
+                        tell(news)
 
 
 def _rounds(tasks: list[Task]) -> list[list[Task]]:

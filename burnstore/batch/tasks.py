@@ -28,6 +28,10 @@ class Order:
         return self.job.options
 
     @property
+    def upgrades(self) -> bool:
+        return self.job.policy.upgrades
+
+    @property
     def ending(self) -> str:
         assert self.options.to
         return self.options.to.label
@@ -56,6 +60,8 @@ class Output:
     """The cause and the way out, if what is in its place must stay."""
     is_compared: bool = False
     """Whether what is in its place may have the very bytes that would be written."""
+    is_original: bool = False
+    """Whether what is in its place is the user's own file, unless it has those bytes."""
 
     def has_job_of(self, entry: JournalEntry) -> bool:
         """Whether an output whose source is gone was made as this one would be."""
@@ -97,13 +103,15 @@ class Task:
     """The files beside it that may be its model, if it is an optimizer."""
     model_is_converted: bool = False
     """Whether that model already has the names that it is to have."""
+    part: str | None = None
+    """The part to take, if the source is a combined record."""
 
     @property
     def outputs(self) -> list[Output]:
         return [each for each in (self.output, self.copy) if each]
 
-    def neighbours(self) -> Neighbours:
-        return Neighbours(self.source, self.models, self.model_is_converted)
+    def neighbours(self, job: Job) -> Neighbours:
+        return Neighbours(self.source, self.models, self.model_is_converted, job.policy.crates)
 
     def failure(self, cause: str, hint: str) -> Report:
         return self.failed(BurnstoreError(cause, path=self.source.name, hint=hint))
@@ -133,6 +141,14 @@ class Task:
 @dataclass(frozen=True)
 class CopyReport(Report):
     """What became of a file that is no checkpoint, and is copied."""
+
+
+@dataclass(frozen=True)
+class Referral(Report):
+    """A worker's word that a source needs other outputs than the one that it was given."""
+
+    parts: tuple[str, ...] = ()
+    """The keys of a combined record. With none, the output's name is that of an original."""
 
 
 Event = tuple[Task, Report | float]

@@ -1,17 +1,29 @@
-"""Verifying every checkpoint among files, globs and folders."""
+"""Looking at every checkpoint among files, globs and folders: `verify` and `inventory`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 from ..core.errors import BurnstoreError, NotACheckpointError
+from ..locations.base import Location
+from ..pipeline.crates import MANIFEST, NearbyCrates
+from ..pipeline.doors import read
 from ..pipeline.job import Job
-from ..reports.verify import Verdict, verify_file
-from ..training.recognition import is_trainers_state, kind_named
-from .triage import NO_WEIGHTS, excuse, is_pytorchs
-from .walk import Found, find
+from ..reports.verdict import Verdict
+from ..training.recognition import is_trainers_state, kind_named, suggests_checkpoint
+from .triage import NO_WEIGHTS, excuse, is_pytorchs, why_not_burns
+from .walk import Found, Reach, find, with_shards
+
+if TYPE_CHECKING:
+    from ..reports.inventory import Inventory, InventoryEntry
+
+_Result = TypeVar("_Result")
+_Reader = Callable[[Location, Job], _Result]
 
 
-def _read(found: Found, beside: Collection[str], job: Job) -> Verdict | str:
-    """The verdict on a checkpoint, or else why the file is passed over."""
+def _read(
+    found: Found, beside: Collection[str], job: Job, reader: _Reader[_Result]
+) -> _Result | str:
+    """Returns what the reader makes of a checkpoint, or else why the file is passed over."""
     file = found.place
     if found.passed_over and (found.is_alias or not found.named):
         return found.passed_over
@@ -20,29 +32,106 @@ def _read(found: Found, beside: Collection[str], job: Job) -> Verdict | str:
     if not is_wanted and is_trainers_state(file.basename, beside) and is_pytorchs(file):
         return NO_WEIGHTS
     try:
-        return verify_file(file, job)
+        return reader(file, job)
     except NotACheckpointError as error:
         if found.named:
             raise
         return excuse(file, error)
 
 
-def _verdict(found: Found, beside: Collection[str], job: Job) -> Verdict:
-    name = found.place.name
-    if found.error:
-        return Verdict(name, "failed", error=found.error)
-    try:
-        result = _read(found, beside, job)
-    except BurnstoreError as error:
-        return Verdict(name, "failed", error=str(error))
-    return Verdict(name, "ignored", notices=[result]) if isinstance(result, str) else result
+def _survey(
+    found: list[Found], job: Job, reader: _Reader[_Result]
+) -> Iterator[tuple[Found, _Result | str | None, str | None]]:
+    """Yields each file with what `_read` gives, or else with an error."""
+    job = job.with_policy(schema_must_fit=False, crates=NearbyCrates(job.options.root))
+    names: dict[str, set[str]] = {}
+    for each in found:
+        names.setdefault(each.place.parent().name, set()).add(each.place.basename)
+    for each in found:
+        try:
+            beside = names[each.place.parent().name]
+            result = None if each.error else _read(each, beside, job, reader)
+        except BurnstoreError as error:
+            yield each, None, str(error)
+        else:
+            yield each, result, each.error
 
 
 def verify_many(paths: Iterable[object], job: Job) -> list[Verdict]:
     """A verdict on each file. Only one that is named, or named like one, must be a checkpoint."""
-    job = job.with_policy(schema_must_fit=False)
-    found = find(job.locate(path).remembering() for path in paths)
-    names: dict[str, set[str]] = {}
-    for each in found:
-        names.setdefault(each.place.parent().name, set()).add(each.place.basename)
-    return [_verdict(each, names[each.place.parent().name], job) for each in found]
+    from ..reports.verify import verify_file
+
+    found, verdicts = find(job.locate(path).remembering() for path in paths), []
+    for each, result, error in _survey(found, job, verify_file):
+        if result is None:
+            result = Verdict(each.place.name, "failed", error=error)
+        elif isinstance(result, str):
+            result = Verdict(each.place.name, "ignored", notices=[result])
+        verdicts.append(result)
+    return verdicts
+
+
+def take_inventory(paths: Iterable[object], job: Job, stats: bool) -> "Inventory":
+    """Lists the checkpoints from their headers. Only with `stats` does it read their tensors."""
+    from ..reports.inventory import Inventory, InventoryEntry
+
+    def read_entry(file: Location, job: Job) -> "InventoryEntry":
+        with read(file, job.with_policy(reads_in_order=True)) as checkpoint:
+            entry = InventoryEntry(
+                file.name,
+                checkpoint.format,
+                checkpoint.kind,
+                checkpoint.burn_version,
+                sorted({str(tensor.dtype) for tensor in checkpoint.values()}),
+                len(checkpoint),
+            )
+            if stats:
+                from ..reports.verify import verify_checkpoint
+
+                verdict = verify_checkpoint(checkpoint, job)
+                faulty = (n for n in (*checkpoint, *checkpoint.scalars) if verdict.is_faulty(n))
+                entry.non_finite = list(map(verdict.label_of, faulty))
+        return entry
+
+    places = [job.locate(path).remembering() for path in paths]
+    found = with_shards(find(places, reach=Reach.FILES))
+    projects = {
+        each.place.name.removesuffix(MANIFEST): each.place.parent().name
+        for each in found
+        if each.place.basename == MANIFEST
+    }
+    inventory = Inventory()
+    for each, entry, error in _survey(found, job, read_entry):
+        if entry is None and not _is_stray(each):
+            entry = InventoryEntry(each.place.name, error=error)
+        if isinstance(entry, InventoryEntry):
+            entry.bytes = each.size
+            above = [start for start in projects if entry.path.startswith(start)]
+            entry.project = projects[min(above, key=len)] if above else None
+            inventory.append(entry)
+    return inventory
+
+
+def _is_stray(unreadable: Found) -> bool:
+    """Whether it is an archive, a pickle or the like, which only begins as a checkpoint does."""
+    if unreadable.named or unreadable.error or suggests_checkpoint(unreadable.place.basename):
+        return False
+    return why_not_burns(unreadable.place) is not None
+
+
+def holds_one_model(folder: Location) -> bool:
+    """Whether a folder is one Hugging Face model, rather than a place with checkpoints in it."""
+    from ..formats.shards import weight_files
+    from ..pipeline.neighbours import Neighbours
+
+    address = folder.folder()
+    weights = weight_files(address) if address else []
+    if not weights:
+        return False
+    names = folder.names()
+    if any(n in (MANIFEST, "checkpoint") or n.endswith((".mpk", ".mpk.gz", ".bpk")) for n in names):
+        return False
+    if "config.json" not in names and any(child.is_folder() for child in folder.children()):
+        return False
+    is_sharded = "-of-" in weights[0]
+    return len(weights) == 1 or is_sharded or "transformers_weights" in Neighbours(folder).config

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ..core.errors import BurnstoreError, FileAccessError
@@ -20,6 +21,21 @@ from .skips import Skips
 
 _MAGIC = re.compile("[*?[]")
 _INDEX = ".index.json"
+_NUMBER = re.compile("([0-9]+)")
+_VERSION_CONTROL = (".git", ".hg", ".svn", ".jj", ".bzr", ".pijul")
+_BUILD_OUTPUT = ("node_modules", "__pycache__")
+_MARKS_OF_BUILD_OUTPUT = ("CACHEDIR.TAG", ".rustc_info.json", "pyvenv.cfg")
+
+
+class Reach(Enum):
+    """How much of a tree a walk takes in."""
+
+    CHECKPOINTS = auto()
+    """No hidden folders. An index stands for its shards."""
+    FILES = auto()
+    """Every file of a project, but for build output and version control."""
+    FILES_AND_LINKS = auto()
+    """The same, with each link as a link: one to a folder is not followed."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +54,12 @@ class Found:
     """Why it is not to be opened."""
     is_alias: bool = False
     """Whether it is passed over as another name for what is found elsewhere."""
+    is_left_out: bool = False
+    """Whether a rule of ours passes it over, although a copy of the tree would have it."""
+    is_link: bool = False
+    """Whether it is a link that may be kept as one."""
+    is_log: bool = False
+    """Whether it is a log of Burn's `Learner`, which goes wherever the checkpoints go."""
     error: str | None = None
 
     @property
@@ -60,20 +82,30 @@ class _Step(NamedTuple):
 
 
 def find(
-    sources: Iterable[Location], out: Location | None = None, skips: Skips | None = None
+    sources: Iterable[Location],
+    out: Location | None = None,
+    skips: Skips | None = None,
+    reach: Reach = Reach.CHECKPOINTS,
 ) -> list[Found]:
-    """In the order given, and by name within a folder. `out` is not entered unasked."""
-    found = [
-        each for source in sources for each in _FolderWalk(source, out, skips or Skips(())).run()
+    """Lists files in the order given, and by name within a folder. `out` is not entered unasked."""
+    walks = (_FolderWalk(source, out, skips or Skips(()), reach) for source in sources)
+    found = [each for walk in walks for each in walk.run()]
+    return _without_repeats(with_shards(found) if reach is Reach.CHECKPOINTS else found)
+
+
+def in_numeric_order(path: str) -> list[tuple[list[str | int], str]]:
+    """A key that sorts paths step by step, with `model-9` before `model-10`."""
+    return [
+        ([int(part) if odd % 2 else part for odd, part in enumerate(_NUMBER.split(step))], step)
+        for step in path.split("/")
     ]
-    return _without_repeats(_with_shards(found))
 
 
 class _FolderWalk:
     """Visits each folder once, and links last, so that a file is found under its own name."""
 
-    def __init__(self, source: Location, out: Location | None, skips: Skips) -> None:
-        self._source, self._skips = source, skips
+    def __init__(self, source: Location, out: Location | None, skips: Skips, reach: Reach) -> None:
+        self._source, self._skips, self._reach = source, skips, reach
         self._base, self._pattern = _split_glob(source)
         outside = out and not self._base.is_within(out) and out.peek()
         self._out = outside.identity if outside else None
@@ -91,7 +123,7 @@ class _FolderWalk:
             name = self._source.name
             error = BurnstoreError("nothing matches this glob", path=name, hint="Check the path")
             found.setdefault(name, Found(self._source, "", error=str(error)))
-        return sorted(found.values(), key=lambda each: each.relative.split("/"))
+        return sorted(found.values(), key=lambda each: in_numeric_order(each.relative))
 
     def _visit(self, step: _Step) -> Iterator[Found]:
         place, is_wanted = step.place, not step.pattern
@@ -101,6 +133,8 @@ class _FolderWalk:
             if is_named:
                 yield replace(here, passed_over="it is a batch's own journal or partial file")
             return
+        if self._reach is Reach.FILES_AND_LINKS and is_wanted and not is_named and place.is_link():
+            here = replace(here, is_link=True)
         try:
             status = place.status()
         except FileAccessError as error:
@@ -120,6 +154,10 @@ class _FolderWalk:
             yield Found(place, here.relative, passed_over=f"it matches the skipped glob '{glob}'")
         elif status is None:
             yield here
+        elif place is not self._base and (reason := self._why_left_out(place, is_folder)):
+            yield replace(here, passed_over=reason, is_left_out=True, is_link=False)
+        elif is_folder and here.is_link:
+            yield replace(here, passed_over="it is a link to a folder")
         elif is_folder:
             try:
                 yield from self._enter(step, here, status)
@@ -128,7 +166,15 @@ class _FolderWalk:
         elif status.is_file:
             yield replace(here, status=status)
         else:
-            yield replace(here, passed_over="it is a pipe, a socket or a device")
+            yield replace(here, passed_over="it is a pipe, a socket or a device", is_left_out=True)
+
+    def _why_left_out(self, place: Location, is_folder: bool) -> str | None:
+        """Says why a walk of whole projects leaves this out, if it does."""
+        if self._reach is Reach.CHECKPOINTS:
+            return None
+        if place.basename in _VERSION_CONTROL:
+            return "it belongs to version control"
+        return "it is build output" if is_folder and _is_build_output(place) else None
 
     def _enter(self, step: _Step, here: Found, status: Status) -> Iterator[Found]:
         folder = step.place
@@ -140,8 +186,10 @@ class _FolderWalk:
                     yield replace(here, passed_over="it is a link to a folder above", is_alias=True)
                 return
             # Git keeps a copy of each LFS file under a name of its own.
-            if step.relative and here.relative.rpartition("/")[2][0] == "." and not step.pattern:
-                yield replace(here, passed_over="a hidden folder is entered only if it is named")
+            is_hidden = step.relative and here.relative.rpartition("/")[2][0] == "."
+            if is_hidden and not step.pattern and self._reach is Reach.CHECKPOINTS:
+                reason = "a hidden folder is entered only if it is named"
+                yield replace(here, passed_over=reason, is_left_out=True)
                 return
         if first := self._visited.get((status.identity, step.pattern)):
             if step.linked and first.name != folder.name:
@@ -155,6 +203,13 @@ class _FolderWalk:
                 self._waiting.append(step.into(child, pattern)._replace(linked=True))
             else:
                 self._waiting.appendleft(step.into(child, pattern))
+
+
+def _is_build_output(folder: Location) -> bool:
+    if folder.basename == "target" and folder.parent().child("Cargo.toml").peek():
+        return True
+    marks = map(folder.child, _MARKS_OF_BUILD_OUTPUT)
+    return folder.basename in _BUILD_OUTPUT or any(mark.peek() for mark in marks)
 
 
 def _is_ours(name: str) -> bool:
@@ -202,7 +257,7 @@ def _shards_of(index: Location) -> tuple[Status, ...]:
     return ()
 
 
-def _with_shards(found: list[Found]) -> list[Found]:
+def with_shards(found: list[Found]) -> list[Found]:
     """An index stands for its shards, which are then no checkpoints of their own."""
     found = [
         replace(each, shards=_shards_of(each.place))

@@ -11,12 +11,13 @@ from ..locations.base import Location, Status
 from ..pipeline.doors import Report, write
 from ..pipeline.job import Job
 from ..pipeline.neighbours import Neighbours
+from ..pipeline.parts import SeveralPartsError
 from ..streams.sources import Progress
 from .comparing import ExistingOutput, OutputDiffersError
 from .journal import Journal, JournalEntry, checksum_of, describing
 from .pending import Pending
-from .tasks import CopyReport, Order, Output, Task, done, ignored
-from .triage import NO_WEIGHTS, excuse, is_pytorchs, why_not_a_checkpoint
+from .tasks import CopyReport, Order, Output, Referral, Task, done, ignored
+from .triage import NO_WEIGHTS, excuse, is_pytorchs, why_not_a_checkpoint, why_not_burns
 
 Writer = Callable[[Location, Job, Neighbours], Report]
 _COPY_STEP = 1 << 20
@@ -25,12 +26,14 @@ _COPY_STEP = 1 << 20
 def run_task(order: Order, task: Task, progress: Progress | None = None) -> Report:
     """Converts or copies one file. Whatever goes wrong fails this file alone."""
     started, job = time.perf_counter(), replace(order.job, progress=progress)
-    output = task.output
+    job, output = job.with_policy(part=task.part), task.output
     try:
         result = _convert(task, job)
         if isinstance(result, str) and (output := task.copy):
             result = _make(task, output, job, partial(_copy, task.source))
         report = ignored(task.source, result) if isinstance(result, str) else result
+    except SeveralPartsError as error:
+        report = Referral(task.source.name, None, "referred", parts=tuple(error.keys))
     except BurnstoreError as error:
         report = task.failed(error, output)
     except Exception as error:
@@ -53,6 +56,8 @@ def _convert(task: Task, job: Job) -> Report | str:
         return reason
     if not output:
         return ignored(task.source, task.instead)
+    if job.policy.upgrades and not task.was_checkpoint and (reason := why_not_burns(source)):
+        return reason
     try:
         return _make(task, output, job, partial(write, source))
     except NotACheckpointError as error:
@@ -65,6 +70,8 @@ def _make(task: Task, output: Output, job: Job, writer: Writer) -> Report:
     journal = Journal(output.journal.fresh(), job.options.sync)
     if output.is_compared and (entry := _adopt_if_equal(task, output, journal, job, writer)):
         return done(task, output, entry)
+    if output.is_original and task.part is None:
+        return Referral(task.source.name, None, "referred")
     if output.refusal:
         raise ExistingFileError(output.refusal[0], path=output.place.name, hint=output.refusal[1])
     try:
@@ -73,7 +80,7 @@ def _make(task: Task, output: Output, job: Job, writer: Writer) -> Report:
         # Another batch, or a worker that was given up for lost, may have finished this very task.
         entries = journal.read().get(output.entry.output, [])
         for entry in describing(entries, output.place, output.place.fresh().peek()):
-            if output.is_made_by(entry, task.neighbours()):
+            if output.is_made_by(entry, task.neighbours(job)):
                 return done(task, output, entry)
         raise
 
@@ -96,7 +103,7 @@ def _adopt_if_equal(
 ) -> JournalEntry | None:
     """Enters the file in the output's place as done, if it has the bytes that would be written."""
     assert output.before
-    neighbours = task.neighbours()
+    neighbours = task.neighbours(job)
     try:
         existing = output.place.open()
     except FileAccessError:  # then it is replaced or refused, as one that differs is
@@ -120,7 +127,7 @@ def _write(task: Task, output: Output, journal: Journal, job: Job, writer: Write
     if output.in_place:
         _require_as_before(output)
     # The checksum tells an upload that has no stamp yet, and a replaced source after a `touch`.
-    sums, neighbours = output.in_place or output.place.is_remote, task.neighbours()
+    sums, neighbours = output.in_place or output.place.is_remote, task.neighbours(job)
     with Pending(output.place.fresh(), bool(output.before), sums) as pending:
         report = writer(pending, job, neighbours)
         if job.options.dry_run:

@@ -13,6 +13,7 @@ from .convert import convert
 from .diff import diff
 from .inspect import inspect
 from .schema import schema
+from .upgrade import upgrade
 from .verify import verify
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
@@ -86,5 +87,5 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-for command in (convert, diff, inspect, schema, verify):
+for command in (convert, diff, inspect, schema, upgrade, verify):
     main.add_command(command)

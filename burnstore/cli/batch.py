@@ -1,4 +1,4 @@
-"""`burnstore convert --out-dir`: what the user sees of a batch."""
+"""`burnstore convert --out-dir` and `burnstore upgrade`: what the user sees of a batch."""
 
 import sys
 import time
@@ -7,20 +7,25 @@ from typing import Any
 
 import click
 
-from ..batch.run import run_batch
+from ..batch.run import BatchResult, run_batch
+from ..batch.tasks import CopyReport
 from ..core.errors import BurnstoreError, listing, unanswered
+from ..core.folding import group_by_number
 from ..core.messages import Message, for_shell, printable
 from ..core.questions import Question
 from ..pipeline.arguments import parse_options
 from ..pipeline.doors import Report
-from ..reports.page import size_text
+from ..pipeline.job import Policy
+from ..reports.page import Page, size_text
 from ..reports.report_page import quantizing_lines
 from .display import progress_bar, show_notices
+from .screen import is_terminal
 
 _STATUSES = {
     "converted": "converted",
     "copied": "copied",
     "planned": "to convert",
+    "planned copy": "to copy",
     "done": "already done",
     "ignored": "passed over",
     "failed": "failed",
@@ -28,6 +33,29 @@ _STATUSES = {
 
 
 def convert_batch(paths: tuple[str, ...], given: dict[str, Any]) -> None:
+    started = time.perf_counter()
+    outcome = _run(paths, given, Policy())
+    _show_shared_notices(outcome.surprises, "passed over: ")
+    _summarise(outcome.reports, time.perf_counter() - started)
+    _exit_by(outcome)
+
+
+def upgrade_batch(source: str, destination: str, given: dict[str, Any], every_row: bool) -> None:
+    from ..batch.closing_page import draw_upgrade
+    from ..batch.upgrading import lines_to_edit, upgrade_settings
+
+    started = time.perf_counter()
+    outcome = _run((source,), *upgrade_settings(destination, given))
+    page = Page(every_row or not is_terminal(), "--all")
+    draw_upgrade(outcome, lines_to_edit(outcome), page, is_folded=not every_row)
+    if text := page.styled_text():
+        click.echo(text)
+    _summarise(outcome.reports, time.perf_counter() - started)
+    _exit_by(outcome)
+
+
+def _run(paths: tuple[str, ...], given: dict[str, Any], policy: Policy) -> BatchResult:
+    """Runs a batch, and shows its errors as they come and its plans at the end."""
     started = time.perf_counter()
     known: list[Report] = []
 
@@ -40,23 +68,29 @@ def convert_batch(paths: tuple[str, ...], given: dict[str, Any]) -> None:
     try:
         with progress_bar() as progress:
             options = parse_options(given, progress=progress)
-            outcome = run_batch(paths, options, on_report=on_report, spell=for_shell)
+            outcome = run_batch(paths, options, None, on_report, for_shell, policy)
     except KeyboardInterrupt:
         _summarise(known, time.perf_counter() - started)
         click.echo("Run the same command again to do what is left.", err=True)
         raise
-    reports = outcome.reports
-    for each in reports:
-        if each.plan:
+    for each in outcome.reports:
+        if each.plan and not policy.upgrades:
             click.echo(printable(f"{each.source} -> {each.destination}"))
             click.echo("\n".join(f"  {for_shell(line)}" for line in each.plan))
     show_notices(map(printable, outcome.notices))
-    _show_shared_notices(outcome.surprises, "passed over: ")
-    _summarise(reports, time.perf_counter() - started)
-    if any(each.status == "failed" for each in reports):
+    return outcome
+
+
+def _exit_by(outcome: BatchResult) -> None:
+    if any(each.status == "failed" for each in outcome.reports):
         sys.exit(1)
     if not outcome.found_checkpoint:
         raise BurnstoreError("no checkpoint was found", hint="Check the paths")
+
+
+def _status_of(report: Report) -> str:
+    is_planned_copy = report.status == "planned" and isinstance(report, CopyReport)
+    return "planned copy" if is_planned_copy else report.status
 
 
 def _show_shared_notices(reports: list[Report], prefix: str = "") -> None:
@@ -87,7 +121,7 @@ def _show_questions(reports: list[Report]) -> None:
 def _summarise(reports: list[Report], seconds: float) -> None:
     _show_shared_notices([each for each in reports if each.status != "ignored"])
     _show_questions(reports)
-    counts = Counter(each.status for each in reports)
+    counts = Counter(map(_status_of, reports))
     parts = [f"{counts[status]:,} {text}" for status, text in _STATUSES.items() if counts[status]]
     summary = ", ".join(parts) or "no files"
     if converted := [each for each in reports if each.status == "converted"]:
@@ -97,6 +131,6 @@ def _summarise(reports: list[Report], seconds: float) -> None:
     click.echo(summary)
     for line in quantizing_lines(converted):
         click.echo(line)
-    for each in reports:
-        if each.status == "failed":
-            click.echo(f"  failed: {printable(each.source)}")
+    failed = dict.fromkeys(each.source for each in reports if each.status == "failed")
+    for path, _ in group_by_number(failed, str):
+        click.echo(f"  failed: {printable(path)}")

@@ -8,21 +8,72 @@ from ..pipeline.declarations import Group
 from . import flags
 
 if TYPE_CHECKING:
+    from ..locations.base import Location
     from ..reports.description import Description
 
 
-@click.command(short_help="List a checkpoint's tensors.")
-@click.argument("file")
+@click.command(short_help="List a checkpoint's tensors, or a folder's checkpoints.")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--stats", is_flag=True, help="Read the data: ranges, and NaN and infinity counts.")
 @flags.every_row
 @flags.as_json
 @flags.taking(Group.READING)
-def inspect(file: str, stats: bool, every_row: bool, as_json: bool, **given: Any) -> None:
-    """List the tensors, the scalars and the metadata of the checkpoint FILE.
+def inspect(
+    paths: tuple[str, ...], stats: bool, every_row: bool, as_json: bool, **given: Any
+) -> None:
+    """List the tensors, the scalars and the metadata of the checkpoint PATH.
 
     A terminal gets one screen, with repeated layers folded, and a pipe gets every tensor.
-    """
 
+    Of a folder, or of several files, it lists the checkpoints by project and run. Then --stats
+    names the epoch and the layer where each run first has a NaN or an infinity.
+    """
+    from ..locations import locate
+
+    first = locate(paths[0])
+    if paths[1:] or _is_collection(first):
+        _inspect_many(paths, stats, every_row, as_json, given)
+    else:
+        _inspect_one(first, stats, every_row, as_json, given)
+
+
+def _is_collection(place: "Location") -> bool:
+    if not place.is_folder():
+        return "*" in place.globbable and not place.peek()
+    from ..batch.verdicts import holds_one_model
+
+    return not holds_one_model(place)
+
+
+def _inspect_many(
+    paths: tuple[str, ...], stats: bool, every_row: bool, as_json: bool, given: dict[str, Any]
+) -> None:
+    from dataclasses import asdict
+
+    from ..batch.verdicts import take_inventory
+    from ..core.errors import BurnstoreError
+    from ..core.messages import for_shell
+    from .display import show_json, working
+    from .screen import show_result
+
+    with working(given) as job:
+        inventory = take_inventory(paths, job, stats)
+    if not inventory:
+        raise BurnstoreError("no checkpoint was found", hint="Check the paths")
+    errors = [entry.error for entry in inventory if entry.error]
+    for error in errors:
+        click.echo(f"error: {for_shell(error)}", err=True)
+    if as_json:
+        show_json(list(map(asdict, inventory)))
+    else:
+        show_result(inventory, every_row)
+    if errors:
+        raise SystemExit(1)
+
+
+def _inspect_one(
+    file: "Location", stats: bool, every_row: bool, as_json: bool, given: dict[str, Any]
+) -> None:
     from ..core.errors import counted
     from ..reports import description
     from .display import show_json, show_notices, working
@@ -30,7 +81,7 @@ def inspect(file: str, stats: bool, every_row: bool, as_json: bool, **given: Any
 
     notices: list[str] = []
     with working(given, notices.append) as job:
-        found = description.describe_file(job.locate(file), job, stats)
+        found = description.describe_file(file, job, stats)
     show_notices(notices)
     if as_json:
         show_json(description.as_json(found))

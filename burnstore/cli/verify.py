@@ -11,9 +11,10 @@ from . import flags
 
 @click.command(short_help="Read checkpoints to the last byte, for damage, NaN and infinity.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@flags.every_row
 @flags.as_json
 @flags.taking(Group.READING)
-def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
+def verify(paths: tuple[str, ...], every_row: bool, as_json: bool, **given: Any) -> None:
     """Read every checkpoint in the files, globs and folders PATH to its end.
 
     The exit status is 1 if one is damaged or holds a NaN or an infinity, or if there is none.
@@ -23,18 +24,20 @@ def verify(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
     from ..batch.verdicts import verify_many
     from ..core.errors import BurnstoreError
-    from ..reports.report_page import verdict_lines
+    from ..reports.report_page import folded_verdict_lines, verdict_lines
     from .display import show_json, show_notices, working
 
     with working(given) as job:
         verdicts = verify_many(paths, job)
     counts = Counter(verdict.status for verdict in verdicts)
-    for verdict in (verdict for verdict in verdicts if verdict.status != "ignored"):
+    checked = [verdict for verdict in verdicts if verdict.status != "ignored"]
+    for verdict in checked:
         show_notices(verdict.notices, verdict.path)
         if verdict.error:
             click.echo(f"error: {for_shell(verdict.error)}", err=True)
-        if not as_json:
-            click.echo("\n".join(verdict_lines(verdict)))
+    if checked and not as_json:
+        each_file = (line for verdict in checked for line in verdict_lines(verdict))
+        click.echo("\n".join(each_file if every_row else folded_verdict_lines(checked)))
     if as_json:
         show_json(list(map(asdict, verdicts)))
     elif len(verdicts) != 1 or counts["ignored"]:

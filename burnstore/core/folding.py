@@ -10,6 +10,7 @@ _Item = TypeVar("_Item")
 
 LAYER_INDEX = re.compile(r"(?<![^.])(0|[1-9][0-9]{0,8})(?![^.])")
 """A whole step of a name that is an index. Longer numbers are ids, as in an optimizer's state."""
+_LAST_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,18})(?=[^0-9]*$)")
 
 
 def format_indices(indices: Iterable[int]) -> str:
@@ -40,6 +41,28 @@ def group_by_layer(
     for (around, _), (indices, members) in groups.items():
         text = format_indices(indices)
         folded.append(((f"{{{text}}}" if len(indices) > 1 else text).join(around), members))
+    return folded
+
+
+def group_by_number(
+    items: Iterable[_Item],
+    path_of: Callable[[_Item], str],
+    likeness: Callable[[_Item], Hashable] = lambda item: None,
+) -> list[tuple[str, list[_Item]]]:
+    """Groups the files that are alike and differ only in the last number of their paths.
+
+    Each group comes with its folded path, such as `run/model-{1..9}.mpk`.
+    """
+    groups: dict[tuple[tuple[str, ...], Hashable], tuple[list[str], list[_Item]]] = {}
+    for item in items:
+        before, *rest = _LAST_NUMBER.split(path_of(item), maxsplit=1)
+        numbers, members = groups.setdefault(((before, *rest[1:]), likeness(item)), ([], []))
+        numbers += rest[:1]
+        members.append(item)
+    folded = []
+    for (around, _), (numbers, members) in groups.items():
+        text = f"{{{format_indices(map(int, numbers))}}}" if numbers[1:] else "".join(numbers)
+        folded.append((text.join(around), members))
     return folded
 
 

@@ -32,6 +32,8 @@ class Notices:
         self.listener = listener
         self.reasons: list[str] = []
         """What was decided about tensors and why, for a dry run to show."""
+        self.beyond_burn: dict[str, None] = {}
+        """What the reader put up with that Burn's own would not, for `verify` to tell."""
         self.plan_file: str | None = None
         """The text of the plan file for an import, if the user asked to save one."""
         self.accepted: Collection[str] = ()

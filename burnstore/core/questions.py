@@ -16,6 +16,7 @@ PLAIN_FIELDS = "plain-fields"
 DEFAULTS = "defaults"
 LOST_VALUES = "lost-values"
 BACKEND = "backend"
+OPTIMIZER_MODEL = "optimizer-model"
 NULL_READINGS = {"null-is-minus-inf": "-inf", "null-is-inf": "inf", "null-is-nan": "nan"}
 OPTIMIZER_READINGS = {"sgd": "SgdState", "adagrad": "AdaGradState", "muon": "MuonState"}
 READINGS = (*NULL_READINGS, *OPTIMIZER_READINGS)
@@ -32,6 +33,7 @@ ACCEPTABLE = (
     DEFAULTS,
     LOST_VALUES,
     BACKEND,
+    OPTIMIZER_MODEL,
     *READINGS,
 )
 """The questions that a user answers by agreeing, with `accept`."""

@@ -34,6 +34,7 @@ def _as_utf8(source: Source, encoding: str) -> Iterator[bytes]:
 
 def read(source: Source, request: Request) -> Checkpoint:
     if (encoding := json.detect_encoding(bytes(source.read(0, 4)))) != "utf-8":
+        request.notices.beyond_burn["its text has a byte-order mark or is not UTF-8"] = None
         source = request.keep(spool(_as_utf8(source, encoding), source.name, request.spool_folder))
     scanner = JsonScanner(source.read_into, source.size)
     pretty = source.read(scanner.offset, 2) != b'{"'
@@ -41,6 +42,7 @@ def read(source: Source, request: Request) -> Checkpoint:
     if any(chunk.strip() for chunk in source.chunks(CHUNK, scanner.offset)):
         stray = counted(source.size - scanner.offset, "stray byte")
         request.notices.add(f"ignored {stray} after the record")
+        request.notices.beyond_burn["other text follows its JSON"] = None
     return checkpoint
 
 

@@ -16,7 +16,7 @@ from ..streams import system
 from ..streams.atomic import PARTIAL_SUFFIX, Replacement, check_destination, existing_folder
 from ..streams.sinks import Sink, StreamSink
 from ..streams.sources import ANYONE, FileSource, Source
-from .base import Address, Draft, Status
+from .base import Address, Draft, Location, Status
 from .file_objects import FileObject
 
 _ABANDONED_SECONDS = 600
@@ -113,6 +113,17 @@ class LocalPath(Address):
             for file in (file for file in files if file.name.endswith(PARTIAL_SUFFIX)):
                 if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
                     os.unlink(file)
+
+    def link_to(self, target: Location, overwrite: bool, is_relative: bool) -> None:
+        try:
+            folder = self.parent().real.name
+            os.makedirs(folder, exist_ok=True)
+            if overwrite and (self.is_link() or self.is_file()):
+                os.unlink(self.name)
+            path = os.path.relpath(target.real.name, folder) if is_relative else target.real.name
+            os.symlink(path, self.name, target_is_directory=target.is_folder())
+        except OSError as error:
+            raise access_error(error, self.name, "make the link") from None
 
     def hand_on_permissions(self, draft: Draft) -> None:
         if isinstance(draft, Replacement):

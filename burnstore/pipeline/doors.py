@@ -110,7 +110,9 @@ def write(
         if not isinstance(source, Checkpoint):
             notice_idle_key([inputs.checkpoint], job)
         with blame(origin.name if origin.sources else destination.name):
-            target = _keep_release(target, origin if inputs.like is None else inputs.like.origin)
+            if target.format.is_record or not job.policy.in_batch:  # or 0.22 would refuse some
+                like = origin if inputs.like is None else inputs.like.origin
+                target = _keep_release(target, like)
             advise_export(inputs.checkpoint, target, job)
             inputs = replace(
                 inputs,
@@ -151,10 +153,12 @@ def write(
 
 def notice_idle_key(sources: Sequence[Checkpoint], job: Job) -> None:
     """Tells if `--key` was given although none of the sources has entries."""
-    has_entries = any(each.origin.format is Format.PT for each in sources)
+    has_entries = any(s.origin.format is Format.PT or s.origin.part is not None for s in sources)
     if job.options.key is not None and not (has_entries or job.policy.in_batch):
         sources[0].notices.add(
-            Message("{key} was not used: only a .pt file has entries; use {include}")
+            Message(
+                "{key} was not used: only a .pt file or a combined record has parts; use {include}"
+            )
         )
 
 

@@ -12,10 +12,13 @@ from .description import TensorDescription
 _NUMBERED = re.compile(r"(.*?)(0|[1-9][0-9]*)", re.DOTALL)
 _LONGEST_INDEX = 9  # digits. Longer numbers are ids, as in an optimizer's state.
 _DEEPEST = 32
+_MOMENTS = ("moment_1", "moment_2")  # an optimizer's means of gradients and of squares, no layers
 
 
 def _stem(step: str) -> tuple[str, bool]:
     """A step of a name without the number at its end, and whether it had one."""
+    if step in _MOMENTS:
+        return step, False
     match = _NUMBERED.fullmatch(step[-200:]) if step[-1:].isdigit() else None
     return (step[: -len(match[2])], True) if match else (step, False)
 

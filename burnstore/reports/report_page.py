@@ -1,8 +1,10 @@
 """What a conversion and a verification say of themselves."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..core.errors import counted
+from ..core.folding import group_by_number
 from ..core.messages import printable
 from ..pipeline.doors import Report
 from .page import Page, size_text
@@ -41,8 +43,19 @@ def verdict_lines(verdict: Verdict) -> list[str]:
     extent = "" if verdict.error else f", {counted(verdict.tensors, 'tensor')}"
     lines = [f"{verdict.path}: {verdict.status}{extent}"]
     for what, found in (("NaN", verdict.nan), ("infinity", verdict.inf)):
-        lines += (f"  {name}: {what} in {counted(n, 'value')}" for name, n in found.items())
+        for name, count in found.items():
+            lines.append(f"  {verdict.label_of(name)}: {what} in {counted(count, 'value')}")
     return list(map(printable, lines))
+
+
+def folded_verdict_lines(verdicts: Sequence[Verdict]) -> list[str]:
+    """Gives numbered files that are ok one line together, and each other file its own lines."""
+    groups = group_by_number(
+        verdicts,
+        lambda verdict: verdict.path,
+        lambda verdict: verdict.tensors if verdict.status == "ok" else verdict.path,
+    )
+    return [line for path, group in groups for line in verdict_lines(replace(group[0], path=path))]
 
 
 def _add_trouble(notices: Sequence[str], error: str | None, page: Page) -> None:

@@ -83,7 +83,8 @@ def test_a_config_that_runs_share_is_copied_for_each(runs):
 @pytest.mark.parametrize(
     "arguments, way_out",
     [
-        ("runs --out-dir out", "add --copy-others"),
+        ("runs --out-dir out", None),
+        ("runs/**/*.mpk --out-dir out", None),
         ("runs/checkpoint --out-dir out/checkpoint --copy-others", "name the folder"),
         ("runs --out-dir out --copy-others --skip *.log", "skip no logs"),
         ("runs --out-dir out --copy-others", None),
