@@ -49,7 +49,7 @@ def run_steps(
     if not is_state(checkpoint):
         checkpoint = settle_lora(checkpoint, job, selection, target)
     if job.policy.precision:
-        checkpoint = cast_to_precision(checkpoint, job.policy.precision)
+        checkpoint = cast_to_precision(checkpoint, job.policy.precision, options.on_overflow)
     if like is not None and _describes_source(like, checkpoint, options):
         checkpoint, like = take_place_of(like, checkpoint), None
     if target and target.format.is_record:

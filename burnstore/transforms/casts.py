@@ -125,9 +125,10 @@ def cast_floats(
     )
 
 
-def cast_to_precision(checkpoint: Checkpoint, precision: Precision) -> Checkpoint:
-    """Casts as a recorder does: bool and quantized tensors pass, and a float may overflow."""
-    caster = Caster(checkpoint.notices, "inf")
+def cast_to_precision(checkpoint: Checkpoint, precision: Precision, on_overflow: str) -> Checkpoint:
+    """Casts as a recorder does: bool and quantized tensors pass."""
+    ways_out = 'Choose wider settings, or give the recorder on_overflow="clamp" or "inf"'
+    caster = Caster(checkpoint.notices, on_overflow, ways_out)
     types = {"float": precision.floats, "int": precision.integers}
     return checkpoint.with_values(
         caster.tensor(each, types.get(each.dtype.element, each.dtype))

@@ -63,6 +63,7 @@ class Recorder:
             "burn": burn,
             "gzip_level": gzip_level,
             "sync": sync,
+            "on_overflow": "inf",
         }
         floats, integers = DType(str(self.settings.float_elem)), DType(str(self.settings.int_elem))
         self._precision = Precision(self.settings.__name__, floats, integers)
