@@ -17,6 +17,9 @@ _NAMES = {
     "burn_api.module.classes": "Module",
     "nn": "nn",
     "pipeline.doors": "Report",
+    "reports.comparison": "Comparison Difference",
+    "reports.description": "Description TensorDescription",
+    "reports.verdict": "Verdict",
     "burn_api.recorders.recorder": "Recorder",
     "burn_api.recorders.failures": "RecorderError",
     "burn_api.recorders.by_format": """
@@ -24,6 +27,7 @@ _NAMES = {
         FileRecorder BinFileRecorder BinGzFileRecorder JsonGzFileRecorder PrettyJsonFileRecorder
         NamedMpkFileRecorder NamedMpkGzFileRecorder
         DefaultFileRecorder DefaultRecorder CompactRecorder SensitiveCompactRecorder
+        NoStdTrainingRecorder NoStdInferenceRecorder DebugRecordSettings
     """,
     "burn_api.recorders.settings": """
         PrecisionSettings HalfPrecisionSettings FullPrecisionSettings DoublePrecisionSettings

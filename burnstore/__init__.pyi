@@ -8,6 +8,7 @@ from .burn_api.recorders.by_format import (
     BinGzFileRecorder,
     BytesRecorder,
     CompactRecorder,
+    DebugRecordSettings,
     DefaultFileRecorder,
     DefaultRecorder,
     FileRecorder,
@@ -15,6 +16,8 @@ from .burn_api.recorders.by_format import (
     NamedMpkBytesRecorder,
     NamedMpkFileRecorder,
     NamedMpkGzFileRecorder,
+    NoStdInferenceRecorder,
+    NoStdTrainingRecorder,
     PrettyJsonFileRecorder,
     SensitiveCompactRecorder,
 )
@@ -51,6 +54,9 @@ from .core.errors import (
 )
 from .core.limits import Limits
 from .pipeline.doors import Report
+from .reports.comparison import Comparison, Difference
+from .reports.description import Description, TensorDescription
+from .reports.verdict import Verdict
 
 __version__: str
 __all__ = [
@@ -67,10 +73,14 @@ __all__ = [
     "ChainAdapter",
     "Checkpoint",
     "CompactRecorder",
+    "Comparison",
     "ConversionError",
     "DType",
+    "DebugRecordSettings",
     "DefaultFileRecorder",
     "DefaultRecorder",
+    "Description",
+    "Difference",
     "DoublePrecisionSettings",
     "FileRecorder",
     "FloatCastAdapter",
@@ -88,6 +98,8 @@ __all__ = [
     "NamedMpkBytesRecorder",
     "NamedMpkFileRecorder",
     "NamedMpkGzFileRecorder",
+    "NoStdInferenceRecorder",
+    "NoStdTrainingRecorder",
     "OptionError",
     "PackTensor",
     "PathFilter",
@@ -102,7 +114,9 @@ __all__ = [
     "SchemaError",
     "SensitiveCompactRecorder",
     "StoreError",
+    "TensorDescription",
     "TensorSnapshot",
+    "Verdict",
     "cast",
     "convert",
     "convert_many",

@@ -16,6 +16,7 @@ PLAIN_FIELDS = "plain-fields"
 DEFAULTS = "defaults"
 LOST_VALUES = "lost-values"
 BACKEND = "backend"
+REVERSED = "reversed"
 OPTIMIZER_MODEL = "optimizer-model"
 NULL_READINGS = {"null-is-minus-inf": "-inf", "null-is-inf": "inf", "null-is-nan": "nan"}
 OPTIMIZER_READINGS = {"sgd": "SgdState", "adagrad": "AdaGradState", "muon": "MuonState"}
@@ -33,6 +34,7 @@ ACCEPTABLE = (
     DEFAULTS,
     LOST_VALUES,
     BACKEND,
+    REVERSED,
     OPTIMIZER_MODEL,
     *READINGS,
 )

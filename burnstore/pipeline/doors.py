@@ -12,6 +12,7 @@ from ..core.errors import BurnstoreError, ExistingFileError, blame
 from ..core.messages import Message, printable
 from ..core.notices import Notices
 from ..core.questions import Question
+from ..core.shown import Shown
 from ..formats.registry import for_release, target_for, write_format
 from ..locations.base import Location, Status
 from ..streams.sources import mode_for_output
@@ -29,8 +30,8 @@ from .side_outputs import check_side_output
 from .steps import run_steps
 
 
-@dataclass(frozen=True)
-class Report:
+@dataclass(frozen=True, repr=False)
+class Report(Shown):
     """What became of one source.
 
     `status` is "converted", or "planned" after a dry run, whose `plan` says what would be
@@ -47,9 +48,9 @@ class Report:
     seconds: float = 0.0
     notices: list[str] = field(default_factory=list)
     error: str | None = None
-    plan: list[str] = field(default_factory=list, repr=False)
+    plan: list[str] = field(default_factory=list)
     quantized: QuantizeSummary | None = None
-    questions: list[Question] = field(default_factory=list, repr=False)
+    questions: list[Question] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.notices[:] = map(printable, self.notices)
@@ -57,7 +58,7 @@ class Report:
 
 @contextmanager
 def read(
-    source: Location,
+    source: Location | Checkpoint,
     job: Job,
     require: Callable[[Checkpoint], None] | None = None,
     keep_open: bool = False,
@@ -73,7 +74,7 @@ def read(
         inputs = gather_source(source, job, files)
         inputs.checkpoint.notices.accepted = job.options.accept
         notice_idle_key([inputs.checkpoint], job)
-        if keep_open:
+        if keep_open and isinstance(source, Location):
             make_picklable(inputs.checkpoint, source, job)
         with blame(inputs.checkpoint.origin.name):
             if require:

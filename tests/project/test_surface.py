@@ -14,6 +14,8 @@ PUBLIC = """
     inspect diff verify ConversionError OptionError
     upgrade inventory
     Module nn
+    Comparison Difference Description TensorDescription Verdict
+    NoStdTrainingRecorder NoStdInferenceRecorder DebugRecordSettings
     Recorder FileRecorder BytesRecorder BinBytesRecorder NamedMpkBytesRecorder
     BinFileRecorder BinGzFileRecorder JsonGzFileRecorder PrettyJsonFileRecorder
     NamedMpkFileRecorder NamedMpkGzFileRecorder

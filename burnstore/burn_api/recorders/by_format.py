@@ -46,7 +46,10 @@ class FileRecorder(Recorder):
         stem = os.path.splitext(locate(source).basename)[0]  # Burn cuts at the last dot
         burns = ours.with_basename(f"{stem}.{self._format}")
         with recording(ours.name):
-            return burns if not ours.exists() and burns.exists() else ours
+            # The file as it is named comes last, and is then refused for its format.
+            named = ours.with_basename(locate(source).basename)
+            found = (each for each in (ours, burns) if each.exists())
+            return next(found, None) or (named if named.is_file() else ours)
 
 
 class BytesRecorder(Recorder):
@@ -119,6 +122,9 @@ class NamedMpkBytesRecorder(BytesRecorder):
 
 
 DefaultFileRecorder = NamedMpkFileRecorder
+NoStdTrainingRecorder = BinFileRecorder
+NoStdInferenceRecorder = BinBytesRecorder
+DebugRecordSettings = PrettyJsonFileRecorder
 
 
 class DefaultRecorder(NamedMpkFileRecorder):
