@@ -3,7 +3,9 @@
 Of the Hypothesis profiles, `quick` repeats exactly, and `--hypothesis-profile=long` explores.
 """
 
+import re
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -23,6 +25,19 @@ def s3(tmp_path_factory):
     """One for the session, since fsspec keeps the client that the environment first gave it."""
     with serve_s3(tmp_path_factory.mktemp("s3")) as server:
         yield server
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Says in a few lines why tests were skipped. `-rs` lists each one."""
+    reports = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(
+        re.sub(r"\b0\.\d+", "a release", report.longrepr[2].removeprefix("Skipped: "))
+        for report in reports
+    )
+    for reason, count in reasons.most_common(6):
+        terminalreporter.line(f"skipped {count}: {reason}")
+    if rest := sum(count for _, count in reasons.most_common()[6:]):
+        terminalreporter.line(f"skipped {rest} for other reasons, which -rs lists")
 
 
 def _guarding_spellings(operation):
