@@ -20,7 +20,8 @@ from ..core.dtypes import DType, Shape
 from ..core.errors import ConversionError, FormatError, damaged, listing
 from ..core.limits import Limits
 from ..core.payloads import Span
-from ..releases import UNPADDED_STAMP, minors_where
+from ..quantization import lacks_writer, note_writer
+from ..releases import UNPADDED_STAMP, minor_of, minors_where
 from ..streams.sources import Source
 from . import flat
 from .checks import release_showing, snapshots_of, tagged_tensor
@@ -99,9 +100,11 @@ def read(source: Source, request: Request) -> Checkpoint:
             and (r.has_scalars or not (scalars and padded))
         )
     )
-    release = release_showing(
-        tensors.values(), stamp if request.release else stamp_in(metadata), allowed
-    )
+    stamp = stamp if request.release else stamp_in(metadata)
+    release = release_showing(tensors.values(), stamp, allowed)
+    for tensor in tensors.values():
+        if tensor.tag is not None and tensor.dtype is DType.QFLOAT:
+            note_writer(tensor, release if minor_of(stamp) else None)
     return flat_checkpoint(
         tensors, metadata, scalars, Origin(format=Format.BURNPACK, release=release)
     )
@@ -162,7 +165,11 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     for name, tensor in checkpoint.items():
         payload, key = tensor.data, (tensor.dtype, tensor.shape)
         if tensor.tag is not None or (fields := shared.get(key)) is None:
-            tag, payload = encode_tensor(tensor, release)
+            # A file that stays as it is needs no word on which release wrote it.
+            is_kept = target.keeps_release and lacks_writer(tensor)
+            tag, payload = (
+                (dict(tensor.tag), payload) if is_kept else encode_tensor(tensor, release)
+            )
             fields = _fields(tag, tensor.shape)
             if tensor.tag is None:
                 shared[key] = fields

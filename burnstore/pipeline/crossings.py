@@ -21,9 +21,10 @@ from ..core.messages import Message
 from ..core.notices import Notices
 from ..core.questions import CHANGED_MODULE, ask_to_accept
 from ..modules.kinds import NORMS
-from ..releases import NEWEST, minor_of
+from ..releases import LAST_KNOWN, minor_of
 from ..releases.changes import CHANGES, Change, Harm
 from ..releases.modules import CONSTANTS
+from ..schema.builtins import builtin_type
 from ..schema.fit import best_fit
 from ..schema.infer import tree_of
 from .job import Job
@@ -39,7 +40,7 @@ def tell_changes_crossed(checkpoint: Checkpoint, target: Target, job: Job) -> No
     # A safetensors file that stays one is for the same reader as before.
     if old is None or (origin.format is target.format and not (target.named or origin.release)):
         return
-    crossed = [change for change in CHANGES if change.lies_between(min(old, NEWEST), new)]
+    crossed = [change for change in CHANGES if change.lies_between(min(old, LAST_KNOWN), new)]
     if job.options.to_pytorch:
         crossed = [change for change in crossed if change.reaches_pytorch and old < new]
     if not crossed:
@@ -50,6 +51,10 @@ def tell_changes_crossed(checkpoint: Checkpoint, target: Target, job: Job) -> No
         paths = [path for kind in change.modules.split() for path in shown[kind]]
         if change.dropped_field:
             paths = _with_field(checkpoint, paths, change.dropped_field, present=old < new)
+        if change.added_field and old > new:
+            paths = _with_all_parts(checkpoint, change.modules, change.added_field, change.since)
+        elif change.added_field:
+            paths = _with_field(checkpoint, paths, change.added_field, present=False)
         if paths:
             _tell(change, paths, old < new, job, checkpoint.notices)
 
@@ -61,7 +66,7 @@ def _tell(change: Change, paths: list[str], is_upward: bool, job: Job, notices: 
     text = _describe(change, paths, is_upward)
     if change.harm is Harm.TOTAL:
         notices.ask(ask_to_accept(CHANGED_MODULE, text))
-    elif change.dropped_field and not is_upward:  # the absent field shows the setting
+    elif (change.dropped_field or change.added_field) and not is_upward:  # the file shows it
         notices.add(text)
     elif change.applies_to and calls:
         if places := [call.place for call in calls if change.applies_to(call.settings)]:
@@ -84,6 +89,18 @@ def _with_field(checkpoint: Checkpoint, paths: list[str], field: str, present: b
     step = f".{field}."
     holders = {f".{name}".rpartition(step)[0][1:] for name in checkpoint if step in f".{name}"}
     return [path for path in paths if (path in holders) == present]
+
+
+def _with_all_parts(checkpoint: Checkpoint, kind: str, field: str, minor: int) -> list[str]:
+    """Finds the built-ins that hold tensors under `field` by names alone, which need no schema."""
+    layout, step = builtin_type(kind, minor), f".{field}."
+    assert isinstance(layout, Struct)
+    holders = (f".{name}".rpartition(step)[0][1:] for name in checkpoint if step in f".{name}")
+    paths = list(dict.fromkeys(holders))
+    for name, part in layout.fields:
+        if isinstance(part, Builtin):
+            paths = _with_field(checkpoint, paths, name, present=True)
+    return paths
 
 
 def _modules_shown(

@@ -4,27 +4,80 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.errors import ConversionError
-from ..core.messages import Message
+from ..core.messages import Message, Use
 from ..core.payloads import Payload
-from ..releases import Release
-from .packings import Packing, bytes_in_rows, may_pad_rows, packings_of, tiles_are_runs
+from ..core.questions import Question
+from ..releases import RELEASES, Release, minors_where
+from .packings import (
+    Packing,
+    bytes_in_rows,
+    has_defined_packing,
+    may_pad_rows,
+    must_pad_rows,
+    packings_of,
+    row_padding,
+    tiles_are_runs,
+)
 from .schemes import (
     FIRST_SHARED,
     FIRST_WITH_AXES,
     FIRST_WITH_TILES,
     Quantized,
     Scheme,
+    WrittenTag,
     scheme_in,
     spell,
     spell_inline,
 )
 
 _TWO_READINGS = "its blocks are tiles to some backends and runs of values to others"
+_FIRST_DEFINED = RELEASES[minors_where(lambda release: release.defines_packing)[0]]
+_LAST_UNDEFINED = RELEASES[_FIRST_DEFINED.minor - 1]
+
+
+def note_writer(tensor: Quantized, writer: Release | None) -> None:
+    """Keeps with a tensor which release wrote it, if its tag does not say all that matters."""
+    if writer != _LAST_UNDEFINED and _FIRST_DEFINED.minor <= scheme_in(tensor).releases[1]:
+        tensor.tag = WrittenTag(tensor.tag)
+        tensor.tag.writer = writer
+        check_quantized(tensor)
+
+
+def lacks_writer(tensor: Quantized) -> bool:
+    """Whether it is from a file with no stamp, which either of two releases may have written."""
+    return isinstance(tensor.tag, WrittenTag) and tensor.tag.writer is None
+
+
+def _ask_writer(tensor: Quantized, scheme: Scheme, *writers: Release) -> ConversionError:
+    answers = tuple(Use(source_burn=str(each)) for each in writers)
+    return ConversionError(
+        f"Burn {_LAST_UNDEFINED} and {_FIRST_DEFINED} differ on the bytes of this tensor"
+        f" ({scheme}), and the file has no stamp",
+        tensor=tensor.name,
+        questions=[Question("source-burn", f"Did Burn {_FIRST_DEFINED} write the file?", answers)],
+    )
 
 
 def check_quantized(tensor: Quantized) -> None:
     """Refuses a tensor whose scheme is malformed or whose bytes do not suit it."""
     packings_of(tensor, scheme_in(tensor))
+
+
+def _dispute(tensor: Quantized, scheme: Scheme, to_defined: bool) -> str | None:
+    """Why the bytes mean one thing to the releases that define packing, and another before."""
+    if scheme.has_small_floats:
+        return f"only from Burn {_FIRST_DEFINED} on are its values small floats to every backend"
+    if scheme.packed_axis or scheme.store == "PackedNative":
+        return f"only from Burn {_FIRST_DEFINED} on do all backends pack its values alike"
+    if to_defined:
+        packing = packings_of(tensor, scheme)[0]
+        is_alike = must_pad_rows(scheme, tensor.shape, packing) or (
+            packing.value_bytes == bytes_in_rows(scheme, tensor.shape)
+            and not may_pad_rows(scheme, tensor.shape, packing)
+        )
+    else:
+        is_alike = not row_padding(scheme, tensor.shape)
+    return None if is_alike else "the two releases pad its values differently"
 
 
 def _obstacle(tensor: Quantized, scheme: Scheme, minor: int) -> str | None:
@@ -55,14 +108,20 @@ def encode_quantized(tensor: Quantized, release: Release, phantom: Any) -> tuple
     """The tag in the spelling of `release`, and the bytes, which never change."""
     scheme = scheme_in(tensor)
     first, last = scheme.releases
-    if first <= release.minor <= last:
-        return spell_inline(scheme, phantom) if scheme.inline else tensor.tag, tensor.data
-    if obstacle := _obstacle(tensor, scheme, release.minor):
+    is_spelled_alike = first <= release.minor <= last
+    obstacle = None if is_spelled_alike else _obstacle(tensor, scheme, release.minor)
+    if not obstacle and lacks_writer(tensor) and _dispute(tensor, scheme, release.defines_packing):
+        raise _ask_writer(tensor, scheme, _FIRST_DEFINED, _LAST_UNDEFINED)
+    if not obstacle and has_defined_packing(tensor) != release.defines_packing:
+        obstacle = _dispute(tensor, scheme, release.defines_packing)
+    if obstacle:
         raise ConversionError(
             f"Burn {release} cannot hold this quantized tensor ({scheme}): {obstacle}",
             tensor=tensor.name,
             hint=Message("Pass {dequantize} to store it as floats", dequantize=True),
         )
+    if is_spelled_alike:
+        return spell_inline(scheme, phantom) if scheme.inline else dict(tensor.tag), tensor.data
     if release.minor >= FIRST_WITH_TILES:
         # This release believes the tag, so it must name the type that the scales really have.
         scheme = replace(scheme, scale_type=packings_of(tensor, scheme)[0].scale_type)
@@ -73,7 +132,9 @@ def _doubt(tensor: Quantized, scheme: Scheme, packings: list[Packing]) -> str | 
     """Why no one array of floats is the right one."""
     if scheme.mode == "Lookup":
         return "its table of values is not in the file"
-    if not scheme.value.startswith("Q"):
+    if has_defined_packing(tensor):
+        return None
+    if scheme.has_small_floats:
         return "its values are small floats to some backends and integers to others"
     if scheme.packed_axis or scheme.store == "PackedNative":
         return "only GPU backends define how its values are packed"
@@ -81,6 +142,8 @@ def _doubt(tensor: Quantized, scheme: Scheme, packings: list[Packing]) -> str | 
         return _TWO_READINGS
     if len(packings) > 1:
         return "its length does not tell where its scales begin"
+    if scheme.releases[0] >= FIRST_WITH_TILES and must_pad_rows(scheme, tensor.shape, packings[0]):
+        return None
     if may_pad_rows(scheme, tensor.shape, packings[0]):
         return "its rows end inside a word, which some backends pad and others do not"
     return None
@@ -88,14 +151,19 @@ def _doubt(tensor: Quantized, scheme: Scheme, packings: list[Packing]) -> str | 
 
 def floats_of(tensor: Quantized) -> Payload:
     """The f32 values that the tensor stands for, unread."""
-    from .floats import Dequantized
+    from .floats import Dequantized, Swapped
 
     scheme = scheme_in(tensor)
     packings = packings_of(tensor, scheme)
     if doubt := _doubt(tensor, scheme, packings):
+        is_defined = packings[0].value_bytes == bytes_in_rows(scheme, tensor.shape)
+        if lacks_writer(tensor) and is_defined and scheme.mode != "Lookup":
+            raise _ask_writer(tensor, scheme, _FIRST_DEFINED)
         raise ConversionError(
             f"this tensor ({scheme}) cannot be dequantized: {doubt}",
             tensor=tensor.name,
             hint=Message("Dequantize it in Burn, on the backend that made it, or {exclude} it"),
         )
+    if scheme.packed_axis:
+        return Swapped(tensor, scheme, packings[0])
     return Dequantized(tensor, scheme, packings[0])

@@ -1,16 +1,26 @@
 """Dequantizing, a chunk at a time and with Burn's own order of operations."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from .. import _codec
 from ..core.arrays import Array
 from ..core.dtypes import Shape
-from ..core.payloads import CHUNK, Payload, Span, scratch
-from .packings import Packing, grid_of, stored_bits, tile_of, tiles_are_runs
+from ..core.payloads import CHUNK, InMemory, Payload, Span, scratch
+from .packings import (
+    Packing,
+    bytes_in_rows,
+    grid_of,
+    row_padding,
+    stored_bits,
+    tile_of,
+    tiles_are_runs,
+)
 from .schemes import SCALE_BYTES, Quantized, Scheme
 
 _STEP = CHUNK // 4
@@ -47,6 +57,40 @@ def _byte_scales(scale_type: str) -> Array:
         size = np.where(exponent, (1 + fraction) * 2.0 ** (exponent - 7), fraction / 64)
         table = np.where(codes & 127 == 127, np.nan, np.where(codes >> 7, -size, size))
     return table.astype(np.float32)
+
+
+@cache
+def _small_floats(value: str) -> Array:
+    """The float that each byte stands for, as a code of that type."""
+    codes = np.arange(256)
+    if value == "E4M3":
+        return _byte_scales("UE4M3")
+    if value == "E5M2":  # the upper byte of an f16
+        return (codes << 8).astype("u2").view("f2").astype(np.float32)
+    sizes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)[codes & 7]
+    return np.where(codes & 8, -sizes, sizes)
+
+
+class _Unpacked(Payload):
+    """Packed values as a signed byte each, less the `padding` that follows each row of them."""
+
+    __slots__ = ("_bits", "_padding", "_tensor")
+
+    def __init__(self, tensor: Quantized, bits: int, padding: int) -> None:
+        self._tensor, self._bits, self._padding = tensor, bits, padding
+        self.nbytes = prod(tensor.shape)
+
+    def chunks(self) -> Iterator[memoryview]:
+        reader, bits = _CodeReader(self._tensor.data, 0), self._bits
+        row = self._tensor.shape[-1] if self._padding else self.nbytes
+        total = self.nbytes // row * (row + self._padding)
+        to_top = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+        for start in range(0, total, _STEP):
+            length = min(_STEP, total - start)
+            raw = reader.take(-(-length * bits // 8))
+            codes = ((raw[:, None] << to_top).view(np.int8) >> 8 - bits).ravel()[:length]
+            is_value = np.arange(start, start + length) % (row + self._padding) < row
+            yield codes[is_value].view(np.uint8).data
 
 
 def _read_scales(reader: _CodeReader, scale_type: str, count: int) -> Array:
@@ -90,10 +134,13 @@ class Dequantized(Payload):
         count, bits = self.nbytes // 4, stored_bits(scheme)
         if not count:
             return
-        values, parameters = (
-            _CodeReader(tensor.data, 0),
-            _CodeReader(tensor.data, self._packing.value_bytes),
-        )
+        is_padded = self._packing.value_bytes == bytes_in_rows(scheme, tensor.shape)
+        padding = row_padding(scheme, tensor.shape) if is_padded else 0
+        codes = tensor.data
+        if padding or scheme.has_small_floats:
+            codes, bits = _Unpacked(tensor, bits, padding), 8
+        values = _CodeReader(codes, 0)
+        parameters = _CodeReader(tensor.data, self._packing.value_bytes)
         blocks, offset, scale = None, 0, np.ones(1, np.float32)
         shape: Shape = (count,)
         tile = shape
@@ -121,7 +168,48 @@ class Dequantized(Payload):
                     with np.errstate(all="ignore"):
                         scales = scale * scales
                 raw, out = values.take(-(-length * bits // 8)), buffer[: 4 * length]
+                # The kernel takes integers. Given ones, it yields the scale of each value.
+                integers = np.ones_like(raw) if scheme.has_small_floats else raw
                 _codec.dequantize(
-                    raw.data, scales.data, out, bits, shape, tile, start, first, offset
+                    integers.data, scales.data, out, bits, shape, tile, start, first, offset
                 )
+                if scheme.has_small_floats:
+                    with np.errstate(all="ignore"):
+                        np.frombuffer(out, np.float32)[:] *= _small_floats(scheme.value)[raw]
                 yield out
+
+
+@dataclass
+class _Stored:
+    """A tensor with its axes in the order in which it is stored."""
+
+    name: str
+    shape: Shape
+    tag: Any
+    data: Payload
+
+
+class Swapped(Payload):
+    """The floats of a tensor that is packed along an outer axis, held whole while they are read.
+
+    Its values and its scales are stored as if that axis had changed places with the last.
+    """
+
+    __slots__ = ("_axis", "_floats", "_stored_shape")
+
+    def __init__(self, tensor: Quantized, scheme: Scheme, packing: Packing) -> None:
+        self._axis = -1 - scheme.packed_axis
+        self._stored_shape = self._swap(tensor.shape)
+        block = None if scheme.block is None else self._swap(tile_of(scheme, tensor.shape))
+        stored = _Stored(tensor.name, self._stored_shape, tensor.tag, tensor.data)
+        self._floats = Dequantized(stored, replace(scheme, packed_axis=0, block=block), packing)
+        self.nbytes = self._floats.nbytes
+
+    def _swap(self, sizes: Shape) -> Shape:
+        swapped = list(sizes)
+        swapped[self._axis], swapped[-1] = sizes[-1], sizes[self._axis]
+        return tuple(swapped)
+
+    def chunks(self) -> Iterator[memoryview]:
+        stored = np.frombuffer(self._floats.read(), np.float32).reshape(self._stored_shape)
+        return InMemory(stored.swapaxes(self._axis, -1).ravel().view(np.uint8).data).chunks()

@@ -9,7 +9,15 @@ from math import prod
 
 from ..core.dtypes import Shape
 from ..core.errors import damaged
-from .schemes import FIRST_SHARED, FIRST_WITH_TILES, SCALE_BYTES, VALUE_BITS, Quantized, Scheme
+from .schemes import (
+    FIRST_SHARED,
+    FIRST_WITH_TILES,
+    SCALE_BYTES,
+    VALUE_BITS,
+    Quantized,
+    Scheme,
+    WrittenTag,
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,20 @@ def bytes_in_rows(scheme: Scheme, shape: Shape) -> int:
     return prod(shape) // length * _bytes_in_one_run(scheme, (length,))
 
 
+def row_padding(scheme: Scheme, shape: Shape) -> int:
+    """How many values would fill the last word of each line along the packed axis."""
+    if scheme.packed_axis >= len(shape):
+        return 0
+    length = shape[-1 - scheme.packed_axis]
+    return 8 * _bytes_in_one_run(scheme, (length,)) // stored_bits(scheme) - length
+
+
+def must_pad_rows(scheme: Scheme, shape: Shape, packing: Packing) -> bool:
+    """Whether only spare bits after each row account for the length, and no byte for each value."""
+    others = (_rounded_up(_bytes_in_one_run(scheme, shape), 4), prod(shape))
+    return may_pad_rows(scheme, shape, packing) and packing.value_bytes not in others
+
+
 def may_pad_rows(scheme: Scheme, shape: Shape, packing: Packing) -> bool:
     """Whether the length allows for spare bits between one packed row and the next."""
     if scheme.store == "Native" or len(shape) < 2 or prod(shape) <= shape[-1]:
@@ -105,9 +127,20 @@ def _candidates(scheme: Scheme, shape: Shape) -> list[Packing]:
     return list(dict.fromkeys(packings))
 
 
+def has_defined_packing(tensor: Quantized) -> bool:
+    """Whether a release wrote it whose backends all agree on the bytes."""
+    writer = tensor.tag.writer if isinstance(tensor.tag, WrittenTag) else None
+    return writer is not None and writer.defines_packing
+
+
 def packings_of(tensor: Quantized, scheme: Scheme) -> list[Packing]:
     """Those that account for every byte. Seldom more than one, and never none."""
     candidates = _candidates(scheme, tensor.shape)
+    if has_defined_packing(tensor):
+        if scheme.packed_axis >= max(len(tensor.shape), 1):
+            cause = f"shape {list(tensor.shape)} lacks the axis along which it is said to be packed"
+            raise damaged(cause, tensor=tensor.name)
+        candidates = candidates[:1]
     fitting = [packing for packing in candidates if _size(scheme, packing) == tensor.data.nbytes]
     if not fitting:
         needed = _size(scheme, candidates[0])

@@ -9,7 +9,7 @@ from .._codec import Float32
 from ..core.dtypes import Shape
 from ..core.errors import FormatError
 from ..core.payloads import Payload
-from ..releases import QUANTIZED_SINCE, Minors, minors_where
+from ..releases import QUANTIZED_SINCE, Minors, Release, minors_where
 
 VALUE_BITS = {
     **dict.fromkeys(("Q8F", "Q8S", "E5M2", "E4M3"), 8),
@@ -32,6 +32,16 @@ class Quantized(Protocol):
     data: Payload
 
 
+class WrittenTag(dict[str, Any]):
+    """A tag that knows which release wrote its tensor, where that is not the first to spell it so.
+
+    Burn 0.22 and 0.23 spell a scheme alike, and differ on the bytes of some.
+    """
+
+    writer: Release | None = None
+    """None if the file has no stamp."""
+
+
 @cache
 def _spelled(*ways: str) -> Minors:
     return minors_where(lambda release: release.dtype_names and release.quantization in ways)
@@ -52,6 +62,10 @@ class Scheme:
     """The type of one more scale, for the whole tensor, above those of the blocks."""
     inline: tuple[float, int] | None = None
     """The scale and the offset, which to 0.15 are in the tag."""
+
+    @property
+    def has_small_floats(self) -> bool:
+        return not self.value.startswith("Q")
 
     def __str__(self) -> str:
         if self.releases[0] < FIRST_SHARED:

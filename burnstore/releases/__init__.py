@@ -12,7 +12,11 @@ _DTYPES = {
     17: "F64 F32 Flex32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 Bool QFloat",
 }
 _LAST_PATCH = {12: 1, 13: 2, 14: 1, 17: 1, 19: 1, 20: 1, 22: 1}
+_PRE_RELEASES = {23: "0.23.0-pre.1"}
 NEWEST = 22
+"""The newest stable release."""
+LAST_KNOWN = 23
+"""The newest release, stable or not. It is taken only where a stamp, a crate or the user says."""
 Minors = tuple[int, int]
 """A first and a last minor release."""
 
@@ -51,6 +55,8 @@ class Release:
     keeps_stored_dtypes: bool
     """Whether a store loads tensors in the file's types, rather than in the backend's."""
     stores_schedule_settings: bool
+    defines_packing: bool
+    """Whether all backends pack quantized values alike, and take small floats for floats."""
     quantization: str
     """A key of `QUANTIZED_SINCE`; the first for a release that has no quantized tensors."""
 
@@ -75,7 +81,7 @@ class Release:
 RELEASES = {
     minor: Release(
         minor=minor,
-        stamp=f"0.{minor}.{_LAST_PATCH.get(minor, 0)}",
+        stamp=_PRE_RELEASES.get(minor, f"0.{minor}.{_LAST_PATCH.get(minor, 0)}"),
         dtype_names=tuple(
             next((_DTYPES[first] for first in reversed(_DTYPES) if first <= minor), "").split()
         ),
@@ -92,9 +98,10 @@ RELEASES = {
         has_scalars=minor >= 22,
         keeps_stored_dtypes=minor >= 20,
         stores_schedule_settings=minor <= 14,
+        defines_packing=minor >= 23,
         quantization=[way for way, first in QUANTIZED_SINCE.items() if first <= max(minor, 14)][-1],
     )
-    for minor in range(7, NEWEST + 1)
+    for minor in range(7, LAST_KNOWN + 1)
 }
 OLDEST_WRITTEN = RELEASES[13]
 # The defaults are a promise: they stay when Burn moves on.
@@ -121,7 +128,7 @@ def minor_of(stamp: str | None) -> int | None:
 def nearest_release(stamp: str | None, allowed: Minors) -> Release:
     """The stamped release, moved into the range that the file's own layout allows."""
     minor, (first, last) = minor_of(stamp), allowed
-    return RELEASES[last if minor is None else max(first, min(minor, last))]
+    return RELEASES[max(first, min(NEWEST if minor is None else minor, last))]
 
 
 def parse_release(version: object, oldest: int = min(RELEASES)) -> Release:
@@ -131,6 +138,6 @@ def parse_release(version: object, oldest: int = min(RELEASES)) -> Release:
     if minor is None or minor not in RELEASES or minor < oldest:
         raise OptionError(
             f"{version!r} is not a Burn release that can be named here",
-            hint=f"Use 0.{oldest} to 0.{NEWEST}",
+            hint=f"Use 0.{oldest} to 0.{LAST_KNOWN}",
         )
     return RELEASES[minor]

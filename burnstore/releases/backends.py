@@ -6,6 +6,7 @@ FIRST_WITH_LORA = RELEASES[22]
 
 # By release and bits, the backends that the conformance tests load and run such weights on.
 _SEEN_TO_RUN = {(21, 8): ("NdArray",), (22, 8): ("Flex",), (22, 4): ("Flex",)}
+_SEEN_TO_RUN |= {(23, 8): ("Flex",), (23, 4): ("Flex",)}
 _LAST_WITHOUT_NARROW_NDARRAY = 21
 
 

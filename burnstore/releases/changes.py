@@ -44,6 +44,8 @@ class Change:
     """The first minor release with the old behaviour."""
     dropped_field: str | None = None
     """A field that may be absent from `since` on, and must be there before."""
+    added_field: str | None = None
+    """A field whose tensors are stored from `since` on, and never before."""
     reaches_pytorch: bool = False
     """Whether the weights' arithmetic was corrected, so that PyTorch differs from the old too."""
 
@@ -84,6 +86,16 @@ def _pools_same_with_stride(settings: Settings) -> bool:
 def _leaves_uneven_padding_out(settings: Settings) -> bool:
     is_counted = settings.get("count_include_pad", "true") == "true"
     return _may_pad(settings, "Same", "Explicit") and not is_counted
+
+
+def _pads_same_with_dilation(settings: Settings) -> bool:
+    dilation = settings.get("dilation", "1")
+    return _may_pad(settings, "Same") and not re.fullmatch(r"1|\[1,1\]|\[1;2\]", dilation)
+
+
+def _may_train_activation(settings: Settings) -> bool:
+    named = re.match(r"(?:\w+::)+([A-Z]\w*)", settings.get("activation", "ActivationConfig::Gelu"))
+    return not named or named[1].removesuffix("Config") in ("PRelu", "SwiGlu", "Activation")
 
 
 _STACKS = "TransformerEncoder TransformerDecoder"
@@ -226,5 +238,40 @@ CHANGES = (
         "if its padding is uneven and that setting off, divide by the pool of a tensor of ones",
         first=21,
         applies_to=_leaves_uneven_padding_out,
+    ),
+    Change(
+        23,
+        "PositionWiseFeedForward",
+        "a feed-forward saves the weights of its PRelu or SwiGlu, which it used to skip",
+        "if it has one, load it with `allow_partial(true)` and train those weights again",
+        Message(
+            "Burn refuses the unused weights, and computes otherwise without them; to train them"
+            " again, leave them out with {exclude}",
+            exclude="*activation.*",
+        ),
+        first=21,
+        added_field="activation",
+        harm=Harm.OBVIOUS,
+        applies_to=_may_train_activation,
+        configs=_STACKS,
+    ),
+    Change(
+        23,
+        "MaxPool1d MaxPool2d",
+        "a max pool's `Same` padding counts its dilation, which used to shrink the output",
+        "if a pool has both, give it the old padding as `Explicit`",
+        "if a pool has both, give it the new padding as `Explicit`",
+        harm=Harm.OBVIOUS,
+        applies_to=_pads_same_with_dilation,
+    ),
+    Change(
+        23,
+        "MultiHeadAttention",
+        "attention masks with -inf and ignores `min_float`, so a query whose keys are all masked"
+        " gets weights of zero, and no longer equal ones",
+        "other queries give the same outputs, unless `min_float` was near the scores",
+        "other queries give the same outputs, unless `min_float` is near the scores",
+        harm=Harm.NONE,
+        applies_to=lambda settings: "min_float" in settings,
     ),
 )

@@ -7,7 +7,7 @@ A leading `~` marks a field that 0.21 collapses to one constant. Releases before
 with its rows, but for `EARLY_MODULES`, and later ones with those of 0.21, but for `LATER`.
 """
 
-from . import NEWEST
+from . import LAST_KNOWN
 
 FIRST, LAST = 13, 21
 Row = tuple[str, int, int, str]
@@ -180,6 +180,9 @@ HOMES = {
     "nn::gru": ("Gru", "BiGru"),
     "nn::activation": ("Activation",),
 }
+SUBMODULES = {"activation", "attention", "conv", "gru", "interpolate", "loss", "lstm", "modules"}
+SUBMODULES |= {"norm", "pool", "transformer"}
+"""The modules that `use burn::nn::*` brings into scope."""
 BATCH_NORM_HAS_RANK_UNTIL = 18
 
 # Burn 0.13 kept an InstanceNorm's fields one level down, under this name.
@@ -205,13 +208,19 @@ ENUMS: list[Row] = [
 
 # Where a release after 0.21 differs from it, as far as a flat file can show.
 LATER: list[Row] = [
-    ("Activation", 22, NEWEST, f"Identity {_ACTIVATIONS_21}"),
-    ("Normalization", 22, NEWEST, f"Identity {_NORMS}"),
+    ("Activation", 22, LAST_KNOWN, f"Identity {_ACTIVATIONS_21}"),
+    ("Normalization", 22, LAST_KNOWN, f"Identity {_NORMS}"),
     (
         "Lstm",
         22,
-        NEWEST,
+        LAST_KNOWN,
         _LSTM_20.replace("forget_gate:GateController", "forget_gate:GateController?"),
+    ),
+    (
+        "PositionWiseFeedForward",
+        23,
+        LAST_KNOWN,
+        f"{_TWO_LINEARS} dropout activation:Activation=Gelu",
     ),
 ]
 # The first two pre-releases of 0.21 had no `#[module(skip)]`, and so stored the last field.
@@ -231,6 +240,7 @@ CONSTANTS = {
     22: "AdaptiveAvgPool3d CosineSimilarity Fold4d GaussianNLLLoss Hardtanh HingeEmbeddingLoss"
     " Identity LogSigmoid MarginRankingLoss Mish MultiMarginLoss PairwiseDistance PixelShuffle"
     " PixelUnshuffle RRelu Relu6 SiLU SoftMarginLoss Tanhshrink Threshold TripletMarginLoss",
+    23: "AvgPool3d LpPool1d LpPool2d MaxPool3d",
 }
 # Those that no release with records has. In a record, a user's own would stand in for each.
 NEWER_CONSTANTS = frozenset(

@@ -67,7 +67,7 @@ def builtin_type(name: str, minor: int) -> Type | None:
     rows = [row for row in EARLY_MODULES + LATER if row[1] <= minor <= row[2]]
     for row in rows + [row for row in MODULES + ENUMS + STATES if row[1] <= nearest <= row[2]]:
         if row[0] == name:
-            fields = _parse_fields(row[3], nearest)
+            fields = _parse_fields(row[3], max(minor, nearest))
             is_enum = any(name == each[0] for each in ENUMS)
             return EnumType(name, fields) if is_enum else Struct(name, fields, builtin=True)
     firsts = (first for first, names in CONSTANTS.items() if name in names.split())

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ..checkpoint.types import Builtin, EnumType, Items, Option, Schema, Struct, Tensor, Type, Vec
-from ..releases import NEWEST
+from ..releases import LAST_KNOWN
 from .builtins import builtin_type, child_type, without_options
 
 
@@ -30,7 +30,7 @@ def _has_tuple(root: Type) -> bool:
 def _path(layout: Type | None, steps: list[str], counted: bool) -> list[str] | None:
     """The steps to the one tensor that these can name, if tuples are `counted` in them or not."""
     if isinstance(layout := without_options(layout), Builtin):
-        layout = builtin_type(layout.name, NEWEST)
+        layout = builtin_type(layout.name, LAST_KNOWN)
     if isinstance(layout, Items) and _is_tuple(layout) and not counted:
         paths = {at: _path(item, steps, counted) for at, item in enumerate(layout.items)}
         found = {at: [str(at), *rest] for at, rest in paths.items() if rest is not None}

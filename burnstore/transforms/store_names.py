@@ -14,7 +14,7 @@ from ..core.errors import ConversionError
 from ..core.limits import Limits
 from ..core.messages import Message
 from ..core.names import has_keywords, with_raw_prefixes, without_raw_prefixes
-from ..releases import NEWEST, Release
+from ..releases import LAST_KNOWN, Release
 from ..schema.builtins import builtin_type, child_type, without_options
 from ..schema.fit import best_fit
 from ..schema.infer import schema_of, tree_of
@@ -63,7 +63,7 @@ def store_names(
                     hint=Message("Write a record, or choose a later {burn}"),
                 )
         if isinstance(layout := without_options(layout), Builtin):
-            layout = builtin_type(layout.name, NEWEST)
+            layout = builtin_type(layout.name, LAST_KNOWN)
         skipped = isinstance(layout, EnumType) and skip_variants
         skipped |= isinstance(layout, Items) and not release.counts_in_tuples and _is_tuple(layout)
         for step, child in children_of(node):

@@ -27,7 +27,14 @@ fn behaviour(device: &Device) -> Value {
     let sequence = Float::<3>::ones([1, 16, 4], device);
     let weights = attention.forward(MhaInput::self_attn(sequence)).weights;
     let deform: Deform = DeformConv2dConfig::new([2, 2], [1, 1]).with_offset_groups(2).init(device);
+    let dilated = MaxPool1dConfig::new(2).with_stride(1).with_dilation(2);
+    let dilated = dilated.with_padding(PaddingConfig1d::Same).init();
+    let all_masked = Float::<2>::ones([1, 2], device).greater_elem(0);
+    let masked = MhaInput::self_attn(ramp(device)).mask_pad(all_masked);
+    let masked = MultiHeadAttentionConfig::new(4, 1).with_dropout(0.0).init(device).forward(masked);
     json!({
+        "dilated_length": dilated.forward(ramp(device)).dims()[2],
+        "masked_weights": values(masked.weights),
         "pooled": values(MaxPool1dConfig::new(2).init().forward(ramp(device))),
         "same_length": same.init(device).forward(ramp(device)).dims()[2],
         "uneven_average": values(uneven.forward(ramp(device)))[3],

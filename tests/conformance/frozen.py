@@ -18,9 +18,10 @@ _ENCODINGS = ("mpk", "bin", "json.gz")
 
 # Each with the first release that has it.
 NETWORKS = {"mixed": 13, "specials": 13, "awkward": 13, "layers": 13} | {
-    f"layers{minor}": minor for minor in (14, 16, 19, 20, 21)
+    f"layers{minor}": minor for minor in (14, 16, 19, 20, 21, 23)
 }
 _RAW = {"dtypes": 14, "tensorless": 14, "ragged": 14, "packed": 19, "gpu": 21, "schemes": 22}
+_RAW |= {"packings": 23}
 _OPTIMIZERS = {
     **dict.fromkeys(("adam", "adamw", "sgd", "plainsgd", "adagrad", "rmsprop"), 13),
     "muon": 20,
@@ -41,6 +42,9 @@ TRAINING = {f"optimizer-{name}": first for name, first in _OPTIMIZERS.items()} |
 
 def minor(release):
     return int(release[2:])
+
+
+WITH_RECORDS = tuple(each for each in RELEASES if minor(each) <= 21)
 
 
 class Fixture(NamedTuple):
@@ -76,6 +80,8 @@ class Fixture(NamedTuple):
     def options(self):
         """What it takes to read the file."""
         unnamed = self.extension.startswith("bin")
+        if self.model == "packings":  # no stamp says that its bytes are not those of 0.22
+            return {"source_burn": self.release}
         untyped = (self.release, self.precision) == ("0.13", "half")
         return {"schema": self.schema} if self.schema and (unnamed or untyped) else {}
 
@@ -94,10 +100,11 @@ def _report(release, model, precision):
 
 def ways(release, model):
     """The precisions and formats in which that release writes, and loads, that model."""
+    has_records = release in WITH_RECORDS
     if model in _RAW or model in TRAINING:
-        found = [("full", each) for each in (("bpk",) if release == "0.22" else _ENCODINGS)]
-        return found + [("half", "mpk")] * (model == "optimizer-adam" and release != "0.22")
-    if release == "0.22":
+        found = [("full", each) for each in (_ENCODINGS if has_records else ("bpk",))]
+        return found + [("half", "mpk")] * (model == "optimizer-adam" and has_records)
+    if not has_records:
         found = [("full", "bpk-record")]
     elif model in ("mixed", "specials"):
         formats = (*FILE_RECORDERS, "mpk-bytes", "bin-bytes")

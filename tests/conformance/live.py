@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-RELEASES = ("0.13", "0.14", "0.16", "0.19", "0.20", "0.21", "0.22")
+RELEASES = ("0.13", "0.14", "0.16", "0.19", "0.20", "0.21", "0.22", "0.23")
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR") or _CACHE / "burnstore" / "conformance")
 

@@ -1,6 +1,7 @@
 """The table of changes between releases, and the ways out that notices give, put to a real Burn."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pytest
@@ -33,6 +34,18 @@ def test_the_changes_of_0_22(old, tmp_path):
     assert (before["uneven_average"], after["uneven_average"]) == (2, 4)
     for report in (before, after):  # both are past the changes of 0.18 and 0.21
         assert (report["pooled"], report["same_length"]) == ([2, 4, 0.5, 2], 2)
+
+
+def test_the_changes_of_0_23(tmp_path):
+    gates = [f"{gate}_gate" for gate in ("input", "output", "cell")]
+    arrays = {}
+    for gate, (part, rows) in product(gates, {"input": 4, "hidden": 3}.items()):
+        arrays[f"{gate}.{part}_transform.weight"] = np.ones((rows, 3), "f4")
+        arrays[f"{gate}.{part}_transform.bias"] = np.ones(3, "f4")
+    burnstore.save(arrays, path := tmp_path / "lstm.bpk")
+    before, after = (json.loads(run_burn(r, "changes", path).stdout) for r in ("0.22", "0.23"))
+    assert (before["dilated_length"], after["dilated_length"]) == (3, 4)
+    assert (before["masked_weights"], after["masked_weights"]) == ([0.5] * 4, [0] * 4)
 
 
 def test_a_coupled_lstm_loads_once_its_gate_is_left_out(old, tmp_path):

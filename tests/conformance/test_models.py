@@ -10,6 +10,7 @@ from conformance.frozen import (
     FIXTURES,
     FLOATS,
     NETWORKS,
+    WITH_RECORDS,
     Fixture,
     array_of,
     fixtures,
@@ -34,7 +35,7 @@ def through_burn(source, twin, tmp_path, **options):
     require_burn(twin.release)
     path = tmp_path / f"out.{twin.extension}"
     options = {"burn": twin.release, "sync": False, "overwrite": True} | source.options | options
-    burnstore.convert(source.path, path, **options)
+    burnstore.convert(source.path, path, accept="changed-module", **options)
     return load_in_burn(twin.release, twin.model, path, twin.format, twin.precision)
 
 
@@ -91,7 +92,7 @@ def test_a_record_of_each_older_release_loads_in_0_22(source, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["half", "double"])
-@pytest.mark.parametrize("release", RELEASES[:-1])
+@pytest.mark.parametrize("release", WITH_RECORDS)
 def test_a_record_of_another_precision_loads_in_0_22_as_f32(release, precision, tmp_path):
     source = Fixture(release, "mixed", precision, "mpk.gz")
     found = through_burn(
@@ -106,10 +107,14 @@ def crossings():
     for twin in fixtures(*NETWORKS, precision="full"):
         if twin.format.endswith("bytes") or twin.model == "specials" or not is_comparable(twin):
             continue
+        if twin.model == "layers23":
+            source = Fixture("0.23", twin.model, "full", "safetensors")
+            yield pytest.param(source, twin, id=f"{source}-{twin}")
+            continue
         sources = [(f"0.{NETWORKS[twin.model]}", "mpk"), ("0.21", "bin")]
         # A burnpack does not tell which of the activations without weights a model has.
         if not (twin.model == "layers19" and twin.is_record):
-            sources.append(("0.22", "bpk"))
+            sources += [("0.22", "bpk")] + [("0.23", "bpk")] * (twin.release == "0.22")
         for release, format in sources:
             source = Fixture(release, twin.model, "full", format)
             yield pytest.param(source, twin, id=f"{source}-{twin}")
@@ -124,7 +129,7 @@ def test_each_release_loads_what_is_written_for_it(source, twin, tmp_path):
     assert_same_model(found, twin.expected)
 
 
-@pytest.mark.parametrize("release", RELEASES[:-1])
+@pytest.mark.parametrize("release", WITH_RECORDS)
 @pytest.mark.parametrize("precision", ["half", "double"])
 @pytest.mark.parametrize("format", FILE_RECORDERS)
 def test_a_cast_record_loads_as_burns_own_does(release, precision, format, tmp_path):
@@ -136,7 +141,7 @@ def test_a_cast_record_loads_as_burns_own_does(release, precision, format, tmp_p
     assert_same_model(found, twin.expected)
 
 
-@pytest.mark.parametrize("release", RELEASES[1:-1])
+@pytest.mark.parametrize("release", WITH_RECORDS[1:])
 @pytest.mark.parametrize("format", ["mpk", "bin"])
 def test_a_record_of_bf16_loads(release, format, tmp_path):
     source, twin = (
@@ -223,11 +228,13 @@ def test_casts_give_burns_bits(release, source, tmp_path):
 @pytest.mark.parametrize("release", RELEASES[3:])
 @pytest.mark.parametrize(
     "source",
-    fixtures("quantized", format="mpk")[2:] + fixtures("quantized", release="0.22"),
+    fixtures("quantized", format="mpk")[2:]
+    + fixtures("quantized", release="0.22")
+    + fixtures("quantized", release="0.23"),
     ids=str,
 )
 def test_a_quantized_model_gives_the_same_floats_in_another_release(source, release, tmp_path):
-    formats = ["bpk", "bpk-record"] if release == "0.22" else ["bpk", "mpk", "bin", "json.gz"]
+    formats = ["bpk", "bpk-record"] if minor(release) >= 22 else ["bpk", "mpk", "bin", "json.gz"]
     for format in formats:
         twin = Fixture(release, "quantized", "full", format)
         found = through_burn(source, twin, tmp_path, schema=source.schema)

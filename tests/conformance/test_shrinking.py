@@ -15,6 +15,7 @@ SOURCES = {
     release: Path(__file__).parent / f"v0_{release[2:]}/src/bin/shrink_0_{release[2:]}.rs"
     for release in ("0.21", "0.22")
 }
+SOURCES["0.23"] = SOURCES["0.22"]
 SHAPES = {"table": (10, 32), "up": (32, 96), "turned": (64, 96), "square": (64, 64)}
 SHAPES["head"] = (64, 3)
 COLUMNS = ("turned", "square")
@@ -49,8 +50,7 @@ def forward(arrays):
 @pytest.mark.parametrize(
     ("release", "width", "ending"),
     [
-        ("0.22", "q8", "bpk"),
-        ("0.22", "q4", "bpk"),
+        *((release, width, "bpk") for release in ("0.22", "0.23") for width in ("q8", "q4")),
         *(("0.21", "q8", ending) for ending in ("bpk", "mpk", "bin")),
     ],
 )

@@ -12,7 +12,7 @@ import burnstore
 from burnstore.core.errors import ConversionError, FormatError
 
 pytestmark = pytest.mark.filterwarnings("ignore::burnstore.BurnstoreWarning")
-QUANTIZED = fixtures("quantized", "ragged", "packed", "schemes")
+QUANTIZED = fixtures("quantized", "ragged", "packed", "schemes", "packings")
 
 
 def floats_from_burn(fixture):
@@ -122,6 +122,59 @@ def record(scheme, shape, data, spelling=mpk, version="0.21.0"):
     return spelling({"w": param(tensor)}, version=version)
 
 
+PACKINGS = Fixture("0.23", "packings", "full", "bpk")
+
+
+def stamped(scheme, shape, data, version):
+    entry = {"dtype": {"QFloat": scheme}, "shape": shape, "data_offsets": [0, len(data)]}
+    metadata = {"producer": "burn", "version": version}
+    return raw_bpk({"tensors": {"w": entry}, "metadata": metadata}, data)
+
+
+@pytest.mark.parametrize("name", [each["name"] for each in PACKINGS.expected["tensors"]])
+@pytest.mark.parametrize("burn", ["0.21", "0.22"])
+def test_what_only_0_23_defines_is_not_written_for_an_older_release(name, burn, tmp_path):
+    with pytest.raises(ConversionError, match="cannot hold this quantized.*dequantize=True"):
+        burnstore.convert(
+            PACKINGS.path, tmp_path / "out.bpk", burn=burn, include=[name], **PACKINGS.options
+        )
+
+
+@pytest.mark.parametrize(
+    ("scheme", "shape", "size"),
+    [
+        (tag_22("E4M3"), [4], 8),
+        (tag_22(store={"PackedU32": 1}), [4, 4], 20),
+        (tag_22(store={"PackedU32": 0}), [2, 5], 14),
+        (tag_22("Q4S", {"PackedU32": 0}), [2, 5], 12),
+    ],
+)
+def test_what_0_23_reads_otherwise_is_not_written_for_it(scheme, shape, size, tmp_path):
+    source = stamped(scheme, shape, bytes(size), "0.22.1")
+    with pytest.raises(ConversionError, match="Burn 0.23 cannot hold"):
+        burnstore.convert(source, tmp_path / "out.bpk", burn="0.23")
+
+
+def test_a_file_with_no_stamp_is_kept_or_asked_about(tmp_path):
+    burnstore.convert(PACKINGS.path, tmp_path / "kept.bpk")
+    assert (tmp_path / "kept.bpk").read_bytes() == PACKINGS.path.read_bytes()
+    for options in ({"dequantize": True}, {"burn": "0.22"}, {"burn": "0.23"}):
+        with pytest.raises(ConversionError) as caught:
+            burnstore.convert(PACKINGS.path, tmp_path / "out.bpk", **options)
+        assert caught.value.questions[0].answers[0] == 'source_burn="0.23"'
+    burnstore.convert(PACKINGS.path, tmp_path / "out.bpk", burn="0.23", source_burn="0.23")
+    assert (tmp_path / "out.bpk").read_bytes() == PACKINGS.path.read_bytes()
+
+
+@pytest.mark.parametrize("has_stamp", [True, False])
+def test_padded_rows_over_many_chunks(has_stamp):
+    values = np.random.default_rng(0).integers(-127, 128, (60_000, 10), np.int8)
+    data = np.pad(values, [(0, 0), (0, 2)], constant_values=9).tobytes() + np.float32(3).tobytes()
+    given = tag_22(store={"PackedU32": 0}), [*values.shape], data
+    source = stamped(*given, "0.23.0-pre.1") if has_stamp else pack(*given)
+    assert np.array_equal(burnstore.load(source)["w"], values * np.float32(3))
+
+
 def random_tensor(shape, tile, bits=8):
     generator = np.random.default_rng(0)
     values = generator.integers(-(1 << bits - 1), 1 << bits - 1, shape, np.int8)
@@ -209,7 +262,7 @@ def test_0_22_is_told_the_type_that_the_scales_really_have(tmp_path):
         (tag_21(scale="F16"), [10], 14, "where its scales begin"),
         (tag_21("E4M3"), [4], 8, "small floats"),
         (tag_21(store={"PackedU32": 1}), [4, 4], 20, "only GPU backends"),
-        (tag_22("Q4S", {"PackedU32": 0}), [2, 5], 12, "end inside a word"),
+        (tag_21("Q4S", store={"PackedU32": 0}), [2, 5], 12, "end inside a word"),
         (tag_22(mode="Lookup"), [4], 8, "table of values"),
     ],
 )

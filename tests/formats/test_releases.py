@@ -159,7 +159,7 @@ def test_a_layer_norm_without_a_bias_is_refused_before_0_20(tmp_path):
 
 @pytest.mark.parametrize(
     ("to", "burn"),
-    [("bpk", "0.18"), ("mpk", "0.22"), ("mpk", "0.12"), ("bpk", "0.23"), ("mpk", 0.2)],
+    [("bpk", "0.18"), ("mpk", "0.22"), ("mpk", "0.12"), ("bpk", "0.24"), ("mpk", 0.2)],
 )
 def test_a_release_without_the_format_is_wrong_usage(to, burn, tmp_path):
     with pytest.raises(OptionError, match=str(burn)):

@@ -60,7 +60,7 @@ def with_attributes(parent: Node | None) -> Iterator[tuple[Node, list[str]]]:
     for child in children(parent):
         if child.type == "attribute_item":
             attributes.append("".join(_COMMENT.sub(r"\1", text(child)).split())[2:-1])
-        else:
+        elif child.type != "visibility_modifier":  # which stands apart in a tuple struct
             yield child, attributes
             attributes = []
 

@@ -305,8 +305,7 @@ class Translator:
         fields: list[tuple[str, Type]] = []
         is_enum, body = item.node.type == "enum_item", part(item.node, "body")
         if body is not None and body.type == "ordered_field_declaration_list":
-            place = TypeExpression(body, scope).place
-            return Unknown("Burn derives no record for a tuple struct", place, "Name its fields")
+            return self._numbered_fields(item, TypeExpression(body, scope), by_value)
         for node, attributes in with_attributes(body):
             if not self.names.is_active(attributes, scope.module):
                 continue
@@ -321,6 +320,18 @@ class Translator:
                     (name, CONST if skipped else self._field(item, TypeExpression(kind, scope)))
                 )
         return EnumType(item.name, tuple(fields)) if is_enum else Struct(item.name, tuple(fields))
+
+    def _numbered_fields(self, item: Item, body: TypeExpression, by_value: bool) -> Type:
+        """A tuple struct is a module from Burn 0.23 on, which has neither records nor a `B`."""
+        if by_value or "B" in type_parameters(item.node):
+            cause = "Burn derives no record for a tuple struct"
+            return Unknown(cause, body.place, "Name its fields")
+        items = []
+        for node, attributes in with_attributes(body.node):
+            if self.names.is_active(attributes, body.scope.module):
+                skipped = self.names.is_skipped(attributes, body.scope.module)
+                items.append(CONST if skipped else self.translate(body.at(node), False))
+        return Items(tuple(items), "tuple")
 
     def _payload(self, variant: TypeExpression, by_value: bool) -> Type:
         body = part(variant.node, "body")

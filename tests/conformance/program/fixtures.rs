@@ -74,6 +74,8 @@ pub fn cases() -> Vec<Case> {
         case::<layers20::Layers20<B>>("layers20", few_ways),
         #[cfg(feature = "v21")]
         case::<layers21::Layers21<B>>("layers21", few_ways),
+        #[cfg(feature = "v23")]
+        case::<layers23::Layers23>("layers23", few_ways),
     ]
 }
 

@@ -6,6 +6,10 @@ use crate::{prelude::*, report::output};
 use burn::tensor::quantization::*;
 
 pub fn dequantize(data: TensorData) -> TensorData {
+    #[cfg(feature = "v23")]
+    if data.shape().len() == 3 {
+        return Tensor::<B, 3>::from_data(data, &device()).dequantize().into_data();
+    }
     Tensor::<B, 2>::from_data(data, &device()).dequantize().into_data()
 }
 
@@ -78,6 +82,32 @@ fn newer_schemes() -> Vec<TensorData> {
     schemes.iter().map(|scheme| input([4, 8]).quantize_dynamic(scheme).into_data()).collect()
 }
 
+/// Rows that end inside a word, packing along each axis, and values that are small floats.
+#[cfg(feature = "v23")]
+fn packings() -> Vec<TensorData> {
+    use {QuantStore::*, QuantValue::*, ScaleDtype::*};
+    let stored = |value, store| QuantScheme::default().with_value(value).with_store(store);
+    let mut schemes = vec![stored(E2M1, PackedNative(0)), stored(E2M1, PackedNative(1))];
+    for value in [E4M3, E5M2, E2M1] {
+        schemes.extend([native(value), native(value).per_block([5], F16)]);
+    }
+    for value in [Q8S, Q4F, Q2S, E4M3, E2M1] {
+        schemes.extend([stored(value, PackedU32(0)), stored(value, PackedU32(1))]);
+    }
+    for axis in [0, 1] {
+        let scheme = stored(Q4S, PackedU32(axis));
+        schemes.push(scheme.per_block([2, 5], F32));
+        schemes.push(scheme.per_block([5], UE4M3).per_tensor(F32));
+    }
+    let mut tensors: Vec<_> =
+        schemes.iter().map(|scheme| input([6, 10]).quantize_dynamic(scheme).into_data()).collect();
+    for axis in [0, 1, 2] {
+        let scheme = stored(Q4S, PackedU32(axis)).per_block([3, 1, 2], F32);
+        tensors.push(input([6, 3, 4]).quantize_dynamic(&scheme).into_data());
+    }
+    tensors
+}
+
 fn matrices() -> Vec<Tensor<B, 2>> {
     #[allow(unused_mut)]
     let mut tensors = per_tensor([4, 8]);
@@ -115,4 +145,6 @@ pub fn write(folder: &Path) {
     save(folder, "packed", &entries(vec![("floats", packed())]));
     #[cfg(feature = "v22")]
     save(folder, "schemes", &entries(vec![("floats", newer_schemes())]));
+    #[cfg(feature = "v23")]
+    save(folder, "packings", &entries(vec![("floats", packings())]));
 }

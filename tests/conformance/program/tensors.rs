@@ -118,7 +118,17 @@ fn stored(mut store: impl ModuleStore) -> Vec<Entry> {
     store.get_all_snapshots().unwrap().iter().map(entry).collect()
 }
 
-#[cfg(feature = "v22")]
+#[cfg(feature = "v23")]
+fn stored(mut store: impl ModuleStore) -> Vec<Entry> {
+    let entry = |tensor: &burn_store::StoreTensor| Entry {
+        name: tensor.name().into(),
+        id: json!(tensor.param_id().map(|id| id_text(&id.into()))),
+        data: tensor.to_data().unwrap(),
+    };
+    store.get_all_tensors().unwrap().values().map(entry).collect()
+}
+
+#[cfg(all(feature = "v22", not(feature = "v23")))]
 fn stored(mut store: impl ModuleStore) -> Vec<Entry> {
     let entry = |tensor: &burn_store::burn_pack::Tensor| {
         let (name, dtype, shape, id, bytes) = tensor.clone().into_parts().unwrap();

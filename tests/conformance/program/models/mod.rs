@@ -13,6 +13,8 @@ pub mod layers19;
 pub mod layers20;
 #[cfg(feature = "v21")]
 pub mod layers21;
+#[cfg(feature = "v23")]
+pub mod layers23;
 pub mod mixed;
 pub mod mlp;
 pub mod specials;
