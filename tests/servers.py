@@ -1,4 +1,4 @@
-"""Servers on loopback: rclone for S3, and a web server that can be told to misbehave."""
+"""Servers on loopback: rclone for S3, a web server, and a relay that misbehaves for either."""
 
 import os
 import re
@@ -9,11 +9,13 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from html import escape
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import pytest
 
@@ -102,16 +104,11 @@ def _wait_for(port, process):
     pytest.fail("rclone did not start to serve")
 
 
-class WebServer(ThreadingHTTPServer):
-    """Serves `files` by ranges, which is also enough of S3 to read an object.
-
-    `fault` gets each request's number, and gives None, an HTTP status, "drop" or "whole".
-    """
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+class _Server(ThreadingHTTPServer):
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files, self.requests, self.sent = {}, [], 0
+        self.requests = []
         self.fault = lambda number: None
 
     def __enter__(self):
@@ -126,12 +123,28 @@ class WebServer(ThreadingHTTPServer):
         """A client may hang up on an answer that it does not want."""
 
 
+class WebServer(_Server):
+    """Serves `files` by ranges, which is also enough of S3 to read and list any key.
+
+    `fault` gets each request's number, and gives None, an HTTP status, a status with its headers,
+    "drop" or "whole".
+    """
+
+    def __init__(self):
+        super().__init__(_Handler)
+        self.files, self.sent = {}, 0
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, name = self.server, unquote(urlsplit(self.path).path)[1:]
         server.requests.append(self.path)
         fault, data = server.fault(len(server.requests)), server.files.get(name)
-        if name.endswith("/"):
+        if isinstance(fault, tuple):
+            return self._answer(*fault, b"")
+        if "list-type" in (query := parse_qs(urlsplit(self.path).query)):
+            data = self._list(name, query.get("prefix", [""])[0], query.get("continuation-token"))
+        elif name.endswith("/"):
             below = (each.removeprefix(name) for each in server.files if each.startswith(name))
             data = "".join(f'<a href="{quote(each)}">x</a>' for each in below).encode()
         if isinstance(fault, int) or data is None:
@@ -148,6 +161,24 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def _list(self, bucket, prefix, token):
+        """A page of S3's listing, of three entries."""
+        files, top = self.server.files, f"{bucket}/{prefix}"
+        below = (each.removeprefix(top) for each in files if each.startswith(top))
+        names = sorted({"".join(each.partition("/")[:2]) for each in below})
+        start = int(token[0]) if token else 0
+        rows = [f"<IsTruncated>{str(start + 3 < len(names)).lower()}</IsTruncated>"]
+        rows.append(f"<NextContinuationToken>{start + 3}</NextContinuationToken>")
+        for name in names[start : start + 3]:
+            key = escape(prefix + name)
+            if name.endswith("/"):
+                rows.append(f"<CommonPrefixes><Prefix>{key}</Prefix></CommonPrefixes>")
+            else:
+                data = files[top + name]
+                facts = f"<Size>{len(data)}</Size><ETag>{zlib.crc32(data)}</ETag>"
+                rows.append(f"<Contents><Key>{key}</Key>{facts}</Contents>")
+        return f"<ListBucketResult>{''.join(rows)}</ListBucketResult>".encode()
+
     def _answer(self, status, headers, body, drop=False):
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
@@ -159,3 +190,66 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+class Relay(_Server):
+    """Stands before another server on loopback, and spoils the requests that `fault` chooses.
+
+    `fault` gets each request's number, and gives None, an HTTP status to answer with, or:
+
+        hang up     closes the connection, and passes nothing on
+        lose        passes the request on, and never the answer
+        drop        sends half of the answer's body
+        whole       takes `Range` out of the request
+        no total    writes `*` for the size in `Content-Range`
+        damage      changes a byte of what is uploaded
+        stall       does nothing until the relay is closed
+    """
+
+    def __init__(self, behind):
+        super().__init__(_RelayHandler)
+        self.port_behind, self.closed = urlsplit(behind).port, threading.Event()
+
+    def __exit__(self, *exception):
+        self.closed.set()
+        super().__exit__(*exception)
+
+
+class _RelayHandler(_Handler):
+    protocol_version = "HTTP/1.1"  # for `Expect: 100-continue`
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        server, self.close_connection = self.server, True
+        body = bytearray(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+        server.requests.append(f"{self.command} {self.path}")
+        fault = server.fault(len(server.requests))
+        if isinstance(fault, int):
+            return self._send(fault, {"Content-Length": 0}, b"")
+        if fault == "stall":
+            server.closed.wait()
+        if fault in ("hang up", "stall"):
+            return
+        if fault == "damage" and self.command == "PUT" and body:
+            body[len(body) // 2] ^= 1
+        if fault == "whole" and "range" not in self.headers.get("Authorization", ""):
+            del self.headers["Range"]  # unless it is signed
+        with closing(HTTPConnection("127.0.0.1", server.port_behind)) as connection:
+            connection.request(self.command, self.path, body, dict(self.headers))
+            answer = connection.getresponse()
+            data, headers = answer.read(), dict(answer.headers)
+        if headers.pop("Transfer-Encoding", None):
+            headers["Content-Length"] = len(data)
+        if fault == "no total" and "Content-Range" in headers:
+            headers["Content-Range"] = re.sub(r"/\d+", "/*", headers["Content-Range"])
+        if fault != "lose":
+            self._send(answer.status, headers, data[: len(data) // 2] if fault == "drop" else data)
+
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+    def _send(self, status, headers, body):
+        self.send_response_only(status)
+        for name, value in (headers | {"Connection": "close"}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)

@@ -1,5 +1,6 @@
 """Workers on a Dask cluster. They need a shared file system only for paths that are no URLs."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -117,6 +118,8 @@ def run_on_cluster(order: Order, tasks: Sequence[Task], address: str) -> Events:
             cause = f"{address!r} is no address of a scheduler ({error})"
             raise OptionError(cause, hint="Write it as tcp://HOST:PORT") from None
         with client:
+            # An adaptive cluster starts a worker only for a task that waits.
+            bait = client.submit(os.getpid, pure=False)
             _check_workers(client, address, whole_order, whole_tasks)
             pending = {}
             for task, whole in zip(tasks, whole_tasks, strict=True):
@@ -125,6 +128,7 @@ def run_on_cluster(order: Order, tasks: Sequence[Task], address: str) -> Events:
                 )
                 pending[future.key] = task, future
                 future.add_done_callback(finished.put)
+            bait.release()
             while pending:
                 task, future = pending.pop(_next_finished(finished, client, address).key)
                 report = _report(future, order, task)

@@ -17,6 +17,7 @@ from .upgrade import upgrade
 from .verify import verify
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
+_URLS = "burnstore.urls"
 
 
 def _fail_to_print(error: OSError) -> NoReturn:
@@ -33,6 +34,18 @@ def _fail_to_print(error: OSError) -> NoReturn:
     sys.exit(1)
 
 
+def _hide_secrets(message: str, context: click.Context) -> str:
+    """Takes the login and the query out of each argument that a message repeats."""
+    from ..locations.secrets import without_secrets
+
+    for argument in sorted(context.meta[_URLS], key=len, reverse=True):
+        url = argument.partition("=")[2] if argument.startswith("--") else argument
+        if "://" in url:
+            for spelling in (url, repr(url)[1:-1]):
+                message = message.replace(spelling, without_secrets(spelling))
+    return message
+
+
 class _Commands(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
         try:
@@ -43,16 +56,25 @@ class _Commands(click.Group):
                 raise
             _fail_to_print(error)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_URLS] = [each for each in args if "://" in each]
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         from ..core.errors import BurnstoreError, OptionError
 
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            cause = _hide_secrets(error.format_message(), ctx)
+            if cause != error.format_message():
+                raise click.UsageError(cause, error.ctx) from None
+            raise
         except BurnstoreError as error:
-            click.echo(f"error: {for_shell(str(error))}", err=True)
+            click.echo(f"error: {_hide_secrets(for_shell(str(error)), ctx)}", err=True)
             ctx.exit(2 if isinstance(error, OptionError) else 1)
-        except KeyboardInterrupt:
-            click.echo("interrupted", err=True)
+        except KeyboardInterrupt as interrupt:
+            click.echo("\n".join(["interrupted", *getattr(interrupt, "__notes__", ())]), err=True)
             ctx.exit(130)
 
 

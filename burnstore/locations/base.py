@@ -270,7 +270,7 @@ class Opened(Location):
 
 
 class Address(Location):
-    """A path or a URL: a file or folder among others. It can be pickled, with its secrets."""
+    """A path or a URL: a file or folder among others. It can be pickled."""
 
     def with_basename(self, name: str) -> Self:
         return self.parent().child(name)
@@ -307,8 +307,11 @@ class Address(Location):
         spelled = PureWindowsPath(name)  # which knows both separators, and drives
         return not spelled.anchor and ".." not in spelled.parts and name.isprintable()
 
+    def _names_a_folder(self) -> bool:
+        return self.basename in ("", os.curdir, os.pardir)
+
     def _require_file_name(self) -> None:
-        if self.basename in ("", os.curdir, os.pardir):
+        if self._names_a_folder():
             raise OptionError(
                 "this names a folder, not a file",
                 path=self.name,

@@ -3,29 +3,27 @@
 import errno
 import io
 import posixpath
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-from urllib.parse import unquote
 
 from ..core.errors import BurnstoreError, OptionError, access_error, listing
 from ..streams.sources import FileSource, Source
 from .base import FOLDER, Status
+from .failures import explain, http_status
 from .remote import RemoteAddress
-from .secrets import without_secrets
+from .secrets import public_options, without_secrets
 from .services import stamp_of
-from .urls import explain
-from .web import http_status
 
-_URL = re.compile(r"hf://(?:(dataset|space|model)s/)?([^/@:]+/[^/@:]+)(?:@([^/]+))?(?:/(.*))?")
 _HIDDEN = "Check the name. For a private or gated model, accept its terms and run `hf auth login`"
 
 
 class _Commit(NamedTuple):
     sha: str
     files: dict[str, Status]
+    outage: BurnstoreError | None = None
+    """Why the hub was not reached, if `files` are only those that the cache happens to hold."""
 
 
 class Hub(RemoteAddress):
@@ -35,15 +33,26 @@ class Hub(RemoteAddress):
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.name = without_secrets(url).rstrip("/")
-        if not (parts := _URL.fullmatch(self.name)):
-            raise OptionError("this names no model", path=self.name, hint="Write hf://owner/name")
-        self._repository = {"repo_id": parts[2], "repo_type": parts[1]}
-        self._revision, self._path = parts[3] and unquote(parts[3]), parts[4] or ""
         self._options = dict(options.get("hf", {}))
         if str(options.get("token")).startswith("hf_"):  # any other is meant for another store
             self._options.setdefault("token", options["token"])
+        with self._explaining():
+            from huggingface_hub import parse_hf_uri
+
+            try:
+                parts = parse_hf_uri(self.name)
+            except ValueError:
+                parts = None
+        if parts is None or parts.is_bucket:
+            raise OptionError("this names no model", path=self.name, hint="Write hf://owner/name")
+        self._repository = {"repo_id": parts.id, "repo_type": parts.type}
+        self._revision = parts.revision
+        self._path: str = parts.path_in_repo
         self._commits: list[_Commit] = []
         """Empty until it is needed, and shared with the places that are reached from this one."""
+
+    def _state_without_secrets(self) -> dict[str, object]:
+        return {"_options": public_options(self._options)}
 
     @property
     def globbable(self) -> str:
@@ -61,6 +70,12 @@ class Hub(RemoteAddress):
     def parent(self) -> Self:
         return self._at(posixpath.dirname(self._path))
 
+    def children(self) -> list[Self]:
+        if outage := self._commit().outage:  # a batch would leave the other files out
+            outage.hint = "Try again, or set HF_HUB_OFFLINE=1 to take only what is in the cache"
+            raise outage
+        return super().children()
+
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
@@ -68,7 +83,7 @@ class Hub(RemoteAddress):
         except BurnstoreError:
             raise
         except Exception as error:
-            result = explain(error, self.name, self._options, "read")
+            result = explain(error, self.name, self.name, self._options, "read")
             if http_status(error) in (401, 403, 404):
                 result.hint = _HIDDEN
             raise result from None
@@ -104,7 +119,8 @@ class Hub(RemoteAddress):
                 for name, path in paths.items()
                 if path.is_file()
             }
-            return _Commit(folder.name, files)
+            outage = explain(error, self.name, self.name, self._options, "list all its files")
+            return _Commit(folder.name, files, None if hub.constants.HF_HUB_OFFLINE else outage)
         stamp = stamp_of({"sha": info.sha})
         files = {each.rfilename: Status(each.size or 0, stamp) for each in info.siblings or ()}
         return _Commit(info.sha or self._revision, files)
@@ -133,6 +149,9 @@ class Hub(RemoteAddress):
             from huggingface_hub import hf_hub_download
 
             asked: dict[str, Any] = self._options | self._repository
+            # Without it, the cache would later pass for a model that has no config.
+            if (config := self.with_basename("config.json")._path) in self._commit().files:
+                hf_hub_download(filename=config, revision=self._commit().sha, **asked)
             path = hf_hub_download(filename=self._path, revision=self._commit().sha, **asked)
             source = FileSource(io.FileIO(path), self.name)
         source.stamp, source.reopen = self._commit().sha, self.open
@@ -144,3 +163,6 @@ class Hub(RemoteAddress):
             path=self.name,
             hint="Write a file, and send it with `hf upload`",
         )
+
+
+Hub.trust_child_processes()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 from urllib.parse import quote, unquote
 
 # A password may hold an unescaped slash, which a port is told from by being a number.
@@ -11,18 +12,53 @@ _QUERY = re.compile(
 )
 _URL_IN_TEXT = re.compile(r"\w+://[^\s'\"]+")
 _NAMES_A_CONTAINER = ("abfs", "abfss", "az", "wasb", "wasbs")  # as in container@account
-_PUBLIC_OPTIONS = ("endpoint_url", "endpoint", "host", "region_name", "profile")
+_PUBLIC_OPTIONS = (
+    *("endpoint_url", "endpoint", "host", "region_name", "profile", "account_name", "project"),
+    *("addressing_style", "signature_version", "cache_dir"),
+)
+# The parameters with which S3, Google Cloud and CloudFront sign a URL, and then Azure's.
+_SIGNING = re.compile(
+    "x-(amz|goog)-.*|signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid", re.I
+)
+_AZURE_SIGNING = re.compile("sig|s[eiprstv]|sip|spr|srt|ses|sdd|sk(oid|tid|[estv])|s[au]+oid|scid")
 _SHORTEST_SECRET = 4
+
+
+def login_of(url: str) -> str:
+    """Returns the name and password that follow a URL's protocol, with their `@`, or nothing."""
+    if not (login := _LOGIN.match(url)):
+        return ""
+    return "" if login[1] in _NAMES_A_CONTAINER and ":" not in login[2] else login[2]
 
 
 def without_secrets(url: str) -> str:
     """The URL without its login and its query."""
+    shown = _LOGIN.sub(lambda found: found[0].removesuffix(login_of(found[0])), url)
+    return _QUERY.sub(r"\1", shown)
 
-    def keep_container(login: re.Match[str]) -> str:
-        is_container = login[1] in _NAMES_A_CONTAINER and ":" not in login[2]
-        return login[0] if is_container else f"{login[1]}://"
 
-    return _QUERY.sub(r"\1", _LOGIN.sub(keep_container, url))
+def choosing_parameters(text: str) -> list[str]:
+    """Returns the parameters of a query that may choose the file, which a signature's do not."""
+    parameters = text.partition("?")[2].partition("#")[0].split("&")
+    is_azures = any(each.startswith("sig=") for each in parameters)
+
+    def signs(name: str) -> bool:
+        return bool(_SIGNING.fullmatch(name) or (is_azures and _AZURE_SIGNING.fullmatch(name)))
+
+    return [each for each in parameters if each and not signs(each.partition("=")[0])]
+
+
+def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the storage options that cannot be secret: switches, numbers and the server."""
+    kept: dict[str, Any] = {}
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            kept[key] = public_options(value)
+        elif isinstance(value, int | float | None):
+            kept[key] = value
+        elif key in _PUBLIC_OPTIONS:
+            kept[key] = without_secrets(str(value))
+    return kept
 
 
 def _secrets_in_url(url: str) -> Iterator[str]:

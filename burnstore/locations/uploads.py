@@ -3,16 +3,14 @@
 import io
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from typing import Self
 
-from ..core.errors import BurnstoreError, access_error
+from ..core.errors import BurnstoreError, ConversionError, access_error
 from ..streams.atomic import Check
 from ..streams.sinks import Sink, StreamSink
 from ..streams.sources import FileSource
-from ..streams.workers import Workers
-from .base import Status
+from .base import Address, Status
 from .services import PartUpload
 
 _PART = 8 << 20
@@ -47,22 +45,24 @@ class _PartSink(Sink):
 
 
 class Upload:
-    """No store shows an unfinished object, so one to be read back is kept in a temporary file."""
+    """No store shows an unfinished object, so one to be read back is kept in a temporary file.
+
+    What the store then holds is compared with that file.
+    """
 
     last_check: Check | None = None
 
     def __init__(
         self,
-        name: str,
+        place: Address,
         transfer: PartUpload,
         explaining: Callable[[], AbstractContextManager[None]],
         keeps_copy: bool,
     ) -> None:
-        self._name, self._transfer, self._explaining = name, transfer, explaining
+        self._place, self._name = place, place.name
+        self._transfer, self._explaining, self._keeps_copy = transfer, explaining, keeps_copy
         self._is_committed = False
         self._resources = ExitStack()
-        self._senders = Workers[None](transfer.threads, backlog=transfer.threads)
-        self._resources.enter_context(self._senders)
         self.sink = _PartSink(self._send, self._start_copy() if keeps_copy else None)
 
     def _start_copy(self) -> Sink:
@@ -78,7 +78,7 @@ class Upload:
         with self._explaining():
             if number == 1:
                 self._transfer.begin()
-            self._senders.submit(partial(self._transfer.send, number, part))
+            self._transfer.send(number, part)
 
     def read_back(self) -> FileSource:
         self.sink.flush()
@@ -90,23 +90,53 @@ class Upload:
     def commit(self) -> list[str]:
         self.sink.flush()
         with self._explaining():
-            list(self._senders.drain())
-            if self.last_check:
-                self.last_check()
-            self._transfer.finish(self.sink.number, self.sink.part)
+            self._transfer.close(self.sink.number, self.sink.part)
+        hidden_name = self._transfer.hidden_name
+        if (
+            self._keeps_copy
+            and hidden_name
+            and self._differs(self._place.with_basename(hidden_name))
+        ):
+            raise self._damaged("Nothing was written")
+        if self.last_check:
+            self.last_check()
+        with self._explaining():
+            self._transfer.publish()
         self._is_committed = True
+        if self._keeps_copy and not hidden_name and self._differs(self._place):
+            with suppress(Exception):
+                self._transfer.retract()
+            raise self._damaged("Do not use what may be left under this name")
         return []
+
+    def _differs(self, stored: Address) -> bool:
+        try:
+            with closing(self.read_back()) as sent, closing(stored.open()) as found:
+                pairs = zip(sent.chunks(_PART), found.chunks(_PART), strict=True)
+                return sent.size != found.size or any(one != other for one, other in pairs)
+        except BurnstoreError as error:
+            cause = f"the upload was sent, but cannot be verified ({error.cause})"
+            raise ConversionError(cause, path=self._name, hint=error.hint) from None
+
+    def _damaged(self, outcome: str) -> ConversionError:
+        hint = f"{outcome}. Check the store, and try again"
+        return ConversionError(
+            "the store holds other bytes than were sent", path=self._name, hint=hint
+        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._resources.close()  # first, since a part that arrived after the abort would stay
+        self._resources.close()
         if self._is_committed:
             return
         try:
             with suppress(FileNotFoundError):
                 self._transfer.abort()
         except Exception:
+            remains = "the parts that were already sent could not be deleted"
             if isinstance(error, BurnstoreError):
-                error.details += ("the parts that were already sent could not be deleted",)
+                error.details += (remains,)
+            elif error:
+                error.add_note(f"{self._name}: {remains}")

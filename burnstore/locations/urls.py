@@ -3,7 +3,6 @@
 import errno
 import os
 import posixpath
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +11,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, unquote
 
+from ..core.digests import digest
 from ..core.errors import (
     BurnstoreError,
     FileAccessError,
@@ -19,143 +19,109 @@ from ..core.errors import (
     OptionError,
     access_error,
 )
+from ..streams.forks import renew_after_fork
 from ..streams.ranges import SMALLEST, RangedSource
 from ..streams.sources import ANYONE, Source, changed, spool
 from .base import Status
+from .clients import connect
+from .failures import explain, may_pass, seconds_to_wait
 from .remote import RemoteAddress
-from .secrets import scrub, without_secrets
-from .services import RangesIgnoredError, Service, stamp_of
+from .secrets import choosing_parameters, public_options, without_secrets
+from .services import RangesIgnoredError, Service
+from .spelling import split_url
 from .uploads import Upload
-from .web import S3, Http, http_status
+from .web import Http, Link
 
 _Result = TypeVar("_Result")
-# As in simplecache::zip://model.bpk::s3://bucket/all.zip, where the first path is the file's own.
-_PARTS = re.compile(r"((?:\w+::)*([^:]+)://)(.*?)(::\w+(?:://.*)?|)", re.DOTALL)
 _PAUSES_SECONDS = (0.1, 0.5, 2.0)
-_PATIENCE_SECONDS = 10  # a client that took longer to fail has most likely tried again by itself
-_SERVICES = {"s3": S3, "s3a": S3, "http": Http, "https": Http}
-INSTALL_REMOTE = "Install it with: pip install 'burnstore[remote]'"
-_DENIED = "Check the credentials, and what they allow"
-_UNREACHED = "Check the address and the connection, then try again"
-_BY_PROTOCOL = 'Check the URL and storage_options, which may be split as in {"s3": {...}}'
-
-
-def _errno_of(error: Exception) -> int:
-    """A library's error as the system would number it. EIO may pass, and EINVAL is the caller's."""
-    status = http_status(error)
-    if isinstance(error, FileNotFoundError) or status in (404, 410):
-        return errno.ENOENT
-    if isinstance(error, FileExistsError | IsADirectoryError):
-        return errno.EEXIST if isinstance(error, FileExistsError) else errno.EISDIR
-    if isinstance(error, PermissionError) or status in (401, 403):
-        return errno.EACCES
-    if "Credential" in type(error).__name__:  # botocore has none, or only some
-        return errno.ENOTCONN
-    if status and 400 <= status < 500 and status not in (408, 429):
-        return errno.EPROTO
-    return errno.EINVAL if isinstance(error, TypeError | ValueError) else errno.EIO
-
-
-def explain(error: Exception, url: str, options: Mapping[str, Any], doing: str) -> BurnstoreError:
-    """A library's error as one of ours, with no secret in it."""
-    name, number = without_secrets(url), _errno_of(error)
-    reason = scrub(str(error), url, options).strip().partition("\n")[0].rstrip(".")
-    if isinstance(error, ImportError):
-        is_ours = re.search("fsspec|s3fs|aiohttp|huggingface_hub", reason, re.IGNORECASE)
-        hint = INSTALL_REMOTE if is_ours else "Install that package"
-        return OptionError(f"this URL needs a package ({reason})", path=name, hint=hint)
-    if isinstance(error, NotImplementedError):
-        return OptionError(f"cannot {doing} at this kind of URL", path=name, hint="Use another")
-    if number == errno.EINVAL:
-        return OptionError(f"cannot {doing}: {reason}", path=name, hint=_BY_PROTOCOL)
-    if number in (errno.ENOENT, errno.EEXIST, errno.EISDIR):
-        result = access_error(number, name, doing)
-        if number == errno.ENOENT:
-            result.hint = "Check the URL" if doing == "read" else "Check that the bucket exists"
-        return result
-    if status := http_status(error):
-        detail = f" ({reason})" if isinstance(error, OSError) and reason else ""
-        reason = f"the server {'refused' if status < 500 else 'failed'} with HTTP {status}{detail}"
-    elif number == errno.EIO:
-        reason = f"the connection failed ({reason or type(error).__name__})"
-    hint = _DENIED if number in (errno.EACCES, errno.ENOTCONN) else _UNREACHED
-    result = access_error(OSError(number, reason or os.strerror(number)), name, doing)
-    result.hint = hint
-    return result
+_LONGEST_PAUSE_SECONDS = 300
 
 
 class Url(RemoteAddress):
+    _has_lost_secrets = False
+    _is_link = False
+
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        parts = _PARTS.fullmatch(url)
-        assert parts
-        self._head, self._protocol, path, chained = parts.groups()
-        self._is_web = _SERVICES.get(self._protocol) is Http
-        query = re.search(r"[?#].*" if self._is_web else r"\?[^?/]*=.*", path, re.DOTALL)
-        self._path = path[: query.start()] if query else path
-        self._tail = (query[0] if query else "") + chained
-        self._options, self.name = dict(options), without_secrets(url)
+        self._parts, self._options = split_url(url), dict(options)
+        self.name = self._parts.shown
         self._connection: tuple[int, Service] | None = None
-        self.is_in_memory = self._head == "memory://"
+        self._is_web = self._parts.is_web
+        self.is_in_memory = self._parts.head == "memory://"
         self.is_read_only, self._lists_cheaply = self._is_web, not self._is_web
 
     @property
-    def _url(self) -> str:
-        return self._head + self._path + self._tail
-
-    @property
     def basename(self) -> str:
-        path = without_secrets(self._head + self._path)
-        if self._is_web:
-            return unquote(posixpath.basename(path.rstrip("/")))
-        return posixpath.basename(path)
+        name = posixpath.basename(self._parts.path.removesuffix("/"))
+        return unquote(name) if self._is_web else name
 
     @property
     def globbable(self) -> str:
-        return "" if self._is_web else self.name.partition("://")[2].partition("::")[0]
+        return "" if self._is_web else self._parts.path
 
     @property
     def key(self) -> str:
-        # A name lacks the query, which may be all that tells two web addresses apart.
-        return super().key + (f"{stamp_of({'sha': self._tail}) or ''}" if self._is_web else "")
+        parts = self._parts
+        path = parts.path.removesuffix("/") if parts.is_literal else posixpath.normpath(parts.path)
+        # A name lacks the query, which may be all that tells two addresses apart.
+        rest = parts.query + parts.chain
+        return parts.head + path + (f"?{digest(rest)}" if rest else "")
 
-    def _at(self, path: str) -> Self:
-        other = self._copy()
-        other._path, other._connection = path, None
-        other.name = without_secrets(other._url)
+    @property
+    def real(self) -> Self:
+        """Its name ends in a digest of the query, which a renewed signature does not change."""
+        parts, other = self._parts, self._copy()
+        if chosen := choosing_parameters(parts.query) + choosing_parameters(parts.chain):
+            other.name = f"{parts.shown}?{digest(chosen)}"
         return other
 
-    def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"_connection": None}
+    def _at(self, path: str, query: str = "") -> Self:
+        other = self._copy()
+        # A query may sign a whole folder, but a version is of one object.
+        query = query or ("" if self._parts.is_s3 else self._parts.query)
+        other._parts, other._connection = self._parts._replace(path=path, query=query), None
+        other.name, other._is_link = other._parts.shown, False
+        return other
+
+    def _whole_state(self) -> dict[str, object]:
+        return super()._whole_state() | {"_connection": None}
+
+    def _state_without_secrets(self) -> dict[str, object]:
+        parts, options = self._parts, public_options(self._options)
+        query = parts.query if parts.names_a_version else ""
+        bare = parts._replace(login="", query=query, chain=without_secrets(parts.chain))
+        # A store's client finds other credentials. A web server might just send another file.
+        is_lost = bare != parts or (self._is_web and options != self._options)
+        is_lost |= self._has_lost_secrets
+        return {"_parts": bare, "_options": options, "_has_lost_secrets": is_lost}
+
+    def _below(self, step: str, query: str = "") -> Self:
+        path = self._parts.path
+        return self._at(f"{path.removesuffix('/')}/{step}" if path else step, query)
 
     def child(self, name: str) -> Self:
-        step = quote(name) if self._is_web else name
-        return self._at(f"{self._path.removesuffix('/')}/{step}" if self._path else step)
+        # One slash at the end means nothing, so a folder whose name is empty needs another.
+        return self._below(quote(name) if self._is_web else name or "/")
 
     def parent(self) -> Self:
-        above, slash, _ = self._path.rstrip("/").rpartition("/")
-        is_chained = self._tail.startswith("::")
-        if not (slash or (is_chained and self._path.strip("/"))):  # a bucket or a host is the top
+        above, slash, own = self._parts.path.removesuffix("/").rpartition("/")
+        if not (slash or (self._parts.chain and own)):  # a bucket or a host is the top
             return self
-        return self._at(above + slash if self._is_web or not above else above)
+        needs_slash = self._is_web or not above or above.endswith("/")
+        return self._at(above + slash if needs_slash else above)
 
     def encloses(self, name: str) -> bool:
-        return super().encloses(name) and "::" not in name  # which would chain another URL
+        return super().encloses(name) and "::" not in name  # which a chained client may follow
 
     def _service(self) -> Service:
         """Connects on first use, and again in a forked process."""
+        if self._has_lost_secrets:
+            raise BurnstoreError(
+                "this comes from a pickle, which leaves out a URL's login, query and headers",
+                path=self.name,
+                hint="Open the checkpoint again by its URL",
+            )
         if self._connection is None or self._connection[0] != os.getpid():
-            import fsspec
-
-            protocols = set(fsspec.available_protocols())
-            own = re.findall(r"(?:^|::)(\w+)(?=::|://|$)", self._url)
-            options = {
-                key: value
-                for key, value in self._options.items()
-                if key in own or not (key in protocols and isinstance(value, Mapping))
-            }
-            system, path = fsspec.url_to_fs(self._url, **options)
-            kind = _SERVICES.get(self._protocol, Service) if len(own) == 1 else Service
-            self._connection = os.getpid(), kind(system, path)
+            self._connection = os.getpid(), connect(self._parts, self._options)
         return self._connection[1]
 
     @contextmanager
@@ -165,20 +131,24 @@ class Url(RemoteAddress):
         except (BurnstoreError, RangesIgnoredError, MemoryError):
             raise
         except Exception as error:
-            raise explain(error, self._url, self._options, doing) from None
+            raise explain(error, self.name, self._parts.whole, self._options, doing) from None
 
     def _ask(self, request: Callable[[Service], _Result], doing: str = "read") -> _Result:
         """Makes a request that can do no harm twice, and repeats it after a fault that may pass."""
-        pauses = list(_PAUSES_SECONDS)
-        patience = time.monotonic() + _PATIENCE_SECONDS
-        while True:
-            try:
-                with self._explaining(doing), (service := self._service()).turn:
-                    return request(service)
-            except FileAccessError as error:
-                if error.errno != errno.EIO or not pauses or time.monotonic() > patience:
+        with self._explaining(doing):
+            service, pauses = self._service(), list(_PAUSES_SECONDS)
+            while True:
+                try:
+                    with service.turn:
+                        return request(service)
+                except RangesIgnoredError:
                     raise
-            time.sleep(pauses.pop(0))
+                except Exception as error:
+                    wait = seconds_to_wait(error)
+                    is_futile = wait > _LONGEST_PAUSE_SECONDS or service.has_retried(error)
+                    if is_futile or not (pauses and may_pass(error)):
+                        raise
+                time.sleep(max(pauses.pop(0), wait))
 
     def _ask_status(self) -> Status:
         return self._ask(lambda service: service.status())
@@ -186,24 +156,34 @@ class Url(RemoteAddress):
     def _ask_listing(self) -> dict[str, Status]:
         return dict(sorted(self._ask(lambda service: service.listing()).items()))
 
+    def _ask_links(self) -> dict[str, Link]:
+        def request(service: Service) -> dict[str, Link]:
+            assert isinstance(service, Http)
+            return service.links()
+
+        return dict(sorted(self._ask(request).items()))
+
     def names(self) -> list[str]:
-        if self._lists_cheaply:
-            return super().names()
-        return sorted(self._ask(lambda service: service.names()))
+        return list(self._ask_links()) if self._is_web else super().names()
 
     def children(self) -> list[Self]:
-        if self._lists_cheaply:
+        if not self._is_web:
             return super().children()
-        # A slash at the end is all that marks a folder on a web server.
-        listed = self.listing().items()
-        return [self.child(f"{name}/" if status.is_folder else name) for name, status in listed]
+        children = [self._below(*link) for link in self._ask_links().values()]
+        for child in children:
+            child._is_link = True
+        return children
+
+    def is_link(self) -> bool:
+        """Whether a page links here, which does not show that anything is here."""
+        return self._is_link
 
     def remove(self) -> None:
         with suppress(MissingFileError):
             self._ask(lambda service: service.remove(), "delete")
 
     def is_folder(self) -> bool:
-        return self._path.endswith("/") if self._is_web else super().is_folder()
+        return self._parts.path.endswith("/") if self._is_web else super().is_folder()
 
     def open(self, spool_folder: str | None = None) -> Source:
         try:
@@ -224,8 +204,10 @@ class Url(RemoteAddress):
         """All of the file in one request, for a server that gives no less."""
 
         def explained(chunks: Iterator[bytes]) -> Iterator[bytes]:
-            with self._explaining("read"):
+            try:
                 yield from chunks
+            except OSError as error:  # which `spool` would take for the disk's
+                raise RuntimeError(str(error)) from error
 
         def request(service: Service) -> tuple[Status, Source]:
             stamp, chunks = service.download()
@@ -233,6 +215,9 @@ class Url(RemoteAddress):
             return Status(source.size, stamp), source
 
         return self._ask(request)
+
+    def _names_a_folder(self) -> bool:
+        return self._parts.path.endswith("/") or super()._names_a_folder()
 
     def check_writable(self, overwrite: bool, read_back: bool, binary: bool = True) -> None:
         if self._is_web:
@@ -256,8 +241,11 @@ class Url(RemoteAddress):
         self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
     ) -> Upload:
         with self._explaining("write"):
-            transfer = self._service().upload(overwrite)
-        return Upload(self.name, transfer, partial(self._explaining, "write"), read_back)
+            transfer = self._service().upload(overwrite, checks=read_back)
+        return Upload(self.fresh(), transfer, partial(self._explaining, "write"), read_back)
+
+
+Url.trust_child_processes()
 
 
 class _Version:
@@ -266,6 +254,10 @@ class _Version:
     def __init__(self, url: Url, status: Status, spool_folder: str | None) -> None:
         self._url, self._status, self._spool_folder = url, status, spool_folder
         self._whole: tuple[Status, Source] | None = None
+        self.renew()
+        renew_after_fork(self)
+
+    def renew(self) -> None:
         self._lock = threading.Lock()
 
     def fetch(self, start: int, end: int) -> bytes | bytearray:

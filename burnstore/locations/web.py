@@ -1,106 +1,171 @@
-"""HTTP and S3, whose every answer says which bytes it holds and of which version.
+"""HTTP, whose every answer says which bytes it holds and of which version.
 
-fsspec's own reads drop those facts, so these requests go through its clients directly.
+fsspec's own reads drop those facts, so these requests go through its session directly.
 """
 
-import errno
+import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import Future, wait
+from functools import cache
+from html.parser import HTMLParser
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from .base import FOLDER, Status
-from .services import (
-    STREAM_STEP,
-    Download,
-    PartUpload,
-    RangesIgnoredError,
-    Service,
-    stamp_of,
-    status_of,
-)
+from .failures import http_status
+from .services import STREAM_STEP, Download, RangesIgnoredError, Service, stamp_of
 
 _Result = TypeVar("_Result")
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
+_ORIGIN = re.compile(r"([^:]+://[^/?#]*)([^#]*)")
 _PATIENCE_SECONDS = 60
+_LARGEST_PAGE = 64 << 20
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
+    status: int
     headers: Mapping[str, str]
     """With names in lower case."""
-    read: Callable[[int], Awaitable[bytes]]
+    read: Callable[[int], Coroutine[Any, Any, bytes]]
     close: Callable[[], object]
 
+    def span(self) -> tuple[int, int, int] | None:
+        """Returns where its bytes start and end, and the file's size, if it says all three."""
+        if self.headers.get("content-encoding", "identity") != "identity":
+            return None
+        if found := _CONTENT_RANGE.fullmatch(self.headers.get("content-range", "")):
+            return int(found[1]), int(found[2]) + 1, int(found[3])
+        length = self.headers.get("content-length", "")
+        return (0, int(length), int(length)) if self.is_whole and length.isdigit() else None
 
-def http_status(error: BaseException | None) -> int | None:
-    """The status that a library's error stems from, be it aiohttp's, botocore's or httpx's."""
-    while error is not None:
-        response = getattr(error, "response", None)
-        if isinstance(response, dict):
-            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        else:
-            status = getattr(error, "status", None) or getattr(response, "status_code", None)
-        if isinstance(status, int):
-            return status
-        error = error.__cause__
-    return None
+    @property
+    def is_whole(self) -> bool:
+        return self.status != 206 and "content-range" not in self.headers
 
 
-class _Web(Service):
-    async def _get(self, span: str | None) -> _Answer:
+def result_of(request: Future[_Result], seconds: float = float("inf")) -> _Result:
+    """Waits for a request. Unlike fsspec's `sync`, it ends the request on Ctrl-C."""
+    deadline = time.monotonic() + seconds
+    try:
+        while not wait([request], 0.5).done:  # Windows hears Ctrl-C only between waits
+            if time.monotonic() > deadline:
+                raise TimeoutError("no answer came")
+        return request.result()
+    finally:
+        request.cancel()
+
+
+class RangedService(Service):
+    """A server that is read by GET requests with a `Range`."""
+
+    async def _get(self, span: str | None) -> Answer:
         raise NotImplementedError
 
-    def _run(self, function: Callable[..., Awaitable[_Result]], *arguments: object) -> _Result:
-        from fsspec.asyn import sync
+    def start(self, request: Coroutine[Any, Any, _Result]) -> Future[_Result]:
+        return asyncio.run_coroutine_threadsafe(request, self.system.loop)
 
-        result: _Result = sync(self.system.loop, function, *arguments)
-        return result
+    def _run(self, request: Coroutine[Any, Any, _Result]) -> _Result:
+        return result_of(self.start(request))
 
     def read(self, start: int, end: int) -> tuple[Status, bytes]:
         try:
-            return self._run(self._read, start, end)
+            return self._run(self._read(start, end))
         except Exception as error:
             if http_status(error) == 416:  # the file is empty, or no longer reaches so far
                 raise RangesIgnoredError from None
             raise
 
     async def _read(self, start: int, end: int) -> tuple[Status, bytes]:
-        headers, read, close = await self._get(f"bytes={start}-{end - 1}")
+        answer = await self._get(f"bytes={start}-{end - 1}")
         try:
-            if span := _CONTENT_RANGE.fullmatch(headers.get("content-range", "")):
-                first, last, size = map(int, span.groups())
-            else:
-                size = int(headers.get("content-length", -1))
-                first, last = 0, size - 1
-            is_encoded = headers.get("content-encoding", "identity") != "identity"
-            if size < 0 or is_encoded or (first, last + 1) != (start, min(end, size)):
+            span = answer.span()
+            if not span or span[:2] != (start, min(end, span[2])):
                 raise RangesIgnoredError
-            pieces, left = [], last + 1 - first
-            while left > 0 and (piece := await read(left)):
+            pieces, left = [], span[1] - start
+            while left > 0 and (piece := await _read_body(answer.read(left))):
                 pieces.append(piece)
                 left -= len(piece)
             if left:
                 raise ConnectionError("the answer was cut short")
-            return Status(size, stamp_of(headers)), b"".join(pieces)
+            return Status(span[2], stamp_of(answer.headers)), b"".join(pieces)
         finally:
-            close()
+            answer.close()
 
     def download(self) -> Download:
-        headers, read, close = self._run(self._get, None)
+        answer = self._run(self._get(None))
 
         def chunks() -> Iterator[bytes]:
             try:
-                yield from iter(lambda: self._run(read, STREAM_STEP), b"")
+                size, span = 0, answer.span()
+                while chunk := self._run(_read_body(answer.read(STREAM_STEP))):
+                    size += len(chunk)
+                    yield chunk
+                if not (size == span[2] if span else answer.is_whole):
+                    raise ConnectionError("the answer holds only a part of the file")
             finally:
-                self.system.loop.call_soon_threadsafe(close)
+                self.system.loop.call_soon_threadsafe(answer.close)
 
-        return Download(stamp_of(headers), chunks())
+        return Download(stamp_of(answer.headers), chunks())
 
 
-class Http(_Web):
+async def _read_body(reading: Awaitable[bytes]) -> bytes:
+    """No client tries again once an answer has begun, so all that fails here is worded alike."""
+    try:
+        return await reading
+    except Exception as error:
+        raise ConnectionError(str(error) or type(error).__name__) from None
+
+
+def _as_given(url: str) -> Any:
+    """Escapes only what no request can hold, since a signature may cover the exact text."""
+    from yarl import URL
+
+    parts = _ORIGIN.match(url)
+    assert parts
+    rest = quote(parts[2], safe="%/:?@!$&'()*+,;=[]|^`{}\\", errors="surrogateescape")
+    return URL(f"{URL(parts[1])}".removesuffix("/") + rest, encoded=True)
+
+
+@cache
+def _request_class() -> type:
+    """Returns a request that also escapes a redirect's space, which aiohttp would now send."""
+    from aiohttp import ClientRequest
+
+    class Request(ClientRequest):  # type: ignore[misc,unused-ignore]
+        def __init__(self, method: str, url: Any, **details: Any) -> None:
+            super().__init__(method, _as_given(str(url)), **details)
+
+    return Request
+
+
+def with_web_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds to fsspec's options those that obey the proxy variables and respell no URL."""
+    ours = {"trust_env": True, "requote_redirect_url": False, "request_class": _request_class()}
+    return {"encoded": True, **options, "client_kwargs": ours | options.get("client_kwargs", {})}
+
+
+class Link(NamedTuple):
+    step: str
+    """The name as the page spells it, with a slash at the end of a folder's."""
+    query: str
+
+
+class _Anchors(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.targets: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (target := dict(attrs).get("href")):
+            self.targets.append(target)
+
+
+class Http(RangedService):
     """A folder is a URL that ends in a slash, and holds what its page links to."""
 
-    async def _get(self, span: str | None) -> _Answer:
+    async def _get(self, span: str | None) -> Answer:
         from aiohttp import ClientTimeout
 
         options = dict(self.system.kwargs)
@@ -110,115 +175,49 @@ class Http(_Web):
             patience = ClientTimeout(sock_connect=_PATIENCE_SECONDS, sock_read=_PATIENCE_SECONDS)
             options.setdefault("timeout", patience)
         session = await self.system.set_session()
-        response = await session.get(self.system.encode_url(self.path), **options)
+        response = await session.get(_as_given(self.path), **options)
         response.raise_for_status()
+        if response.status not in (200, 203, 206):
+            response.release()
+            raise ConnectionError(f"the answer has HTTP status {response.status}, and no file")
         headers = {name.lower(): value for name, value in response.headers.items()}
-        if response.status == 206 and "content-range" not in headers:
-            headers.pop("content-length", None)
-        return _Answer(headers, response.content.read, response.release)
+        return Answer(response.status, headers, response.content.read, response.release)
 
     def status(self) -> Status:
-        return FOLDER if urlsplit(self.path).path.endswith("/") else self._run(self._status)
+        return FOLDER if urlsplit(self.path).path.endswith("/") else self._run(self._status())
 
     async def _status(self) -> Status:
         """Asks with GET, since a signed URL allows only the method that it was signed for."""
         try:
-            headers, _, close = await self._get("bytes=0-0")
+            answer = await self._get("bytes=0-0")
         except Exception as error:
             if http_status(error) == 416:
                 return Status(0, None)
             raise
-        close()
-        span = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
-        return Status(int(span[3] if span else headers.get("content-length", 0)), stamp_of(headers))
+        answer.close()
+        if not (answer.span() or answer.is_whole):  # a range need not tell the size
+            (answer := await self._get(None)).close()
+        span = answer.span()
+        return Status(span[2] if span else 0, stamp_of(answer.headers))
 
-    def _links(self) -> dict[str, "Http"]:
-        own = urlsplit(self.path)
-        self.system.invalidate_cache()
-        self.system.dircache.clear()
-        paths = (urlsplit(link).path for link in self.system.ls(self.path, detail=False))
-        below = {unquote(path).removeprefix(unquote(own.path)) for path in paths}
-        return {
-            name.rstrip("/"): Http(self.system, own._replace(path=own.path + quote(name)).geturl())
-            for name in below
-            if re.fullmatch(r"(?!\.\.?/?$)[^/]+/?", name)
-        }
-
-    def names(self) -> list[str]:
-        return list(self._links())
-
-    def listing(self) -> dict[str, Status]:
-        return {name: link.status() for name, link in self._links().items()}
-
-
-class S3(_Web):
-    def call(self, method: str, **parameters: object) -> Any:
-        bucket, key, _ = self.system.split_path(self.path)
-        return self.system.call_s3(method, self.system.req_kw, Bucket=bucket, Key=key, **parameters)
-
-    async def _get(self, span: str | None) -> _Answer:
-        bucket, key, version = self.system.split_path(self.path)
-        given = {"Bucket": bucket, "Key": key, "Range": span, "VersionId": version}
-        parameters = {name: value for name, value in given.items() if value}
-        response = await self.system._call_s3("get_object", self.system.req_kw, **parameters)
-        headers = dict(response["ResponseMetadata"]["HTTPHeaders"])
-        headers.pop("content-encoding", None)  # which this client does not undo
-        return _Answer(headers, response["Body"].read, response["Body"].close)
-
-    def status(self) -> Status:
-        return status_of(self.system.info(self.path, refresh=True))
-
-    def _entries(self) -> list[dict[str, Any]]:
-        return list(self.system.ls(self.path, detail=True, refresh=True))
-
-    def upload(self, overwrite: bool) -> PartUpload:
-        return _Multipart(self, overwrite)
-
-
-class _Multipart(PartUpload):
-    """S3's own upload in parts, which needs no hidden name."""
-
-    threads = 3
-
-    def __init__(self, service: S3, overwrite: bool) -> None:
-        super().__init__(service, overwrite)
-        self._call = service.call
-        self._id: str | None = None
-        self._parts: dict[int, dict[str, object]] = {}
-
-    def begin(self) -> None:
-        self._id = self._call("create_multipart_upload")["UploadId"]
-
-    def send(self, number: int, part: bytearray) -> None:
-        answer = self._call("upload_part", UploadId=self._id, PartNumber=number, Body=part)
-        wanted = ("ETag", f"Checksum{self._system.s3_additional_kwargs.get('ChecksumAlgorithm')}")
-        self._parts[number] = {key: answer[key] for key in wanted if key in answer}
-
-    def finish(self, number: int, last: bytearray) -> None:
-        if self._id is None:
-            self._name_object("put_object", Body=last)
-        else:
-            if last:
-                self.send(number, last)
-            parts = [{"PartNumber": each, **self._parts[each]} for each in sorted(self._parts)]
-            self._name_object(
-                "complete_multipart_upload", UploadId=self._id, MultipartUpload={"Parts": parts}
-            )
-        self._system.invalidate_cache(self._service.path)
-
-    def _name_object(self, method: str, **parameters: object) -> None:
-        self._require_free_name()  # some servers ignore the condition below, and some refuse it
-        if not self._overwrite:
-            try:
-                self._call(method, IfNoneMatch="*", **parameters)
-                return
-            except OSError as error:
-                if http_status(error) == 412:
-                    raise FileExistsError(errno.EEXIST, "the name is taken") from None
-                if http_status(error) != 501:
-                    raise
-        self._call(method, **parameters)
-
-    def abort(self) -> None:
-        if self._id is not None:
-            self._call("abort_multipart_upload", UploadId=self._id)
+    def links(self) -> dict[str, Link]:
+        """Returns what the page links to in this folder, by name."""
+        page, anchors = bytearray(), _Anchors()
+        for chunk in self.download().chunks:
+            page += chunk
+            if len(page) > _LARGEST_PAGE:
+                raise ValueError("this is too large for the page of a folder")
+        anchors.feed(page.decode(errors="replace"))
+        own, links = urlsplit(self.path), dict[str, Link]()
+        above = [unquote(step) for step in own.path.split("/")[:-1]]
+        for target in (urlsplit(urljoin(self.path, each)) for each in anchors.targets):
+            steps = target.path.split("/")
+            if target.hostname != own.hostname or list(map(unquote, steps[: len(above)])) != above:
+                continue
+            step, *deeper = steps[len(above) :] or [""]
+            if (name := unquote(step)) not in ("", ".", "..") and "/" not in name:
+                link = Link(step + "/" * bool(deeper), f"?{target.query}" if target.query else "")
+                # Of `model.bpk` and `model.bpk?preview`, the plain one is the file.
+                if name not in links or not link.query:
+                    links[name] = link
+        return links

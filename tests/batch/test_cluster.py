@@ -140,3 +140,13 @@ def test_without_dask_the_message_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(burnstore.BurnstoreError, match=r"pip install 'burnstore\[cluster\]'"):
         burnstore.convert_many([], tmp_path, to="bpk", cluster="tcp://127.0.0.1:8786")
+
+
+def test_a_cluster_that_adapts_from_no_workers_starts_one(tmp_path):
+    make_runs(tmp_path / "runs", 2)
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, processes=False, **loopback) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        options = {"to": "mpk", "cluster": cluster.scheduler_address}
+        reports = burnstore.convert_many(tmp_path / "runs", tmp_path / "out", **options)
+    assert [each.status for each in reports] == ["converted", "converted", "ignored"]

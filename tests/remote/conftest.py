@@ -13,6 +13,7 @@ def web(monkeypatch):
     pytest.importorskip("fsspec")
     pytest.importorskip("aiohttp")
     monkeypatch.setattr("burnstore.locations.urls._PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     with WebServer() as server:
         yield server
 

@@ -59,3 +59,25 @@ def test_what_is_not_there(model, hub, web):
     web.fault = lambda number: 401
     with pytest.raises(OSError, match="^hf://owner/private: .*hf auth login"):
         burnstore.load("hf://owner/private", **hub)
+
+
+def test_the_revision_of_a_pull_request(model, hub):
+    (model / "refs" / "refs" / "pr").mkdir(parents=True)
+    (model / "refs" / "refs" / "pr" / "1").write_text(SECOND)
+    for revision in ("refs/pr/1", "refs%2Fpr%2F1"):
+        assert_same(burnstore.load(f"hf://owner/name@{revision}/text", **hub), WEIGHTS[SECOND])
+
+
+def test_a_pickle_has_no_token(model, hub):
+    with burnstore.open("hf://owner/name", **hub) as checkpoint:
+        assert b"hush" not in pickle.dumps(checkpoint)
+
+
+def test_a_batch_takes_the_cache_for_the_whole_model_only_if_told(model, hub, monkeypatch):
+    def convert():
+        return burnstore.convert_many("hf://owner/name", "memory://hub", to="bpk", **hub)
+
+    (report,) = convert()
+    assert "HF_HUB_OFFLINE=1" in report.error
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert [each.status for each in convert()] == ["converted"] * 2

@@ -6,9 +6,12 @@ import os
 import pickle
 import subprocess
 import sys
+from copy import deepcopy
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
+from servers import KEY, SECRET
 from support import ROOT, assert_same, bpk, ignoring_notices
 
 import burnstore
@@ -84,3 +87,31 @@ def test_a_source_that_changed_is_refused(request, tmp_path, where, pack):
 def test_bytes_cannot_be_opened_again():
     with burnstore.open(bpk({"w": WEIGHT})) as checkpoint, pytest.raises(TypeError, match="a path"):
         pickle.dumps(checkpoint)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_pickle_has_no_keys_and_its_copy_uses_those_of_its_process(s3, bucket, pack):
+    s3.client.pipe_file(url := f"{bucket}/m", pack(bpk({"w": WEIGHT})))
+    with burnstore.open(url, storage_options={"s3": s3.options}, dtype="f16") as checkpoint:
+        sent = pickle.dumps((checkpoint, burnstore.load(url, storage_options=s3.options)))
+    assert KEY.encode() not in sent and SECRET.encode() not in sent
+    assert_same(values(pickle.loads(sent)[0]), {"w": WEIGHT.astype("f2")})
+
+
+@pytest.mark.parametrize(
+    "spelling, options",
+    [
+        ("http://me:hush@{}/m", {}),
+        ("http://{}/m?run=hush", {}),
+        ("http://{}/m", {"headers": {"Authorization": "hush"}}),
+    ],
+)
+def test_the_secrets_of_a_web_address_reach_only_child_processes(web, spelling, options):
+    web.files["m"], url = bpk({"w": WEIGHT}), spelling.format(web.url.removeprefix("http://"))
+    with burnstore.open(url, storage_options=options) as checkpoint:
+        stored, piped = pickle.dumps(checkpoint), ForkingPickler.dumps(checkpoint)
+        assert_same(values(deepcopy(checkpoint)), {"w": WEIGHT})
+    assert_same(values(pickle.loads(piped)), {"w": WEIGHT})
+    assert b"hush" not in stored
+    with pytest.raises(burnstore.BurnstoreError, match="comes from a pickle"):
+        values(pickle.loads(stored))
