@@ -39,7 +39,8 @@ _LONGEST_PAUSE_SECONDS = 300
 
 class Url(RemoteAddress):
     _has_lost_secrets = False
-    _is_link = False
+    _is_listed = False
+    """Whether the page of a web folder links here."""
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._parts, self._options = split_url(url), dict(options)
@@ -79,7 +80,7 @@ class Url(RemoteAddress):
         # A query may sign a whole folder, but a version is of one object.
         query = query or ("" if self._parts.is_s3 else self._parts.query)
         other._parts, other._connection = self._parts._replace(path=path, query=query), None
-        other.name, other._is_link = other._parts.shown, False
+        other.name, other._is_listed = other._parts.shown, False
         return other
 
     def _whole_state(self) -> dict[str, object]:
@@ -151,7 +152,16 @@ class Url(RemoteAddress):
                 time.sleep(max(pauses.pop(0), wait))
 
     def _ask_status(self) -> Status:
-        return self._ask(lambda service: service.status())
+        try:
+            return self._ask(lambda service: service.status())
+        except MissingFileError:
+            if not self._is_listed:
+                raise
+        # A walk would pass over a file that is merely missing, as it does for a glob.
+        dead = OSError(errno.EPROTO, "its folder's page links to it, but the server lacks it")
+        error = access_error(dead, self.name, "read")
+        error.hint = "Mend the link, or name the other files"
+        raise error
 
     def _ask_listing(self) -> dict[str, Status]:
         return dict(sorted(self._ask(lambda service: service.listing()).items()))
@@ -171,12 +181,8 @@ class Url(RemoteAddress):
             return super().children()
         children = [self._below(*link) for link in self._ask_links().values()]
         for child in children:
-            child._is_link = True
+            child._is_listed = True
         return children
-
-    def is_link(self) -> bool:
-        """Whether a page links here, which does not show that anything is here."""
-        return self._is_link
 
     def remove(self) -> None:
         with suppress(MissingFileError):
