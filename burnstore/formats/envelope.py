@@ -27,6 +27,7 @@ RUST_FLOATS = {
 _MARKS: dict[Orientation | None, str] = {
     Orientation.PYTORCH: " in PyTorch's layout",
     Orientation.FOREIGN: " in a foreign layout",
+    Orientation.UNKNOWN: " in an unknown layout",
 }
 _HISTORY_MARK = " imported from PyTorch by "
 _RECORDERS = {"mpk": "NamedMpk", "mpk.gz": "NamedMpkGz", "bin": "Bin", "bin.gz": "BinGz"}
@@ -101,9 +102,20 @@ def _mark_for(checkpoint: Checkpoint) -> str:
     if origin.positional and origin.envelope and _HISTORY_MARK in origin.envelope["settings"]:
         # Without names the history could not be read, so its text is handed on.
         return "".join(origin.envelope["settings"].partition(_HISTORY_MARK)[1:])
+    if checkpoint.orientation is Orientation.UNKNOWN and not _has_open_layout(checkpoint):
+        return ""
     if not history:
         return _MARKS.get(checkpoint.orientation, "")
     return _HISTORY_MARK + spell_history(history)
+
+
+def _has_open_layout(checkpoint: Checkpoint) -> bool:
+    """Whether it has matrices that no record, schema or module has vouched for."""
+    if envelope := checkpoint.origin.envelope:
+        return orientation_in(envelope) is Orientation.UNKNOWN
+    return not (checkpoint.schema or checkpoint.module_kinds) and any(
+        name.endswith("weight") and len(each.shape) == 2 for name, each in checkpoint.items()
+    )
 
 
 def history_in(envelope: dict[str, str], tensors: Mapping[str, TensorSnapshot]) -> History | None:

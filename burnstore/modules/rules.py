@@ -70,7 +70,8 @@ class KindRuleSet:
                 continue
             held = [leaf.tensor for branch in named for leaf in branch.leaves.values()]
             if not held:
-                notices.add(Message("{} matches no module that holds tensors", rule.finding.reason))
+                option = rule.finding.reason
+                notices.idle[option] = Message("{} matches no module that holds tensors", option)
                 continue
             shapes = listing(f"{tensor.name} {list(tensor.shape)}" for tensor in held)
             raise OptionError(

@@ -25,6 +25,7 @@ class Evidence:
     rotary: str | None = None
     allow_missing: Sequence[str] = ()
     accept: Collection[str] = ()
+    key: str | None = None
     strict: bool = False
     dry_run: bool = False
     limits: Limits = field(default_factory=Limits)

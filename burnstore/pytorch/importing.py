@@ -9,6 +9,7 @@ from ..checkpoint.types import Schema
 from ..core.messages import Message, Placeholder, Use
 from ..core.names import parent_of
 from ..core.questions import MATCH, ask_to_accept
+from ..modules.rules import KindRuleSet
 from ..schema.fit import Fit
 from ..schema.fitting import Fitting
 from ..schema.infer import schema_of
@@ -20,10 +21,12 @@ from .by_name import propose_by_name
 from .checks import check_port
 from .evidence import Evidence, ModelView
 from .live import TorchSchema, torch_model_among
+from .optimizer_entries import require_model_alone
 from .orientation import require_orientation
 from .plan_file.reading import PlanFile, propose_by_plan
 from .plan_file.writing import plan_text, report_lines
 from .port import NO_PLACE, Port, Proposer, describe_recipe
+from .weight_norms import Folds, add_folds, as_if_folded, find_folds
 
 _PROPOSAL = "these pairs are a proposal, and no heuristic is always right, so read them"
 
@@ -56,11 +59,19 @@ def import_checkpoint(
         source = _with_kinds_of(model, source)
         if request.guide or not model.is_mirror:
             schemas, model = (), None
-    view = ModelView(source, evidence, from_torch=True)
-    port, schema = _propose(view, schemas, request)
-    # A Burn model that mirrors a live module computes as that does.
     is_mirror = model is not None and model.is_mirror
-    check_port(port, view, schema, keeps_conventions=request.keeps_conventions or is_mirror)
+    folds: Folds = {}
+    if not (request.plan or request.match or is_mirror):
+        if request.fitting or not schemas:  # a store passes over what its module lacks
+            require_model_alone(source, evidence.key)
+        guides = [schema_of(request.guide, evidence.limits)] if request.guide else []
+        folds = find_folds(source, schemas or guides, KindRuleSet(evidence.kind), evidence.limits)
+    view = ModelView(as_if_folded(source, folds), evidence, from_torch=True)
+    port, schema = _propose(view, schemas, request)
+    # A Burn model that mirrors a live module computes as that does, as far as anything shows.
+    is_alike = is_mirror and not (request.fitting and view.config)
+    check_port(port, view, schema, keeps_conventions=request.keeps_conventions or is_alike)
+    add_folds(port, folds)
     port.doubts = [each for each in port.doubts if each.name not in request.irrelevant_questions]
     if request.saves_plan:
         source.notices.plan_file = plan_text(port, source)

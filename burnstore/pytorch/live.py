@@ -11,7 +11,7 @@ from math import prod
 from typing import Any
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Orientation
+from ..checkpoint.facts import Orientation, Origin
 from ..checkpoint.record import Node
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import CONST, Builtin, Items, Schema, Struct, Type
@@ -154,7 +154,10 @@ def state_dict_of(module: Any) -> Checkpoint:
         for path, kind in found
         if kind in NORM_ORDERS or (f"{path}.weight" if path else "weight") in tensors
     }
-    return Checkpoint(tensors, orientation=Orientation.PYTORCH, module_kinds=kinds)
+    # A model of transformers has what config.json would say.
+    has_config = any(cls.__name__ == "PreTrainedModel" for cls in type(module).__mro__)
+    origin = Origin(config=module.config.to_dict() if has_config else {})
+    return Checkpoint(tensors, origin=origin, orientation=Orientation.PYTORCH, module_kinds=kinds)
 
 
 class _Mirror:

@@ -15,12 +15,7 @@ from .config import Config, is_tied
 from .matching.targets import TargetTree
 from .port import Port
 
-_COMPUTED = {
-    r"(^|\.)(weight_g|weight\.original0)$": Message(
-        "fold its weight norm with {match}", match=True
-    ),
-    r"(^|\.)(weight_orig|weight\.original)$": "remove the parametrization before saving",
-}
+_COMPUTED = re.compile(r"(^|\.)(weight_orig|weight\.original)$")
 
 
 def _parts(names: list[str]) -> dict[frozenset[str], str]:
@@ -33,11 +28,9 @@ def _parts(names: list[str]) -> dict[frozenset[str], str]:
 
 
 def _cases(mismatch: Mismatch, config: Config) -> Iterator[str]:
-    for pattern, way_out in _COMPUTED.items():
-        if names := [parent_of(name) for name in mismatch.unused if re.search(pattern, name)]:
-            yield Message(
-                "PyTorch computes the weight of {}: {}", listing(fold_layers(names), 3), way_out
-            )
+    if names := [parent_of(name) for name in mismatch.unused if _COMPUTED.search(name)]:
+        modules = listing(fold_layers(names), 3)
+        yield f"PyTorch computes the weight of {modules}: remove the parametrization before saving"
     wanted, given = _parts(mismatch.missing), _parts(mismatch.unused)
     for whole, apart, verb in ((wanted, given, "joined"), (given, wanted, "split")):
         for parts, module in whole.items():

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.types import Schema
-from ..core.errors import listing
+from ..core.errors import MismatchError, abridged, listing
 from ..core.folding import fold_layers
 from ..core.limits import Limits
+from ..core.messages import Message
 from ..core.names import glob_matcher
 from ..releases import Release
 from .fit import Fit, best_fit_for
 from .infer import tree_of
+from .settings import unwanted_biases
 
 
 @dataclass(frozen=True)
@@ -30,5 +32,12 @@ class Fitting:
             mismatch.missing = [name for name in mismatch.missing if not may_lack(name)]
             names = listing(fold_layers(lacking))
             checkpoint.notices.add(f"the output lacks {names}, so load it with allow_partial(true)")
+        if not mismatch and (biases := unwanted_biases(checkpoint, fit.schema)):
+            hint = Message(
+                "Burn would skip them without an error. Build those modules with a bias, or use"
+                " {exclude} on any that is all zeros"
+            )
+            cause = f"{fit.schema.origin} says with_bias(false), and the file has these biases"
+            raise MismatchError(cause, details=abridged(fold_layers(biases)), hint=hint)
         mismatch.add_shapes(checkpoint, fit.schema.tensors or {})
         return fit

@@ -320,13 +320,6 @@ def test_types_that_the_source_does_not_define(imported):
         imported({"x.weight": (2, 2)}, rust)
 
 
-def test_what_is_kept_but_probably_not_meant_gets_a_notice(imported):
-    shapes = {"a.weight_g": (2, 1), "a.weight_v": (2, 2), "optimizer.state.0.exp_avg": (2, 2)}
-    state, result, report = imported(shapes)
-    assert_same(result, state)
-    assert re.search("parametrization.*a.weight_v.*key=", " ".join(report.notices))
-
-
 def test_a_quantized_matrix_needs_dequantize():
     source = ROOT / "tests" / "fixtures" / "0.21" / "quantized-full.mpk"
     options = {"to_pytorch": True, "kind": {"floats.0": "Linear"}}

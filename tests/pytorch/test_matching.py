@@ -239,7 +239,7 @@ def test_wrappers_prefixes_are_understood(prefix, options, port):
 @pytest.mark.parametrize(
     ("shapes", "rust", "told"),
     [
-        ({"c.weight_g": (2, 1, 1), "c.weight_v": (2, 2, 1)}, "c: Conv1d", "weight norm"),
+        ({"c.weight_orig": (2, 2, 1)}, "c: Conv1d", "remove the parametrization"),
         ({"embed.weight": (9, 2)}, "embed: Embedding, lm_head: Linear", "ties the head"),
         ({f"{n}.weight": (2, 2) for n in "qkv"}, "qkv: Linear", "must be joined"),
         ({"qkv.weight": (6, 2)}, "q: Linear, k: Linear, v: Linear", "must be split"),

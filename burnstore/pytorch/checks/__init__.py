@@ -6,7 +6,7 @@ A check changes the port where it finds the fact that it needs, and otherwise ad
 from ...checkpoint.types import Schema
 from ..evidence import ModelView
 from ..port import Port
-from .kinds import check_kinds, check_leftovers, check_own_structs
+from .kinds import check_kinds, check_own_structs, check_parametrizations
 from .norms import check_norm_offsets, check_norm_order
 from .rotary import check_rotary
 
@@ -23,7 +23,8 @@ def check_layout(port: Port, view: ModelView, schema: Schema | None) -> None:
 def check_port(port: Port, view: ModelView, schema: Schema | None, keeps_conventions: bool) -> None:
     """Runs every check. With `keeps_conventions`, values change only if the user asks."""
     check_layout(port, view, schema)
-    check_leftovers(port, view)
+    if schema is None:  # which would have a place for them, or refuse them
+        check_parametrizations(port, view, may_keep=keeps_conventions)
     if view.evidence.rotary or not keeps_conventions:
         for check in _CONVENTION_CHECKS:
             check(port, view, schema)

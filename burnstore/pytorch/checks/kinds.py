@@ -6,8 +6,10 @@ from dataclasses import replace
 from itertools import chain
 
 from ...checkpoint.types import Schema
-from ...core.folding import globs_covering
-from ...core.messages import Message, Use
+from ...core.errors import listing
+from ...core.folding import fold_layers, globs_covering
+from ...core.messages import Use
+from ...core.names import parent_of
 from ...modules.kinds import CONV1D, NORMS, PARAM, Finding, burn_fields
 from ...schema.builtins import structs_holding
 from ..evidence import ModelView
@@ -20,15 +22,7 @@ OWN_MATRIX = Finding(
     "a struct of your own holds it, and nothing tells whether its code wants it transposed",
     ("Linear", PARAM),
 )
-_LEFTOVERS = {
-    re.compile(r"(^|\.)(weight_(g|v|orig)|weight\.original[0-9]?)$"): (
-        "PyTorch computes a weight from these, which were kept as they are; remove the"
-        " parametrization before saving to get the weight itself: {tensors}"
-    ),
-    re.compile(r"(^|\.)state\.[0-9]+\.(exp_avg|momentum_buffer|square_avg)$"): Message(
-        "this file holds optimizer state too; pass {key} to take the model alone: {{tensors}}"
-    ),
-}
+_PARAMETRIZED = re.compile(r"(^|\.)(weight_(g|orig)|parametrizations\.\w+\.original0?)$")
 
 
 def check_own_structs(port: Port, view: ModelView, schema: Schema | None) -> None:
@@ -121,7 +115,7 @@ def _covering_globs(names: list[str], view: ModelView) -> dict[str, list[str]]:
     others = (
         branch.path for branch in view.root.walk() if branch.leaves and branch.path not in subjects
     )
-    bare = (name for name in view.checkpoint if name not in subjects)
+    bare = (name for name in view.checkpoint if {name, parent_of(name)}.isdisjoint(subjects))
     covering = globs_covering(subjects, chain(others, bare))
     return {pattern: [subjects[each] for each in group] for pattern, group in covering.items()}
 
@@ -131,10 +125,27 @@ def _subject_of(name: str) -> str:
     return path if path and own_field in ("weight", "gamma", "alpha") else name
 
 
-def check_leftovers(port: Port, view: ModelView) -> None:
-    """Tells of tensors that were kept as they are, but are probably not what the user meant."""
-    for pair in port.pairs:
-        if pair.kind == PARAM and not pair.finding.stated:
-            for pattern, notice in _LEFTOVERS.items():
-                if pattern.search(pair.sources[0]):
-                    view.checkpoint.notices.tally(notice, pair.sources[0])
+def check_parametrizations(port: Port, view: ModelView, may_keep: bool) -> None:
+    """Asks about the tensors from which PyTorch computes a weight, as spectral norm and pruning do.
+
+    With `may_keep`, the Burn model is known to mirror them, and a notice is enough.
+    """
+    names = [
+        pair.sources[0]
+        for pair in port.pairs
+        if pair.kind == PARAM and not pair.finding.stated and _PARAMETRIZED.search(pair.sources[0])
+    ]
+    if not names:
+        return
+    text = (
+        f"PyTorch computes weights from {listing(fold_layers(names))}, and Burn's modules take only"
+        " the weight. Remove the parametrization before saving, unless a struct of your own"
+        " computes it"
+    )
+    if may_keep:
+        view.checkpoint.notices.add(text)
+        return
+    paths = {parent_of(name) or name for name in names}
+    others = (each.path for each in view.root.walk() if each.leaves and each.path not in paths)
+    rules = [(glob, PARAM) for glob in globs_covering(sorted(paths), others)]
+    port.doubts.append(Doubt("kind", text, options=(Use(kind=rules),)))

@@ -14,7 +14,8 @@ from ...modules.kinds import Finding, burn_fields
 from ...transforms.operations import WEIGHT_NORM
 from ..port import WEIGHT_NORMS, Pair
 
-_INDEX = re.compile(r"\{ *(?:(\d{1,9}) *\* *)?([a-z]) *(?:([+-]) *(\d{1,9}))? *\}")
+_BRACES = re.compile(r"\{\{|\}\}|\{ *(?:(\d{1,9}) *\* *)?([a-z]) *(?:([+-]) *(\d{1,9}))? *\}")
+"""An index, whose letter is group 2, or a doubled brace, which stands for a brace in a name."""
 _WEIGHT_ONLY = (TRANSPOSE, WEIGHT_NORM, "reshape", "permute", "add")
 MOST_VALUES = 1 << 16
 Indices = Mapping[str, int]
@@ -34,6 +35,10 @@ class Rule:
     is_guess: bool = False
 
 
+def escape_braces(name: str) -> str:
+    return name.replace("{", "{{").replace("}", "}}")
+
+
 def _terms(index: re.Match[str]) -> tuple[int, str, int]:
     return int(index[1] or 1), index[2], int(f"{index[3] or ''}{index[4] or 0}")
 
@@ -44,6 +49,8 @@ def _refusal(cause: str) -> ConversionError:
 
 def _filled(text: str, indices: Indices) -> str:
     def value(index: re.Match[str]) -> str:
+        if not index[2]:
+            return index[0][0]
         factor, letter, offset = _terms(index)
         if letter not in indices:
             raise _refusal(f"neither `from` nor `for` gives {letter} a value")
@@ -51,9 +58,9 @@ def _filled(text: str, indices: Indices) -> str:
             raise _refusal(f"{index[0]} is negative where {letter} is {indices[letter]}")
         return str(number)
 
-    if re.search("[{}]", filled := _INDEX.sub(value, text)):
+    if re.search("[{}]", _BRACES.sub("", text)):
         raise _refusal(f"an index in {text!r} is not of the form {{i}}, {{i+1}} or {{2*i-1}}")
-    return filled
+    return _BRACES.sub(value, text)
 
 
 def _outline(name: str) -> str:
@@ -84,12 +91,15 @@ class Expander:
         return [found for given in listed for found in self._found(rule.sources[0], given)]
 
     def _found(self, source: str, given: Indices) -> Iterator[Indices]:
-        source = _INDEX.sub(lambda m: _filled(m[0], given) if m[2] in given else m[0], source)
-        if not (terms := [_terms(index) for index in _INDEX.finditer(source)]):
+        source = _BRACES.sub(lambda m: _filled(m[0], given) if m[2] in given else m[0], source)
+        indices = [each for each in _BRACES.finditer(source) if each[2]]
+        if not (terms := list(map(_terms, indices))):
             yield given
             return
-        pattern = "([0-9]{1,9})".join(map(re.escape, _INDEX.split(source)[::5]))
-        for name in self._alike.get(_outline(_INDEX.sub("0", source)), ()):
+        starts, ends = [0, *(each.end() for each in indices)], [each.start() for each in indices]
+        texts = [_filled(source[a:b], {}) for a, b in zip(starts, [*ends, None], strict=True)]
+        pattern = "([0-9]{1,9})".join(map(re.escape, texts))
+        for name in self._alike.get(_outline("0".join(texts)), ()):
             if match := re.fullmatch(pattern, name):
                 numbers = zip(terms, map(int, match.groups()), strict=True)
                 found = {i: (number - offset) // (by or 1) for (by, i, offset), number in numbers}

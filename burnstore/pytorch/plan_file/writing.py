@@ -19,7 +19,7 @@ from ...core.messages import Message, for_shell, printable
 from ...core.names import glob_matcher, parent_of
 from ...core.questions import Question
 from ..port import Doubt, Pair, Port
-from .rules import Expander, Rule
+from .rules import Expander, Rule, escape_braces
 
 VERSION = 1
 _INNER_NUMBER = re.compile(r"(?<=[a-z_])(0|[1-9][0-9]{0,8})(?![^.])")
@@ -73,16 +73,17 @@ def fold_pairs(pairs: Iterable[Pair], expander: Expander) -> list[Rule]:
             group = [module]
         for each in group:
             reason = each.reason or for_shell(each.finding.reason)
-            rules.append(
-                Rule(each.name, each.sources, each.steps, each.kind, {}, reason, each.is_guess)
-            )
+            name, sources = escape_braces(each.name), tuple(map(escape_braces, each.sources))
+            rules.append(Rule(name, sources, each.steps, each.kind, {}, reason, each.is_guess))
     for letter in "ijk":
         rules = _fold(rules, letter)
     return rules
 
 
 def _quoted(value: str | Sequence[str]) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    """Spells TOML, and escapes what an editor would not show."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
 
 
 def _rule_line(rule: Rule, expander: Expander) -> str:
@@ -175,5 +176,8 @@ def plan_text(port: Port, tensors: Mapping[str, TensorSnapshot]) -> str:
         lines.append(f'"question {number}" = {{ ask = {_quoted(for_shell(text))} }}')
         lines += (f"# {line}" for answer in answers for line in answer.split("\n"))
         if not answers:
-            lines += (f"# or save the plan again with {for_shell(each)}" for each in doubt.options)
+            lines += (
+                f"# or save the plan again with {printable(for_shell(each))}"
+                for each in doubt.options
+            )
     return "\n".join([*lines, ""])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tree_sitter import Node
 
-from ..settings import ANYWHERE, COLUMNS, NORM_FIRST
+from ..settings import ANYWHERE, COLUMNS, HAS_BIAS, NORM_FIRST
 from .items import Item, children, descendants, name_of, part, path_of, text
 
 Values = frozenset[tuple[str, bool | None]]
@@ -13,14 +13,17 @@ Values = frozenset[tuple[str, bool | None]]
 
 _CONFIGS = {"LinearConfig": COLUMNS}
 _CONFIGS |= dict.fromkeys(("TransformerEncoderConfig", "TransformerDecoderConfig"), NORM_FIRST)
-_BUILDERS = {"with_layout": COLUMNS, "with_norm_first": NORM_FIRST}
+_BUILDERS = {"with_layout": COLUMNS, "with_norm_first": NORM_FIRST, "with_bias": HAS_BIAS}
 _LITERALS = {"Col": True, "Row": False, "true": True, "false": False}
 _MENTION = re.compile("LinearLayout|Transformer(En|De)coderConfig")
+_NO_BIAS = re.compile(r"with_bias\(\s*false")
+_BIAS_ASSIGNED = re.compile(r"\.bias\s*=[^=]")
 # A setting that is given without its builder makes every default doubtful.
 _ASSIGNED = {
     COLUMNS: re.compile(r"\.layout\s*=[^=]|LinearConfig\s*\{"),
     NORM_FIRST: re.compile(r"\.norm_first\s*=[^=]|Transformer(En|De)coderConfig\s*\{[^}]*:"),
 }
+_BIASED = (HAS_BIAS, True)
 
 
 class _Tracer:
@@ -91,7 +94,9 @@ class _Tracer:
             return before | values
         *outer, name = path_of(function)
         if outer and (setting := _CONFIGS.get(outer[-1])):
-            return Values({(setting, self._defaults[setting] if name == "new" else None)})
+            return Values({(setting, self._defaults[setting] if name == "new" else None), _BIASED})
+        if outer and outer[-1].endswith("Config"):
+            return values | {_BIASED}
         if name in scope or outer[-1:] not in ([], ["Self"]):
             return values | scope.get(name, Values())
         return values | self._result_of(name)
@@ -105,7 +110,13 @@ def _owner(function: Node) -> str:
 def read_settings(files: Iterable[Item]) -> dict[tuple[str, str], bool | None]:
     """`Schema.settings` for the source. A place that is given several values has None."""
     files = list(files)
-    if not any(_MENTION.search(text(file.node)) for file in files):
-        return {}
-    found = _Tracer(files).found
-    return {key: values.pop() if len(values) == 1 else None for key, values in found.items()}
+    code = "\n".join(text(file.node) for file in files)
+    wanted = {COLUMNS, NORM_FIRST} if _MENTION.search(code) else set()
+    if _NO_BIAS.search(code) and not _BIAS_ASSIGNED.search(code):
+        wanted.add(HAS_BIAS)
+    found = _Tracer(files).found if wanted else {}
+    return {
+        key: values.pop() if len(values) == 1 else None
+        for key, values in found.items()
+        if key[0] in wanted
+    }
