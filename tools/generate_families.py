@@ -70,7 +70,11 @@ def shortest_endings(answers: Mapping[str, str], wanted: set[str]) -> dict[str, 
             seen[ending].add(answer)
     chosen: dict[str, str] = {}
     for path in sorted(wanted):
-        if endings := families.endings_of(path):
+        # A bare `norm` is too common a name to mark an exception among norms stored less 1.
+        endings = [
+            each for each in families.endings_of(path) if "." in each or answers[path] != "0"
+        ]
+        if endings:
             ending = next((each for each in endings[::-1] if len(seen[each]) == 1), endings[0])
             if chosen.setdefault(ending, answers[path]) != answers[path]:
                 chosen[ending] = UNSURE

@@ -22,7 +22,7 @@ def require_model_alone(source: Checkpoint, key: str | None) -> None:
         return
     prefixes = tuple(f"{prefix}state." for prefix in sorted(optimizers))
     others = [name for name in source if not name.startswith(prefixes)]
-    answers = []
+    answers: list[Use] = []
     if source.origin.format is Format.PT:
         holders = {prefix.partition(".")[0] for prefix in prefixes}
         entries = dict.fromkeys(name.partition(".")[0] for name in others if "." in name)

@@ -65,6 +65,17 @@ def test_a_family_with_both_sorts_of_norm(tmp_path):
     assert np.array_equal(result["linear_attn.norm.gamma"], state["linear_attn.norm.weight"])
 
 
+def test_a_norm_that_such_a_family_is_not_known_to_have_is_asked_about(tmp_path):
+    with asks() as caught:
+        imported(
+            tmp_path,
+            {"norm.weight": (4,)},
+            {"model_type": "qwen4_text"},
+            "struct Net { norm: RmsNorm }",
+        )
+    assert [each.name for each in caught.value.questions] == ["norm-offset"]
+
+
 def test_a_text_tower_does_not_speak_for_a_vision_tower(tmp_path):
     config = {"model_type": "llava", "text_config": {"model_type": "gemma"}}
     with asks() as caught:

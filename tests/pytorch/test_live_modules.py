@@ -286,3 +286,25 @@ def test_layers_that_normalise_first_come_back(suffix, tmp_path):
     )
     burnstore.load_into(other, tmp_path / f"a.{suffix}")
     assert_same_state(other.state_dict(), model.state_dict())
+
+
+def test_a_class_that_only_mentions_a_norm_keeps_its_matrix(tmp_path):
+    class LayerNormLinear(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.bias = nn.Parameter(torch.ones(6, 4)), nn.Parameter(torch.ones(6))
+
+    burnstore.save(nn.ModuleDict({"qkv": LayerNormLinear()}), tmp_path / "a.bpk")
+    assert sorted(burnstore.load(tmp_path / "a.bpk")) == ["qkv.bias", "qkv.weight"]
+
+
+def test_a_model_from_transformers_brings_its_config(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"vocab_size": 9, "hidden_size": 8, "intermediate_size": 6, "head_dim": 4}
+    counts = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
+    model = transformers.GemmaModel(transformers.GemmaConfig(**sizes, **counts))
+    with pytest.raises(burnstore.BurnstoreError) as caught:
+        burnstore.save(model, tmp_path / "a.bpk")
+    assert [each.name for each in caught.value.questions] == ["norm-offset", "rotary"]
+    burnstore.save(model, tmp_path / "a.bpk", rotary="keep", kind={"*norm": "RmsNorm"})
+    assert (burnstore.load(tmp_path / "a.bpk")["norm.gamma"] == 1).all()
