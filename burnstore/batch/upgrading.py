@@ -13,6 +13,7 @@ from ..pipeline.job import Policy
 from ..releases import DEFAULT_FOR_FLAT
 from .run import BatchResult
 from .tasks import CopyReport
+from .walk import Projects
 
 _RECORDER = re.compile(
     r"\b((Compact|SensitiveCompact|Default|DefaultFile|(Named)?Mpk(Gz)?(File|Bytes)"
@@ -48,13 +49,19 @@ def lines_to_edit(outcome: BatchResult) -> list[Edit]:
     burn = outcome.order.options.burn
     if burn and burn.has_records:
         return []
-    new_names = _new_names(outcome.reports)
+    projects, places = Projects(outcome.found), {e.place.name: e.place for e in outcome.found}
+    outputs: dict[str | None, list[Report]] = {}
+    for report in outcome.reports:
+        if report.destination and report.status != "failed" and not isinstance(report, CopyReport):
+            outputs.setdefault(projects.of(places[report.source]), []).append(report)
+    new_names = {project: _new_names(reports) for project, reports in outputs.items()}
     edits = []
     for found in outcome.found:
         is_rust = found.place.basename.endswith(".rs") and not found.passed_over
         if is_rust and 0 < found.size <= _LARGEST_SOURCE:
+            names = new_names.get(None, {}) | new_names.get(projects.of(found.place), {})
             with suppress(BurnstoreError):  # its own report says that it cannot be read
-                edits += _edits_in(found.place, new_names)
+                edits += _edits_in(found.place, names)
     return edits
 
 
@@ -66,10 +73,9 @@ def _new_names(reports: list[Report]) -> dict[str, list[str]]:
     """Returns the names of the outputs, by the name of their source."""
     names: dict[str, list[str]] = {}
     for each in reports:
-        if each.destination and each.status != "failed" and not isinstance(each, CopyReport):
-            old, new = _last_step(each.source), _last_step(each.destination)
-            if new != old and new not in names.setdefault(old, []):
-                names[old].append(new)
+        old, new = _last_step(each.source), _last_step(each.destination or "")
+        if new != old and new not in names.setdefault(old, []):
+            names[old].append(new)
     return names
 
 

@@ -11,7 +11,7 @@ from ..pipeline.job import Job
 from ..reports.verdict import Verdict
 from ..training.recognition import is_trainers_state, kind_named, suggests_checkpoint
 from .triage import NO_WEIGHTS, excuse, is_pytorchs, why_not_burns
-from .walk import Found, Reach, find, with_shards
+from .walk import Found, Projects, Reach, find, with_shards
 
 if TYPE_CHECKING:
     from ..reports.inventory import Inventory, InventoryEntry
@@ -95,19 +95,12 @@ def take_inventory(paths: Iterable[object], job: Job, stats: bool) -> "Inventory
 
     places = [job.locate(path).remembering() for path in paths]
     found = with_shards(find(places, reach=Reach.FILES))
-    projects = {
-        each.place.name.removesuffix(MANIFEST): each.place.parent().name
-        for each in found
-        if each.place.basename == MANIFEST
-    }
-    inventory = Inventory()
+    inventory, projects = Inventory(), Projects(found)
     for each, entry, error in _survey(found, job, read_entry):
         if entry is None and not _is_stray(each):
             entry = InventoryEntry(each.place.name, error=error)
         if isinstance(entry, InventoryEntry):
-            entry.bytes = each.size
-            above = [start for start in projects if entry.path.startswith(start)]
-            entry.project = projects[min(above, key=len)] if above else None
+            entry.bytes, entry.project = each.size, projects.of(each.place)
             inventory.append(entry)
     return inventory
 

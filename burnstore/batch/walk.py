@@ -93,6 +93,21 @@ def find(
     return _without_repeats(with_shards(found) if reach is Reach.CHECKPOINTS else found)
 
 
+class Projects:
+    """Tells which project a path is in: the outermost folder with a Cargo.toml or a repository."""
+
+    def __init__(self, found: Iterable[Found]) -> None:
+        marks = (e.place for e in found if e.place.basename in ("Cargo.toml", *_VERSION_CONTROL))
+        self._folders = {mark.parent().name for mark in marks}
+
+    def of(self, file: Location) -> str | None:
+        project, folder = None, file.parent()
+        while True:
+            project = folder.name if folder.name in self._folders else project
+            if folder.name == (folder := folder.parent()).name:
+                return project
+
+
 def in_numeric_order(path: str) -> list[tuple[list[str | int], str]]:
     """A key that sorts paths step by step, with `model-9` before `model-10`."""
     return [

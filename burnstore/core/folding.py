@@ -61,9 +61,15 @@ def group_by_number(
         members.append(item)
     folded = []
     for (around, _), (numbers, members) in groups.items():
-        text = f"{{{format_indices(map(int, numbers))}}}" if numbers[1:] else "".join(numbers)
+        text = f"{{{_as_runs(numbers)}}}" if len(numbers) > 1 else "".join(numbers)
         folded.append((text.join(around), members))
     return folded
+
+
+def _as_runs(numbers: list[str]) -> str:
+    """Spells numbers as runs, each with the leading zeros that it has."""
+    spelled = {int(number): number for number in numbers}
+    return re.sub("[0-9]+", lambda index: spelled[int(index[0])], format_indices(spelled))
 
 
 def fold_layers(names: Iterable[str]) -> list[str]:

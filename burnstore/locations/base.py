@@ -218,6 +218,10 @@ class Location:
     def remove_abandoned(self) -> None:
         """Deletes the partial files that killed writers left in this folder."""
 
+    def link_to(self, target: "Location", overwrite: bool, is_relative: bool) -> None:
+        """Makes this a symbolic link, which only a local path can be."""
+        raise access_error(errno.EPERM, self.name, "make the link")
+
     def hand_on_permissions(self, draft: Draft) -> None:
         """Makes a copy that is being written as private, or as executable, as this file."""
 

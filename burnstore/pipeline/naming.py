@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..checkpoint import Checkpoint
+from ..checkpoint.facts import Target
 from ..checkpoint.types import Schema
 from ..core.errors import (
     BurnstoreError,
@@ -15,8 +16,9 @@ from ..core.errors import (
     SchemaError,
 )
 from ..locations.base import Location
+from ..schema.fitting import Fitting
 from ..training.optimizers import is_state
-from .index import read_index
+from .index import borrow, read_index
 from .job import Job
 from .neighbours import Neighbours
 from .schemas import schema_of_checkpoint
@@ -58,6 +60,33 @@ def read_with_names(
         plain.close()
         raise misfit
     return plain
+
+
+def with_own_source(
+    job: Job, checkpoint: Checkpoint, target: Target, neighbours: Neighbours | None
+) -> tuple[Job, Job]:
+    """Returns the job for the steps and that for the advice, with the crate's model if it fits.
+
+    Advice names lines of the source, and skips what the source shows to be idle. The steps need it
+    only for tuples, whose indices the stores of one release leave out of names.
+    """
+    origin, crates = checkpoint.origin, job.policy.crates
+    if job.schemas or checkpoint.kind != "model" or not (crates and origin.release and neighbours):
+        return job, job
+    if origin.release.minor == target.release.minor or not origin.location:
+        return job, job
+    if checkpoint.schema:
+        return job, replace(job, schemas=(checkpoint.schema,))
+    has_indices = checkpoint.is_from_record or origin.release.counts_in_tuples
+    needs_tuples = not (has_indices and target.release.counts_in_tuples)
+    # Only what is asked of the neighbours enters the fingerprint.
+    models = neighbours.crate if needs_tuples else crates.nearest(origin.location)
+    for schemas in models.choices:
+        with suppress(BurnstoreError):
+            fit = Fitting(job.limits, None, ()).fit(borrow(checkpoint), schemas).require()
+            fitted = replace(job, schemas=(fit.schema,))
+            return fitted.with_policy(schema_must_fit=True) if needs_tuples else job, fitted
+    return job, job
 
 
 def _wants_schema(checkpoint: Checkpoint) -> bool:

@@ -26,6 +26,7 @@ from .job import Job
 from .lora import rename_with_lora, settle_lora
 from .names import NameChanges, change_names, name_changes_for
 from .options import Options
+from .pairing import ask_if_unpaired
 from .parts import ask_for_key
 from .quantizing import require_quantizable
 from .state import changes_for_state, retarget_state, with_constant_schedule
@@ -57,6 +58,7 @@ def run_steps(
 
     if holds_state := is_state(checkpoint):
         if target:
+            ask_if_unpaired(checkpoint, inputs.model)
             checkpoint = retarget_state(checkpoint, inputs.model, target, job)
         name_changes, type_changes = changes_for_state(checkpoint, job)
     else:

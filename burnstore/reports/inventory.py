@@ -23,8 +23,8 @@ _NAME_IN_RUN = re.compile(
 class InventoryEntry:
     """One checkpoint. `bytes` is the size of its file, and `tensors` their number.
 
-    `project` is the outermost folder above it that has a Cargo.toml. `error` says why it cannot be
-    read. With `stats`, `non_finite` names each tensor that has a NaN or an infinity, in order.
+    `project` is the outermost folder above it with a Cargo.toml or a repository. `error` says why
+    it cannot be read. With `stats`, `non_finite` names each tensor with a NaN or an infinity.
     """
 
     path: str
