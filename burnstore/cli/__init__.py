@@ -11,6 +11,7 @@ import click
 from ..core.messages import for_shell
 from .convert import convert
 from .diff import diff
+from .fuzz import fuzz
 from .inspect import inspect
 from .schema import schema
 from .upgrade import upgrade
@@ -109,5 +110,5 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-for command in (convert, diff, inspect, schema, upgrade, verify):
+for command in (convert, diff, fuzz, inspect, schema, upgrade, verify):
     main.add_command(command)

@@ -15,7 +15,7 @@ from ..pipeline.doors import read
 from ..pipeline.gather import gather
 from ..pipeline.job import Job
 from ..releases import Release
-from ._edges import NAMING, SHAPING, Edge, edge_names, edges_of
+from ._edges import NAMING, SHAPING, STATES, TAGGING, Edge, edge_names, edges_of
 from ._tensors import Choice, Shapes, checked_shape, chosen, dtypes_of
 
 
@@ -37,7 +37,7 @@ class Aim:
 
     def dtypes_in(self, format: Format, release: Release) -> list[DType]:
         """Those of the wanted dtypes that such a file can hold."""
-        held = list(map(DType, dtypes_of(release)))
+        held = list(dtypes_of(release))
         if not release.dtype_names:
             held += (DType.I16, DType.I64)
         if not format.is_burns:  # Burn's own reader of safetensors refuses u16
@@ -69,13 +69,17 @@ class Aim:
 
     def edges(self, target: Target, release: Release) -> list[Edge]:
         """The edges that such a file can have without leaving the aim."""
-        names = set(self.edge_names)
-        if self.like is not None or self.dtypes_in(target.format, release) == [DType.QFLOAT]:
-            names -= SHAPING | NAMING
+        names, held = set(self.edge_names), self.dtypes_in(target.format, release)
+        floats = {each.floats for each in self.precisions(target.format, release)} & set(held)
+        names -= {name for name, (dtype, _) in TAGGING.items() if dtype not in held}
+        if self.like is not None or held == [DType.QFLOAT]:
+            names -= SHAPING | NAMING | STATES
+        if not floats:
+            names -= STATES
         if self.shape is not None:
-            names -= SHAPING
+            names -= SHAPING | STATES
         if self.schemas:
-            names -= {"name", "hole", "empty", "scalars"}
+            names -= {"name", "hole", "empty", "scalars", *STATES}
         return edges_of(sorted(names), target, release)
 
 

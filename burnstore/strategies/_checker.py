@@ -1,108 +1,106 @@
-"""One call that puts a reader through valid and damaged files."""
+"""One call that puts a reader through valid and damaged files, and one that only writes them."""
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from hashlib import sha256
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
-from random import Random
-from tempfile import TemporaryDirectory
 from typing import Any
-
-from hypothesis import HealthCheck, Phase, find, settings
-from hypothesis import strategies as st
-from hypothesis.errors import NoSuchExample
 
 from ..checkpoint.facts import TARGETS
 from ..core.dtypes import DType
-from ..core.errors import OptionError
-from ..core.messages import printable
-from ..releases import Release
+from ..core.errors import BurnstoreError, OptionError
+from ..core.messages import Message, printable
+from ..streams.sources import Progress
+from ..streams.system import usable_cores
 from ._aim import Aim, take_aim
-from ._damage import DamagedFile, damaged_by
-from ._edges import ORDINARY, Edge
-from ._files import File, Releases, aimed_files, holds, releases_to_write
+from ._damage import DamagedFile
+from ._expected import Expected, expect
+from ._faults import find_fault
+from ._files import Releases, releases_to_write
+from ._running import Errors, Reader, Runner, Statuses, running
+from ._saved import expected_path, load_case, save_case, saved_paths
+from ._search import judge_all, smallest, without_repeats
+from ._stages import Case, Drawn, Stages
 from ._tensors import Choice, Shapes, chosen
-from ._verdicts import Errors, Run, find_fault, run_callable, run_command
-
-Case = File | DamagedFile
-_SHRINKING_SECONDS = 30
-_ENOUGH_FOR_EXTREMES = Edge("side", 24)
 
 
-def _stages(
-    releases: Releases, aim: Aim, examples: int
-) -> Iterator[tuple[st.SearchStrategy[Case], int]]:
-    """Strategies, each with its number of examples. No dtype and no edge is left to chance."""
-    ordinary, few = aimed_files(releases, aim, ORDINARY), max(examples // 50, 1)
-    yield ordinary, examples
-    for label, wanted in releases.items():
-        target, dtypes = TARGETS[label], dict[DType, Release]()
-        edges: dict[Edge, Releases] = {}
-        for release in wanted:
-            held = aim.dtypes_in(target.format, release)
-            dtypes |= {each: release for each in held if each not in dtypes}
-            for edge in aim.edges(target, release):
-                edges.setdefault(edge, {label: []})[label].append(release)
-        if aim.like is None and not aim.schemas:
-            for dtype, release in dtypes.items():
-                narrow = replace(aim, dtypes=(dtype,))
-                if holds(target.format, release, narrow):
-                    fits = _ENOUGH_FOR_EXTREMES in narrow.edges(target, release)
-                    edge = _ENOUGH_FOR_EXTREMES if fits else ORDINARY
-                    yield aimed_files({label: [release]}, narrow, edge), few
-        for edge, having in edges.items():
-            yield aimed_files(having, aim, edge), few
-    yield damaged_by(ordinary, ("side",)), max(examples // 4, 1)
-    yield damaged_by(ordinary), examples
+class ReaderError(AssertionError):
+    """A reader's fault. `path` is the file that shows it, if that could be saved."""
+
+    path: Path | None = None
 
 
-class _Search:
-    """Looks for a file that the reader gets wrong, and then for a smaller one."""
-
-    def __init__(self, run: Run, ordered: bool) -> None:
-        self.run, self.ordered, self.count = run, ordered, 0
-        self.faults: dict[bytes, str] = {}
-        self.deadline = float("inf")
-
-    def fails(self, case: Case) -> bool:
-        # A fault is remembered, so that one which does not repeat is still reported.
-        if case.data not in self.faults and time.monotonic() < self.deadline:
-            self.count += 1
-            if fault := find_fault(case, self.run, self.ordered):
-                self.faults[case.data] = fault
-                self.deadline = min(self.deadline, time.monotonic() + _SHRINKING_SECONDS)
-        return case.data in self.faults
-
-    def smallest(self, cases: st.SearchStrategy[Case], examples: int, seed: int) -> Case | None:
-        limits = settings(
-            max_examples=examples,
-            phases=(Phase.generate, Phase.shrink),
-            database=None,
-            deadline=None,
-            derandomize=False,
-            suppress_health_check=list(HealthCheck),
-        )
-        try:
-            return find(cases, self.fails, settings=limits, random=Random(seed))
-        except NoSuchExample:
-            return None
+def _require_count(what: str, given: object) -> None:
+    if given is not None and (type(given) is not int or given < 1):
+        raise OptionError(f"cannot use {given!r} {what}", hint="Give a whole number from 1")
 
 
-def _report(case: Case, fault: str, folder: Path) -> str:
-    file = case.original if isinstance(case, DamagedFile) else case
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"failing-{sha256(case.data).hexdigest()[:8]}.{file.format}"
-    path.write_bytes(case.data)
-    facts = [f"{len(case.data):,} bytes", f"Burn {file.burn}"]
-    facts += [f"edge: {file.edge}"] if file.edge else []
-    facts += case.damage if isinstance(case, DamagedFile) else ()
-    return f"{printable(fault[:1000])}\nThe file is saved as {path} ({', '.join(facts)})"
+def _require_seconds(given: object) -> None:
+    if given is not None and not (isinstance(given, int | float) and 0 < given < float("inf")):
+        raise OptionError(f"cannot wait {given!r} seconds", hint="Give a number above 0")
+
+
+def _releases_of(formats: Choice, burn: Choice, aim: Aim) -> Releases:
+    releases = Releases()
+    for label in chosen(formats, TARGETS, "format"):
+        if not (TARGETS[label].format.has_names or aim.schemas or aim.like is not None):
+            raise OptionError(
+                "a bincode record holds no names, so a reader can know only one model",
+                hint=Message("Pass that model as {schema}"),
+            )
+        releases |= releases_to_write(label, burn or str(TARGETS[label].release), aim)
+    return releases
+
+
+def _within_budget(
+    stages: Stages, files: int | None, seconds: float | None
+) -> tuple[Iterator[Drawn], int]:
+    """The files to try, and at most how many they are: 0 if only the time limits them."""
+    _require_count("files", files)
+    _require_seconds(seconds)
+    drawn = without_repeats(stages.draw(endless=bool(files or seconds)))
+    if seconds:
+        deadline = time.monotonic() + seconds
+        # The first is tried in any case, so that no run passes without having checked anything.
+        numbered = takewhile(lambda n: not n[0] or time.monotonic() < deadline, enumerate(drawn))
+        drawn = (each for _, each in numbered)
+    return islice(drawn, files), files or (0 if seconds else stages.length)
+
+
+def _expecting(aim: Aim) -> Callable[[Case], Expected]:
+    return partial(expect, requires_quantized=DType.QFLOAT in (aim.dtypes or ()))
+
+
+def _failure(fault: str, data: bytes, expected: Expected, path: Path, verb: str) -> ReaderError:
+    facts = [f"{len(data):,} bytes", f"Burn {expected.burn}"]
+    facts += [f"edge: {expected.edge}"] if expected.edge else []
+    error = ReaderError(
+        f"{printable(fault[:1000])}\n"
+        f"The file is {verb}{path} ({', '.join(facts + expected.damage)})\n"
+        f"What the reader should have done is in {expected_path(path)}"
+    )
+    error.path = path
+    return error
+
+
+def _replay(paths: list[Path], runner: Runner, ordered: bool, jobs: int, progress: Progress) -> int:
+    def judge(path: Path) -> str | None:
+        data, expected = load_case(path)
+        return find_fault(runner.run(data, expected.format), expected, ordered)
+
+    with closing(judge_all(paths, judge, jobs, runner.stop)) as judged:
+        for done, (path, fault) in enumerate(judged, 1):
+            if fault:
+                raise _failure(fault, *load_case(path), path, "")
+            progress("checking", done, len(paths))
+    return len(paths)
 
 
 def check_reader(
-    reader: Callable[[bytes], Any] | Sequence[str | os.PathLike[str]] | str | os.PathLike[str],
+    reader: Reader,
     formats: Choice,
     burn: Choice = None,
     *,
@@ -113,44 +111,90 @@ def check_reader(
     finite: bool = False,
     like: Any = None,
     edges: Choice = None,
-    ordered: bool = True,
-    refusal: Errors = Exception,
+    ordered: bool = False,
+    refusal: Errors | Statuses | None = None,
     timeout: float = 10,
     examples: int = 100,
+    files: int | None = None,
+    seconds: float | None = None,
+    jobs: int | None = None,
     seed: int = 0,
     save_to: str | os.PathLike[str] = ".",
+    replay: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
 ) -> int:
-    """Checks a reader's names, order, dtypes, shapes and bits. Returns the number of files tried.
+    """Checks all that a reader gives for valid and damaged files. Returns the number tried.
 
     A callable takes a file's bytes, and maps each name to an array or to `(dtype, shape, bytes)`;
     it refuses a file by raising `refusal`. A command gets the file's path as its last argument,
-    and prints a JSON list of `{name, dtype, shape, hex}`; it refuses with exit status 1.
+    and prints a JSON list of `{name, dtype, shape, hex}`; it refuses with the exit status
+    `refusal`, by default 1 without a report of an uncaught error.
 
-    The files are those of `files`: `examples` valid ones, a few of each dtype and each edge, and
-    `examples` damaged ones. Unless named, quantized tensors and older releases are left out.
-    On a fault, the shrunk file is saved in the folder `save_to`, and AssertionError is raised.
+    A round has `examples` valid files, as many damaged ones, and a few of each dtype, edge and kind
+    of damage. With `files` or `seconds`, rounds go on until that budget is spent. On a fault, the
+    shrunk file is saved in the folder `save_to`, and AssertionError is raised. `replay` tries such
+    a file again, or a folder of them, in place of new ones.
     """
+    _require_count("examples", examples)
+    _require_count("jobs", jobs)
+    _require_seconds(timeout)
+    jobs = jobs or (1 if callable(reader) else usable_cores())
+    tell: Progress = progress or (lambda _stage, _done, _total: None)
+    if replay is not None:
+        with running(reader, refusal, timeout) as runner:
+            return _replay(saved_paths(replay), runner, ordered, jobs, tell)
+
     aim = take_aim(
         schema=schema, root=root, dtypes=dtypes, shape=shape, finite=finite, like=like, edges=edges
     )
-    if type(examples) is not int or examples < 1:
-        raise OptionError(f"cannot try {examples!r} examples", hint="Give a whole number from 1")
-    releases = Releases()
-    for label in chosen(formats, TARGETS, "format"):
-        if not (TARGETS[label].format.has_names or aim.schemas or aim.like is not None):
-            raise OptionError(
-                "a bincode record holds no names, so a reader can know only one model",
-                hint="Pass that model as `schema`",
-            )
-        releases |= releases_to_write(label, burn or str(TARGETS[label].release), aim)
-    with TemporaryDirectory() as scratch:
-        if callable(reader):
-            run = run_callable(reader, refusal)
-        else:
-            words = [reader] if isinstance(reader, str | os.PathLike) else reader
-            run = run_command([os.fspath(word) for word in words], Path(scratch), timeout)
-        search, seeds = _Search(run, ordered), Random(seed)
-        for cases, count in _stages(releases, aim, examples):
-            if case := search.smallest(cases, count, seeds.getrandbits(64)):
-                raise AssertionError(_report(case, search.faults[case.data], Path(save_to)))
-    return search.count
+    stages = Stages(_releases_of(formats, burn, aim), aim, examples, seed)
+    drawn, total = _within_budget(stages, files, seconds)
+    expected_of, done = _expecting(aim), 0
+    with running(reader, refusal, timeout) as runner:
+
+        def judge(case: Case) -> str | None:
+            expected = expected_of(case)
+            return find_fault(runner.run(case.data, expected.format), expected, ordered)
+
+        with closing(judge_all(drawn, lambda each: judge(each.case), jobs, runner.stop)) as judged:
+            for last, fault in judged:  # noqa: B007
+                if fault:
+                    break
+                tell("checking", done := done + 1, total)
+            else:
+                return done
+        case, fault = smallest(last, fault, judge, lambda size: tell("shrinking", size, 0))
+    expected = expected_of(case)
+    try:
+        path = save_case(Path(save_to), "failing", case.data, expected)
+    except BurnstoreError as error:
+        raise ReaderError(f"{printable(fault[:1000])}\nThe file was not saved: {error}") from None
+    raise _failure(fault, case.data, expected, path, "saved as ")
+
+
+def write_corpus(
+    folder: str | os.PathLike[str],
+    formats: Choice,
+    burn: Choice = None,
+    *,
+    examples: int = 100,
+    files: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+    **aims: Any,
+) -> int:
+    """Writes the files that `check_reader` would try, each with its expected result beside it.
+
+    `aims` are the keywords of the strategy `files`. Returns the number of files.
+    """
+    _require_count("examples", examples)
+    aim, done = take_aim(**aims), 0
+    stages = Stages(_releases_of(formats, burn, aim), aim, examples, seed)
+    drawn, total = _within_budget(stages, files, seconds)
+    for done, (case, _, _) in enumerate(drawn, 1):
+        word = "damaged" if isinstance(case, DamagedFile) else "valid"
+        save_case(Path(folder), word, case.data, _expecting(aim)(case))
+        if progress:
+            progress("writing", done, total)
+    return done

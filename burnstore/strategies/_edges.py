@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hypothesis import strategies as st
-
 from ..checkpoint.facts import Format, Target
+from ..core.dtypes import DType
 from ..core.payloads import CHUNK
 from ..releases import Release
+from ._dice import Dice
 from ._tensors import Choice, Shape, chosen
 
-_ONE_IN = 5
 _FLAT = (Format.BURNPACK, Format.SAFETENSORS)
 _TEXT = (Format.JSON, Format.SAFETENSORS)
 _NAMED = (*_FLAT, Format.MSGPACK, Format.JSON)
 _ANY = (*_NAMED, Format.BINCODE)
+_BURNS = tuple(each for each in _ANY if each.is_burns)
 
 # The formats that have each edge, and its sizes. These lie where a varint, a MessagePack length or
 # a CBOR length takes its next width, or where one that is read as signed turns negative.
@@ -38,11 +38,26 @@ _EDGES: dict[str, tuple[tuple[Format, ...], tuple[int, ...]]] = {
     "spaced": (_TEXT, (0,)),
     "escaped": (_TEXT, (0,)),
     "gzip": (_ANY, (0,)),
+    "flex32": (_BURNS, (0,)),
+    "bool8": (_BURNS, (0,)),
+    "bool32": (_BURNS, (0,)),
+    "optimizer": (_BURNS, (0,)),
+    "scheduler": (_BURNS, (0,)),
 }
+TAGGING = {
+    "flex32": (DType.F32, "Flex32"),
+    "bool8": (DType.BOOL, {"Bool": "U8"}),
+    "bool32": (DType.BOOL, {"Bool": "U32"}),
+}
+"""The edges that give a dtype the tag that a GPU backend writes."""
+STATES = frozenset(("optimizer", "scheduler"))
+"""The edges that put training state in place of a model."""
 SHAPING = frozenset(("length", "side", "huge"))
 """The edges that choose a tensor's shape."""
 NAMING = frozenset(("name", "many", "hole", "empty", "scalars"))
 """The edges that choose what the file holds."""
+EVERYDAY = STATES.union(TAGGING)
+"""What Burn writes every day, though few readers expect it."""
 
 
 class Edge(NamedTuple):
@@ -64,9 +79,15 @@ ORDINARY = Edge("")
 
 
 def edge_names(given: Choice) -> list[str]:
-    """The names asked for, which may be none."""
-    given = given if isinstance(given, str | None) else list(given)
-    return [] if given == [] else chosen(given, _EDGES, "edge")
+    """The names asked for, which may be none. `no-gaps` takes one away, by default from all."""
+    if given is None:
+        return list(_EDGES)
+    words = [given] if isinstance(given, str) else list(given)
+    if not words:
+        return []
+    chosen([str(word).removeprefix("no-") for word in words], _EDGES, "edge")
+    wanted = [word for word in words if word in _EDGES] or _EDGES
+    return [name for name in wanted if f"no-{name}" not in words]
 
 
 def edges_of(names: Iterable[str], target: Target, release: Release) -> list[Edge]:
@@ -77,7 +98,10 @@ def edges_of(names: Iterable[str], target: Target, release: Release) -> list[Edg
         "scalars": release.has_scalars,
         "gaps": release.pads_burnpack,
         "listed": bool(release.dtype_names),
-    }
+        "flex32": "Flex32" in release.dtype_names,
+        "bool8": release.bool_names_its_store,
+        "bool32": release.bool_names_its_store,
+    } | dict.fromkeys(STATES, target.format.is_record or release.has_scalars)
     return [
         Edge(name, size)
         for name in names
@@ -86,7 +110,9 @@ def edges_of(names: Iterable[str], target: Target, release: Release) -> list[Edg
     ]
 
 
-def draw_edge(draw: st.DrawFn, edges: list[Edge]) -> Edge:
-    if not edges or draw(st.integers(1, _ONE_IN)) < _ONE_IN:
+def draw_edge(dice: Dice, edges: list[Edge]) -> Edge:
+    """Half of all the edges drawn are everyday ones."""
+    if not edges or not dice.chance(1 / 3):
         return ORDINARY
-    return draw(st.sampled_from(edges))
+    everyday = [edge for edge in edges if edge.name in EVERYDAY]
+    return dice.pick(everyday if dice.chance() and everyday else edges)

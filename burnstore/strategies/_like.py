@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from hypothesis import strategies as st
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Target
@@ -20,7 +19,8 @@ from ..pipeline.options import Options
 from ..pipeline.steps import run_steps
 from ..releases import Release
 from ._aim import Aim
-from ._tensors import SEEDS, draw_array, noise_tensor
+from ._dice import Dice
+from ._tensors import draw_plain, noise_tensor
 
 # Hypothesis allows an example few choices, and a model may have thousands of tensors.
 _MOST_DRAWN = 8
@@ -75,15 +75,15 @@ def require_fit(aim: Aim, target: Target, release: Release) -> None:
         write_format(*_refilled(aim, target, release, precision, blank))
 
 
-def draw_like(draw: st.DrawFn, aim: Aim, target: Target, release: Release) -> Checkpoint:
-    """Hypothesis chooses the values of the first few tensors, and one seed gives the others'."""
+def draw_like(dice: Dice, aim: Aim, target: Target, release: Release) -> Checkpoint:
+    """The dice choose the values of the first few tensors, and one seed gives the others'."""
     finite = aim.finite or (target.format is Format.JSON and not release.dtype_names)
-    precision = draw(st.sampled_from(_precisions(aim, target.format, release)))
-    seed = draw(SEEDS)
+    precision = dice.pick(_precisions(aim, target.format, release))
+    seed = dice.number(32)
 
     def fill(index: int, old: TensorSnapshot, dtype: DType) -> TensorSnapshot:
         if index < _MOST_DRAWN:
-            return TensorSnapshot.from_array("", draw_array(draw, dtype, old.shape, finite))
+            return draw_plain(dice, dtype, old.shape, finite)
         return noise_tensor("", dtype, old.shape, seed + index, finite)
 
     return _refilled(aim, target, release, precision, fill)[0]

@@ -1,9 +1,11 @@
 """Records: a model's tree, filled in as one of Burn's recorders would."""
 
+import struct
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any
 
 from hypothesis import strategies as st
@@ -34,30 +36,37 @@ from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import WIDTHS
 from ..schema.builtins import resolve
 from ._aim import Aim, take_aim
-from ._edges import NAMING, ORDINARY, SHAPING, Edge, draw_edge
+from ._dice import Dice, strategy_of
+from ._edges import NAMING, ORDINARY, SHAPING, TAGGING, Edge, draw_edge
 from ._like import draw_like, require_fit
 from ._schemas import ORIGIN, draw_model
 from ._tensors import (
-    PARAM_IDS,
-    TEXT,
     Choice,
     Shape,
     Shapes,
-    draw_array,
+    draw_float,
+    draw_plain,
+    draw_quantized,
     draw_shape,
     noise_tensor,
-    shapes,
-    tensors,
     written_release,
 )
 
-_VALUES: dict[str | None, st.SearchStrategy[Any]] = {
-    "bool": st.booleans(),
-    "String": TEXT,
-    "f32": st.floats(width=32, allow_nan=False, allow_infinity=False).map(Float32),
-    "f64": st.floats(allow_nan=False, allow_infinity=False),
-}
-_ANY_INTEGER = st.integers(0, 127)
+
+def _draw_value(dice: Dice, rust: str | None) -> Node:
+    match rust:
+        case "bool":
+            return dice.chance()
+        case "String":
+            return dice.text()
+        case "f32":
+            [value] = struct.unpack("<f", dice.number(32).to_bytes(4, "little"))
+            return Float32(value if isfinite(value) else 0)
+        case "f64":
+            return draw_float(dice, finite=True)
+        case "usize" | "u64" | "u32":
+            return dice.number(32)
+    return dice.below(128)  # which every integer type holds
 
 
 @dataclass
@@ -90,23 +99,26 @@ def _agreeing(shape: Shape, widths: Sequence[_Width]) -> Shape:
     return tuple(sides)
 
 
-class _Filling:
-    def __init__(
-        self, draw: st.DrawFn, aim: Aim, format: Format, release: Release, edge: Edge
-    ) -> None:
-        self.draw, self.release, self.finite = draw, release, aim.finite
+class Filling:
+    """Draws the values of one record."""
+
+    def __init__(self, dice: Dice, aim: Aim, format: Format, release: Release, edge: Edge) -> None:
+        self.dice, self.release, self.finite = dice, release, aim.finite
         self.edge = edge
         """It goes to the first place that can have it, and is ORDINARY from then on."""
-        self.precision = precision = draw(st.sampled_from(aim.precisions(format, release)))
+        precisions = aim.precisions(format, release)
+        if edge.name == "flex32":
+            precisions = [each for each in precisions if each.floats is DType.F32]
+        self.precision = precision = dice.pick(precisions)
         self.dtypes = {"float": precision.floats, "int": precision.integers, "bool": DType.BOOL}
         held = aim.dtypes_in(format, release)
         self.plain_elements = [element for element, each in self.dtypes.items() if each in held]
         self.quantizes = DType.QFLOAT in held and (
-            "float" not in self.plain_elements or draw(st.booleans())
+            "float" not in self.plain_elements or (edge.name not in TAGGING and dice.chance())
         )
         # A model's types fix each rank, so the caller's shapes are drawn before the model is.
-        count = 0 if aim.shape is None else draw(st.integers(1, 4))
-        self.shapes = [burn_shape(draw_shape(draw, aim.shape)) for _ in range(count)]
+        count = 0 if aim.shape is None else dice.pick((1, 2, 3, 4))
+        self.shapes = [burn_shape(draw_shape(dice, aim.shape)) for _ in range(count)]
         self.tensors: list[tuple[Slot, TensorSnapshot]] = []
         self.ids: set[int] = set()
 
@@ -114,10 +126,13 @@ class _Filling:
         """A generated model, whose first field is a place for the edge."""
         elements = dict.fromkeys(["float"] * self.quantizes + self.plain_elements)
         ranks = [len(shape) for shape in self.shapes]
-        root = draw_model(self.draw, self.release, list(elements), ranks)
-        if self.edge.name in SHAPING | NAMING:
+        root = draw_model(self.dice, self.release, list(elements), ranks)
+        if self.edge.name in (*SHAPING, *NAMING, *TAGGING):
             name = "n" * self.edge.size if self.edge.name == "name" else "edge"
-            place: Type = Tensor(self.draw(st.sampled_from(self.plain_elements)), [*ranks, 2][0])
+            element = self.dice.pick(self.plain_elements)
+            if self.edge.name in TAGGING:
+                element = TAGGING[self.edge.name][0].element
+            place: Type = Tensor(element, [*ranks, 2][0])
             if self.edge.name == "many":
                 place = Vec(place)
             elif self.edge.name == "hole":
@@ -126,7 +141,7 @@ class _Filling:
         return Schema(root, ORIGIN)
 
     def node(self, layout: Type, widths: Sequence[_Width] = ()) -> Node:
-        draw = self.draw
+        dice = self.dice
         match layout := resolve(layout, self.release):
             case Tensor():
                 return self.slot(layout, widths)
@@ -134,9 +149,9 @@ class _Filling:
                 shared = _widths_by_field(layout, widths)
                 return {name: self.node(kind, shared.get(name, ())) for name, kind in layout.fields}
             case EnumType():
-                name, kind = draw(st.sampled_from(layout.variants))
+                name, kind = dice.pick(layout.variants)
                 return {name: self.node(kind)}
-            case Option() if draw(st.booleans()):
+            case Option() if dice.chance():
                 inner = self.node(layout.inner, widths)
                 return SOME_CONSTANT if inner is None else inner
             case Vec(Tensor() as item) if self.edge.name == "many":
@@ -144,15 +159,15 @@ class _Filling:
                 shape = self.shape(item.rank)
                 return [self.noise_slot(item, shape) for _ in range(count)]
             case Vec():
-                count = draw(st.sampled_from((1, 2, 0)))
+                count = dice.pick((1, 2, 0))
                 return [self.node(layout.item, widths) for _ in range(count)]
             case Items():
                 return [self.node(kind) for kind in layout.items]
             case IdMap():
-                owners = [id_text(self.new_id(n)) for n in draw(st.lists(PARAM_IDS, max_size=2))]
+                owners = [id_text(self.new_id(dice.number(64))) for _ in dice.parts(0, 2)]
                 return {owner: self.node(layout.value) for owner in owners}
             case Value():
-                return draw(_VALUES.get(layout.rust, _ANY_INTEGER))
+                return _draw_value(dice, layout.rust)
         return None
 
     def new_id(self, number: int) -> ParamId:
@@ -166,9 +181,9 @@ class _Filling:
     def shape(self, rank: int | None) -> Shape:
         """One of the caller's shapes, cut or padded in front if none has the rank."""
         if not self.shapes:
-            return self.draw(shapes(rank, rank) if rank else shapes())
+            return draw_shape(self.dice, None, rank or 1, rank or 4)
         fitting = [shape for shape in self.shapes if len(shape) == rank]
-        shape = self.draw(st.sampled_from(fitting or self.shapes))
+        shape = self.dice.pick(fitting or self.shapes)
         return ((1,) * rank + shape)[-rank:] if rank else shape
 
     def slot(self, layout: Tensor, widths: Sequence[_Width]) -> Slot:
@@ -178,21 +193,21 @@ class _Filling:
         if self.edge.name in SHAPING and has_room:
             shape, self.edge = self.edge.shape(layout.rank or 2, dtype.itemsize), ORDINARY
             return self.noise_slot(layout, _agreeing(shape, widths))
-        shape = _agreeing(self.shape(layout.rank), widths)
+        self.dice.start_part()
+        number, shape = self.dice.number(64), _agreeing(self.shape(layout.rank), widths)
         if (
             self.quantizes
             and layout.is_param
             and dtype.element == "float"
-            and ("float" not in self.plain_elements or self.draw(st.booleans()))
+            and ("float" not in self.plain_elements or self.dice.chance())
         ):
-            burn = str(self.release)
-            tensor = self.draw(tensors(DType.QFLOAT, shape, burn=burn, finite=self.finite))
+            tensor = draw_quantized(self.dice, shape, self.release, self.finite)
         else:
-            tensor = TensorSnapshot.from_array("", draw_array(self.draw, dtype, shape, self.finite))
-        return self.place(layout, tensor, self.draw(PARAM_IDS))
+            tensor = draw_plain(self.dice, dtype, shape, self.finite)
+        return self.place(layout, tensor, number)
 
     def noise_slot(self, layout: Tensor, shape: Shape) -> Slot:
-        """A tensor that costs Hypothesis no choices."""
+        """A tensor that costs no choices."""
         dtype, seed = self.dtypes[layout.element or "float"], len(self.tensors)
         return self.place(layout, noise_tensor("", dtype, shape, seed, self.finite), seed)
 
@@ -202,30 +217,23 @@ class _Filling:
         self.tensors.append((slot, tensor.replace(stored_id=stored_id)))
         return slot
 
+    def checkpoint(self, item: Node, schema: Schema) -> Checkpoint:
+        """The record whose tree is `item`, which holds every tensor that was drawn."""
+        contents, named = name_contents(item), []
+        for slot, tensor in self.tensors:
+            stored_id = contents.owners.get(slot.name, tensor.stored_id)
+            named.append(tensor.replace(name=slot.name, stored_id=stored_id))
+        target = Target(Format.MSGPACK, self.release)
+        envelope = make_envelope(self.precision, target, self.precision.floats)
+        checkpoint = record_checkpoint(envelope, Record(item), contents, named, self.release)
+        return replace(checkpoint, flat_metadata=envelope, schema=replace(schema, example=item))
 
-def draw_record(
-    draw: st.DrawFn, aim: Aim, format: Format, release: Release, edge: Edge
-) -> Checkpoint:
+
+def draw_record(dice: Dice, aim: Aim, format: Format, release: Release, edge: Edge) -> Checkpoint:
     """A record of `release`, with only the dtypes that `format` can hold."""
-    filling = _Filling(draw, aim, format, release, edge)
+    filling = Filling(dice, aim, format, release, edge)
     schema = aim.schema or filling.model()
-    record = Record(filling.node(schema.root))
-    contents = name_contents(record.item)
-    named = [tensor.replace(name=slot.name) for slot, tensor in filling.tensors]
-    target = Target(Format.MSGPACK, release)
-    envelope = make_envelope(filling.precision, target, filling.precision.floats)
-    checkpoint = record_checkpoint(envelope, record, contents, named, release)
-    return replace(
-        checkpoint, flat_metadata=dict(envelope), schema=replace(schema, example=record.item)
-    )
-
-
-@st.composite
-def _records(draw: st.DrawFn, aim: Aim, target: Target) -> Checkpoint:
-    if aim.like is not None:
-        return draw_like(draw, aim, target, target.release)
-    edges = [each for each in aim.edges(target, target.release) if each.name in SHAPING | NAMING]
-    return draw_record(draw, aim, target.format, target.release, draw_edge(draw, edges))
+    return filling.checkpoint(filling.node(schema.root), schema)
 
 
 def records(
@@ -262,4 +270,11 @@ def records(
         cause = f"Burn {release} has no records of {', '.join(map(str, aim.dtypes or ()))}"
         raise OptionError(cause, hint="Choose a later release, or other dtypes")
     require_fit(aim, target, release)
-    return _records(aim, target)
+    allowed = [each for each in aim.edges(target, release) if each.name in SHAPING | NAMING]
+
+    def draw(dice: Dice) -> Checkpoint:
+        if aim.like is not None:
+            return draw_like(dice, aim, target, release)
+        return draw_record(dice, aim, target.format, release, draw_edge(dice, allowed))
+
+    return strategy_of("records", draw)

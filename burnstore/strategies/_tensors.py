@@ -1,14 +1,15 @@
 """Arrays, tensors and flat checkpoints."""
 
-from collections.abc import Iterable
-from math import prod
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from math import inf, isfinite, nan, prod
+from random import Random
 
 import numpy as np
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as numpy_strategies
 
-from ..checkpoint import Checkpoint
-from ..checkpoint.facts import OWN_PREFIX
+from ..checkpoint import Checkpoint, Scalar
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array, numpy_dtype
 from ..core.dtypes import DType
@@ -16,6 +17,7 @@ from ..core.errors import OptionError
 from ..core.payloads import InMemory
 from ..quantization.schemes import FIRST_WITH_AXES, VALUE_BITS, Scheme, spell
 from ..releases import DEFAULT_FOR_FLAT, OLDEST_WRITTEN, Release, parse_release
+from ._dice import Dice, strategy_of
 
 Shape = tuple[int, ...]
 Shapes = Shape | st.SearchStrategy[Shape] | None
@@ -23,22 +25,16 @@ Choice = str | DType | Iterable[str | DType] | None
 
 # The first is what a failing example shrinks to.
 _PLAIN = (DType.F32, *(each for each in DType if each not in (DType.F32, DType.QFLOAT)))
-_SIDES = st.sampled_from((1, 2, 3, 4, 5, 0, 7, 8, 17, 33))
+_SIDES = (1, 2, 3, 4, 5, 0, 7, 8, 17, 33)
 _MOST_ELEMENTS = 140
-SEEDS = st.integers(0, 2**32 - 1)
+_FLOATS = (0.0, 1.0, -1.0, 0.5, 0.1, 1e-3, 1e10, -0.0, 5e-324, 1e308, inf, -inf, nan)
 
 # Names that the formats themselves use are where a reader goes wrong.
 FIELD_NAMES = (
     *("a", "b", "c", "weight", "bias", "gamma"),
     *("id", "param", "value", "shape", "bytes", "dtype", "item", "metadata", "größe"),
 )
-TEXT = st.text(st.characters(codec="utf-8"), max_size=40)
-# Hypothesis draws strings from our source too, and these mean something to a reader.
-_RESERVED = (OWN_PREFIX, "format", "producer", "version", "__metadata__")
-_KEYS = TEXT.map(lambda key: f"_{key}" if key.startswith(_RESERVED) else key)
-PARAM_IDS = st.integers(0, 2**64 - 1)
-_PARTS = st.sampled_from((*FIELD_NAMES, "0", "1", "2")) | _KEYS
-_NAMES = st.lists(_PARTS, min_size=1, max_size=3).map(".".join)
+_NAME_PARTS = (*FIELD_NAMES, "0", "1", "2")
 
 
 def chosen(given: Choice, known: Iterable[str | DType], what: str) -> list[str]:
@@ -55,16 +51,6 @@ def written_release(burn: str) -> Release:
     return parse_release(burn, OLDEST_WRITTEN.minor)
 
 
-def _small(sides: list[int]) -> Shape:
-    while prod(sides) > _MOST_ELEMENTS:
-        sides[sides.index(max(sides))] = 2 if max(sides) > 2 else 1
-    return tuple(sides)
-
-
-def shapes(least_rank: int = 1, most_rank: int = 4) -> st.SearchStrategy[Shape]:
-    return st.lists(_SIDES, min_size=least_rank, max_size=most_rank).map(_small)
-
-
 def checked_shape(shape: Shapes) -> Shapes:
     if shape is None or isinstance(shape, st.SearchStrategy):
         return shape
@@ -74,8 +60,14 @@ def checked_shape(shape: Shapes) -> Shapes:
     return tuple(shape)
 
 
-def draw_shape(draw: st.DrawFn, shape: Shapes) -> Shape:
-    return shape if isinstance(shape, tuple) else tuple(draw(shapes() if shape is None else shape))
+def draw_shape(dice: Dice, shape: Shapes, least_rank: int = 1, most_rank: int = 4) -> Shape:
+    """The caller's shape, if there is one, and else a small one."""
+    if shape is not None:
+        return shape if isinstance(shape, tuple) else tuple(dice.draw(shape))
+    sides = [dice.pick(_SIDES) for _ in range(dice.pick(range(least_rank, most_rank + 1)))]
+    while prod(sides) > _MOST_ELEMENTS:
+        sides[sides.index(max(sides))] = 2 if max(sides) > 2 else 1
+    return tuple(sides)
 
 
 def _without_infinities(array: Array) -> Array:
@@ -84,117 +76,176 @@ def _without_infinities(array: Array) -> Array:
     return array
 
 
-def _noise(dtype: DType, shape: Shape, seed: int, finite: bool) -> Array:
-    """Random bits, for more elements than Hypothesis can choose. The last are a type's extremes."""
-    data = bytearray(np.random.default_rng(seed).bytes(prod(shape) * dtype.itemsize))
-    bits, element = np.frombuffer(data, f"u{dtype.itemsize}"), numpy_dtype(dtype)
-    sign = 1 << 8 * dtype.itemsize - 1
-    extremes = [1, sign - 1, sign, 2 * sign - 1]
+@cache
+def _extremes(dtype: DType) -> Array:
+    """The bits of the values at a type's limits, which random bits seldom hit. Zero is first."""
+    unsigned, sign = f"u{dtype.itemsize}", 1 << 8 * dtype.itemsize - 1
+    extremes = [0, 1, sign - 1, sign, 2 * sign - 1]
     if dtype.element == "float":
-        infinity = int(np.array(np.inf, element).view(bits.dtype))
-        extremes += (infinity, infinity + 1)  # the second is a signalling NaN
-    if len(bits) > 2 * len(extremes):
-        bits[-len(extremes) :] = np.array(extremes, bits.dtype)
+        one, infinity = np.array([1, inf], numpy_dtype(dtype)).view(unsigned).tolist()
+        # After infinity comes a signalling NaN.
+        extremes += (one, sign | one, infinity - 1, sign | infinity, infinity, infinity + 1)
+    return np.array(extremes, unsigned)
+
+
+def _array_of(bits: Array, dtype: DType, shape: Shape, finite: bool) -> Array:
     if dtype is DType.BOOL:
         bits &= 1
-    array: Array = bits.view(element).reshape(shape)
+    array: Array = bits.view(numpy_dtype(dtype)).reshape(shape)
     return _without_infinities(array) if finite else array
+
+
+def _noise(dtype: DType, shape: Shape, seed: int, finite: bool) -> Array:
+    """Random bits, for more elements than can be chosen singly. The last are the extremes."""
+    data, extremes = Random(seed).randbytes(prod(shape) * dtype.itemsize), _extremes(dtype)
+    bits = np.frombuffer(bytearray(data), extremes.dtype)
+    if len(bits) > 2 * len(extremes):
+        bits[-len(extremes) :] = extremes
+    return _array_of(bits, dtype, shape, finite)
 
 
 def noise_tensor(name: str, dtype: DType, shape: Shape, seed: int, finite: bool) -> TensorSnapshot:
-    return TensorSnapshot.from_array(name, _noise(dtype, shape, seed, finite))
+    return _snapshot(name, dtype, _noise(dtype, shape, seed, finite))
 
 
-def draw_array(draw: st.DrawFn, dtype: DType, shape: Shape, finite: bool) -> Array:
-    element, count = numpy_dtype(dtype), prod(shape)
+def _snapshot(name: str, dtype: DType, array: Array) -> TensorSnapshot:
+    return TensorSnapshot(name, dtype, array.shape, InMemory(array.tobytes()))
+
+
+def _draw_array(dice: Dice, dtype: DType, shape: Shape, finite: bool) -> Array:
+    count, extremes = prod(shape), _extremes(dtype)
     if not 0 < count <= _MOST_ELEMENTS:
-        return _noise(dtype, shape, draw(SEEDS) if count else 0, finite)
-    if dtype is DType.BOOL or draw(st.booleans()):
-        # Values chosen as numbers favour the edges of a type, which random bits seldom hit.
-        drawn_as = np.dtype("u2") if dtype is DType.BF16 else element
-        array: Array = draw(numpy_strategies.arrays(drawn_as, shape)).view(element)
+        # An empty tensor takes a block too, or else every failure would shrink to one.
+        return _noise(dtype, shape, int.from_bytes(dice.block(4)), finite)
+    if dice.chance():
+        bits = np.frombuffer(bytearray(dice.block(count * dtype.itemsize)), extremes.dtype)
     else:
-        size = count * dtype.itemsize
-        array = np.ndarray(shape, element, bytearray(draw(st.binary(min_size=size, max_size=size))))
-    return _without_infinities(array) if finite else array
+        bits = extremes.take(np.frombuffer(dice.block(count), "u1"), mode="wrap")
+    return _array_of(bits, dtype, shape, finite)
 
 
-@st.composite
+def draw_plain(dice: Dice, dtype: DType, shape: Shape, finite: bool) -> TensorSnapshot:
+    return _snapshot("tensor", dtype, _draw_array(dice, dtype, shape, finite))
+
+
 def arrays(
-    draw: st.DrawFn, dtypes: Choice = None, shape: Shapes = None, *, finite: bool = False
-) -> Array:
+    dtypes: Choice = None, shape: Shapes = None, *, finite: bool = False
+) -> st.SearchStrategy[Array]:
     """NumPy arrays, some empty, of any bits: signalling NaNs and subnormals included."""
-    dtype = DType(draw(st.sampled_from(chosen(dtypes, _PLAIN, "dtype"))))
-    return draw_array(draw, dtype, draw_shape(draw, shape), finite)
+    types, shape = list(map(DType, chosen(dtypes, _PLAIN, "dtype"))), checked_shape(shape)
+    return strategy_of(
+        "arrays", lambda dice: _draw_array(dice, dice.pick(types), draw_shape(dice, shape), finite)
+    )
 
 
-def dtypes_of(release: Release) -> list[str]:
+@cache
+def dtypes_of(release: Release) -> tuple[DType, ...]:
     tags = {name.lower() for name in release.dtype_names} or {"f32", "f16", "f64", "i32", "bool"}
-    plain = [str(each) for each in _PLAIN if each in tags]
-    return plain + [str(DType.QFLOAT)] * (release.minor >= FIRST_WITH_AXES)
+    plain = tuple(each for each in _PLAIN if each in tags)
+    return (*plain, DType.QFLOAT) if release.minor >= FIRST_WITH_AXES else plain
 
 
-def _quantized(draw: st.DrawFn, shape: Shape, release: Release, finite: bool) -> TensorSnapshot:
+def draw_quantized(dice: Dice, shape: Shape, release: Release, finite: bool) -> TensorSnapshot:
     """Only schemes that every backend lays out alike: packing and blocks fill whole rows."""
-    value = draw(st.sampled_from(("Q8S", "Q8F", "Q4S", "Q2F")))
+    value = dice.pick(("Q8S", "Q8F", "Q4S", "Q2F"))
     row, bits = shape[-1] if shape else 1, VALUE_BITS[value]
-    packed = row * bits % 32 == 0 and draw(st.booleans())
-    block = (row,) if 1 < row < 256 and 0 not in shape and draw(st.booleans()) else None
+    packed = row * bits % 32 == 0 and dice.chance()
+    block = (row,) if 1 < row < 256 and 0 not in shape and dice.chance() else None
     store = "PackedU32" if packed else "Native"
     scheme = Scheme((release.minor, release.minor), value, store, block=block)
-    values = draw(arrays("i8", (prod(shape) * bits // 8,) if packed else shape))
-    scales = draw(arrays("f32", (prod(shape) // row if block else 1,), finite=True))
+    values = _draw_array(dice, DType.I8, (prod(shape) * bits // 8,) if packed else shape, False)
+    scales = _draw_array(dice, DType.F32, (prod(shape) // row if block else 1,), finite=True)
     if finite:  # so that a value times its scale is finite too
         scales = scales.clip(-1e36, 1e36)
     data = InMemory((values if packed else values >> 8 - bits).tobytes() + scales.tobytes())
     return TensorSnapshot("tensor", DType.QFLOAT, shape, data, tag=spell(scheme, release.minor))
 
 
-@st.composite
+def draw_tensor(
+    dice: Dice, dtypes: Sequence[DType], shape: Shape, release: Release, finite: bool
+) -> TensorSnapshot:
+    dtype, stored_id = dice.pick(dtypes), dice.number(64) if dice.chance() else None
+    if dtype is DType.QFLOAT:
+        return draw_quantized(dice, shape, release, finite).replace(stored_id=stored_id)
+    return draw_plain(dice, dtype, shape, finite).replace(stored_id=stored_id)
+
+
+def _tensor_drawer(
+    dtypes: Choice, shape: Shapes, release: Release, finite: bool
+) -> Callable[[Dice], TensorSnapshot]:
+    types = list(map(DType, chosen(dtypes, dtypes_of(release), "dtype")))
+    shape = checked_shape(shape)
+    return lambda dice: draw_tensor(dice, types, draw_shape(dice, shape), release, finite)
+
+
 def tensors(
-    draw: st.DrawFn,
     dtypes: Choice = None,
     shape: Shapes = None,
     *,
     burn: str = str(DEFAULT_FOR_FLAT),
     finite: bool = False,
-) -> TensorSnapshot:
+) -> st.SearchStrategy[TensorSnapshot]:
     """Snapshots of each dtype that the release `burn` has (quantized from 0.20), some with ids."""
-    release = written_release(burn)
-    dtype = draw(st.sampled_from(chosen(dtypes, dtypes_of(release), "dtype")))
-    if dtype == DType.QFLOAT:
-        tensor = _quantized(draw, draw_shape(draw, shape), release, finite)
-    else:
-        tensor = TensorSnapshot.from_array("tensor", draw(arrays(dtype, shape, finite=finite)))
-    return tensor.replace(stored_id=draw(st.none() | PARAM_IDS))
+    return strategy_of("tensors", _tensor_drawer(dtypes, shape, written_release(burn), finite))
 
 
-@st.composite
 def checkpoints(
-    draw: st.DrawFn,
     dtypes: Choice = None,
     shape: Shapes = None,
     *,
     burn: str = str(DEFAULT_FOR_FLAT),
-    names: st.SearchStrategy[str] = _NAMES,
-) -> Checkpoint:
+    names: st.SearchStrategy[str] | None = None,
+) -> st.SearchStrategy[Checkpoint]:
     """Flat checkpoints: tensors under any names, metadata, and scalars where `burn` has them."""
-    return draw_checkpoint(draw, tensors(dtypes, shape, burn=burn), written_release(burn), names)
+    release = written_release(burn)
+    each = _tensor_drawer(dtypes, shape, release, finite=False)
+    return strategy_of(
+        "checkpoints", partial(draw_checkpoint, each=each, release=release, names=names)
+    )
+
+
+def _draw_name(dice: Dice, names: st.SearchStrategy[str] | None) -> str:
+    if names is not None:
+        return str(dice.draw(names))
+    count = dice.pick((1, 1, 2, 3))
+    return ".".join(
+        dice.text() if dice.chance(0.3) else dice.pick(_NAME_PARTS) for _ in range(count)
+    )
+
+
+def draw_float(dice: Dice, finite: bool) -> float:
+    value: float = dice.pick(_FLOATS)
+    if dice.chance():
+        [value] = struct.unpack("<d", dice.number(64).to_bytes(8, "little"))
+    return 0.0 if finite and not isfinite(value) else value
+
+
+def _draw_scalar(dice: Dice, finite: bool) -> Scalar:
+    match dice.pick(("unsigned", "negative", "float", "bool")):
+        case "unsigned":
+            return dice.number(64)
+        case "negative":
+            return ~(dice.number(64) % 2**63)
+        case "float":
+            return draw_float(dice, finite)
+    return dice.chance()
 
 
 def draw_checkpoint(
-    draw: st.DrawFn,
-    each: st.SearchStrategy[TensorSnapshot],
+    dice: Dice,
+    each: Callable[[Dice], TensorSnapshot],
     release: Release,
-    names: st.SearchStrategy[str] = _NAMES,
+    names: st.SearchStrategy[str] | None = None,
     counts: tuple[int, int] = (0, 5),
     finite: bool = False,
 ) -> Checkpoint:
-    named = draw(st.dictionaries(names, each, min_size=counts[0], max_size=counts[1]))
-    metadata = draw(st.dictionaries(_KEYS, TEXT, max_size=2))
-    floats = st.floats(allow_nan=not finite, allow_infinity=not finite)
-    values = st.integers(-(2**63), 2**64 - 1) | floats | st.booleans()
-    scalars = draw(st.dictionaries(names, values, max_size=2 if release.has_scalars else 0))
+    named = {_draw_name(dice, names): each(dice) for _ in dice.parts(*counts, more=0.7)}
+    dice.start_part()
+    metadata = {dice.text(): dice.text() for _ in dice.parts(0, 2)}
+    scalars = {
+        _draw_name(dice, names): _draw_scalar(dice, finite)
+        for _ in dice.parts(0, 2 if release.has_scalars else 0)
+    }
     return Checkpoint(
         {name: tensor.replace(name=name) for name, tensor in named.items()},
         flat_metadata=metadata,

@@ -255,3 +255,14 @@ def ask_to_stop(process: "Popen[bytes]") -> None:
     """Signals a process in a way that lets it tidy up. Windows has no such signal."""
     if sys.platform != "win32":
         process.terminate()
+
+
+def kill_group(process: "Popen[bytes]") -> None:
+    """Ends a process that leads a session, with its children. Windows ends only the process."""
+    if sys.platform == "win32":
+        process.kill()
+    else:
+        import signal
+
+        with suppress(ProcessLookupError, PermissionError):  # it has just ended
+            os.killpg(process.pid, signal.SIGKILL)

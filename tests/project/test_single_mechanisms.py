@@ -24,7 +24,6 @@ SPEAK_TO_THE_SHELL = (
     "pipeline/options.py",
     "pipeline/declarations.py",
     "pytorch/plan_file/writing.py",
-    "strategies/_verdicts.py",  # whose flags are those of the user's own reader
 )
 
 

@@ -3,12 +3,13 @@
 They use nothing of burnstore. Run as a program, this prints a file's tensors for `check_reader`.
 """
 
+import base64
 import json
 import math
 import struct
 import sys
 
-SIZES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2, "Bool": 1}
+SIZES = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2, "Flex32": 4, "Bool": 1}
 SIZES |= {f"{sign}{bits}": bits // 8 for sign in "IU" for bits in (8, 16, 32, 64)}
 
 SHARED_BUGS = [
@@ -29,6 +30,16 @@ SHARED_BUGS = [
     "takes a tensor's fields by position",
     "refuses unknown fields",
     "trusts the shape",
+    "lacks Flex32",
+    "lacks bools as U8",
+    "takes a U32 bool for one byte",
+    "rounds ids to a double",
+    "wraps the count at 32 bits",
+    "wraps the count at 64 bits",
+    "wraps the length at 64 bits",
+    "overflows its stack",
+    "rounds scalars to an f32",
+    "drops a quantized tensor's scales",
 ]
 BURNPACK_BUGS = [
     *SHARED_BUGS,
@@ -47,6 +58,10 @@ BURNPACK_BUGS = [
     "needs every id",
     "needs one tensor at least",
     "fills a cut file with zeros",
+    "decodes metadata as ASCII",
+    "keeps offsets in 32 bits",
+    "wraps the end of a tensor at 64 bits",
+    "checks the file's length without the padding",
 ]
 RECORD_BUGS = [
     *SHARED_BUGS,
@@ -63,7 +78,17 @@ RECORD_BUGS = [
     "takes any map with `param` for a parameter",
     "counts only the items that hold tensors",
     "drops an enum's variant from names",
+    "sees only tensors that have an id",
+    "needs a map for the item",
 ]
+
+
+class Panic(BaseException):
+    """What a reader in a native language would not survive."""
+
+
+class Tensors(dict):
+    """With the attributes `metadata` and `scalars`."""
 
 
 class Reader:
@@ -71,11 +96,22 @@ class Reader:
         self.bug = bug
 
     def __call__(self, data):
-        self.data, self.at = data, 0
-        found = [self.tensor(*each) for each in self.entries()]
+        self.data, self.at, self.scalars = data, 0, {}
+        try:
+            found = [self.tensor(*each) for each in self.entries()]
+        except RecursionError:
+            if self.bug == "overflows its stack":
+                raise Panic from None
+            raise
         if self.bug == "sorts by name":
             found.sort()
-        return {name: t for name, t in found if t[2] or self.bug != "skips empty tensors"}
+        tensors = Tensors((n, t) for n, t in found if t[2] or self.bug != "skips empty tensors")
+        tensors.metadata, tensors.scalars = self.metadata, self.scalars
+        if self.bug == "rounds scalars to an f32":
+            for name, value in self.scalars.items():
+                if type(value) is float and abs(value) < 1e38:
+                    [self.scalars[name]] = struct.unpack("f", struct.pack("f", value))
+        return tensors
 
     def lack(self, what):
         if self.bug == f"lacks {what}":
@@ -100,12 +136,26 @@ class Reader:
         if self.bug == "refuses unknown fields" and root.keys() - known:
             raise ValueError("unknown field")
 
-    def tensor(self, name, tag, shape, data):
-        if isinstance(tag, dict) and self.bug != "knows only the old tag of bool":
-            [tag] = tag
+    def length(self, shape, size):
+        count = math.prod(shape)
+        for bits in (32, 64):
+            count %= 2**bits if self.bug == f"wraps the count at {bits} bits" else count + 1
+        return count * size % 2**64 if self.bug == "wraps the length at 64 bits" else count * size
+
+    def tensor(self, name, tag, shape, data, param_id):
+        if self.bug == "rounds ids to a double" and param_id is not None:
+            param_id = int(float(param_id))
         if not all(type(side) is int and side >= 0 for side in shape):
             raise ValueError("no shape")
-        if math.prod(shape) * SIZES[tag] != len(data) and self.bug != "trusts the shape":
+        if isinstance(tag, dict) and "QFloat" in tag:
+            data = data[:-4] if self.bug == "drops a quantized tensor's scales" else data
+            return name, ("qfloat", shape, data, param_id)
+        self.lack("bools as U8" if tag == {"Bool": "U8"} else tag)
+        in_words = tag == {"Bool": "U32"} and self.bug != "takes a U32 bool for one byte"
+        if isinstance(tag, dict) and self.bug != "knows only the old tag of bool":
+            [tag] = tag
+        length = self.length(shape, 4 if in_words else SIZES[tag])
+        if length != len(data) and self.bug != "trusts the shape":
             raise ValueError("the shape does not fit the bytes")
         match self.bug, tag:
             case "reverses shapes", _:
@@ -128,7 +178,7 @@ class Reader:
                 data = struct.pack(f"<{len(words)}I", *quiet)
             case "reads one chunk of a tensor", _:
                 data = data[: 1 << 20].ljust(len(data), b"\0")
-        return name, (tag, shape, data)
+        return name, (tag, shape, data, param_id)
 
 
 class BurnpackReader(Reader):
@@ -169,6 +219,13 @@ class BurnpackReader(Reader):
         self.check_root(header, "tensors", "metadata", "scalars")
         if self.bug == "needs the metadata" and "metadata" not in header:
             raise KeyError("metadata")
+        self.metadata = header.get("metadata", {})
+        if self.bug == "decodes metadata as ASCII":
+            self.metadata = {
+                k: v.encode("ascii", "replace").decode() for k, v in self.metadata.items()
+            }
+        for name, tagged in header.get("scalars", {}).items():
+            [self.scalars[name]] = tagged.values()
         end = 10 + length
         start = {
             "forgets the padding": end,
@@ -177,14 +234,17 @@ class BurnpackReader(Reader):
             "reads the header's length as a u16": (end + -end % 256) % 65536,
         }.get(self.bug, end + -end % 256)
         entries = [
-            (name, *self.fields(entry, "dtype", "shape", "data_offsets"))
+            (name, entry.get("param_id"), *self.fields(entry, "dtype", "shape", "data_offsets"))
             for name, entry in header["tensors"].items()
             if self.bug != "needs every id" or entry["param_id"] is not None
         ]
         if self.bug == "needs one tensor at least":
             max(offsets for *_, offsets in entries)
         reached = 0
-        for name, tag, shape, (first, last) in sorted(entries, key=lambda entry: entry[3]):
+        for name, param_id, tag, shape, (first, last) in sorted(entries, key=lambda e: e[-1]):
+            if self.bug == "keeps offsets in 32 bits":
+                first, last = first % 2**32, last % 2**32
+            self.check_end(end, start, last)
             size = last - first
             first = {
                 "assumes that tensors are adjacent": reached,
@@ -193,7 +253,16 @@ class BurnpackReader(Reader):
             self.at, reached = start + first, first + size
             if self.bug == "fills a cut file with zeros" and size < 1 << 21:
                 self.data = self.data.ljust(start + reached, b"\0")
-            yield name, tag, shape, self.take(size)
+            yield name, tag, shape, self.take(size), param_id
+
+    def check_end(self, header_end, data_start, last):
+        """Lets a tensor that ends outside the file through, where the bug is in this check."""
+        end = {
+            "wraps the end of a tensor at 64 bits": (data_start + last) % 2**64,
+            "checks the file's length without the padding": header_end + last,
+        }.get(self.bug, data_start + last)
+        if end <= len(self.data) < data_start + last:
+            raise Panic
 
 
 class RecordReader(Reader):
@@ -225,6 +294,10 @@ class RecordReader(Reader):
             if signed := marker >= 0xD0:
                 self.lack("signed integers")
             return int.from_bytes(self.take(1 << (marker & 3)), signed=signed)
+        if marker in (0xCA, 0xCB):
+            return struct.unpack(">" + "fd"[marker & 1], self.take(4 << (marker & 1)))[0]
+        if marker >= 0xE0:
+            return marker - 256
         return {0xC0: None, 0xC2: False, 0xC3: True}[marker]
 
     def walk(self, node, path):
@@ -236,20 +309,33 @@ class RecordReader(Reader):
         elif isinstance(node, dict):
             careless = self.bug == "takes any map with `param` for a parameter"
             if "param" in node and (careless or isinstance(node.get("id"), str)):
-                data, shape, tag = self.fields(node["param"], "bytes", "shape", "dtype")
-                if isinstance(data, list):
-                    self.lack("bytes as an array")
-                elif not isinstance(data, bytes):
-                    raise ValueError("no bytes")
-                yield ".".join(path), tag, shape, bytes(data)
+                bits = base64.b32hexdecode(node["id"] + "===", casefold=True)
+                yield self.entry(node["param"], path, int.from_bytes(bits, "little"))
+                return
+            if type(node.get("bytes")) is bytes:
+                if self.bug != "sees only tensors that have an id":
+                    yield self.entry(node, path, None)
                 return
             for field, child in node.items():
                 dropped = self.bug == "drops an enum's variant from names" and field[0].isupper()
                 yield from self.walk(child, path if dropped else [*path, field])
+        elif isinstance(node, int | float):
+            self.scalars[".".join(path) or "value"] = node
+
+    def entry(self, tensor, path, param_id):
+        data, shape, tag = self.fields(tensor, "bytes", "shape", "dtype")
+        if isinstance(data, list):
+            self.lack("bytes as an array")
+        elif not isinstance(data, bytes):
+            raise ValueError("no bytes")
+        return ".".join(path), tag, shape, bytes(data), param_id
 
     def entries(self):
         root = self.value()
         self.check_root(root, "metadata", "item", "_b")
+        self.metadata = root["metadata"]
+        if self.bug == "needs a map for the item":
+            root["item"].keys()
         return self.walk(root["item"], [])
 
 
@@ -261,10 +347,14 @@ def main(path, bug=None):
     except Exception as error:
         sys.exit(repr(error))
     listed = (
-        {"name": name, "dtype": dtype, "shape": shape, "hex": held.hex()}
-        for name, (dtype, shape, held) in tensors.items()
+        {"name": name, "dtype": dtype, "shape": shape, "hex": held.hex(), "param_id": param_id}
+        for name, (dtype, shape, held, param_id) in tensors.items()
     )
-    print(json.dumps(list(listed)))
+    whole = {"tensors": list(listed), "metadata": tensors.metadata, "scalars": tensors.scalars}
+    try:
+        print(json.dumps(whole))
+    except TypeError as error:  # damage made bytes of some text
+        sys.exit(repr(error))
 
 
 if __name__ == "__main__":

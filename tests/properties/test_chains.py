@@ -13,6 +13,7 @@ from support import ignoring_notices
 import burnstore
 from burnstore import strategies
 from burnstore.checkpoint.facts import TARGETS
+from burnstore.strategies._edges import STATES, TAGGING
 
 MORE = settings(max_examples=settings().max_examples * 3)
 RECORDS = [name for name, target in TARGETS.items() if target.format.is_record]
@@ -25,6 +26,7 @@ STEPS = [
 ]
 TWO_OPTIONAL_ITEMS = re.compile(r"\(.*(Vec|Option)<.*(Vec|Option)<")
 SIZES = ["length", "side", "name", "many", "hole"]
+MODELS_ONLY = ["no-optimizer", "no-scheduler"]
 
 
 def is_respelled(file):
@@ -34,6 +36,8 @@ def is_respelled(file):
         "empty",
         "padding",
         "scalars",
+        *TAGGING,
+        *STATES,
     )
 
 
@@ -79,7 +83,7 @@ def test_a_file_reads_as_it_was_written_and_is_rewritten_unchanged(format, data)
 
 
 @MORE
-@given(strategies.files(RECORDS, ["0.16", "0.19", "0.20", "0.21"]), st.data())
+@given(strategies.files(RECORDS, ["0.16", "0.19", "0.20", "0.21"], edges=MODELS_ONLY), st.data())
 def test_a_model_survives_any_chain(file, data):
     current = file.data
     for to, burn in data.draw(st.lists(st.sampled_from(STEPS), min_size=1, max_size=4)):
@@ -91,7 +95,7 @@ def test_a_model_survives_any_chain(file, data):
             current = converted(current, to, burn=burn, schema=file.schema)
         except burnstore.BurnstoreError as error:
             if "quantized tensor" in error.cause:
-                assert "--dequantize" in error.hint
+                assert "dequantize=True" in error.hint
                 continue
             if "tuple's index" in error.cause:  # Burn 0.19's store gives two tensors one name
                 assert to == "bpk" and burn in (None, "0.19")
@@ -143,14 +147,14 @@ def test_flat_tensors_survive_any_chain(checkpoint, chain):
         assert not has_metadata or checkpoint.metadata.items() <= result.metadata.items()
 
 
-@given(strategies.files(["bin", "bin.gz"]))
+@given(strategies.files(["bin", "bin.gz"], edges=MODELS_ONLY))
 def test_bincode_is_named_by_its_models_rust_source(tmp_path_factory, file):
     source = tmp_path_factory.getbasetemp() / "generated.rs"
     source.write_text(file.rust, encoding="utf-8")
     assert_survived(opened(file.data, schema=source, root="Model"), file.checkpoint)
 
 
-@given(strategies.files("bin", ["0.14", "0.16", "0.17", "0.20", "0.21"]))
+@given(strategies.files("bin", ["0.14", "0.16", "0.17", "0.20", "0.21"], edges=MODELS_ONLY))
 def test_bincode_gives_up_its_parameters_without_a_schema(file):
     # One empty parameter in a Vec starts as an optimizer's record does.
     assume(all(tensor.nbytes for tensor in list(file.checkpoint.values())[:1]))

@@ -59,7 +59,8 @@ def test_writers_and_casts(to, data, steps, dtype):
         try:
             return saved(checkpoint, to=to, burn=burn, dtype=dtype, on_overflow="clamp")
         except burnstore.BurnstoreError as error:
-            assert burn == "0.13" and dtype, error  # its integers narrow with its floats
+            # Values may be too small for the type, and 0.13's integers narrow with its floats.
+            assert dtype and (burn == "0.13" or "too small" in error.cause), error
             return str(error)
 
     assert outcome(chopped) == outcome(record)

@@ -14,7 +14,10 @@ import burnstore
 from burnstore import DType, strategies
 from burnstore.checkpoint.facts import TARGETS
 from burnstore.strategies._aim import take_aim
-from burnstore.strategies._files import WRITTEN, aimed_files
+from burnstore.strategies._damage import draw_damage
+from burnstore.strategies._files import WRITTEN, _converted, aimed_files, holds
+from burnstore.strategies._lies import lies_for
+from burnstore.strategies._tapes import replaying_dice
 
 SEARCH = settings(max_examples=2000, derandomize=True, database=None)
 REAL = ROOT / "tests" / "fixtures" / "0.21" / "mixed-full.mpk"
@@ -40,6 +43,45 @@ def test_every_format_and_release_is_reached():
     assert not unseen
 
 
+@pytest.mark.parametrize("format", ["bpk", "mpk"])
+def test_what_gpu_backends_and_training_write_is_reached(format):
+    files = strategies.files(format, str(TARGETS[format].release), edges="no-huge")
+    models = list(map(read_back, generated(files, 1000)))
+    tags = [tensor.tag for model in models for tensor in model.values()]
+    for tag in ("Flex32", {"Bool": "Native"}, {"Bool": "U8"}, {"Bool": "U32"}):
+        assert tag in tags
+    assert {model.kind for model in models} >= {"model", "optimizer", "scheduler"}
+
+
+@pytest.mark.parametrize("format", ["bpk", "mpk", "json", "bin"])
+def test_training_state_of_every_release_is_read_back(format):
+    for release in WRITTEN.values():
+        aim = take_aim(edges=["optimizer", "scheduler"])
+        if holds(TARGETS[format].format, release, aim):
+            for edge in aim.edges(TARGETS[format], release):
+                for file in generated(aimed_files({format: [release]}, aim, edge), 4):
+                    state = read_back(file)
+                    assert contents(state) == contents(file.checkpoint)
+                    assert repr(sorted(state.scalars.items())) == repr(
+                        sorted(file.checkpoint.scalars.items())
+                    )
+
+
+def test_a_generated_model_has_the_bytes_that_converting_it_gives():
+    for file in generated(strategies.files(["bpk", "mpk", "json", "bin"], edges=()), 100):
+        assert _converted(file.checkpoint, TARGETS[file.format], WRITTEN[file.burn]) == file.data
+
+
+@pytest.mark.parametrize("format", ["bpk", "mpk.gz", "json", "bin", "safetensors"])
+def test_we_refuse_each_false_claim(format):
+    [file] = generated(strategies.files(format, "0.21", dtypes="f32", shape=(2, 3), edges=()), 1)
+    for kind in lies_for(TARGETS[format].format):
+        damaged = draw_damage(replaying_dice([])[0], file, kind)
+        assert not damaged.truncated or (format, kind) == ("bin", "negative sides")
+        with pytest.raises(burnstore.BurnstoreError):
+            burnstore.open(damaged.data, schema=file.schema)
+
+
 def test_an_array_shrinks_to_one_element():
     array = find(strategies.arrays(), lambda array: array.size, settings=SEARCH)
     assert (array.dtype, array.shape) == ("f4", (1,))
@@ -53,7 +95,7 @@ def test_a_record_shrinks_to_one_zero_in_one_field():
 
 def test_damage_shrinks_to_one_change_to_one_tensor():
     damaged = strategies.damaged_files(strategies.files("safetensors"))
-    file = find(damaged, lambda file: not file.truncated, settings=SEARCH)
+    file = find(damaged, lambda file: not (file.truncated or file.invalid), settings=SEARCH)
     assert (file.damage, len(file.original.checkpoint)) == (("bit 0 flipped at 0",), 1)
 
 
@@ -170,6 +212,7 @@ def test_each_edge_is_what_it_says_and_we_read_it(format):
         lambda: strategies.files(dtypes="float"),
         lambda: strategies.files(shape=(2, -1)),
         lambda: strategies.files(edges="odd"),
+        lambda: strategies.files(edges="no-odd"),
         lambda: strategies.files(like=REAL, shape=(2,)),
         lambda: generated(strategies.arrays("qfloat")),
     ],
