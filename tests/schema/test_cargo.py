@@ -51,6 +51,7 @@ def names(tmp_path, monkeypatch):
 
 
 TWO_VERSIONS = trunks(f"{REGISTRY}/trunks-1.0.0", "old") | trunks(f"{REGISTRY}/trunks-1.2.0")
+PATCH = '[patch.crates-io]\ntrunks = { path = "../fork" }'
 LAYOUTS = {
     "by path, through a facade": app('trunks = { path = "../facade", package = "facade" }')
     | {
@@ -79,6 +80,28 @@ LAYOUTS = {
     "patched": app('trunks = "1"', '[patch.crates-io]\ntrunks = { path = "../fork" }')
     | trunks("fork")
     | trunks(f"{REGISTRY}/trunks-1.0.0", "old"),
+    "patched by Cargo's configuration, which is stronger": app(
+        'trunks = "1"', '[patch.crates-io]\ntrunks = { path = "../t" }'
+    )
+    | {"app/.cargo/config.toml": '[patch.crates-io]\ntrunks = { path = "../fork" }'}
+    | trunks("fork")
+    | trunks("t", "old"),
+    "not by a patch of another version": app('trunks = "1.1"', PATCH)
+    | trunks("fork", "old", "2.0.0")
+    | TWO_VERSIONS,
+    "not by a patch of another source": app('trunks = "1.1"', PATCH.replace("crates-io", "mine"))
+    | trunks("fork", "old", "1.2.0")
+    | TWO_VERSIONS,
+    "not by the patch of a package above": app('trunks = "1.1"')
+    | {"Cargo.toml": package("outer", PATCH.replace("../", ""))}
+    | trunks("fork", "old", "1.2.0")
+    | TWO_VERSIONS,
+    "past manifests that decide nothing": app(
+        'trunks = { path = "../t" }', 'tools = { path = "../tools" }'
+    )
+    | dict.fromkeys(("Cargo.toml", "tools/Cargo.toml", "app/template/Cargo.toml"), "{{name}}")
+    | dict.fromkeys(("tools/src/lib.rs", "app/template/src/lib.rs"), "fn run() {}")
+    | trunks("t"),
     "vendored": app('trunks = "1"')
     | {"Cargo.lock": locked("trunks", "1.0.0")}
     | trunks("vendor/trunks"),
@@ -101,7 +124,6 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:took Model")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_layer_from_another_crate(layout, names):
     assert names(LAYOUTS[layout]) == "base.lift.weight"
@@ -111,6 +133,25 @@ def test_a_layer_from_another_crate(layout, names):
 def test_a_version_is_never_guessed(lock, names):
     with pytest.raises(SchemaError, match="`Trunk<B>` is unknown"):
         names(app('trunks = "1"') | {"app/Cargo.lock": lock} | TWO_VERSIONS)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (app('trunks = "3"'), "the dependency `trunks` is not on this machine"),
+        (
+            app('trunks = "1"', PATCH) | {"app/Cargo.lock": locked("trunks", "1.2.0")},
+            "may be any of fork, trunks-1.2.0",
+        ),
+        (app('trunks = "1.1"', PATCH.replace("path", "git")), "is not on this machine"),
+        (app('trunks = "1.1"') | {"Cargo.toml": "{{name}}"}, "Cargo.toml, which is not TOML"),
+        (app("trunks.workspace = true") | {"Cargo.toml": "{{name}}"}, "this is not TOML"),
+        (app("{{name}}"), "this is not TOML"),
+    ],
+)
+def test_what_keeps_a_dependency_from_being_read_is_named(files, cause, names):
+    with pytest.raises(SchemaError, match=cause):
+        names(files | trunks("fork") | TWO_VERSIONS)
 
 
 def test_a_namesake_does_not_stand_in_for_a_dependency(names):

@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 from formats.bincode_bytes import CONSTANT, NONE, SOME, Burn, module, varint, weights
+from support import asks
 
 import burnstore
 from burnstore import SchemaError
@@ -194,10 +195,11 @@ def test_features_are_tried_after_the_default_ones(names):
             ' #[cfg(feature = "c")] c: Linear<B>'
         ),
     }
-    with pytest.warns(burnstore.BurnstoreWarning, match='built with feature="a", not'):
-        assert names(files, "L") == "a.weight"
-    with pytest.warns(burnstore.BurnstoreWarning, match='built with feature="a", feature="c"'):
-        assert names(files, "LL") == "a.weight c.weight"
+    assert names(files, "L") == "a.weight"
+    root = '#[cfg(all(feature="a", feature="c"))] Model'
+    with asks(f"--root '{root}'"):
+        names(files, "LL")
+    assert names(files, "LL", root=root) == "a.weight c.weight"
 
 
 def test_the_root_is_the_one_that_fits_or_the_one_named(names):

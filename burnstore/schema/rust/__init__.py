@@ -1,10 +1,10 @@
 """Schemas from Rust source, parsed with tree-sitter."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations, islice
 
 from tree_sitter import Node
 
@@ -22,29 +22,30 @@ from ...checkpoint.types import (
 )
 from ...core.errors import SchemaError, listing
 from ...core.messages import Message
+from ..builtins import field_for
 from .builders import read_config_calls, read_raw_fields
+from .builds import Build, Builds, Flips, Translate
+from .conditions import parse_options, spell_options
 from .configs import read_settings
 from .crates import Crates
 from .items import Item, RustModule, children, descendants, parse, part, path_of, text
-from .scopes import Names, Scope, TypeExpression, parameters_of, type_parameters
-from .translation import Findings, Translator
+from .scopes import Scope, TypeExpression, parameters_of, type_parameters
 from .usage import read_usage
 
 __all__ = ["read_rust"]
-
-_MOST_SETTINGS = 32
-Build = Callable[[Translator], Type]
 
 
 def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> Sequence[Schema]:
     """The types in a file or a folder that a record might be of, the likeliest first.
 
-    `root` is one's name, or any Rust type, such as `model::Net<B, 3>`. `more` is further source.
+    `root` is one's name, or any Rust type, such as `model::Net<B, 3>`. A `#[cfg(...)]` before it
+    says how options are set. `more` is further source.
     """
     paths = [_folder_for_manifest(each) for each in (path, *more)]
     path = paths[0]
+    stated, root = _split_root(root or "")
     try:
-        source = _Source(paths)
+        source = _Source(paths, stated)
         schemas = source.named(root) if root else source.candidates()
         settings = read_settings(source.workspace.files.values())
         usage = read_usage(source.workspace.files.values())
@@ -52,6 +53,9 @@ def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> S
         raw_fields = read_raw_fields(source.workspace.files.values())
     except RecursionError:
         raise SchemaError("the source is nested too deeply", path=path) from None
+    if idle := [option for option in stated if option not in source.builds.consulted]:
+        hint = Message("Correct it in {root}, or leave it out")
+        raise SchemaError(f"no type here depends on {listing(idle)}", path=path, hint=hint)
     if not schemas:
         broken = next(filter(None, map(_syntax_error, source.workspace.files.values())), "")
         raise SchemaError(
@@ -66,6 +70,18 @@ def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> S
         replace(schema, settings=settings, usage=usage, config_calls=calls, raw_fields=raw_fields)
         for schema in schemas
     ]
+
+
+def _split_root(root: str) -> tuple[dict[str, bool], str]:
+    """Returns the options that a root's attribute sets, and its type."""
+    if not (parts := re.fullmatch(r"\s*(#[^\]]*\])\s*(.*)", root, re.DOTALL)):
+        return {}, root
+    if (options := parse_options(parts[1])) is None:
+        raise SchemaError(
+            Message("{root} does not say how each option is set", root=root),
+            hint='List them, as in #[cfg(all(unix, not(feature = "old")))] Model',
+        )
+    return options, parts[2]
 
 
 def _folder_for_manifest(path: str) -> str:
@@ -87,10 +103,12 @@ def _takes_backend(item: Item) -> bool:
 
 
 class _Source:
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], stated: dict[str, bool]) -> None:
         self.path, self.workspace = paths[0], Crates(paths)
         self.items = [item for item in self.workspace.own if item.node.type != "const_item"]
-        self._translators: dict[frozenset[str], Translator] = {}
+        self._own = set(self.items)
+        self._layouts: dict[Item, Type] = {}
+        self.builds = Builds(self.workspace, stated, self._names_backend)
         modules = (item for item in self.workspace.declared if item.derives & {"Module", "Record"})
         self._has_backends = any(map(_takes_backend, modules))
 
@@ -98,51 +116,79 @@ class _Source:
         burn = self.workspace.manifest_of(item.module).burn
         return _takes_backend(item) or (burn.has_records if burn else self._has_backends)
 
-    def _names(self, flipped: frozenset[str] = frozenset()) -> Names:
-        is_default = self.workspace.is_default
-        return Names(self.workspace, lambda option: is_default(option) != (option in flipped))
-
-    def _survey(self, build: Build, flipped: frozenset[str] = frozenset()) -> Findings:
-        if flipped not in self._translators:
-            self._translators[flipped] = Translator(self._names(flipped), self._names_backend)
-        return self._translators[flipped].survey(build)
-
-    def _schemas(self, build: Build, label: str, item: Item | None) -> list[Schema]:
-        """One for the default features, and fallbacks for the others that the type depends on."""
-        around = item.module.attributes + item.attributes if item else []
-        module = item.module if item else RustModule("")
-        # Whatever it takes for the type to exist at all is taken as given.
-        probe = self._names()
-        exists = probe.is_active(around, module)
-        settings = _settings(list(probe.options))
-        needed = (each for each in settings if self._names(each).is_active(around, module))
-        given = frozenset[str]() if exists else next(needed, frozenset[str]())
-        schemas: list[Schema] = []
-        options: dict[str, None] = {}
-        tried: set[frozenset[str]] = set()
-        while (
-            flipped := next((s for s in _settings(list(options)) if s not in tried), None)
-        ) is not None:
-            tried.add(flipped)
-            found = self._survey(build, flipped | given)
-            layout = found.layout
-            asked = {o: on for o, on in found.options.items() if o not in given and o != "test"}
-            options.update(dict.fromkeys(asked))
-            state = ", ".join(option if on else f"not({option})" for option, on in asked.items())
-            if all(layout != schema.root for schema in schemas):
-                fallback = bool(flipped) or "test" in around or "cfg(test)" in around
-                burn = self.workspace.manifest.burn
-                schemas.append(
-                    Schema(layout, label, written_for=burn, fallback=fallback, features=state)
+    def _schemas(
+        self, builds: list[Build], label: str, around: dict[str, bool] | None = None
+    ) -> list[Schema]:
+        """Where the label alone would not pick a build, it gains the attribute that does."""
+        has_one_default = sum(build.is_default for build in builds) == 1
+        schemas = []
+        for build in builds:
+            options = self.builds.stated | (around or {})
+            if not (build.is_default and has_one_default):
+                options |= build.options
+            schemas.append(
+                Schema(
+                    build.layout,
+                    f"{spell_options(options)} {label}" if options else label,
+                    written_for=self.workspace.manifest.burn,
+                    fallback=not build.is_default,
+                    features=spell_options(build.options) if len(builds) > 1 else None,
                 )
-        return schemas if len(schemas) > 1 else [replace(schemas[0], features=None)]
+            )
+        return schemas
 
     def _of_item(
         self, item: Item, arguments: list[TypeExpression], label: str | None = None
     ) -> list[Schema]:
-        place = f"{item.file}:{item.node.start_point[0] + 1}"
-        build = _declared(item, arguments, _is_by_value(item))
-        return self._schemas(build, f"{label or item.name} ({place})", item)
+        """Whatever it takes for the item to exist at all is taken as given."""
+        if (given := self.builds.needed_for(item)) is None:
+            return []
+        builds = self.builds.of(_declared(item, arguments, _is_by_value(item)), given)
+        rivals, label = self._rivals(item), label or item.name
+        excluded = [each for each in rivals if not self.builds.conditions_on(each, given)[0]]
+        gives_way = not self.builds.is_default(given) and any(
+            self.builds.conditions_on(each)[0] for each in excluded
+        )
+        if gives_way or {"test", "cfg(test)"} & {*item.module.attributes, *item.attributes}:
+            builds = [replace(build, is_default=False) for build in builds]
+        if label.startswith(item.name):
+            label = "::".join([*self._telling_path(item, rivals), label])
+        around = self.builds.conditions_on(item, given)[1] if rivals else None
+        choosers = self.workspace.choosers
+        macros = {
+            choosers[each]: None
+            for build in builds[1:]
+            for each in build.options
+            if each in choosers
+        }
+        place = ", by ".join([f"{item.file}:{item.node.start_point[0] + 1}", *macros])
+        return self._schemas(builds, f"{label} ({place})", around)
+
+    def _rivals(self, item: Item) -> list[Item]:
+        """The other models of its name. Copies, as in several binaries, are no rivals."""
+        others = [
+            each
+            for each in self.workspace.namesakes.get(item.name, ())
+            if each is not item and each in self._own and self._is_module(each)
+        ]
+        layout = self._layout_of(item) if others else None
+        return [each for each in others if self._layout_of(each) != layout]
+
+    def _layout_of(self, item: Item) -> Type:
+        if item not in self._layouts:
+            given = self.builds.needed_for(item) or Flips()
+            translate = _declared(item, [], _is_by_value(item))
+            self._layouts[item] = self.builds.survey(translate, given).layout
+        return self._layouts[item]
+
+    def _telling_path(self, item: Item, rivals: list[Item]) -> list[str]:
+        """The fewest modules that tell the item from those rivals that lie elsewhere."""
+        own = self._modules_around(item)
+        others = [each for each in rivals if self._modules_around(each) != own]
+        for length in range(len(own)):
+            if not any(self._lies_in(each, own[len(own) - length :]) for each in others):
+                return own[len(own) - length :]
+        return own
 
     @cached_property
     def _generic_uses(self) -> dict[str, list[tuple[Node, Item]]]:
@@ -160,12 +206,14 @@ class _Source:
             label = " ".join(text(node).replace("::<", "<").split())
             if label not in found:
                 arguments = TypeExpression(node, _scope_at(node, file)).arguments
-                if not self._survey(_declared(item, arguments, False)).lacks_arguments:
+                if not self.builds.survey(_declared(item, arguments, False)).lacks_arguments:
                     found[label] = self._of_item(item, arguments, label)
         return [schema for schemas in found.values() for schema in schemas]
 
     def _roots(self, items: list[Item]) -> list[Schema]:
-        surveys = {item: self._survey(_declared(item, [], _is_by_value(item))) for item in items}
+        surveys = {
+            item: self.builds.survey(_declared(item, [], _is_by_value(item))) for item in items
+        }
         schemas = []
         for item in sorted(items, key=lambda item: -surveys[item].used.bit_count()):
             is_open = surveys[item].lacks_arguments and parameters_of(item.node)
@@ -179,7 +227,8 @@ class _Source:
 
     def _models(self, items: list[Item]) -> list[Schema]:
         schemas = self._roots(list(filter(self._is_module, items)))
-        structs = [each for each in schemas if isinstance(each.root, Struct | EnumType | Unknown)]
+        kinds = Struct | EnumType | Items | Unknown
+        structs = [each for each in schemas if isinstance(each.root, kinds)]
         # `burnstore schema --rust` declares a Sequential, or a lone layer, by such an alias.
         aliases = self._roots([i for i in items if (i.node.type, i.name) == ("type_item", "Model")])
         return [each for each in aliases if isinstance(each.root, Items | Vec | Builtin)] + structs
@@ -201,7 +250,8 @@ class _Source:
         if schemas := self._among(self.items, node, root):
             return schemas
         term = TypeExpression(node, Scope(RustModule(""), "the root", {"B": None}))
-        schemas = self._schemas(lambda translator: translator.translate(term, True), root, None)
+        builds = self.builds.of(lambda translator: translator.translate(term, True), Flips())
+        schemas = self._schemas(builds, root)
         if not isinstance(schemas[0].root, Unknown | Const | Collapsing):
             return schemas
         borrowed = self._borrowed()
@@ -219,9 +269,20 @@ class _Source:
             else Message("Pass the source that declares it as {schema}"),
         )
 
+    def _modules_around(self, item: Item) -> list[str]:
+        """The package, the file at its root unless that is the library's, and the modules."""
+        names = [module.name for module in item.module.lineage]
+        if crate := self.workspace.manifest_of(item.module).crate:
+            names = [crate, *names[names[0] == "lib" :]]
+        return list(map(field_for, names))
+
+    def _lies_in(self, item: Item, modules: list[str]) -> bool:
+        spellings = self._modules_around(item), [module.name for module in item.module.lineage]
+        return not modules or any(each[-len(modules) :] == modules for each in spellings)
+
     def _among(self, items: list[Item], node: Node, root: str) -> list[Schema]:
         *modules, name = [each for each in path_of(node) if each != "crate"] or [""]
-        items = [item for item in items if item.name == name and _lies_in(item, modules)]
+        items = [item for item in items if item.name == name and self._lies_in(item, modules)]
         if node.type != "generic_type":
             return self._roots(items)
         terms = {
@@ -231,19 +292,8 @@ class _Source:
         return [each for item in items for each in self._of_item(item, terms[item].arguments, root)]
 
 
-def _declared(item: Item, arguments: list[TypeExpression], by_value: bool) -> Build:
+def _declared(item: Item, arguments: list[TypeExpression], by_value: bool) -> Translate:
     return lambda translator: translator.declared(item, arguments, by_value)
-
-
-def _settings(options: list[str]) -> Iterator[frozenset[str]]:
-    """Sets of `cfg` options to turn from their defaults, the smallest first."""
-    subsets = (each for size in range(len(options) + 1) for each in combinations(options, size))
-    return map(frozenset, islice(subsets, _MOST_SETTINGS))
-
-
-def _lies_in(item: Item, modules: list[str]) -> bool:
-    lineage = [module.name for module in item.module.lineage]
-    return not modules or lineage[-len(modules) :] == modules
 
 
 def _scope_at(node: Node, file: Item) -> Scope:

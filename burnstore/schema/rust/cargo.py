@@ -5,14 +5,16 @@ Nothing is fetched and Cargo is not run: a dependency that is not on this machin
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from glob import escape, glob
+from itertools import chain, islice, product
 from typing import Any
 
 import tomli
 
-from ...core.errors import SchemaError
+from ...core.errors import SchemaError, listing
 from ...releases import RELEASES, Release
 from .items import read_text
 
@@ -35,6 +37,9 @@ class Dependency:
     features: tuple[str, ...]
     is_plain: bool
     """Whether it is under `[dependencies]`, rather than for tests or for one platform."""
+    is_optional: bool
+    source: str
+    """The address of its repository, or the name of its registry."""
 
 
 @dataclass(eq=False)
@@ -43,8 +48,15 @@ class Manifest:
 
     folder: str | None = None
     table: Table = field(default_factory=dict)
-    dependencies: dict[str, Dependency] = field(default_factory=dict)
-    """By the name that Rust code would use, but for a `[lib] name` of their own."""
+    entries: list[Dependency] = field(default_factory=list)
+    """A dependency may have several: for platforms and for tests, and then the plain one."""
+    failure: SchemaError | None = None
+    """Why it could not be read. That is an error only where it decides something."""
+
+    @cached_property
+    def dependencies(self) -> dict[str, Dependency]:
+        """By the name that Rust code would use, but for a `[lib] name` of their own."""
+        return {each.key.replace("-", "_"): each for each in self.entries}
 
     @property
     def package(self) -> str:
@@ -74,13 +86,29 @@ class Manifest:
         return RELEASES.get(int(minors[-1])) if minors else None
 
     def features(self, asked: Iterable[str] = ("default",)) -> set[str]:
-        """Those asked for, and all that they imply. `a/b` is the feature b of the dependency a."""
+        """Those asked for, and all that they imply.
+
+        `a/b` is the feature b of the dependency a, and `dep:a` says that an optional one is built.
+        """
+        declared = {
+            name: list(map(str, _list(implied)))
+            for name, implied in _table(self.table, "features").items()
+        }
+        spelled = {each for implied in declared.values() for each in implied}
+        optional = {each.key for each in self.entries if each.is_optional}
+        declared |= {
+            key: [f"dep:{key}"] for key in optional - declared.keys() if f"dep:{key}" not in spelled
+        }
         found: set[str] = set()
         wanted = list(asked)
         while wanted:
-            if (feature := wanted.pop().replace("?/", "/")) not in found:
+            if (feature := wanted.pop()) not in found:
                 found.add(feature)
-                wanted += map(str, _list(_table(self.table, "features").get(feature)))
+                wanted += declared.get(feature, ())
+                key, _, inner = feature.partition("/")
+                if inner and key in optional:
+                    wanted.append(f"dep:{key}")
+                    wanted += [key] * (key in declared)
         return found
 
 
@@ -118,6 +146,8 @@ class Cargo:
     def __init__(self, folder: str) -> None:
         self._tables: dict[str, Table | None] = {}
         self._manifests: dict[str, Manifest] = {}
+        self._no_manifest = Manifest()
+        self.obstacles: dict[Dependency, str] = {}
         self._folder = folder
         self._home = os.environ.get("CARGO_HOME") or os.path.expanduser("~/.cargo")
 
@@ -134,51 +164,95 @@ class Cargo:
             self._tables[path] = table
         return self._tables[path]
 
-    def _above(self, folder: str, name: str = "Cargo.toml") -> list[tuple[str, Table]]:
+    def _peek(self, folder: str) -> Table:
+        """The `[package]` in a folder that is only searched, where anything may lie."""
+        try:
+            return _table(self._read(folder), "package")
+        except SchemaError:
+            return {}
+
+    def _above(self, folder: str, name: str = "Cargo.toml") -> Iterator[tuple[str, Table]]:
         found = ((each, self._read(each, name)) for each in _upwards(folder))
-        return [(each, table) for each, table in found if table is not None]
+        return ((each, table) for each, table in found if table is not None)
 
     def manifest_for(self, folder: str) -> Manifest:
         """The nearest, in the folder or above it."""
-        if not (tables := self._above(folder)):
-            return Manifest()
-        home, own = tables[0]
+        homes = (
+            each for each in _upwards(folder) if os.path.isfile(os.path.join(each, "Cargo.toml"))
+        )
+        if (home := next(homes, None)) is None:
+            return self._no_manifest
         if home not in self._manifests:
-            if isinstance(workspace := _table(own, "package").get("workspace"), str):
-                tables[1:] = self._above(os.path.join(home, workspace))
-            self._manifests[home] = Manifest(home, own, dict(_dependencies(tables)))
+            try:
+                own = self._read(home) or {}
+                entries = list(_dependencies(home, own, partial(self._workspace_of, home)))
+                self._manifests[home] = Manifest(home, own, entries)
+            except SchemaError as error:
+                self._manifests[home] = Manifest(home, failure=error)
         return self._manifests[home]
 
+    def _workspace_of(self, home: str) -> tuple[str, Table]:
+        """The folder and the manifest of a package's workspace, which may be its own."""
+        own = self._read(home) or {}
+        named = _table(own, "package").get("workspace")
+        for folder, table in self._above(
+            os.path.join(home, named) if isinstance(named, str) else home
+        ):
+            excluded = (
+                os.path.join(folder, str(each))
+                for each in _list(_table(table, "workspace").get("exclude"))
+            )
+            if "workspace" in table and {*map(os.path.normpath, excluded)}.isdisjoint(
+                _upwards(home)
+            ):
+                return folder, table
+        return home, own
+
     def find(self, dependency: Dependency, user: Manifest) -> Manifest | None:
-        """The package that `user` is built with."""
-        assert user.folder
-        folders = [dependency.folder] if dependency.folder else self._unpacked(dependency, user)
-        found = [each for each in folders if self._read(os.path.abspath(each)) is not None]
+        """The package that `user` is built with. Where there is none, `obstacles` says why."""
+        try:
+            folders = [dependency.folder] if dependency.folder else self._unpacked(dependency, user)
+        except SchemaError as error:
+            self.obstacles[dependency] = f"may depend on {error.path}, which is not TOML"
+            return None
+        found = [each for each in folders if os.path.isfile(os.path.join(each, "Cargo.toml"))]
         # Several versions, and no lock file to say which: their fields may differ.
-        is_certain = len({os.path.basename(each) for each in found}) == 1
-        return self.manifest_for(found[0]) if is_certain else None
+        versions = sorted({os.path.basename(each) for each in found})
+        if len(versions) == 1:
+            return self.manifest_for(found[0])
+        self.obstacles[dependency] = (
+            f"may be any of {listing(versions)}" if versions else "is not on this machine"
+        )
+        return None
 
     def _unpacked(self, dependency: Dependency, user: Manifest) -> list[str]:
         assert user.folder
         name = dependency.package
-        locks = self._above(self._folder, "Cargo.lock") + self._above(user.folder, "Cargo.lock")
-        pins = (pin for _, lock in locks if (pin := _locked(lock, dependency, user)))
-        pinned = next(pins, {})
+        locks = chain(
+            *(islice(self._above(each, "Cargo.lock"), 1) for each in (self._folder, user.folder))
+        )
+        pins = ((at, lock, pin) for at, lock in locks if (pin := _locked(lock, dependency, user)))
+        root, lock, pinned = next(pins, (None, {}, {}))
         version, source = pinned.get("version"), str(pinned.get("source", ""))
-        if not source and (patched := self._patched(name)):
-            return [patched]
-        for folder, _ in locks[:1]:
-            for vendored in (
-                os.path.join(folder, "vendor", n) for n in (f"{name}-{version}", name)
-            ):
-                if version and _table(self._read(vendored), "package").get("version") == version:
-                    return [vendored]
+        if "replace" in pinned:
+            return []
+        unused = {_table(each).get("name") for each in _list(_table(lock, "patch").get("unused"))}
+        patched = None if name in unused else self._patched(dependency, root)
+        if patched is not None and not source:
+            return patched
+        # A patch that the lock file lacks came after the last build, or went before it.
+        found = list(patched or ())
+        for vendored in (
+            os.path.join(root or "", "vendor", n) for n in (f"{name}-{version}", name)
+        ):
+            if version and self._peek(vendored).get("version") == version:
+                return [*found, vendored]
         if source.startswith("git+"):
-            return self._checked_out(name, source.rpartition("#")[2])
-        found = self._in_home("registry", "src", "*", f"{escape(name)}-[0-9]*")
-        versions = {each: os.path.basename(each)[len(name) + 1 :] for each in found}
+            return found + self._checked_out(name, source.rpartition("#")[2])
+        unpacked = self._in_home("registry", "src", "*", f"{escape(name)}-[0-9]*")
+        versions = {each: os.path.basename(each)[len(name) + 1 :] for each in unpacked}
         if pinned:
-            return [each for each, own in versions.items() if source and own == version]
+            return found + [each for each, own in versions.items() if source and own == version]
         requirement = dependency.requirement
         return [
             each for each, own in versions.items() if requirement and _satisfies(own, requirement)
@@ -187,12 +261,33 @@ class Cargo:
     def _in_home(self, *pattern: str) -> list[str]:
         return sorted(glob(os.path.join(escape(self._home), *pattern)))
 
-    def _patched(self, package: str) -> str | None:
-        for folder, table in reversed(self._above(self._folder)):
-            for patches in _table(table, "patch").values():
-                for key, entry in _table(patches).items():
-                    if _table(entry).get("package", key) == package and "path" in _table(entry):
-                        return os.path.join(folder, str(entry["path"]))
+    def _patches(self, root: str | None) -> Iterator[tuple[str, Table]]:
+        """Each `[patch]` that holds here, the strongest first, after the base of its paths.
+
+        `root` is the root of the workspace, if a lock file has shown it.
+        """
+        homes = [*(os.path.join(each, ".cargo") for each in _upwards(self._folder)), self._home]
+        for home, name in product(homes, ("config", "config.toml")):
+            yield os.path.dirname(home), _table(self._read(home, name), "patch")
+        if root and (table := self._read(root)):
+            yield root, _table(table, "patch")
+        elif package := self.manifest_for(self._folder).folder:
+            root, table = self._workspace_of(package)
+            yield root, _table(table, "patch")
+
+    def _patched(self, dependency: Dependency, root: str | None) -> list[str] | None:
+        """The folder that a patch puts in its place, or none if that is a repository."""
+        for base, patches in self._patches(root):
+            sources = (each for each in patches if _plain(each) == _plain(dependency.source))
+            for key, entry in chain(*(_table(patches, each).items() for each in sources)):
+                if _table(entry).get("package", key) != dependency.package:
+                    continue
+                if "path" not in _table(entry):
+                    return []
+                folder = os.path.normpath(os.path.join(base, str(entry["path"])))
+                version = self._peek(folder).get("version")
+                if not isinstance(version, str) or _satisfies(version, dependency.requirement):
+                    return [folder]
         return None
 
     def _checked_out(self, package: str, commit: str) -> list[str]:
@@ -200,14 +295,24 @@ class Cargo:
         for checkout in self._in_home("git", "checkouts", "*", f"{escape(commit[:7])}*"):
             if len(commit) >= 7 and commit.startswith(os.path.basename(checkout)):
                 for folder, _, _ in os.walk(checkout):
-                    if _table(self._read(folder), "package").get("name") == package:
+                    if self._peek(folder).get("name") == package:
                         return [folder]
         return []
 
 
-def _dependencies(tables: list[tuple[str, Table]]) -> Iterator[tuple[str, Dependency]]:
-    """Those of the first manifest. It may inherit from the workspace among the others."""
-    home, own = tables[0]
+def _plain(source: str) -> str:
+    return source.rstrip("/").removesuffix(".git").lower()
+
+
+def _wants_defaults(entry: Table) -> bool | None:
+    given = entry.get("default-features", entry.get("default_features"))
+    return None if given is None else bool(given)
+
+
+def _dependencies(
+    home: str, own: Table, find_workspace: Callable[[], tuple[str, Table]]
+) -> Iterator[Dependency]:
+    """Those of a manifest. Its workspace is read only if one is inherited."""
     sections = [
         _table(parent, section)
         for parent in (*_table(own, "target").values(), own)
@@ -217,24 +322,24 @@ def _dependencies(tables: list[tuple[str, Table]]) -> Iterator[tuple[str, Depend
         for key, given in section.items():
             base, entry = home, given
             if _table(given).get("workspace"):
-                shared = ((at, _table(each, "workspace", "dependencies")) for at, each in tables)
-                base, entry = next(
-                    ((at, each[key]) for at, each in shared if key in each), (home, {})
-                )
+                base, root = find_workspace()
+                entry = _table(root, "workspace", "dependencies").get(key, {})
             details = _table(entry) if isinstance(entry, dict) else {"version": entry}
             features = [*_list(details.get("features")), *_list(_table(given).get("features"))]
-            if details.get("default-features", details.get("default_features", True)):
+            # A member can turn on the defaults that its workspace left off, and not the reverse.
+            if _wants_defaults(details) is not False or _wants_defaults(_table(given)):
                 features.append("default")
             path = details.get("path")
-            dependency = Dependency(
+            yield Dependency(
                 key,
                 package=str(details.get("package", key)),
                 folder=None if path is None else os.path.normpath(os.path.join(base, str(path))),
                 requirement="" if "git" in details else str(details.get("version", "")),
                 features=tuple(map(str, features)),
                 is_plain=section is sections[-1],
+                is_optional=bool(_table(given).get("optional")),
+                source=str(details.get("git", details.get("registry", "crates-io"))),
             )
-            yield key.replace("-", "_"), dependency
 
 
 def _locked(lock: Table, dependency: Dependency, user: Manifest) -> Table | None:

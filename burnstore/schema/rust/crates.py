@@ -1,13 +1,19 @@
 """Which files to read, which crate a name means, and which `cfg` conditions hold."""
 
 import os
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from .cargo import Cargo, Dependency, Manifest, is_burn
+from .features import Features
 from .items import Item, RustModule, Workspace
 
 _ROOTS = ("lib.rs", "main.rs", "mod.rs")
+# Cargo marks its build folder with the first, and a vendored package with the second.
+_NOT_SOURCE = ("CACHEDIR.TAG", ".cargo-checksum.json")
+_TARGET_FOLDERS = ("src", "examples", "tests", "benches")
+_NEVER_SET = ("test", "doc", "doctest", "docsrs", "miri", "clippy")
+_USUALLY_SET = {"unix", 'target_os="linux"', 'target_family="unix"', 'target_endian="little"'}
+_USUALLY_SET |= {'target_pointer_width="64"'}
 
 
 def rust_files(folder: str) -> list[str]:
@@ -18,7 +24,7 @@ def rust_files(folder: str) -> list[str]:
     def is_worth_entering(path: str) -> bool:
         """A link is followed only to Rust that is not read anyway, and not to a data set."""
         if not os.path.islink(path):
-            return not os.path.exists(os.path.join(path, "CACHEDIR.TAG"))
+            return not any(os.path.exists(os.path.join(path, each)) for each in _NOT_SOURCE)
         real = os.path.join(os.path.realpath(path), "")
         if any(real.startswith(each) or each.startswith(real) for each in walked):
             return False
@@ -50,6 +56,12 @@ def _files_and_folder(path: str) -> tuple[list[str], str]:
     return [path], os.path.dirname(path)
 
 
+def _is_source_of(manifest: Manifest, folder: str) -> bool:
+    """Whether Cargo looks for a package's code in this folder, which may only lie below it."""
+    steps = os.path.relpath(folder or ".", manifest.folder).split(os.sep)
+    return steps[0] in (".", *_TARGET_FOLDERS)
+
+
 class Crates(Workspace):
     """The source at `paths`, the crates that it lies in, and their dependencies.
 
@@ -63,12 +75,14 @@ class Crates(Workspace):
         self._is_relative = not os.path.isabs(paths[0])
         self._manifests: dict[RustModule, Manifest] = {}
         self._found: dict[tuple[Manifest, Dependency], Manifest | None] = {}
-        self._enabled: dict[Manifest, set[str]] = {}
-        self._features: set[str] = set()
+        self._features: Features | None = None
         self.manifest = self._cargo.manifest_for(given[0][1])
 
         files = [file for each, _ in given for file in each]
         manifests = [self._cargo.manifest_for(folder) for _, folder in given]
+        for manifest, (_, folder) in zip(manifests, given, strict=True):
+            if manifest.failure and _is_source_of(manifest, folder):
+                raise manifest.failure
         plain = [each for each in self.manifest.dependencies.values() if each.is_plain]
         by_path = [each for each in plain if each.folder and not is_burn(each.package)]
         folders = filter(None, [d.folder for d in by_path] + [m.folder for m in manifests])
@@ -93,15 +107,19 @@ class Crates(Workspace):
         self.first_read = dict(self._manifests)
 
         crates = dict.fromkeys(item.module.lineage[0] for item in self.own)
-        mine = dict.fromkeys([*manifests, *(self._manifests[crate] for crate in crates)])
-        for manifest in mine:
-            self._enabled[manifest] = manifest.features()
-            self._features |= self._enabled[manifest]
+        self._given = list(dict.fromkeys([*manifests, *(self._manifests[each] for each in crates)]))
+        self._packages = {"": self.manifest}
         for crate, manifest in self._manifests.items():
-            crate.package = "" if manifest in mine else manifest.package
-        for dependency, user in (each for manifest in mine for each in self._uses(manifest)):
-            if dependency.folder:
-                self._find(dependency, user)
+            crate.package = self._register(manifest)
+
+    def _register(self, manifest: Manifest) -> str:
+        """Returns the name that stands before the package's features: none for the first."""
+        if manifest is self.manifest:
+            return ""
+        name = manifest.package or os.path.basename(manifest.folder or "loose")
+        while self._packages.setdefault(name, manifest) is not manifest:
+            name += "+"
+        return name
 
     def _shown(self, path: str) -> str:
         """A path as messages show it."""
@@ -119,30 +137,57 @@ class Crates(Workspace):
     def manifest_of(self, module: RustModule) -> Manifest:
         return self._manifests.get(module.lineage[0], self.manifest)
 
+    def _feature(self, option: str) -> tuple[Features, Manifest, str]:
+        if self._features is None:
+            self._features = Features(self._given, self._find_near)
+        package, _, feature = option.removeprefix("feature=").strip('"').rpartition("/")
+        return self._features, self._packages.get(package, Manifest()), feature
+
     def is_default(self, option: str) -> bool:
         if option.startswith("feature="):
-            return option[9:-1] in self._features
-        return option in ("unix", 'target_os="linux"', 'target_family="unix"')
+            features, package, feature = self._feature(option)
+            return features.may_be_on(package, feature)
+        return option in _USUALLY_SET or option.startswith("copy=")
+
+    def is_certain(self, option: str) -> bool:
+        """Whether a plain `cargo build` sets the option to its default on every machine."""
+        if not option.startswith("feature="):
+            return option in _NEVER_SET
+        features, package, feature = self._feature(option)
+        if features.may_be_on(package, feature):
+            return features.must_be_on(package, feature)
+        # Any package from a registry may use another, and we read only those that have types.
+        is_fetched = any(found is package and not d.folder for (_, d), found in self._found.items())
+        return features.is_traced(package) and not is_fetched
 
     def _uses(self, user: Manifest) -> list[tuple[Dependency, Manifest]]:
         return [(each, user) for each in user.dependencies.values() if not is_burn(each.package)]
 
     def _find(self, dependency: Dependency, user: Manifest) -> Manifest | None:
-        """Also turns on the features that `user` asks of it."""
         if (user, dependency) not in self._found:
-            found = self._found[user, dependency] = self._cargo.find(dependency, user)
-            if found:
-                passed = (each.partition("/") for each in self._enabled.get(user, ()))
-                asked = [feature for key, _, feature in passed if key == dependency.key]
-                features = found.features([*dependency.features, *asked])
-                self._enabled.setdefault(found, set()).update(features)
-                self._features.update(f"{found.package}/{each}" for each in features)
+            self._found[user, dependency] = self._cargo.find(dependency, user)
+            self._features = None
         return self._found[user, dependency]
+
+    def _find_near(self, entry: Dependency, user: Manifest) -> Manifest | None:
+        """A dependency that is given by path, or that some type has needed."""
+        if entry.folder and not is_burn(entry.package):
+            return self._find(entry, user)
+        return self._found.get((user, user.dependencies[entry.key.replace("-", "_")]))
+
+    def obstacle(self, name: str, asker: RustModule) -> str | None:
+        """Why the crate that `asker` knows by this name has not been read."""
+        user = self.manifest_of(asker)
+        if user.failure:
+            return f"{user.failure.path} is not TOML"
+        dependency = user.dependencies.get(name)
+        obstacle = dependency and self._cargo.obstacles.get(dependency)
+        return f"the dependency `{name}` {obstacle}" if obstacle else None
 
     def _library(self, manifest: Manifest, may_read: bool) -> RustModule | None:
         real = os.path.realpath(manifest.library)
         if real not in self.files and may_read and os.path.isfile(real):
-            module = RustModule("lib", package=manifest.package)
+            module = RustModule("lib", package=self._register(manifest))
             self._manifests[module] = manifest
             self.add_file(self._shown(manifest.library), module, True)
         return self.files[real].module if real in self.files else None
@@ -187,18 +232,3 @@ def _load(workspace: Workspace, files: list[str]) -> list[tuple[RustModule, str]
             workspace.add_file(path, module, not os.path.isdir(os.path.splitext(path)[0]))
             roots.append((module, path))
     return roots
-
-
-def holds(condition: str, is_set: Callable[[str], bool]) -> bool:
-    """Evaluates what is within `cfg(...)`, written without spaces."""
-    stack: list[tuple[str, list[bool]]] = [("all(", [])]
-    for token in re.findall(r'\w+\(|\w+(?:="[^"]*")?|\)', condition):
-        if token.endswith("("):
-            stack.append((token, []))
-        elif token != ")":
-            stack[-1][1].append(is_set(token))
-        elif len(stack) > 1:
-            operator, values = stack.pop()
-            result = any(values) if operator == "any(" else all(values)
-            stack[-1][1].append(result != (operator == "not("))
-    return all(stack[0][1])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import tree_sitter_rust
@@ -13,10 +13,11 @@ from tree_sitter import Language, Node, Parser
 
 from ...core.errors import access_error
 from ...streams.text import decode_text
+from .conditions import compact, first_holding, options_in, with_conditions
 
 Path = tuple[str, ...]
 _KINDS = {"struct_item", "enum_item", "type_item", "const_item"}
-_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_PATH = re.compile(r'path=r?#*"([^"]+)"#*')
 
 
 @cache
@@ -59,10 +60,53 @@ def with_attributes(parent: Node | None) -> Iterator[tuple[Node, list[str]]]:
     attributes: list[str] = []
     for child in children(parent):
         if child.type == "attribute_item":
-            attributes.append("".join(_COMMENT.sub(r"\1", text(child)).split())[2:-1])
+            attributes.append(compact(text(child))[2:-1])
         elif child.type != "visibility_modifier":  # which stands apart in a tuple struct
             yield child, attributes
             attributes = []
+
+
+def _inner_conditions(parent: Node | None) -> list[str]:
+    """Each `#![cfg(...)]` at the top of a file or a body."""
+    inner = (child for child in children(parent) if child.type == "inner_attribute_item")
+    return [each for child in inner if "cfg(" in (each := compact(text(child))[3:-1])]
+
+
+def _arms(macro: str, tokens: Node) -> list[tuple[str, Node]]:
+    """The condition and the body of each arm of `cfg_if!` or `cfg_select!`."""
+    arms, before = [], ""
+    for token in tokens.children[1:-1]:
+        if not text(token).startswith("{"):
+            before += compact(text(token))
+            continue
+        if macro == "cfg_if":
+            condition = before.partition("#[cfg(")[2][:-2]
+        else:
+            condition = before.removesuffix("=>").lstrip(",")
+        arms.append(("" if condition == "_" else condition, token))
+        before = ""
+    return arms
+
+
+def _parse_within(tokens: Node) -> Node:
+    return parse("\n" * tokens.start_point[0] + text(tokens)[1:-1])
+
+
+def _visible_in(node: Node, module: RustModule) -> RustModule | None:
+    """The module outside which a declaration cannot be seen, or None for a plain `pub`."""
+    modifier = next((text(c) for c in node.children[:1] if c.type == "visibility_modifier"), "")
+    if modifier == "pub":
+        return None
+    path = re.findall(r"\w+", modifier.replace("r#", ""))[1:]
+    depth = len(lineage := module.lineage)
+    for step in path:
+        if step == "crate":
+            depth = 1
+        elif step == "super":
+            depth -= 1
+        elif step not in ("in", "self"):
+            depth += 1
+    return lineage[max(1, min(depth, len(lineage))) - 1]
 
 
 def path_of(node: Node | None) -> Path:
@@ -85,7 +129,12 @@ class Item:
     attributes: list[str]
     target: Path | None = None
     inner: RustModule | None = None
-    public: bool = True
+    visible_in: RustModule | None = None
+    """None if it can be seen from anywhere."""
+
+    def is_visible(self, viewer: RustModule | None) -> bool:
+        """A `viewer` of None is another crate."""
+        return self.visible_in is None or (viewer is not None and self.visible_in in viewer.lineage)
 
     @cached_property
     def name(self) -> str:
@@ -116,9 +165,9 @@ class RustModule:
         """From the crate's root down to here."""
         return [*self.parent.lineage, self] if self.parent else [self]
 
-    def globs_offering(self, name: str, asker: RustModule) -> list[Item]:
+    def globs_offering(self, name: str, viewer: RustModule | None) -> list[Item]:
         """Leaves out the globs that plainly lack the name, as a crate's root may have hundreds."""
-        keys = (None, name, *asker.lineage)
+        keys = (None, name, *(viewer.lineage if viewer else ()))
         places = {place for key in keys for place in self._glob_places.get(key, ())}
         return [self.globs[place] for place in sorted(places)]
 
@@ -133,7 +182,8 @@ class RustModule:
             mods = self.names.get(path[0], []) if len(path) == 1 else []
             inner = mods[0].inner if len(mods) == 1 and not mods[0].attributes else None
             keys: list[str | RustModule | None] = [None]
-            if inner and not glob.attributes and not any(each.public for each in inner.globs):
+            is_closed = inner and all(each.visible_in is inner for each in inner.globs)
+            if inner and is_closed and not glob.attributes:
                 keys = [inner, *inner.names]
             for key in keys:
                 places.setdefault(key, []).append(place)
@@ -150,13 +200,18 @@ class Workspace:
         """By the name of the type that they are for."""
         self.files: dict[str, Item] = {}
         """Each file's whole tree, by its real path."""
+        self.module_names: set[str] = set()
+        self.choosers: dict[str, str] = {}
+        """By option, the first macro that chooses among items by it, and its place."""
         self._open: list[str] = []
 
     def crate_named(self, name: str, asker: RustModule, may_read: bool) -> RustModule | None:
         """The root of the crate that `asker` knows by this name."""
         return self.crates.get(name)
 
-    def add_file(self, path: str, module: RustModule, owns_folder: bool) -> None:
+    def add_file(
+        self, path: str, module: RustModule, owns_folder: bool, around: Sequence[str] = ()
+    ) -> None:
         """`owns_folder`: whether its `mod x;` lies beside it, as for `lib.rs` and `mod.rs`."""
         real = os.path.realpath(path)
         if real in self._open:
@@ -165,16 +220,24 @@ class Workspace:
         self.files.setdefault(real, Item(root, module, path, []))
         self._open.append(real)
         folder = os.path.dirname(path) if owns_folder else os.path.splitext(path)[0]
-        self._collect(root, module, path, folder)
+        self._collect(root, module, path, folder, around)
         self._open.pop()
 
-    def _collect(self, parent: Node | None, module: RustModule, file: str, folder: str) -> None:
-        for node, attributes in with_attributes(parent):
-            public = any(child.type == "visibility_modifier" for child in node.children[:1])
-            item = Item(node, module, file, attributes, public=public)
+    def _collect(
+        self,
+        parent: Node | None,
+        module: RustModule,
+        file: str,
+        folder: str,
+        around: Sequence[str] = (),
+    ) -> None:
+        """`around` has the attributes of the macro or the statement that holds these items."""
+        module.attributes = module.attributes + _inner_conditions(parent)
+        for node, own in with_attributes(parent):
+            attributes = [*around, *own]
+            item = Item(node, module, file, attributes, visible_in=_visible_in(node, module))
             if node.type in _KINDS:
-                module.names.setdefault(item.name, []).append(item)
-                self.declared.append(item)
+                self._declare(item)
             elif node.type == "use_declaration":
                 self._use(part(node, "argument"), (), item)
             elif node.type == "extern_crate_declaration" and part(node, "alias"):
@@ -191,18 +254,39 @@ class Workspace:
             elif node.type == "macro_invocation":
                 self._macro(item, folder)
             elif node.type in ("ERROR", "expression_statement", "block"):
-                self._collect(node, module, file, folder)
+                self._collect(node, module, file, folder, attributes)
+
+    def _declare(self, item: Item) -> None:
+        """Where a macro that we cannot expand keeps one of two copies, an option stands for it."""
+        namesakes = item.module.names.setdefault(item.name, [])
+        if item.node.type != "const_item" and "cfg(" not in "".join(item.attributes):
+            for number, other in enumerate(namesakes, 1):
+                is_type = other.node.type in _KINDS - {"const_item"}
+                if is_type and not re.search(r"cfg\((?!(not\()?copy=)", "".join(other.attributes)):
+                    option = f'copy="{item.name}#{number}"'
+                    other.attributes.append(f"cfg({option})")
+                    item.attributes.append(f"cfg(not({option}))")
+        namesakes.append(item)
+        self.declared.append(item)
 
     def _macro(self, item: Item, folder: str) -> None:
-        """Follows `include!`, and looks for plain declarations within any other macro."""
-        tokens = children(item.node)[-1]
+        """Follows `include!` and the choices by `cfg`, and looks for declarations in any other."""
+        tokens, name = children(item.node)[-1], path_of(part(item.node, "macro"))[-1]
         if literal := re.fullmatch(r'(?:\w+::)*include!\s*\(\s*"([^"]+)"\s*\)', text(item.node)):
             path = os.path.normpath(os.path.join(os.path.dirname(item.file), literal[1]))
             if os.path.isfile(path):
-                self.add_file(path, item.module, True)
+                self.add_file(path, item.module, True, item.attributes)
+        elif name in ("cfg_if", "cfg_select"):
+            arms = _arms(name, tokens)
+            for option in options_in(",".join(condition for condition, _ in arms)):
+                place = f"{item.file}:{item.node.start_point[0] + 1}"
+                self.choosers.setdefault(option, f"{name}! at {place}")
+            chosen = first_holding([condition for condition, _ in arms])
+            for (_, body), attribute in zip(arms, chosen, strict=True):
+                around = [*item.attributes, attribute]
+                self._collect(_parse_within(body), item.module, item.file, folder, around)
         elif "derive" in text(tokens):
-            inner = parse("\n" * tokens.start_point[0] + text(tokens)[1:-1])
-            self._collect(inner, item.module, item.file, folder)
+            self._collect(_parse_within(tokens), item.module, item.file, folder, item.attributes)
 
     def _use(self, node: Node | None, prefix: Path, use: Item) -> None:
         if node is None:
@@ -213,7 +297,7 @@ class Workspace:
             for child in children(node):
                 self._use(child, prefix, use)
             return
-        item = Item(node, use.module, use.file, use.attributes, public=use.public)
+        item = Item(node, use.module, use.file, use.attributes, visible_in=use.visible_in)
         if node.type == "use_wildcard":
             item.target = prefix + path_of(next(iter(children(node)), None))
             return use.module.globs.append(item)
@@ -224,20 +308,34 @@ class Workspace:
         use.module.names.setdefault(name, []).append(item)
 
     def _mod(self, item: Item, folder: str) -> None:
+        """A `path` that depends on a condition makes one module for each place."""
+        self.module_names.add(item.name)
+        attributes = with_conditions(item.attributes)
+        given = [(when, match[1]) for when, each in attributes if (match := _PATH.fullmatch(each))]
+        if not given or not given[0][0]:
+            return self._mod_at(item, folder, given[0][1] if given else None)
+        chosen = first_holding([*(when for when, _ in given), ""])
+        for attribute, path in zip(chosen, [*(path for _, path in given), None], strict=True):
+            self._mod_at(replace(item, attributes=[*item.attributes, attribute]), folder, path)
+
+    def _mod_at(self, item: Item, folder: str, given: str | None) -> None:
         inner = RustModule(item.name, item.module, item.module.attributes + item.attributes)
-        below = os.path.join(folder, item.name)
-        given = re.search(r'\bpath="([^"]+)"', " ".join(item.attributes))
+        is_inline = item.node.parent is not None and item.node.parent.type == "declaration_list"
+        base = folder if is_inline else os.path.dirname(item.file)
+        below = (
+            os.path.normpath(os.path.join(base, given))
+            if given
+            else os.path.join(folder, item.name)
+        )
         if body := part(item.node, "body"):
             self._collect(body, inner, item.file, below)
         else:
-            paths = [f"{below}.rs", os.path.join(below, "mod.rs")]
-            if given:
-                paths = [os.path.normpath(os.path.join(os.path.dirname(item.file), given[1]))]
+            paths = [below] if given else [f"{below}.rs", os.path.join(below, "mod.rs")]
             path = next(filter(os.path.isfile, paths), None)
             if path is None:
                 return
             self.add_file(path, inner, bool(given) or path != paths[0])
-        item.inner = inner
+        item.inner, item.attributes = inner, inner.attributes[len(item.module.attributes) :]
         item.module.names.setdefault(item.name, []).append(item)
 
 
@@ -259,6 +357,7 @@ class Resolver:
     ) -> None:
         self._workspace, self._is_active, self._may_read = workspace, is_active, may_read
         self._asking: set[tuple[RustModule, str]] = set()
+        self._is_in_glob = False
 
     def resolve(self, path: Path, module: RustModule) -> Meaning:
         here: Meaning = module
@@ -272,7 +371,7 @@ class Resolver:
                 named = [each for each in here.lineage if not each.is_block]
                 found = named[-1] if name == "self" else named[-1].parent
             else:
-                found = self._find(name, here, module, set())
+                found = self._find(name, here, module, set(), is_named=True)
                 if found is None and index == 0 and len(path) > 1:
                     found = self._workspace.crate_named(name, module, self._may_read)
             if found is None:
@@ -281,28 +380,37 @@ class Resolver:
         return here
 
     def _find(
-        self, name: str, module: RustModule, asker: RustModule, seen: set[RustModule]
+        self,
+        name: str,
+        module: RustModule,
+        viewer: RustModule | None,
+        seen: set[tuple[RustModule, RustModule | None]],
+        is_named: bool = False,
     ) -> Meaning | None:
-        if module in seen or (module, name) in self._asking:
+        """`viewer` holds the asker and every module whose glob has led here: all must see the name.
+
+        A path may name what is private in the module that `is_named`: the source is trusted.
+        """
+        if (module, viewer) in seen or (module, name) in self._asking:
             return None
-        seen.add(module)
+        seen.add((module, viewer))
         self._asking.add((module, name))
         try:
-            sees_private = module in asker.lineage
             for item in module.names.get(name, ()):
-                # A path may name what is private: the source is trusted to compile.
-                is_visible = item.public or sees_private or len(seen) == 1
-                if is_visible and self._is_active(item.attributes, module):
-                    return self._target(item) if item.target else item.inner or item
-            for glob in module.globs_offering(name, asker):
-                if (glob.public or sees_private) and self._is_active(glob.attributes, module):
+                if self._is_active(item.attributes, module):
+                    if is_named or item.is_visible(viewer):
+                        return self._target(item) if item.target else item.inner or item
+                    return None  # it hides what the module's own globs bring
+            importers = _holding_both(viewer, module)
+            for glob in module.globs_offering(name, viewer):
+                if glob.is_visible(viewer) and self._is_active(glob.attributes, module):
                     source = self._target(glob)
                     if isinstance(source, RustModule) and (
-                        found := self._find(name, source, asker, seen)
+                        found := self._find(name, source, importers, seen)
                     ):
                         return found
             if module.is_block and module.parent:
-                return self._find(name, module.parent, asker, seen)
+                return self._find(name, module.parent, viewer, seen)
             return None
         finally:
             self._asking.remove((module, name))
@@ -316,10 +424,22 @@ class Resolver:
         crate = None if is_local else self._workspace.crate_named(first, use.module, self._may_read)
         if crate:
             return self.resolve(("crate", *target[1:]), crate)
-        # Globs that are looked up through one another would take factorial time.
-        if not is_local and use.node.type == "use_wildcard":
+        if is_local or use.node.type != "use_wildcard":
+            return self.resolve(target, use.module)
+        # Globs that are looked up through one another at any depth would take factorial time.
+        if self._is_in_glob or first not in self._workspace.module_names:
             return target
-        return self.resolve(target, use.module)
+        self._is_in_glob = True
+        try:
+            return self.resolve(target, use.module)
+        finally:
+            self._is_in_glob = False
+
+
+def _holding_both(one: RustModule | None, other: RustModule) -> RustModule | None:
+    """The innermost module that has both within it, or None if they are in two crates."""
+    around = one.lineage if one else []
+    return next((each for each in reversed(other.lineage) if each in around), None)
 
 
 def descendants(root: Node, types: tuple[str, ...]) -> Iterator[Node]:

@@ -9,10 +9,23 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from ...releases.modules import NAMES, NEWER_CONSTANTS
+from ...releases.modules import NAMES, NEWER_CONSTANTS, SUBMODULES
 from .cargo import is_burn
-from .crates import Crates, holds
-from .items import Item, Meaning, Path, Resolver, RustModule, children, name_of, part, path_of, text
+from .conditions import holds, with_conditions
+from .crates import Crates
+from .items import (
+    Item,
+    Meaning,
+    Path,
+    Resolver,
+    RustModule,
+    children,
+    name_of,
+    part,
+    path_of,
+    text,
+    with_attributes,
+)
 
 PATHS = {"type_identifier", "scoped_type_identifier", "identifier", "scoped_identifier"} | {
     "generic_type",
@@ -136,15 +149,17 @@ class Names:
 
     def is_active(self, attributes: list[str], module: RustModule) -> bool:
         return all(
-            self._holds(each[4:-1], module) for each in attributes if each.startswith("cfg(")
+            not self._holds(condition, module) or self._holds(each[4:-1], module)
+            for condition, each in with_conditions(attributes)
+            if each.startswith("cfg(")
         )
 
     def is_skipped(self, attributes: list[str], module: RustModule) -> bool:
-        for each in attributes:
-            match = re.fullmatch(r"(?:cfg_attr\((.*),)?module\(skip,?\)[,)]*", each)
-            if match and self._holds(match[1] or "", module):
-                return True
-        return False
+        return any(
+            self._holds(condition, module)
+            for condition, each in with_conditions(attributes)
+            if each in ("module(skip)", "module(skip,)")
+        )
 
     def _resolve(self, path: Path, module: RustModule) -> Meaning:
         """Reads a dependency only for a name that is neither Burn's nor the language's."""
@@ -188,8 +203,12 @@ class Names:
         if crate is None and is_builtin and module.globs:
             return name
         hinted = [each for each in namesakes if each.module.name in path[:-1]]
+        manifest = workspace.manifest_of(module)
+        is_dependency = crate in manifest.dependencies or manifest.failure is not None
+        if crate in SUBMODULES and is_builtin and module.globs and not (hinted or is_dependency):
+            return name
         if crate not in (None, "crate") and "nn" not in path:
-            if crate in workspace.manifest_of(module).dependencies:
+            if is_dependency:
                 hinted = [each for each in hinted if each.module.name == crate]
             added = (each for each in namesakes if each in workspace.added)
             hinted = hinted or [each for each in added if each.module is not module]
@@ -197,6 +216,15 @@ class Names:
         if len(hinted or namesakes) == 1 and (hinted or "nn" not in path):
             return (hinted or namesakes)[0]
         return None if namesakes and "nn" not in path else name
+
+    def obstacle(self, term: TypeExpression) -> str | None:
+        """Why the crate that a type comes from could not be read, where that is known."""
+        if term.node.type not in PATHS:
+            return None
+        found = self._resolve(path_of(term.node), term.scope.module)
+        if isinstance(found, tuple) and len(found) > 1 and found[0] != "crate":
+            return self.workspace.obstacle(found[0], term.scope.module)
+        return None
 
     def final_name(self, term: TypeExpression) -> str | None:
         """The name of a type, behind any aliases."""
@@ -213,9 +241,9 @@ class Names:
         """An associated constant or type, with the `impl` that has it."""
         for impl in self.workspace.impls.get(owner, ()):
             if trait in (None, *path_of(part(impl.node, "trait"))[-1:]):
-                for node in children(part(impl.node, "body")):
+                for node, own in with_attributes(part(impl.node, "body")):
                     is_it = name_of(part(node, "name")) == name
-                    if is_it and self.is_active(impl.attributes, impl.module):
+                    if is_it and self.is_active(impl.attributes + own, impl.module):
                         return impl, node
         return None
 

@@ -168,6 +168,8 @@ class Translator:
     def _foreign(self, term: TypeExpression, by_value: bool) -> Type:
         """Where layers take a backend, a module that takes none is a constant, as in Burn."""
         cause = f"the type {_shown(term)} is unknown"
+        if obstacle := self.names.obstacle(term):
+            cause = f"{cause}, as {obstacle}"
         if by_value or term.node.type == "macro_invocation" or self._is_generic(term):
             return Unknown(cause, term.place, _DECLARE)
         is_plain = term.node.type not in PATHS or text(term.node) in _PLAIN
