@@ -20,6 +20,7 @@ from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from ..training.recognition import kind_named
 from .agenda import Agenda, make_order
+from .idle import require_used_options
 from .journal import JOURNAL_NAME, Journal
 from .learners import notices_of_logs, with_logs
 from .links import mirror_links, set_links_aside
@@ -116,7 +117,8 @@ def run_batch(
     outputs = [each.place for task in tasks for each in task.outputs]
     check_side_output("report", options, [*given, out.child(JOURNAL_NAME), *outputs])
     advice = notices_of_logs([*found, *links], tasks, order)
-    notices = [f"the glob '{glob}' skips nothing" for glob in skips.idle]
+    require_used_options(steps, skips.idle, order.job)
+    notices: list[str] = []
     if tasks and not options.dry_run:
         notices += journal.start(entries)
         folders = (place.parent() for place in outputs)

@@ -16,6 +16,7 @@ PLAIN_TAGS = {name: dtype for dtype, name in _NAMES.items()}
 _FLEX32 = "Flex32"
 _BOOL_STORES = [{"Bool": store} for store in ("Native", "U8", "U32")]
 _BOOL_IN_WORDS = {"Bool": "U32"}
+BOOLS_AS_NUMBERS = _BOOL_STORES[1:]
 
 
 def decode_tag(tag: Any, name: str) -> tuple[DType, Any]:
@@ -49,7 +50,7 @@ def encode_tensor(
     if tensor.dtype is DType.BOOL and release.bool_names_its_store:
         if tensor.tag == _BOOL_IN_WORDS:
             return tensor.tag, Cast(tensor.data, DType.BOOL, DType.U32)
-        return tensor.tag or _BOOL_STORES[0], tensor.data
+        return tensor.tag or _BOOL_STORES[0], _as_zero_or_one(tensor.data)
     if tensor.tag == _FLEX32 and _FLEX32 in release.dtype_names:
         return _FLEX32, tensor.data
     if _NAMES[tensor.dtype] not in release.dtype_names:
@@ -58,7 +59,13 @@ def encode_tensor(
             tensor=tensor.name,
             hint=Message("Choose a later {burn}, or {exclude} the tensor"),
         )
-    return _NAMES[tensor.dtype], tensor.data
+    is_bool = tensor.dtype is DType.BOOL
+    return _NAMES[tensor.dtype], _as_zero_or_one(tensor.data) if is_bool else tensor.data
+
+
+def _as_zero_or_one(bools: Payload) -> Payload:
+    """Any other byte in a Rust `bool` is undefined behaviour, and Burn does not look."""
+    return Cast(bools, DType.U8, DType.BOOL)
 
 
 def releases_spelling(tensor: TensorSnapshot) -> Minors:

@@ -13,6 +13,7 @@ STRAY_BYTES = "stray-bytes"
 SCHEDULER = "scheduler"
 HALF_FLOATS = "half-floats"
 PLAIN_FIELDS = "plain-fields"
+PLAIN_NAMES = "plain-names"
 DEFAULTS = "defaults"
 LOST_VALUES = "lost-values"
 BACKEND = "backend"
@@ -31,6 +32,7 @@ ACCEPTABLE = (
     SCHEDULER,
     HALF_FLOATS,
     PLAIN_FIELDS,
+    PLAIN_NAMES,
     DEFAULTS,
     LOST_VALUES,
     BACKEND,

@@ -84,7 +84,7 @@ def read(source: Source, request: Request) -> Checkpoint:
     padded = _is_padded(source, data_start, found, stamp)
     if padded:
         data_start += -data_start % _ALIGNMENT
-    flat.check_length(found, data_start, source.size, request.notices)
+    flat.check_length(found, data_start, source, request.notices)
 
     def snapshot(slot: Found) -> TensorSnapshot:
         data = Span(source, data_start + slot.start, slot.end - slot.start)

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._codec import CutShort, Found, ScanError, Scanner, make_snapshots
 from ..checkpoint.snapshot import TensorSnapshot
-from ..checkpoint.tags import decode_tag, releases_spelling, stored_type
+from ..checkpoint.tags import BOOLS_AS_NUMBERS, decode_tag, releases_spelling, stored_type
 from ..core.dtypes import DType, fits_array
 from ..core.errors import BurnstoreError, damaged
 from ..core.ids import ParamId
@@ -71,8 +71,8 @@ def tagged_tensor(
     dtype, tag = decode_tag(tag, name)
     stored = dtype if tag is None else stored_type(dtype, tag)
     check_size(name, stored, shape, data.nbytes, offset, limits)
-    if stored is not dtype:
-        data = Cast(data, stored, dtype)
+    if dtype is DType.BOOL and tag in BOOLS_AS_NUMBERS:  # any number but 0 is true
+        data = Cast(data, DType.U8 if stored is dtype else stored, dtype)
     tensor = TensorSnapshot(name, dtype, shape, data, param_id, tag)
     if tag is not None and dtype is DType.QFLOAT:
         check_quantized(tensor)

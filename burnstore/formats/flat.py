@@ -5,9 +5,11 @@ from typing import Any
 
 from .._codec import Found, Scanner, order_descriptors
 from ..checkpoint import Scalar, Signed
-from ..core.errors import counted, damaged
+from ..core.errors import damaged
 from ..core.limits import Limits
 from ..core.notices import Notices
+from ..streams.sources import Source
+from ..streams.stray import judge_stray_bytes
 from .checks import scan
 
 
@@ -39,15 +41,14 @@ def data_length(found: list[Found]) -> int:
     return max(map(attrgetter("end"), found), default=0)
 
 
-def check_length(found: list[Found], data_start: int, size: int, notices: Notices) -> None:
-    needed = data_start + data_length(found)
+def check_length(found: list[Found], data_start: int, source: Source, notices: Notices) -> None:
+    needed, size = data_start + data_length(found), source.size
     if needed > size:
         cause = f"the file is cut short: it has {size:,} bytes, and needs {needed:,}"
         first = next((slot for slot in found if data_start + slot.end > size), None)
         offset = data_start + first.start if first else size
         raise damaged(cause, tensor=first.name if first else None, offset=offset)
-    if needed < size:
-        notices.add(f"ignored {counted(size - needed, 'stray byte')} after the last tensor")
+    judge_stray_bytes(source, needed, "the last tensor", notices)
 
 
 def text_map(given: Any) -> dict[str, str]:

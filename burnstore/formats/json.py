@@ -13,9 +13,10 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..checkpoint.record import Node
 from ..core.dtypes import DType
-from ..core.errors import ConversionError, counted, damaged
+from ..core.errors import ConversionError, damaged
 from ..core.payloads import CHUNK
 from ..streams.sources import Source, spool
+from ..streams.stray import judge_stray_bytes
 from . import named
 from .numbers import Numbers, Spelled
 from .pieces import Piece, Pieces
@@ -39,10 +40,7 @@ def read(source: Source, request: Request) -> Checkpoint:
     scanner = JsonScanner(source.read_into, source.size)
     pretty = source.read(scanner.offset, 2) != b'{"'
     checkpoint = named.read(scanner, "json", source, request, pretty)
-    if any(chunk.strip() for chunk in source.chunks(CHUNK, scanner.offset)):
-        stray = counted(source.size - scanner.offset, "stray byte")
-        request.notices.add(f"ignored {stray} after the record")
-        request.notices.beyond_burn["other text follows its JSON"] = None
+    judge_stray_bytes(source, scanner.offset, "the record", request.notices)
     return checkpoint
 
 

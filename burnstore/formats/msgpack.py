@@ -9,11 +9,12 @@ from ..checkpoint.facts import Target
 from ..checkpoint.record import Node
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType, Shape
-from ..core.errors import ConversionError, counted
+from ..core.errors import ConversionError
 from ..core.ids import id_text
 from ..releases import Release
 from ..streams.readahead import hopping_reader
 from ..streams.sources import Source
+from ..streams.stray import judge_stray_bytes
 from . import named
 from .numbers import Numbers, Spelled
 from .pieces import Piece, Pieces
@@ -31,8 +32,7 @@ def read(source: Source, request: Request) -> Checkpoint:
     scanner = MsgpackScanner(hopping_reader(source), source.size)
     scanner.on_bytes = source.pass_over
     checkpoint = named.read(scanner, "msgpack", source, request)
-    if stray := source.size - scanner.offset:
-        request.notices.add(f"ignored {counted(stray, 'stray byte')} after the record")
+    judge_stray_bytes(source, scanner.offset, "the record", request.notices)
     return checkpoint
 
 

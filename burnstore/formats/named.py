@@ -19,16 +19,19 @@ from ..checkpoint.tags import PLAIN_TAGS, encode_tensor
 from ..core.dtypes import DType
 from ..core.errors import NotACheckpointError, damaged
 from ..core.ids import id_text
-from ..core.messages import Message
 from ..core.payloads import Payload, Span
 from ..releases import Release, minors_where
 from ..schema.fit import best_fit
 from ..schema.infer import kinds_in_record
 from ..streams.sources import Source
 from .checks import element_count, release_showing, scan, snapshots_of, tagged_tensor
+from .doubts import MaybeIntegers, WithNulls
 from .envelope import FIELDS, element_types, envelope_for, record_checkpoint
 from .numbers import Decoded, Numbers
 from .request import Request
+
+_SMALLEST_NORMAL = {DType.F16: 1 << 10, DType.BF16: 1 << 7}
+"""The bits of each half type's smallest value that is not subnormal."""
 
 
 def read(
@@ -56,7 +59,10 @@ def read(
         if untyped:
             dtype = _untyped_dtype(slot, envelope, request)
             data: Payload = _decoded(slot, spelling, dtype, source)
-            return TensorSnapshot(name, dtype, slot.shape, data, slot.id)
+            tensor = TensorSnapshot(name, dtype, slot.shape, data, slot.id)
+            if slot.kinds & _codec.SAW_MISSING:
+                return tensor.replace(data=WithNulls(tensor, source.name, request.notices))
+            return tensor
         if slot.spelled:
             data = _decoded(slot, spelling, DType.U8, source)
         else:
@@ -115,10 +121,6 @@ def _untyped_dtype(slot: Found, envelope: dict[str, str], request: Request) -> D
         cause = f"shape {list(slot.shape)} needs {count:,} elements, found {slot.count:,}"
         raise damaged(cause, tensor=slot.name, offset=slot.start)
     floats, integers = element_types(envelope)
-    if slot.kinds & _codec.SAW_MISSING:
-        request.notices.tally(
-            "JSON's null stands for NaN or an infinity, and was read as NaN in {tensors}", slot.name
-        )
     if slot.kinds & _codec.SAW_BOOLEAN:
         return DType.BOOL
     if floats.itemsize > 2 or slot.kinds & (_codec.SAW_REAL | _codec.SAW_MISSING):
@@ -153,29 +155,16 @@ def _settle_integers(
         if slot.name in placed and placed[slot.name].element:
             element = placed[slot.name].element
         elif floats.itemsize == 2 or not slot.count:
-            element = "float"
-            if not kind and slot.count:
-                request.notices.tally(
-                    Message(
-                        "before Burn 0.14, {} and integer tensors look alike; took {} for"
-                        " {{tensors}}. Pass {schema} to settle it",
-                        floats,
-                        floats,
-                    ),
-                    slot.name,
-                )
+            # Any struct of one `weight` looks like an Embedding.
+            is_subnormal = 0 < slot.magnitudes < _SMALLEST_NORMAL.get(floats, 0)
+            element = "int" if is_subnormal and kind in (None, "Embedding") else "float"
+            if element == "float" and slot.magnitudes and not kind:
+                tensor = tensors[slot.name]
+                data: Payload = MaybeIntegers(tensor, source.name, request.notices)
+                tensors[slot.name] = tensor.replace(data=data)
         else:
-            # Some JSON tools write 1.0 as 1. Any struct of one `weight` looks like an Embedding.
+            # Some JSON tools write 1.0 as 1.
             element = "float" if spelling == "json" and kind not in (None, "Embedding") else "int"
-            if element == "float":
-                request.notices.tally(
-                    Message(
-                        "took whole numbers for {}, as they stand where a built-in module has"
-                        " floats: {{tensors}}. Pass {schema} to settle it",
-                        floats,
-                    ),
-                    slot.name,
-                )
         if element != "float":
             dtype = DType.BOOL if element == "bool" else _integer_type(slot, integers)
             data = _decoded(slot, spelling, dtype, source)
@@ -195,7 +184,10 @@ class Data:
 
 def root_of(checkpoint: Checkpoint, target: Target, phantom: Node) -> dict[str, Node]:
     assert checkpoint.record
-    root = {"metadata": envelope_for(checkpoint, target), "item": checkpoint.record.item}
+    envelope = envelope_for(checkpoint, target)
+    if checkpoint.record.reordered:  # which tells the next reader that the order means nothing
+        envelope = dict(sorted(envelope.items()))
+    root = {"metadata": envelope, "item": checkpoint.record.item}
     kept = checkpoint.record.phantom
     if target.release.has_phantom if kept is None else kept:
         root["_b"] = phantom

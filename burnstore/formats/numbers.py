@@ -7,7 +7,6 @@ from .. import _codec
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, damaged
 from ..core.messages import Message
-from ..core.notices import Notices
 from ..core.payloads import CHUNK, Payload, Readable, scratch
 
 _TEXT_STEP = 256 << 10
@@ -84,7 +83,7 @@ class Spelled:
     def nbytes(self) -> int:
         return self.data.nbytes
 
-    def chunks(self, notices: Notices) -> Iterator[tuple[memoryview, int]]:
+    def chunks(self) -> Iterator[tuple[memoryview, int]]:
         """Each piece of text, with how many of the payload's bytes it stands for."""
         spelling, dtype = self.numbers.spelling, self.numbers.dtype
         widest = _codec.encoded_bound(spelling, dtype, 64, len(self.separator))
@@ -92,26 +91,19 @@ class Spelled:
         room = _codec.encoded_bound(
             spelling, dtype, min(step, self.data.nbytes), len(self.separator)
         )
-        first_comma, nans = 1 if self.separator else 0, 0
+        first_comma = 1 if self.separator else 0
         with scratch(room) as text:
             for chunk in self.data.chunks():
                 for start in range(0, len(chunk), step):
                     part = chunk[start : start + step]
-                    written, infinities, more_nans = _codec.encode_numbers(
+                    written, infinities, nans = _codec.encode_numbers(
                         spelling, dtype, part, text, self.separator, self.plus_exponent
                     )
-                    if infinities:
+                    if infinities or nans:
                         raise ConversionError(
-                            "before Burn 0.14, JSON cannot hold an infinity",
+                            "before Burn 0.14, JSON cannot hold an infinity or a NaN",
                             tensor=self.numbers.tensor,
                             hint=Message("Write .mpk, or pass {burn} or later", burn="0.14"),
                         )
-                    nans += more_nans
                     yield text[first_comma:written], len(part)
                     first_comma = 0
-        if nans:
-            notices.tally(
-                "wrote {total:,} NaN as null, which Burn cannot load: {tensors}",
-                self.numbers.tensor,
-                nans,
-            )

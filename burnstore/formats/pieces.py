@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from .._codec import Gatherer
-from ..core.notices import Notices
 from ..core.payloads import CHUNK, SMALL, InMemory, Payload, Span, scratch
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
@@ -79,10 +78,10 @@ def _pour_chunks(data: Payload, sink: Sink) -> Iterator[int]:
         yield len(chunk)
 
 
-def _pour_piece(piece: Piece, sink: Sink, notices: Notices) -> Iterator[int]:
+def _pour_piece(piece: Piece, sink: Sink) -> Iterator[int]:
     """Gives how far each step went, in the payload's own bytes."""
     if isinstance(piece, Spelled):
-        for text, weight in piece.chunks(notices):
+        for text, weight in piece.chunks():
             sink.write(text)
             yield weight
     elif isinstance(piece, Span):
@@ -91,7 +90,7 @@ def _pour_piece(piece: Piece, sink: Sink, notices: Notices) -> Iterator[int]:
         yield from _pour_chunks(piece if isinstance(piece, Payload) else InMemory(piece), sink)
 
 
-def _pour_all(pieces: list[Piece], sink: Sink, notices: Notices) -> Iterator[int]:
+def _pour_all(pieces: list[Piece], sink: Sink) -> Iterator[int]:
     gatherer, index = Gatherer(Span, InMemory, SMALL), 0
     with scratch(CHUNK // 4) as buffer:
         while index < len(pieces):
@@ -100,16 +99,16 @@ def _pour_all(pieces: list[Piece], sink: Sink, notices: Notices) -> Iterator[int
                 sink.write(buffer[:count])
                 yield count
             else:
-                yield from _pour_piece(pieces[index], sink, notices)
+                yield from _pour_piece(pieces[index], sink)
             index = max(following, index + 1)
 
 
-def pour(pieces: list[Piece], sink: Sink, notices: Notices, progress: Progress | None) -> None:
+def pour(pieces: list[Piece], sink: Sink, progress: Progress | None) -> None:
     """Writes the pieces in order. Only this moves a tensor's data."""
     total, done = _weight(pieces), 0
     if Spelled not in set(map(type, pieces)):
         sink.expect(total)
-    for weight in _pour_all(pieces, sink, notices):
+    for weight in _pour_all(pieces, sink):
         done += weight
         if progress:
             progress("writing", done, total)

@@ -70,7 +70,7 @@ def read(source: Source, request: Request) -> Checkpoint:
     if type(ids) is not dict or not all(map(_is_id, ids.values())):
         raise damaged(f"the metadata `{IDS_KEY}` is not a map of ids")
     found = flat.descriptors(header, gaps_allowed=False)
-    flat.check_length(found, data_start, source.size, request.notices)
+    flat.check_length(found, data_start, source, request.notices)
 
     def snapshot(slot: Found) -> TensorSnapshot:
         dtype = _DTYPES.get(str(slot.tag))
@@ -110,7 +110,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     for tensor in tensors:
         dtype, shape = form = tensor.dtype, tensor.shape
         if form not in shared or dtype is DType.U16 or tensor.name == _METADATA:
-            _check(tensor, checkpoint, target)
+            _check(tensor, target)
             shared[form] = f'"dtype":"{dtype.upper()}","shape":[{",".join(map(str, shape))}]'
         start, end = end, end + tensor.data.nbytes
         header += (
@@ -121,9 +121,13 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     return [len(header).to_bytes(8, "little"), header, *map(attrgetter("data"), tensors)]
 
 
-def _check(tensor: TensorSnapshot, checkpoint: Checkpoint, target: Target) -> None:
+def _check(tensor: TensorSnapshot, target: Target) -> None:
     if tensor.dtype is DType.U16 and target.named:
-        checkpoint.notices.tally("Burn cannot load u16 from safetensors: {tensors}", tensor.name)
+        raise ConversionError(
+            "Burn cannot load u16 from safetensors",
+            tensor=tensor.name,
+            hint=Message("Write .bpk, or drop {burn} if the file is for another reader"),
+        )
     if tensor.dtype is DType.QFLOAT:
         raise ConversionError(
             "safetensors cannot hold a quantized tensor",

@@ -7,6 +7,7 @@ from ..checkpoint.facts import Format, Orientation, Target
 from ..core.dtypes import FLOATS, DType
 from ..core.errors import ConversionError, listing
 from ..core.messages import Message
+from ..core.questions import HALF_FLOATS
 from ..formats.pieces import Piece
 from ..releases import readers
 from ..training.optimizers import is_state
@@ -22,6 +23,10 @@ _SPLIT_IT = Message("Write .safetensors, or split it with {include}")
 def advise(checkpoint: Checkpoint, pieces: list[Piece], target: Target, job: Job) -> None:
     """Refuses `pieces` if their reader would, and tells of each surprise that it would have."""
     options = job.options
+    is_respelled = target.keeps_release and target.format.has_names and not checkpoint.recast
+    if is_respelled and not target.release.dtype_names:
+        # Such a record spells floats and integers alike, so nobody need say which they are.
+        checkpoint.notices.accepted = (*options.accept, HALF_FLOATS)
     _require_readable_header(checkpoint, pieces, target)
     if target.format is Format.BURNPACK:
         _require_readable_sizes(checkpoint, pieces)

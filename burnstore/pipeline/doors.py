@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Format, Origin, Target
+from ..checkpoint.facts import Format, Target
 from ..core.errors import BurnstoreError, ExistingFileError, blame
 from ..core.messages import Message, printable
 from ..core.notices import Notices
@@ -18,7 +18,9 @@ from ..locations.base import Location, Status
 from ..streams.sources import mode_for_output
 from .advice import advise, advise_export
 from .closures import computed_once
+from .extras import tell_of_lost_metadata
 from .gather import gather_source
+from .idle import refuse_idle_options
 from .index import collector_paused
 from .job import Job
 from .neighbours import Neighbours
@@ -26,6 +28,7 @@ from .options import Options
 from .output import fill
 from .pickling import make_picklable
 from .quantizing import QuantizeSummary, summarise_quantizing
+from .readers import settle_reader
 from .side_outputs import check_side_output
 from .steps import run_steps
 
@@ -111,9 +114,8 @@ def write(
         if not isinstance(source, Checkpoint):
             notice_idle_key([inputs.checkpoint], job)
         with blame(origin.name if origin.sources else destination.name):
-            if target.format.is_record or not job.policy.in_batch:  # or 0.22 would refuse some
-                like = origin if inputs.like is None else inputs.like.origin
-                target = _keep_release(target, like)
+            like = origin if inputs.like is None else inputs.like.origin
+            target = settle_reader(target, like, job)
             advise_export(inputs.checkpoint, target, job)
             inputs = replace(
                 inputs,
@@ -124,6 +126,9 @@ def write(
                     checkpoint = run_steps(inputs, job, target)
                     del inputs  # the index of a large source takes as much room as the result's
                     pieces = write_format(checkpoint, target)
+                refuse_idle_options(notices, job)
+                if target.format.is_record:
+                    tell_of_lost_metadata(checkpoint, options, is_in_place=replaced is not None)
                 advise(checkpoint, pieces, target, job)
             if destination.only_compares or not options.dry_run:
                 mode = mode_for_output(origin.sources)
@@ -156,11 +161,10 @@ def notice_idle_key(sources: Sequence[Checkpoint], job: Job) -> None:
     """Tells if `--key` was given although none of the sources has entries."""
     has_entries = any(s.origin.format is Format.PT or s.origin.part is not None for s in sources)
     if job.options.key is not None and not (has_entries or job.policy.in_batch):
-        sources[0].notices.add(
-            Message(
-                "{key} was not used: only a .pt file or a combined record has parts; use {include}"
-            )
+        text = Message(
+            "{key} was not used: only a .pt file or a combined record has parts; use {include}"
         )
+        sources[0].notices.idle["key"] = text
 
 
 @contextmanager
@@ -203,16 +207,6 @@ def _require_same(destination: Location, before: Status | None) -> None:
 def _target_at(destination: Location, options: Options) -> Target:
     target = options.to or target_for(destination)
     return replace(target, gzipped=False) if destination.gzips else target
-
-
-def _keep_release(target: Target, origin: Origin) -> Target:
-    """Unless told otherwise, a record stays a record of its release, and a burnpack likewise."""
-    alike = origin.format and (
-        origin.format is target.format or origin.format.is_record & target.format.is_record
-    )
-    if alike and origin.release and not (target.named or target.precision):
-        return replace(target, release=origin.release, keeps_release=True)
-    return target
 
 
 def _describe_plan(checkpoint: Checkpoint, target: Target, options: Options) -> list[str]:

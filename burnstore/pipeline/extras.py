@@ -5,10 +5,12 @@ from dataclasses import replace
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import HISTORY_KEY, Format, Orientation, Target
 from ..core.dtypes import DType
-from ..core.errors import OptionError
-from ..core.messages import Message
+from ..core.errors import ConversionError, OptionError, listing
+from ..core.messages import Message, Use
+from ..core.questions import LOST_VALUES, Question
 from ..formats.marks import marked_orientation, stamp_in
 from ..releases import minor_of
+from ..transforms.trees import metadata_beyond_records
 from .job import Job
 from .options import Options
 
@@ -67,6 +69,21 @@ def _edit(metadata: dict[str, str], edits: dict[str, str | None]) -> dict[str, s
     return {key: text for key, text in (metadata | edits).items() if text is not None}
 
 
+def tell_of_lost_metadata(checkpoint: Checkpoint, options: Options, is_in_place: bool) -> None:
+    """Asks before a record drops metadata that was given for it, or that no other file has."""
+    if not (lost := metadata_beyond_records(checkpoint)):
+        return
+    text = f"a record has no place for the metadata {listing(lost)}"
+    if not options.metadata.keys().isdisjoint(lost):
+        raise ConversionError(text, hint="Write .bpk or .safetensors")
+    if is_in_place:
+        answer = Use(metadata=[(key, "") for key in lost])
+        text = f"The output replaces its source, and {text}. Remove it?"
+        checkpoint.notices.ask(Question(LOST_VALUES, text, (answer,)))
+    else:
+        checkpoint.notices.reasons.append(text)
+
+
 def with_extras(checkpoint: Checkpoint, job: Job, target: Target) -> Checkpoint:
     """Sets and removes keys of the metadata, and sets scalars."""
     options, notices = job.options, checkpoint.notices
@@ -82,12 +99,17 @@ def with_extras(checkpoint: Checkpoint, job: Job, target: Target) -> Checkpoint:
         checkpoint, _edit(checkpoint.flat_metadata, edits), options, target
     )
     for key in reasons.keys() & edits.keys():
-        notices.add(Message("the metadata `{}` was not changed as asked: {}", key, reasons[key]))
         del edits[key]
+        if key == _MARK and options.from_pytorch:  # where it describes the source
+            continue
+        cause = Message("the metadata `{}` cannot be changed as asked: {}", key, reasons[key])
+        if not job.policy.in_batch:
+            raise ConversionError(cause, hint=Message("Leave that key out of {metadata}"))
+        notices.add(cause)
     for key, text in edits.items():
         is_idle = text is None and key != _MARK and key not in checkpoint.flat_metadata
         if is_idle and not job.policy.in_batch:
-            notices.add(f"there is no metadata `{key}` to remove")
+            notices.idle[key] = f"there is no metadata `{key}` to remove"
     return replace(
         checkpoint,
         flat_metadata=_edit(checkpoint.flat_metadata, edits),

@@ -11,6 +11,7 @@ from ..core.digests import digest
 from ..core.errors import BurnstoreError, OptionError, SchemaError
 from ..core.messages import Message
 from ..core.names import with_raw_prefixes
+from ..core.questions import READINGS
 from ..locations.base import Address, Location
 from ..training.optimizers import is_state, owners
 from ..training.recognition import is_learners_model
@@ -44,6 +45,8 @@ def fingerprint(job: Job) -> str:
         if declaration.shapes_output
         and (value := getattr(job.options, name)) != getattr(defaults, name)
     }
+    if readings := [name for name in job.options.accept if name in READINGS]:
+        shaping["accept"] = readings
     plan = (job.plan.rules, job.plan.drops) if job.plan else None
     return digest([sorted(shaping.items()), job.schemas, plan, job.policy.upgrades])
 

@@ -61,6 +61,8 @@ def read_index(
 ) -> Checkpoint:
     """Lists what is at the location, and reads no tensor. The caller closes the checkpoint."""
     options, named_kind = job.options, kind_named(location.basename)
+    if options.lr_schedule and not job.policy.in_batch:
+        named_kind = "scheduler"
     request = Request(
         location,
         job.limits,
@@ -70,6 +72,7 @@ def read_index(
         spool_folder,
         named_kind,
     )
+    request.notices.accepted = options.accept
     try:
         with blame(location.name), collector_paused:
             checkpoint = _read_any(request, job, neighbours or Neighbours(location))
@@ -129,6 +132,7 @@ def _read_gzipped(stored: Source, request: Request, job: Job) -> tuple[Format, C
             return format, read_format(format, request.keep(source), request)
     while True:
         request.notices = Notices()
+        request.notices.accepted = job.options.accept
         stream = inflate, stored.name, size
         request.keep(rerun := Visited(*stream, visitor) if visitor else Rerun(*stream))
         try:

@@ -36,7 +36,7 @@ def settle_lora(
     options = job.options
     if not (factors := find_lora_factors(checkpoint)):
         if options.merge_lora is not None:
-            checkpoint.notices.add("there is no LoRA adapter to merge")
+            checkpoint.notices.idle["merge_lora"] = "there is no LoRA adapter to merge"
         return checkpoint
     excluded = glob_matcher(selection.exclude)
     dropped = [name for name, weight in factors.items() if all(map(excluded, factors_of(weight)))]

@@ -25,20 +25,20 @@ def fill(
     if target.gzipped:
         with Workers[bytes](threads, backlog=threads + 1) as workers:
             compressing = GzipSink(sink, workers, options.gzip_level)
-            pour(pieces, compressing, checkpoint.notices, job.progress)
+            pour(pieces, compressing, job.progress)
             compressing.finish()
     elif threads and options.quantize:
         from ..quantization.codes import Run, shared_out
 
         with Workers[list[Run]](threads, backlog=2 * threads) as coders:
-            pour(shared_out(pieces, coders), sink, checkpoint.notices, job.progress)
+            pour(shared_out(pieces, coders), sink, job.progress)
     elif threads and isinstance(sink, FileSink) and is_mostly_computed(pieces):
         with Workers[None](1, backlog=4) as writer:
             background = BackgroundSink(sink, writer)
-            pour(pieces, background, checkpoint.notices, job.progress)
+            pour(pieces, background, job.progress)
             background.finish()
     else:
-        pour(pieces, sink, checkpoint.notices, job.progress)
+        pour(pieces, sink, job.progress)
     sink.flush()
     if options.verify:
         from .readback import verify_output

@@ -10,8 +10,9 @@ from ..checkpoint.lora import without_factors
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import FLOATS, DType
 from ..core.errors import ConversionError, OptionError
-from ..core.messages import Message
+from ..core.messages import Message, Use
 from ..core.names import glob_matcher
+from ..core.questions import BACKEND, Question
 from ..modules.kinds import CONV1D
 from ..quantization.codes import Coded
 from ..quantization.schemes import FIRST_SHARED, FIRST_WITH_TILES, Scheme, spell
@@ -138,25 +139,28 @@ def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
             coded[tensor.name] = _coded(tensor, full if is_table else balanced)
             has_tables |= is_table
     if not coded:
-        notices.add(
-            Message("{quantize} found no weight of a Linear or an Embedding that it could take")
-        )
+        idle = Message("{quantize} found no weight of a Linear or an Embedding that it could take")
+        if any(tensor.dtype is DType.QFLOAT for tensor in checkpoint.values()):
+            idle = Message("{}; {dequantize} starts afresh", idle, dequantize=True)
+        if job.policy.in_batch:
+            notices.add(idle)
+        else:
+            notices.idle["quantize"] = idle
     elif ndarray_refuses(release, bits):
-        notices.add(f"Burn {release}'s NdArray backend cannot load {options.quantize}; it takes q8")
+        text = f"Burn {release}'s NdArray backend cannot load {options.quantize}. Use another?"
+        notices.ask(Question(BACKEND, text, (Use(quantize="q8"), Use(accept=BACKEND))))
     if has_tables and release.keeps_stored_dtypes:
         asked = DType.F16 if options.half else options.dtype
         rest = {
             asked or t.dtype for n, t in checkpoint.items() if t.dtype in FLOATS and n not in coded
         }
         for dtype in sorted(rest - {DType.F32}):
-            notices.add(
-                Message(
-                    "a quantized Embedding gives its rows in the device's float type, which must be"
-                    " that of the other weights: configure the device for {}, or pass {dtype}",
-                    dtype,
-                    dtype="f32",
-                )
+            text = (
+                "A quantized Embedding gives its rows in the device's float type, and Burn cannot"
+                f" mix types. Will the device be configured for {dtype}?"
             )
+            widening = () if options.half else (Use(dtype="f32"),)
+            notices.ask(Question(BACKEND, text, (*widening, Use(accept=BACKEND))))
     return checkpoint.with_values(coded.get(name, tensor) for name, tensor in checkpoint.items())
 
 

@@ -14,6 +14,7 @@ from ..checkpoint.types import Schema
 from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, ConversionError, listing
 from ..core.payloads import Cast, same_bytes
+from ..core.questions import HALF_FLOATS
 from ..formats.flat import encode_scalar
 from ..locations.base import Location
 from ..releases import Release
@@ -30,7 +31,10 @@ def verify_output(
 ) -> None:
     """Raises unless `written` reads back as `meant`, bit for bit."""
     if target.format.has_names:
-        reading = Job(Options(limits=job.limits), job.policy, progress=job.progress)
+        # Values are compared bit for bit, so it does not matter what they stand for.
+        reading = Job(
+            Options(limits=job.limits, accept=(HALF_FLOATS,)), job.policy, progress=job.progress
+        )
     else:
         options = Options(limits=job.limits, source_burn=target.release)
         reading = Job(options, job.policy, _types_of(meant), progress=job.progress)

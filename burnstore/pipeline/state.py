@@ -11,6 +11,7 @@ from ..core.names import with_raw_prefixes
 from ..releases import DEFAULT_FOR_FLAT
 from ..training import optimizers, schedulers
 from ..training.recognition import kind_named
+from ..transforms.raw_names import spell_as_declared
 from ..transforms.trees import with_current_fields
 from .casting import TypeChanges
 from .gather import ModelBeside, needs_parameter_paths, paths_in_schema
@@ -22,7 +23,7 @@ def changes_for_state(checkpoint: Checkpoint, job: Job) -> tuple[NameChanges, Ty
     """Decides which options reach this state. Those that describe the model do not."""
     options, in_batch = job.options, job.policy.in_batch
     if options.quantize and not in_batch:
-        checkpoint.notices.add(Message("{quantize} leaves training state as it is"))
+        checkpoint.notices.idle["quantize"] = Message("{quantize} leaves training state as it is")
     is_its_own = any(isinstance(schema.root, IdMap) for schema in job.schemas)
     schemas = job.schemas if is_its_own or job.policy.schema_reaches_state else ()
     if checkpoint.kind == "scheduler":
@@ -31,8 +32,8 @@ def changes_for_state(checkpoint: Checkpoint, job: Job) -> tuple[NameChanges, Ty
     if in_batch:
         return NameChanges(schemas), TypeChanges(dtype, only_widens=not options.optimizer_dtype)
     if options.half and not options.optimizer_dtype:
-        checkpoint.notices.add(
-            Message("{half} leaves optimizer state as it is; see {optimizer_dtype}", half=True)
+        checkpoint.notices.idle["half"] = Message(
+            "{half} leaves optimizer state as it is; see {optimizer_dtype}", half=True
         )
     names = replace(name_changes_for(job, options.selection), schemas=schemas)
     if job.plan:
@@ -63,6 +64,8 @@ def retarget_state(
     if checkpoint.kind == "scheduler":
         insists = not job.policy.in_batch
         return schedulers.retarget(checkpoint, target, job.options.lr_schedule, insists)
+    if checkpoint.kind == "optimizer" and target.format.is_burns and not job.policy.in_batch:
+        optimizers.require_whole_states(checkpoint, job.options.selection)
     if not needs_parameter_paths(checkpoint, target, job):
         return checkpoint
     paths = _parameter_paths(checkpoint, model, job)
@@ -74,8 +77,10 @@ def _paths_in(model: Checkpoint, is_converted: bool, job: Job) -> dict[int, str]
     if job.policy.in_batch and not is_converted:
         model = change_names(model, name_changes_for(job, job.options.selection), job)[0]
     spelled = with_raw_prefixes if model.is_from_record else str
-    tensors = with_current_fields(model, job.limits).items()
-    return {each.param_id: spelled(name) for name, each in tensors if each.param_id is not None}
+    model = with_current_fields(model, job.limits)
+    paths = spell_as_declared(model, job.schemas)
+    ids = ((each.param_id, name) for name, each in model.items())
+    return {param_id: spelled(paths[name]) for param_id, name in ids if param_id is not None}
 
 
 def _parameter_paths(checkpoint: Checkpoint, model: ModelBeside, job: Job) -> dict[int, str]:

@@ -193,7 +193,12 @@ EARLY_MODULES: list[Row] = [
     ("MultiHeadAttention", 7, 10, f"{_ATTENTION} activation n_heads d_k min_float"),
     ("Lstm", 8, 9, _LSTM.replace("d_hidden", "batch_size d_hidden")),
     ("Gru", 8, 9, _GRU.replace("d_hidden", "batch_size d_hidden")),
+    ("AdamState", 7, 8, "weight_decay:WeightDecayState? momentum:AdaptiveMomentumState"),
+    ("SgdState", 7, 8, "weight_decay:WeightDecayState? momentum:MomentumState?"),
+    ("WeightDecayState", 7, 8, "grad_last_step:T"),
 ]
+# Before this release, the first variant for the rank of an optimizer's state was `Rank1`.
+FIRST_WITH_RANK_ZERO = 13
 
 _ACTIVATIONS = "Gelu PRelu:PRelu Relu LeakyRelu SwiGlu:SwiGlu"
 _ACTIVATIONS_21 = f"{_ACTIVATIONS} Selu Sigmoid Tanh HardSigmoid HardSwish Softplus Softsign Elu"
@@ -283,6 +288,6 @@ STATES: list[Row] = [
 # The states that an optimizer keeps for each parameter. AdamW's bytes are those of Adam.
 OPTIMIZERS = ("AdamState", "SgdState", "MuonState", "AdaGradState", "RmsPropState", "AdanState")
 
-NAMES = frozenset(row[0] for row in MODULES + ENUMS + STATES).union(
+NAMES = frozenset(row[0] for row in EARLY_MODULES + MODULES + ENUMS + STATES).union(
     *map(str.split, CONSTANTS.values())
 )

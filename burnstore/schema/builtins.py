@@ -28,6 +28,7 @@ from ..releases.modules import (
     EARLY_MODULES,
     ENUMS,
     FIRST,
+    FIRST_WITH_RANK_ZERO,
     LAST,
     LATER,
     MODULES,
@@ -35,6 +36,8 @@ from ..releases.modules import (
     STATES,
     UNSKIPPED,
 )
+
+_RANK = "Rank"
 
 
 def _parse_type(text: str, minor: int) -> Type:
@@ -84,6 +87,8 @@ def resolve(node: Type, release: Release, path: str = "") -> Type:
         return CONST if release.collapses_constants else resolve(node.inner, release, path)
     if isinstance(node, Unknown) and not isinstance(node, Unseen):
         raise unknown_type(node)
+    if release.minor < FIRST_WITH_RANK_ZERO and isinstance(node, EnumType) and node.name == _RANK:
+        return replace(node, variants=tuple(each for each in node.variants if each[0] != "Rank0"))
     if not isinstance(node, Builtin):
         return node
     layout = builtin_type(node.name, release.minor)
@@ -121,7 +126,7 @@ def field_for(step: str) -> str:
 
 
 def optimizer_type(state: str) -> IdMap:
-    ranks = EnumType("Rank", tuple((f"Rank{rank}", Builtin(state)) for rank in range(9)))
+    ranks = EnumType(_RANK, tuple((f"Rank{rank}", Builtin(state)) for rank in range(9)))
     return IdMap(EnumType("AdaptorRecord", (("V1", ranks),)))
 
 

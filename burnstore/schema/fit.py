@@ -1,6 +1,7 @@
 """Laying tensors into a schema: the tree that a release expects, and whatever does not fit."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import UnionType
 
@@ -27,7 +28,9 @@ from ..checkpoint.types import (
 )
 from ..core.dtypes import burn_shape, holds_elements
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, listing
-from ..core.messages import Message
+from ..core.folding import exact_glob
+from ..core.messages import Message, Use
+from ..core.questions import DEFAULTS, LOST_VALUES, Question, ask_to_accept
 from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import INSTANCE_NORM_LEVEL, WIDTHS
 from .builtins import builtin_type, resolve, unknown_type
@@ -35,7 +38,10 @@ from .mismatch import Mismatch, only_reading
 from .roots import likeliest_root
 from .shapes import impossible_shapes
 
-_NO_PLACE = "the schema has no place for these values, which were left out: {}"
+_VEC_ENDS = "these Vecs end with their last tensor"
+_DEFAULT_VARIANTS = "these activations are Burn's defaults"
+_RECURRENT = ("Lstm", "Gru", "Rnn")
+_ACTIVATION = re.compile(r"(?:\w+::)*ActivationConfig::(\w+)(?:\(.*\))?")
 
 
 @dataclass
@@ -48,8 +54,8 @@ class Fit:
     mismatch: Mismatch = field(default_factory=Mismatch)
     undecided: list[str] = field(default_factory=list)
     """What a record needs and neither the tensors nor the schema tell."""
-    assumed: list[str] = field(default_factory=list)
-    """Notices for whoever writes `tree` as a record."""
+    questions: list[Question] = field(default_factory=list)
+    """What must be answered before `tree` is written as a record."""
     refusal: BurnstoreError | None = None
     """A type that the schema does not know, or that the release does not have."""
     unseen: dict[str, Unseen] = field(default_factory=dict)
@@ -155,11 +161,7 @@ def _attempt(schema: Schema, tree: Node, tensors: Checkpoint, release: Release) 
         dropped = tuple(fitter.dropped)
         absent = (name for name in known if name not in present and not name.startswith(dropped))
         result.mismatch.missing = list(dict.fromkeys([*result.mismatch.missing, *absent]))
-    result.assumed = [
-        template.format(listing(paths)) for template, paths in fitter.assumptions.items()
-    ]
-    if schema.features:
-        result.assumed.append(schema.assumption)
+    result.questions = list(fitter.questions())
     return result
 
 
@@ -182,6 +184,8 @@ class _Fitter:
         self.result, self.tensors, self.release = result, tensors, release
         self.names_in_schema: dict[str, str] = {}
         self.assumptions: dict[str, list[str]] = {}
+        self.homeless: list[str] = []
+        """The paths of numbers and strings for which the schema has no place."""
         self.dropped: list[str] = []
         """The prefixes of the parts that a built-in may lack, and does."""
         self._is_flat = tensors.record is None
@@ -193,8 +197,23 @@ class _Fitter:
         )
         self._needs: dict[int, bool] = {}
 
-    def assume(self, template: str, path: str) -> None:
-        self.assumptions.setdefault(template, []).append(path)
+    def assume(self, claim: str, path: str) -> None:
+        self.assumptions.setdefault(claim, []).append(path)
+
+    def questions(self) -> Iterator[Question]:
+        if self.assumptions:
+            text: str = Message(
+                "No tensor shows all that a record needs. Pass a record of the same model as"
+                " {schema}, or confirm that:"
+            )
+            claims = (f"{claim}: {listing(paths)}" for claim, paths in self.assumptions.items())
+            yield ask_to_accept(DEFAULTS, text, claims)
+        if self.homeless:
+            scalars = self.tensors.scalars
+            globs = [exact_glob(path) + ("" if path in scalars else ".*") for path in self.homeless]
+            text = f"The schema has no place for {listing(self.homeless)}. Leave that out?"
+            answer = Use(exclude=globs) if self._is_flat else Use(accept=LOST_VALUES)
+            yield Question(LOST_VALUES, text, (answer,))
 
     def descend(self, kind: Type, node: Node, example: Node, path: str, step: str | int) -> Node:
         inner = f"{path}.{step}" if path else str(step)
@@ -250,7 +269,7 @@ class _Fitter:
                     return node
                 self.result.undecided.append(f"{path}: its value")
             case _ if node is not None and _holds(node, int | float | str):
-                self.assume(_NO_PLACE, path)
+                self.homeless.append(path)
         return None
 
     def struct(self, layout: Struct, node: Node, example: Node, path: str) -> Node:
@@ -271,7 +290,7 @@ class _Fitter:
         if type(node) is dict:
             for name in node:
                 if name.removeprefix("r#") not in fields and _holds(node[name], int | float | str):
-                    self.assume(_NO_PLACE, f"{path}.{name}".lstrip("."))
+                    self.homeless.append(f"{path}.{name}".lstrip("."))
         return fields
 
     def length(self, layout: Vec, node: Node, example: Node, path: str) -> int:
@@ -281,7 +300,7 @@ class _Fitter:
             if node is None and not self.holds_tensors(layout.item):
                 self.result.undecided.append(f"{path}: the length of this Vec")
             elif not self.needs_tensors(layout.item):
-                self.assume("took each of these Vecs to end with its last tensor: {}", path)
+                self.assume(_VEC_ENDS, path)
         return max((len(each) for each in (node, example) if type(each) is list), default=0)
 
     def tensor(self, layout: Tensor, node: Node, example: Node, path: str) -> Slot | None:
@@ -322,14 +341,29 @@ class _Fitter:
             return None
         bare = [name for name, kind in layout.variants if not self.needs_tensors(kind)]
         if layout.default:
-            self.assume("no tensor shows these variants, so took Burn's defaults: {}", path)
-            return layout.default
+            return self.activation(layout.default, bare, path)
         if len(bare) == 1:
             return bare[0]
         if bare:
             self.result.undecided.append(f"{path}: which of {listing(bare)} it is")
         else:
             self.result.mismatch.missing.append(f"{path} (one of {listing(names)})")
+        return None
+
+    def activation(self, default: str, choices: list[str], path: str) -> str | None:
+        """Returns a recurrent layer's activation, which has no tensors, as its config sets it."""
+        schema, setting = self.result.schema, path.rpartition(".")[2]
+        if not schema.has_types:
+            if self._is_flat:  # a record lacks it only if its release had no choice
+                self.assume(_DEFAULT_VARIANTS, path)
+            return default
+        calls = [call for call in schema.config_calls if call.module.endswith(_RECURRENT)]
+        codes = {call.settings.get(setting, f"ActivationConfig::{default}") for call in calls}
+        variants = {named[1] if (named := _ACTIVATION.fullmatch(code)) else "" for code in codes}
+        if len(variants) <= 1 and variants <= set(choices):
+            return next(iter(variants), default)
+        places = listing(call.place for call in calls if setting in call.settings)
+        self.result.undecided.append(f"{path}: which activation it is, as set at {places}")
         return None
 
     def holds_tensors(self, layout: Type) -> bool:

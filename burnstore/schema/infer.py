@@ -6,6 +6,7 @@ from functools import cache
 
 from .._codec import Slot
 from ..checkpoint import Checkpoint
+from ..checkpoint.facts import KINDS_KEY, Orientation
 from ..checkpoint.kinds import kinds_holding
 from ..checkpoint.record import Node, SomeConstant, children_of, nest, optimizer_state
 from ..checkpoint.snapshot import TensorSnapshot
@@ -179,6 +180,19 @@ def known_tensors(tensors: Mapping[str, TensorSnapshot]) -> dict[str, KnownTenso
     return {name: KnownTensor(t.shape, t.dtype, t.stored_id) for name, t in tensors.items()}
 
 
+def _has_burns_order(checkpoint: Checkpoint) -> bool:
+    """Whether Burn chose the order of the tensors. One that came from PyTorch is alphabetical."""
+    is_foreign = checkpoint.orientation in (Orientation.PYTORCH, Orientation.FOREIGN)
+    if is_foreign or checkpoint.history is not None:
+        return False
+    if checkpoint.is_from_record or checkpoint.origin.format is None:
+        return True
+    metadata, first = checkpoint.flat_metadata, next(iter(checkpoint.values()), None)
+    if metadata.get("producer") == "burnstore" or KINDS_KEY in metadata:
+        return False
+    return metadata.get("producer") == "burn" or (first is not None and first.param_id is not None)
+
+
 def schema_of(
     checkpoint: Checkpoint,
     limits: Limits,
@@ -206,7 +220,7 @@ def schema_of(
         root or recogniser.type_of(tree),
         origin.name,
         known,
-        in_field_order=in_field_order,
+        in_field_order=in_field_order and _has_burns_order(checkpoint),
         example=tree,
         has_constants=checkpoint.record is not None,
         kinds=declared or {},

@@ -187,7 +187,7 @@ def _written(checkpoint: Checkpoint, target: Target, release: Release) -> bytes:
     pieces = write_format(checkpoint, replace(target, release=release, named=True))
     plain = StreamSink(output := io.BytesIO(), "a generated file")
     sink = GzipSink(plain, Workers(0, 0), None) if target.gzipped else plain
-    pour(pieces, sink, checkpoint.notices, None)
+    pour(pieces, sink, None)
     if isinstance(sink, GzipSink):
         sink.finish()
     plain.flush()

@@ -18,6 +18,7 @@ from ..core.limits import PLAUSIBLE_RATIO, Limits
 from ..core.notices import Notices
 from .sinks import Sink
 from .sources import Progress, Source
+from .stray import judge_stray_bytes
 from .tokens import INPUT_STEP, LONGEST_LIKELY_BLOCK, Batches, cut_short
 from .workers import Workers
 
@@ -113,8 +114,7 @@ def _members(
                 if progress:
                     progress("inflating", offset, source.size)
                 yield chunk, excess
-    if offset < source.size:
-        notices.add(f"ignored {source.size - offset:,} stray bytes after the gzip stream")
+    judge_stray_bytes(source, offset, "the gzip stream", notices)
 
 
 def _damaged(source: Source, cause: object, offset: int) -> FormatError:

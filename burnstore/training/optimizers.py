@@ -13,6 +13,7 @@ from ..checkpoint.types import Schema
 from ..core.errors import ConversionError, listing
 from ..core.ids import ParamId, id_text, id_value
 from ..core.limits import Limits
+from ..core.names import Selection
 from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..schema.infer import Recogniser
 from ..transforms.plan import apply_plan
@@ -56,25 +57,32 @@ def with_paths(checkpoint: Checkpoint, paths: Mapping[int, str]) -> Checkpoint:
     return replace(checkpoint, flat_metadata=checkpoint.flat_metadata | known)
 
 
+def _owners_of(names: Iterable[str]) -> set[str]:
+    return {name.partition(".")[0] for name in names}
+
+
+def require_whole_states(checkpoint: Checkpoint, selection: Selection) -> None:
+    """Refuses to keep only some of a parameter's tensors, since Burn would start it afresh."""
+    kept = set(filter(selection.matcher(), checkpoint)) if selection else checkpoint.keys()
+    if partial := _owners_of(kept) & _owners_of(checkpoint.keys() - kept):
+        raise ConversionError(
+            f"the selection keeps only a part of the state of {listing(sorted(partial))}, from"
+            " which Burn cannot resume",
+            hint="Select whole parameters, with globs such as 'ID.*', or write .safetensors",
+        )
+
+
 def select(checkpoint: Checkpoint, kept: set[str]) -> Checkpoint:
     """Keeps the state of the parameters that `kept` touches. Counters go with their tensors."""
-
-    def owners_of(names: Iterable[str]) -> set[str]:
-        return {name.partition(".")[0] for name in names}
-
-    staying = owners_of(kept & checkpoint.keys()) | (owners_of(kept) - owners_of(checkpoint))
-    kept = (kept & checkpoint.keys()) | {n for n in checkpoint.scalars if owners_of([n]) <= staying}
+    staying = _owners_of(kept & checkpoint.keys()) | (_owners_of(kept) - _owners_of(checkpoint))
+    counters = {name for name in checkpoint.scalars if _owners_of([name]) <= staying}
+    kept = (kept & checkpoint.keys()) | counters
     result = apply_plan(plan_selection(checkpoint, kept), checkpoint)
     gone = set(map(str, owners(checkpoint))) - staying
     result = replace(
         result, flat_metadata={k: v for k, v in result.flat_metadata.items() if k not in gone}
     )
-    if partial := staying & owners_of(checkpoint.keys() - kept):
-        checkpoint.notices.add(
-            f"the selection keeps only a part of the state of {listing(sorted(partial))}, from"
-            " which Burn cannot resume; select whole parameters, with globs such as 'ID.*'"
-        )
-    elif checkpoint.record:
+    if checkpoint.record and staying.isdisjoint(_owners_of(checkpoint.keys() - kept)):
         item = {k: v for k, v in checkpoint.record.item.items() if str(id_value(k)) in staying}
         schema = checkpoint.schema and replace(checkpoint.schema, tensors=None, example=None)
         result = replace(result, record=replace(checkpoint.record, item=item), schema=schema)

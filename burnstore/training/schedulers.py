@@ -7,6 +7,7 @@ afresh without a word if that key is missing. Every counter carries over as it i
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import islice, product
 from typing import Literal
 
 from ..checkpoint import Checkpoint, Scalar, Signed
@@ -50,6 +51,7 @@ _TAGS: dict[str, type[Scalar]] = {"noam": float, "step": Signed}
 _BY_KEY = {scheduler.key: schedule for schedule, scheduler in _SCHEDULERS.items()}
 
 
+_MOST_ANSWERS = 8
 Readings = dict[str, Scalar]
 """Each sort of scheduler that could have written a value, with what it meant by it."""
 
@@ -94,7 +96,7 @@ def retarget(checkpoint: Checkpoint, target: Target, named: str | None, insist: 
     if state.doubtful_parts and (names_parts or named in (None, "composed")):
         # A flat file keeps both readings whatever is named, since Burn takes only its own key.
         if to_record:
-            state = _with_parts_settled(state, named if names_parts else None, checkpoint)
+            state = _with_parts_settled(state, named if names_parts else None)
     elif insist or len(state.schedules) > 1 or named in state.schedules:
         state = _narrow(state, named)
     elif named:
@@ -208,10 +210,18 @@ def _narrow(state: State, named: str | None) -> State:
     return State({named: state.readings[named]}) if state.readings else state
 
 
-def _with_parts_settled(state: State, named: str | None, source: Checkpoint) -> State:
+def _with_parts_settled(state: State, named: str | None) -> State:
     """Gives each part the one name that a record has room for. Burn panics at a wrong one."""
     parts, places = list(state.parts or ()), state.doubtful_parts
-    names = (named or "linear").split(",")
+    if not named:
+        text = (
+            "The Burn that saved this composed schedule called its cosine parts linear, and Burn"
+            " panics on loading one so. Which are its linear and cosine parts, in order?"
+        )
+        orders = islice(product(_CONFUSED, repeat=len(places)), _MOST_ANSWERS)
+        answers = tuple(Use(lr_schedule=",".join(order)) for order in orders)
+        raise unanswered([Question("lr-schedule", text, answers)])
+    names = named.split(",")
     names *= len(places) if len(names) == 1 else 1
     if len(names) != len(places) or any(
         n not in parts[i] for i, n in zip(places, names, strict=True)
@@ -223,16 +233,6 @@ def _with_parts_settled(state: State, named: str | None, source: Checkpoint) -> 
                 counted(len(places), "part"),
             ),
             hint="Name each of those, in order",
-        )
-    if not named:
-        example = ",".join(["linear"] * (len(places) - 1) + ["cosine"])
-        source.notices.add(
-            Message(
-                "the Burn that saved this composed schedule called its cosine parts linear, and"
-                " Burn panics on loading one so; if it has any, name its linear and cosine"
-                " parts in order, as with {lr_schedule}",
-                lr_schedule=str(example),
-            )
         )
     for place, name in zip(places, names, strict=True):
         parts[place] = {name: parts[place][name]}
@@ -283,18 +283,19 @@ def _too_old(state: State, release: Release, since: int) -> ConversionError:
 def _notice_changes(state: State, source: Checkpoint) -> None:
     """What could make the schedule go on otherwise in Burn 0.22."""
     if len(state.readings) > 1:
-        source.notices.add(
-            Message(
-                "the record does not tell which scheduler wrote it, so its counter was written"
-                " for each of {}, and Burn takes its own; {lr_schedule} names one",
-                ", ".join(state.schedules),
-            )
+        source.notices.reasons.append(
+            "the record does not tell which scheduler wrote it, so its counter is written for each"
+            f" of {', '.join(state.schedules)}, and Burn takes its own"
         )
-    if any("cosine" in readings for readings in state.parts or [state.readings]):
-        source.notices.add(
-            "after `num_iters` steps a cosine schedule used to jump back to its first rate; in Burn"
-            " 0.22 it follows the cosine back up"
-        )
+    cosines = [each for each in state.parts or [state.readings] if "cosine" in each]
+    text = (
+        "after `num_iters` steps a cosine schedule used to jump back to its first rate; in Burn"
+        " 0.22 it follows the cosine back up, so check `num_iters` if you train beyond it"
+    )
+    if any(len(readings) == 1 for readings in cosines):
+        source.notices.add(text)
+    elif cosines:
+        source.notices.reasons.append(text)
     _notice_lost_settings(source)
 
 

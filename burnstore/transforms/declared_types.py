@@ -25,12 +25,13 @@ def with_declared_types(checkpoint: Checkpoint, target: Target) -> Checkpoint:
         elif tensor.dtype in FLOATS and tensor.dtype is not floats:
             cause = f"cannot mix {tensor.dtype} with {floats}"
             hint = Message("{dtype}, without {keep}")
+            if checkpoint.kind == "optimizer":
+                hint = Use(optimizer_dtype=None)
         else:
             unchanged = target.keeps_release and not checkpoint.recast
             if tensor.dtype.element == "int" and tensor.dtype is not integers and not unchanged:
-                checkpoint.notices.tally(
-                    f"Burn {target.release} stores every integer as {integers}: cast {{tensors}}",
-                    name,
+                checkpoint.notices.reasons.append(
+                    f"{name}: Burn {target.release} has only {integers}"
                 )
                 tensor = Caster(checkpoint.notices).tensor(tensor, integers)
             tensors.append(tensor)

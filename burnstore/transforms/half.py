@@ -57,9 +57,7 @@ def narrowed_by_default(checkpoint: Checkpoint, limits: Limits, kinds_complete: 
             )
         )
     elif not narrowed and not any(tensor.dtype.itemsize == 2 for tensor in checkpoint.values()):
-        checkpoint.notices.add(
-            Message(
-                "{half} found no module that it covers; {dtype} casts all", half=True, dtype="f16"
-            )
+        checkpoint.notices.idle["half"] = Message(
+            "{half} found no module that it covers; {dtype} casts all", half=True, dtype="f16"
         )
     return narrowed

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
 
 from ..checkpoint import Checkpoint
 from ..core.errors import ConversionError, OptionError, listing
@@ -12,6 +13,7 @@ from .plan import Plan, plan_names
 
 Rename = tuple[re.Pattern[str], str]
 _RUST_GROUP = re.compile(r"\$(?:\{(\w+)\}|([0-9]+|[A-Za-z_]\w*)|\$)")
+_MOST_COMPARED = 2000
 
 
 def notice_idle_globs(
@@ -20,7 +22,17 @@ def notice_idle_globs(
     """Tells of each glob of an option that matches none of the names."""
     for glob in globs:
         if not any(map(glob_matcher([glob]), names)):
-            notices.add(Message("{} matches no tensor", Use(**{option: glob})))
+            _note_idle(Use(**{option: glob}), glob, names, notices)
+
+
+def _note_idle(option: str, pattern: str, names: Collection[str], notices: Notices) -> None:
+    from difflib import get_close_matches
+
+    literal = re.sub(r"[^\w.]", "", pattern)
+    nearest = list(islice((name for name in names if literal in name), 3))
+    nearest = nearest or get_close_matches(literal, islice(names, _MOST_COMPARED), cutoff=0)
+    hint = f"; the nearest names are {listing(nearest)}" if nearest else ""
+    notices.idle[option] = Message("{} matches no tensor{}", option, hint)
 
 
 def notice_idle_selection(names: Collection[str], selection: Selection, notices: Notices) -> None:
@@ -70,9 +82,23 @@ def rename_all(
     result = {name: name for name in names}
     for pattern, text in rules:
         if notices is not None and not any(map(pattern.search, result.values())):
-            notices.add(Message("{rename} matches no tensor", rename=pattern.pattern))
-        result = {old: pattern.sub(text, name) for old, name in result.items()}
+            _note_idle(Use(rename=pattern.pattern), pattern.pattern, result.values(), notices)
+        result = {old: _replace_all(pattern, text, name) for old, name in result.items()}
     return result
+
+
+def _replace_all(pattern: re.Pattern[str], text: str, name: str) -> str:
+    """Replaces as Rust does, which takes no empty match where another match has just ended."""
+    if all(match[0] for match in pattern.finditer(name)):
+        return pattern.sub(text, name)
+    parts: list[str] = []
+    done = start = 0
+    while start <= len(name) and (match := pattern.search(name, start)):
+        if match[0] or not parts or match.start() > done:
+            parts += name[done : match.start()], match.expand(text)
+            done = match.end()
+        start = match.end() + (not match[0])
+    return "".join([*parts, name[done:]])
 
 
 def plan_renames(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from .._codec import Slot
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Target
+from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Orientation, Target
 from ..checkpoint.record import Node, Record, leaves_of, name_contents
 from ..checkpoint.types import Schema
 from ..core.errors import ConversionError, SchemaError, abridged, listing
@@ -13,11 +13,13 @@ from ..core.ids import hashed_id, id_text, id_value
 from ..core.limits import Limits
 from ..core.messages import Message
 from ..core.names import parent_of
+from ..core.questions import CHANGED_MODULE, ask_to_accept
 from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import INSTANCE_NORM_LEVEL
 from ..schema.fit import Fit, best_fit
 from ..schema.infer import schema_of, tree_of
 from .plan import apply_plan, plan_names
+from .raw_names import ask_about_gen, spell_as_declared
 from .store_names import plan_record_names, plan_store_names
 
 _STAMPS = {"format", "producer", "version", KINDS_KEY, HISTORY_KEY}
@@ -80,14 +82,13 @@ def with_current_fields(
     if not moving:
         return without_rank_zero(checkpoint)
     if not (schemas or checkpoint.schema):
-        checkpoint.notices.add(
-            Message(
-                "took {} for an InstanceNorm's, and dropped the level `{}` as Burn did after"
-                " 0.13; if it is your own, pass {schema}",
-                listing(moving),
-                INSTANCE_NORM_LEVEL,
-            )
+        text = Message(
+            "Is {} an InstanceNorm's? Burn dropped the level `{}` from those after 0.13. If it is"
+            " a struct of your own, pass the Rust source as {schema}",
+            listing(moving),
+            INSTANCE_NORM_LEVEL,
         )
+        checkpoint.notices.ask(ask_to_accept(CHANGED_MODULE, text))
     if schemas or checkpoint.schema or checkpoint.record:
         candidates = schemas or [checkpoint.schema or schema_of(checkpoint, limits)]
         fit = best_fit(
@@ -107,7 +108,12 @@ def for_store(
     checkpoint = with_current_fields(checkpoint, limits, schemas)
     if checkpoint.kind != "model" or not release.has_burnpack:
         return checkpoint
-    return apply_plan(plan_store_names(checkpoint, release, schemas, limits), checkpoint)
+    declaring = schemas or [*filter(None, [checkpoint.schema])]
+    ask_about_gen(checkpoint, declaring)
+    checkpoint = apply_plan(plan_store_names(checkpoint, release, schemas, limits), checkpoint)
+    if not any(schema.raw_fields for schema in declaring):
+        return checkpoint
+    return apply_plan(plan_names(checkpoint, spell_as_declared(checkpoint, declaring)), checkpoint)
 
 
 def for_record(
@@ -120,9 +126,12 @@ def for_record(
         checkpoint = _lay_out(checkpoint, target, schemas, limits)
     if not target.keeps_release and target.release.ids_are_numbers:
         checkpoint = _with_numbered_ids(checkpoint)
-    if lost := checkpoint.flat_metadata.keys() - _STAMPS:
-        checkpoint.notices.add(f"a record has no place for the metadata {listing(sorted(lost))}")
     return checkpoint
+
+
+def metadata_beyond_records(checkpoint: Checkpoint) -> list[str]:
+    """Returns the keys of the user's own metadata, for which a record has no place."""
+    return sorted(checkpoint.flat_metadata.keys() - _STAMPS)
 
 
 def _lay_out(
@@ -149,14 +158,22 @@ def _lay_out(
     _notice_gaps(checkpoint, result, target, bool(schemas))
     # Only bincode is written by types; an inferred schema would pin a second tree.
     schema = None if target.format.has_names else result.schema
-    tree = result.tree
+    tree, has_pytorchs_order = result.tree, not schemas and _is_from_pytorch(checkpoint)
     del result, candidates
-    return _with_tree(checkpoint, tree, schema)
+    checkpoint = _with_tree(checkpoint, tree, schema)
+    if has_pytorchs_order and checkpoint.record and not checkpoint.is_from_record:
+        return replace(checkpoint, record=replace(checkpoint.record, reordered=True))
+    return checkpoint
+
+
+def _is_from_pytorch(checkpoint: Checkpoint) -> bool:
+    return checkpoint.history is not None or checkpoint.orientation is Orientation.PYTORCH
 
 
 def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target, has_schema: bool) -> None:
-    for text in result.assumed:
-        checkpoint.notices.add(text)
+    checkpoint.notices.ask(*result.questions)
+    if result.schema.features:
+        checkpoint.notices.add(result.schema.assumption)
     seen = result.schema.release
     if checkpoint.kind in ("optimizer", "scheduler"):  # which hold no modules
         return

@@ -92,7 +92,7 @@ def test_selecting_and_renaming_in_order(tmp_path):
     report = burnstore.convert(
         bpk(ARRAYS),
         tmp_path / "out.bpk",
-        include=["*.*", "nothing"],
+        include="*.*",
         exclude="a.*",
         rename=[(r"^z\.(\w+)", r"y.\1"), ("^y", "x")],
     )
@@ -100,7 +100,7 @@ def test_selecting_and_renaming_in_order(tmp_path):
     assert {name: entry["param_id"] for name, entry in header["tensors"].items()} == {
         "x.weight": 1000
     }
-    assert report.notices == ['include="nothing" matches no tensor']
+    assert report.notices == []
     assert (report.status, report.tensors, report.error) == ("converted", 1, None)
     assert report.bytes_written == (tmp_path / "out.bpk").stat().st_size
 
@@ -181,7 +181,7 @@ def test_converting_never_holds_a_tensor(old, new, tmp_path):
     assert numpy_imported == b"False"
 
 
-def test_a_key_that_goes_unused_gets_a_notice(tmp_path):
+def test_a_key_that_goes_unused_stops(tmp_path):
     source = safetensors.numpy.save({"w": WEIGHT}, {"format": "pt"})
-    [unused_key] = burnstore.convert(source, tmp_path / "out.bpk", key="model").notices
-    assert "key= was not used" in unused_key
+    with pytest.raises(burnstore.ConversionError, match="key= was not used"):
+        burnstore.convert(source, tmp_path / "out.bpk", key="model")

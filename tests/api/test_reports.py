@@ -107,10 +107,12 @@ def test_diff_finds_the_side_to_convert(source, tmp_path):
 
 
 @pytest.mark.parametrize("to", ["bpk", "safetensors"])
-@pytest.mark.parametrize("options", [{"rename": ("^", "m.")}, {"exclude": ["*.bias", "*_1"]}])
+@pytest.mark.parametrize("options", [{"rename": ("^", "m.")}, {"exclude": ["1818*", "*.bias"]}])
 @pytest.mark.parametrize("name", ["layers-full.mpk", "optimizer-adam-full.mpk"])
 def test_the_options_that_changed_a_record_check_the_result(name, options, to, tmp_path):
     record = ROOT / "tests" / "fixtures" / "0.13" / name
+    if "exclude" in options:  # the one glob that matches in this file
+        options = {"exclude": options["exclude"][name.startswith("layers")]}
     burnstore.convert(record, tmp_path / f"a.{to}", accept="changed-module", **options)
     assert burnstore.diff(record, tmp_path / f"a.{to}", **options).same
     assert not burnstore.diff(record, tmp_path / f"a.{to}").same

@@ -113,6 +113,10 @@ def test_a_learners_run_that_would_lose_its_logs_gets_a_notice(runs, arguments, 
 def test_skipping(runs, glob, left):
     stems = ["a/model-1", "a/optim-1", "b/deep/model-1", "optim-2"]
     make(runs, {f"{stem}.mpk": weights() for stem in stems})
+    if left == stems:
+        with pytest.raises(burnstore.ConversionError, match="matches no file"):
+            reports(skip=glob, copy_others=True)
+        return
     found = reports(skip=glob, copy_others=True)
     assert listed("out") == [f"{stem}.bpk" for stem in left]
     assert any(glob in notice for each in found for notice in each.notices)

@@ -102,4 +102,5 @@ def test_verify_passes_whatever_can_be_written(release, to, tmp_path):
 
 def test_verify_passes_bincode_with_strings_and_bools(tmp_path):
     source = mpk({"fc": LINEAR, "label": "cat", "on": True})
-    assert burnstore.convert(source, tmp_path / "a.bin", burn="0.20", verify=True).tensors == 1
+    options = {"burn": "0.20", "verify": True, "accept": "plain-fields"}
+    assert burnstore.convert(source, tmp_path / "a.bin", **options).tensors == 1

@@ -29,11 +29,12 @@ def convert(tmp_path, monkeypatch):
 
 
 def test_keys_are_set_replaced_and_removed(convert):
-    edits = [("a", "é"), ("b", ""), ("d", "4"), ("e", "")]
+    edits = [("a", "é"), ("b", ""), ("d", "4")]
     flags = [part for edit in edits for part in ("--metadata", *edit)]
-    metadata, output = convert(bpk(LINEAR, {"a": "1", "b": "2", "c": "3"}), *flags)
+    metadata, _ = convert(bpk(LINEAR, {"a": "1", "b": "2", "c": "3"}), *flags)
     assert metadata == {"a": "é", "c": "3", "d": "4"}
-    assert "no metadata `e`" in output
+    status, output = convert(bpk(LINEAR), "--overwrite", "--metadata", "e", "")
+    assert status == 1 and "no metadata `e`" in output
 
 
 def test_save_stores_empty_text_and_removes_by_none():
@@ -68,8 +69,8 @@ def test_with_an_import_the_mark_describes_the_source(convert):
     ("old", "flags", "new", "notice"),
     [
         ({"format": "pt"}, ["format", ""], None, "nothing marks"),
-        ({"format": "pt"}, ["format", "mine"], "pt", "not changed as asked"),
-        ({}, ["format", "", "--to-pytorch"], "pt", "not changed as asked"),
+        ({"format": "pt"}, ["format", "mine"], None, "cannot be changed as asked"),
+        ({}, ["format", "", "--to-pytorch"], None, "cannot be changed as asked"),
         ({}, ["format", "mine"], "mine", ""),
         ({"producer": "burn", "version": "0.22.0"}, ["version", "0.19.0"], "0.22.0", "--burn"),
         ({"version": "1"}, ["version", "2"], "2", ""),
@@ -77,13 +78,14 @@ def test_with_an_import_the_mark_describes_the_source(convert):
 )
 def test_no_fact_changes_unannounced(old, flags, new, notice, convert):
     metadata, output = convert(bpk(LINEAR, old), "--metadata", *flags)
-    assert metadata.get(flags[0]) == new
+    assert metadata == 1 if "cannot be changed" in output else metadata.get(flags[0]) == new
     assert notice in output if notice else "notice" not in output
 
 
 def test_an_unpadded_burnpack_keeps_the_stamp_that_says_so(convert):
     data = bpk({"w": np.zeros(128, "f4")}, {"producer": "burn", "version": "0.19.1"}, alignment=1)
-    assert convert(data, "--metadata", "version", "")[0]["version"] == "0.19.1"
+    status, output = convert(data, "--metadata", "version", "")
+    assert status == 1 and "for Burn 0.19" in output
 
 
 @pytest.mark.parametrize("flag", ["--metadata", "--rename"])

@@ -71,9 +71,11 @@ def test_burn_computes_with_exactly_our_values(release, width, ending, block, tm
 
 def test_half_precision_beside_a_quantized_embedding_needs_such_a_device(tmp_path):
     path = tmp_path / "net.bpk"
-    with pytest.warns(burnstore.BurnstoreWarning) as notices:
-        burnstore.save(weights(), path, quantize="q4", dtype="f16", schema=SOURCES["0.22"])
-    assert any("configure the device for f16" in str(each.message) for each in notices)
+    options = {"quantize": "q4", "dtype": "f16", "schema": SOURCES["0.22"]}
+    with pytest.raises(burnstore.ConversionError, match="configured for f16"):
+        burnstore.save(weights(), path, **options)
+    with ignoring_notices():
+        burnstore.save(weights(), path, accept="backend", **options)
     assert "dtype" in run_burn("0.22", "shrink", "run", path, check=False).stderr
     expected = forward(burnstore.load(path))
     np.testing.assert_allclose(ask("0.22", "half", path)["outputs"], expected, atol=0.01)
@@ -95,10 +97,12 @@ def test_the_old_ndarray_backend_would_misplace_the_blocks_of_a_column_layout(tm
     assert np.abs(ask("0.21", "run", path)["square"]["values"] - ours).max() > 0.1
 
 
-def test_the_old_ndarray_backend_refuses_four_bits_as_the_notice_says(tmp_path):
-    with pytest.warns(burnstore.BurnstoreWarning) as notices:
-        burnstore.save(weights(), tmp_path / "net.bpk", quantize="q4", burn="0.21")
-    assert any("NdArray backend cannot load q4" in str(each.message) for each in notices)
+def test_the_old_ndarray_backend_refuses_four_bits_as_the_question_says(tmp_path):
+    options = {"quantize": "q4", "burn": "0.21"}
+    with pytest.raises(burnstore.ConversionError, match="NdArray backend cannot load q4"):
+        burnstore.save(weights(), tmp_path / "net.bpk", **options)
+    with ignoring_notices():
+        burnstore.save(weights(), tmp_path / "net.bpk", accept="backend", **options)
     result = run_burn("0.21", "shrink", "run", tmp_path / "net.bpk", check=False)
     assert "not supported for scheme" in result.stderr
 

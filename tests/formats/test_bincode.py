@@ -25,6 +25,7 @@ from formats.bincode_bytes import (
 )
 from support import (
     CORPUS,
+    asks,
     assert_same,
     ignoring_notices,
     json_record,
@@ -104,7 +105,8 @@ def test_a_schema_of_fewer_tensors_names_the_first_mismatch():
 @pytest.mark.parametrize("name", ["optim", "scheduler", "half"])
 def test_named_records_of_built_ins_pass_through_bincode(name):
     path = CORPUS / f"guide-0.16-{name}.mpk.gz"
-    back = item_of(converted(path), schema=path if name == "half" else None)
+    data = converted(path, accept="plain-fields")
+    back = item_of(data, schema=path if name == "half" else None, accept="scheduler")
     assert back == msgpack.unpackb(gzip.decompress(path.read_bytes()))["item"]
 
 
@@ -296,8 +298,7 @@ def test_optimizers_need_no_schema(minor, rust):
 def test_adagrad_after_one_step_has_sgds_bytes_but_no_negatives(rust):
     burn = Burn(21)
     data = burn.file(varint(1), string(id_of(1)), b"\0\2\1", burn.tensor(weights(5, 5) ** 2))
-    with pytest.warns(burnstore.BurnstoreWarning, match="SgdState would look the same"):
-        [name] = burnstore.load(data)
+    [name] = burnstore.load(data, accept="adagrad")
     assert name.endswith(".lr_decay.sum")
     root = "HashMap<ParamId, AdaptorRecord<Sgd, B>>"
     [name] = burnstore.load(data, schema=rust(LINEAR), root=root)
@@ -309,8 +310,9 @@ def test_a_named_record_does_not_tell_muon_from_sgd(rust):
     data = burn.file(varint(1), string(id_of(1)), b"\0\2", burn.tensor(W))
     assert converted(data) == data
     named = converted(data, "mpk")
-    with pytest.raises(SchemaError, match="of SGD or of Muon"):
+    with asks("--accept sgd", "--accept muon"):
         converted(named)
+    assert converted(named, accept="muon") == data
     root = "HashMap<ParamId, AdaptorRecord<Muon, B>>"
     assert converted(named, schema=rust(LINEAR), root=root) == data
 
@@ -328,9 +330,9 @@ def test_a_named_record_does_not_tell_muon_from_sgd(rust):
 )
 def test_schedulers_need_no_schema(minor, spelled, item):
     data = Burn(minor).file(spelled)
-    with ignoring_notices(), burnstore.open(data) as checkpoint:
+    with burnstore.open(data, accept="scheduler") as checkpoint:
         assert checkpoint.kind == "scheduler"
-    options = {"lr_schedule": "linear"} if isinstance(item, int) else {}
+    options = {"lr_schedule": "linear"} if isinstance(item, int) else {"accept": "scheduler"}
     assert item_of(data, **options) == item
     assert converted(converted(data, "mpk", **options), **options) == data
 
@@ -370,7 +372,9 @@ def test_sorted_keys_do_not_give_an_order():
 def test_a_struct_with_a_built_ins_fields_in_another_order_keeps_its_own():
     burn = Burn(20)
     named = mpk({"bias": param(BIAS, id_of(1)), "weight": param(W, id_of(2))})
-    assert converted(named).endswith(b"Settings" + burn.param(BIAS) + burn.param(W))
+    assert converted(named, accept="plain-fields").endswith(
+        b"Settings" + burn.param(BIAS) + burn.param(W)
+    )
 
 
 @pytest.mark.parametrize("named", [True, False])

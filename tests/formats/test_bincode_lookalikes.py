@@ -42,14 +42,14 @@ def test_odd_type_names_still_give_bincode_that_can_be_read(names):
     root = support.record({"weight": support.param(weight), "bias": None})
     root["metadata"] |= names
     with burnstore.open(msgpack.packb(root)) as record:
-        data = saved(record, to="bin")
+        data = saved(record, to="bin", accept="plain-fields")
         support.assert_same(burnstore.load(data, schema=record), {"weight": weight})
 
 
 def test_a_string_that_looks_like_an_id_needs_rust_source(tmp_path):
     source, out = tmp_path / "run.rs", tmp_path / "out.bin"
     source.write_text("#[derive(Record)] struct Run { id: String, best: Option<f64> }")
-    burnstore.convert(support.mpk({"id": "mopba8rilg", "best": None}), out)
+    burnstore.convert(support.mpk({"id": "mopba8rilg", "best": None}), out, accept="plain-fields")
     assert out.read_bytes().endswith(b"\x0amopba8rilg\x00")
     with pytest.raises(burnstore.FormatError, match="If it is whole, pass its Rust source"):
         burnstore.load(out)
@@ -62,7 +62,7 @@ def test_a_string_that_looks_like_an_id_needs_rust_source(tmp_path):
 def test_a_checkpoint_with_strings_tells_one_from_a_cut_parameter(text, comes_last):
     fields = [("note", text), ("w", support.param(ONE))]
     source = support.mpk(dict(fields[::-1] if comes_last else fields))
-    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    burnstore.convert(source, out := io.BytesIO(), to="bin", accept="plain-fields")
     data = out.getvalue()
     with pytest.warns(burnstore.BurnstoreWarning, match="numbers or strings"):
         support.assert_same(burnstore.load(data, schema=source), {"w": ONE})
@@ -78,7 +78,9 @@ def test_bincode_with_an_array_of_an_open_length_is_written_and_checked(tmp_path
     arrays = {f"a.{at // 2}.{at % 2}.weight": np.full((1, 2), at, "f4") for at in range(6)}
     assert check_file(saved(arrays, to="bpk"), ["bin"], schema=schema).keys() == arrays.keys()
     with support.ignoring_notices():
-        burnstore.save(arrays, data := tmp_path / "model.bin", schema=schema, verify=True)
+        burnstore.save(
+            arrays, data := tmp_path / "model.bin", schema=schema, verify=True, accept="defaults"
+        )
     with pytest.raises(burnstore.SchemaError, match="the length of.*root="):
         burnstore.load(data, schema=schema)
     support.assert_same(burnstore.load(data, schema=schema, root="M<B, 2>"), arrays)
@@ -90,7 +92,9 @@ def test_two_structs_of_one_layout_are_told_apart_by_names_or_not_at_all(tmp_pat
     )
     arrays = {"b.weight": np.ones((1, 2), "f4")}
     assert check_file(saved(arrays, to="bpk"), ["bin"], schema=schema).keys() == arrays.keys()
-    burnstore.save(arrays, data := tmp_path / "model.bin", schema=schema, verify=True)
+    burnstore.save(
+        arrays, data := tmp_path / "model.bin", schema=schema, verify=True, accept="defaults"
+    )
     with pytest.raises(burnstore.SchemaError, match="(?s)several structs fit.*root="):
         burnstore.load(data, schema=schema)
     support.assert_same(burnstore.load(data, schema=schema, root="B"), arrays)
@@ -130,7 +134,7 @@ def test_a_record_names_the_bincode_of_a_model_with_ids_of_its_own(tmp_path, par
         return support.mpk(item, version="0.14.1")
 
     source = record(a=param_id, b="3ecd49cdicpeg")
-    burnstore.convert(source, out := tmp_path / "out.bin", verify=True)
+    burnstore.convert(source, out := tmp_path / "out.bin", verify=True, accept="plain-fields")
     burnstore.convert(out, back := io.BytesIO(), to="mpk", schema=source)
     assert msgpack.unpackb(back.getvalue())["item"] == msgpack.unpackb(source)["item"]
     with pytest.raises(burnstore.SchemaError, match="do not fit"):
@@ -141,7 +145,7 @@ def test_a_record_names_the_bincode_of_a_model_with_ids_of_its_own(tmp_path, par
 def test_a_record_names_the_bincode_of_an_optimizer_with_ids_of_its_own(momentum):
     item = {key: {"V1": {"Rank1": {"momentum": momentum}}} for key in ("w", "jl2hlnb8bm12m")}
     source = support.mpk(item, version="0.14.1")
-    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    burnstore.convert(source, out := io.BytesIO(), to="bin", accept="plain-fields")
     burnstore.convert(out.getvalue(), back := io.BytesIO(), to="mpk", schema=source)
     assert msgpack.unpackb(back.getvalue())["item"] == msgpack.unpackb(source)["item"]
 
@@ -153,7 +157,9 @@ def test_a_record_names_a_tensor_that_no_scan_finds(array):
     def record(param_id, small):
         return support.mpk({"small": support.tensor(small), "w": support.param(ONE, param_id)})
 
-    burnstore.convert(record("3ecd49cdicpea", array), out := io.BytesIO(), to="bin")
+    burnstore.convert(
+        record("3ecd49cdicpea", array), out := io.BytesIO(), to="bin", accept="plain-fields"
+    )
     another_run = record("jl2hlnb8bm12m", np.ones_like(array))
     support.assert_same(
         burnstore.load(out.getvalue(), schema=another_run), {"small": array, "w": ONE}
@@ -166,7 +172,9 @@ def test_a_record_names_a_tensor_that_no_scan_finds(array):
 
 def test_ids_of_a_programs_own_show_that_two_fields_were_swapped():
     params = {name: support.param(ONE * at, f"{name} id") for at, name in enumerate("ab")}
-    burnstore.convert(support.mpk(params, version="0.14.1"), out := io.BytesIO(), to="bin")
+    burnstore.convert(
+        support.mpk(params, version="0.14.1"), out := io.BytesIO(), to="bin", accept="plain-fields"
+    )
     swapped = support.mpk(dict(reversed(params.items())), version="0.14.1")
     with pytest.raises(burnstore.SchemaError, match="b has another id"):
         burnstore.load(out.getvalue(), schema=swapped)
@@ -175,7 +183,7 @@ def test_ids_of_a_programs_own_show_that_two_fields_were_swapped():
 def test_a_string_is_not_taken_for_the_dtype_of_a_later_release():
     item = {"empty": support.param({"value": [], "shape": [0]}), "note": "0123456789abc"}
     source = support.mpk(item, version="0.13.2")
-    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    burnstore.convert(source, out := io.BytesIO(), to="bin", accept="plain-fields")
     support.assert_same(burnstore.load(out.getvalue(), schema=source), {"empty": ONE[:0]})
 
 
@@ -183,19 +191,20 @@ def test_a_named_record_tells_sgd_from_adagrad():
     """A velocity with no negative element looks like a sum of squares."""
     state = {"momentum": {"velocity": support.tensor(np.ones(40, "f4"))}}
     source = support.mpk({"3ecd49cdicpea": {"V1": {"Rank1": state}}})
-    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    burnstore.convert(source, out := io.BytesIO(), to="bin", accept="plain-fields")
     support.assert_same(burnstore.load(out.getvalue(), schema=source), burnstore.load(source))
 
 
-def test_bincode_from_a_named_record_says_that_it_took_no_field_for_an_option(tmp_path):
+def test_bincode_from_a_named_record_asks_whether_a_field_is_an_option(tmp_path):
     """Burn takes the constant that starts `head` for None, and loads the model without it."""
     (schema := tmp_path / "model.rs").write_text(
         "#[derive(Module)] struct Head<B: Backend> { scale: f64, w: Param<Tensor<B, 1>> }"
         "#[derive(Module)] struct M<B: Backend> { head: Option<Head<B>> }"
     )
     source = support.mpk({"head": {"scale": None, "w": support.param(ONE)}})
-    [notice] = burnstore.convert(source, io.BytesIO(), to="bin").notices
-    assert "took no field for an Option (head, head.w)" in notice
+    with support.asks("--accept plain-fields") as caught:
+        burnstore.convert(source, io.BytesIO(), to="bin")
+    assert "none of these is an Option: head, head.w" in str(caught.value)
     assert not burnstore.convert(source, out := io.BytesIO(), to="bin", schema=schema).notices
     assert b"Settings\x01\x00\x0d3ecd49cdicpea" in out.getvalue()
 
@@ -203,7 +212,7 @@ def test_bincode_from_a_named_record_says_that_it_took_no_field_for_an_option(tm
 def test_a_string_before_a_tensor_does_not_make_up_for_an_id_that_a_scan_misses():
     item = {"w": support.param(ONE, "0"), "note": "0000000000", "bare": support.tensor(ONE)}
     source = support.mpk(item, version="0.14.1")
-    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    burnstore.convert(source, out := io.BytesIO(), to="bin", accept="plain-fields")
     with burnstore.open(out.getvalue(), schema=source) as back:
         assert [tensor.stored_id for tensor in back.values()] == ["0", None]
 
@@ -218,7 +227,7 @@ def test_a_string_before_a_tensor_does_not_make_up_for_an_id_that_a_scan_misses(
 )
 def test_a_record_reads_early_bincode_that_looks_like_something_else(item):
     source = support.mpk(item, version="0.13.2")
-    burnstore.convert(source, out := io.BytesIO(), to="bin")
+    burnstore.convert(source, out := io.BytesIO(), to="bin", accept="plain-fields")
     support.assert_same(burnstore.load(out.getvalue(), schema=source), burnstore.load(source))
 
 
@@ -231,7 +240,7 @@ def test_no_early_bincode_has_integers_of_another_type_than_it_declares(declared
     source = msgpack.packb(root)
     with pytest.raises(burnstore.ConversionError, match=f"w: .*only have {declared}.*0.14"):
         burnstore.convert(source, io.BytesIO(), to="bin")
-    burnstore.convert(source, out := io.BytesIO(), to="bin", burn="0.14")
+    burnstore.convert(source, out := io.BytesIO(), to="bin", burn="0.14", accept="plain-fields")
     assert burnstore.load(out.getvalue(), schema=source)["w"].tolist() == values
 
 

@@ -167,10 +167,12 @@ def test_a_named_record_lends_none_of_its_numbers():
         converted(data, "mpk", schema=schema)
 
 
-def test_order_shows_the_pairing_of_tensors_of_one_shape():
+def test_order_shows_the_pairing_of_tensors_of_one_shape(tmp_path):
     arrays, notices = loaded(model(Burn(21)), schema=bpk({"z": A, "y": A, "x": C}))
     assert_same(arrays, {"z": A, "y": B, "x": C})
-    assert notices.endswith("param_0 [3, 2] = z, param_1 [3, 2] = y")
+    schema = bpk({"z": A, "y": A, "x": C})
+    report = burnstore.convert(model(Burn(21)), tmp_path / "a.bpk", schema=schema, dry_run=True)
+    assert not notices and report.plan[:2] == ["param_0 [3, 2] = z", "param_1 [3, 2] = y"]
 
 
 def test_safetensors_without_ids_has_no_order_to_lend():

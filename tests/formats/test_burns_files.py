@@ -20,7 +20,7 @@ from conformance.frozen import (
     fixtures,
     minor,
 )
-from support import ROOT, bpk_header, inflated
+from support import ROOT, asks, bpk_header, inflated
 
 import burnstore
 
@@ -60,7 +60,7 @@ def test_the_examples_are_burns_own_files():
 @cases("fixture", fixtures(*NETWORKS, "convnet"))
 def test_a_model_has_the_values_that_burn_reports(fixture):
     expected = {flat_name(each["name"], fixture): each for each in fixture.expected["tensors"]}
-    with burnstore.open(fixture.path, **fixture.options) as checkpoint:
+    with burnstore.open(fixture.path, accept="null-is-nan", **fixture.options) as checkpoint:
         assert checkpoint.kind == "model"
         if fixture.format == "safetensors":
             assert sorted(checkpoint) == sorted(expected)
@@ -97,6 +97,14 @@ def test_each_element_type_is_read(fixture):
 
 @cases("fixture", [each for each in ALL if "bytes" not in each.format])
 def test_a_rewrite_gives_the_same_bytes(fixture, tmp_path):
+    has_nulls = (fixture.release, fixture.model) == (
+        "0.13",
+        "specials",
+    ) and "json" in fixture.format
+    if has_nulls and fixture.precision != "half":  # which Burn itself cannot load
+        with asks("--accept null-is-inf"):
+            converted(fixture, fixture.extension, tmp_path)
+        return
     ours, burns = inflated(converted(fixture, fixture.extension, tmp_path)), inflated(fixture.path)
     if fixture.format == "safetensors":  # Burn writes its metadata even when there is none
         ours, burns = (data.partition(b"}}")[2].lstrip(b" ") for data in (ours, burns))
@@ -210,8 +218,7 @@ def leaves(node, path):
 def test_training_state_has_the_values_of_burns_json(fixture):
     if (fixture.model, fixture.format) == ("scheduler-step", "bin"):
         # Its count is signed, which bincode does not say. With --lr-schedule it converts, above.
-        with pytest.warns(burnstore.BurnstoreWarning, match="[sS]tep"):
-            burnstore.load(fixture.path)
+        assert burnstore.inspect(fixture.path).kind == "scheduler"
         return
     text = inflated(fixture._replace(format="json.gz", precision="full").path)
     expected = [value for _, value in leaves(json.loads(text)["item"], "")]

@@ -53,7 +53,7 @@ def test_the_report_is_that_of_the_arrays(tmp_path, format, packing):
     result = run_cli("inspect", path, "--stats", "--json")
     shown = json.loads(result.stdout)["tensors"]
     assert [each["max"] for each in shown] == np.nanmax(WEIGHTS, axis=1).tolist()
-    assert ("stray bytes" in result.stderr) == (packing == "stray bytes")
+    assert not result.stderr
     [verdict] = json.loads(run_cli("verify", path, "--json").stdout)
     assert (verdict["status"], verdict["nan"]) == ("non-finite", {"b": 1})
 
@@ -129,10 +129,9 @@ def test_a_large_record_is_loaded_and_verified_in_one_pass_each(tmp_path, passes
 def test_a_large_record_loads_alike_whatever_is_asked_of_it(tmp_path):
     words = {"bytes": np.array([1, 0], "u4").tobytes(), "shape": [2], "dtype": {"Bool": "U32"}}
     path = large_record(tmp_path / "model.mpk.gz", b"\xff\xff\xff\x00", words=words)
-    with pytest.warns(burnstore.BurnstoreWarning, match="4 stray bytes"):
-        assert_same(burnstore.load(path), large_arrays() | {"words": np.array([True, False])})
-        wide = {"w1": large_arrays()["w1"].astype("f8")}
-        assert_same(burnstore.load(path, include="w1", dtype="f64"), wide)
+    assert_same(burnstore.load(path), large_arrays() | {"words": np.array([True, False])})
+    wide = {"w1": large_arrays()["w1"].astype("f8")}
+    assert_same(burnstore.load(path, include="w1", dtype="f64"), wide)
 
 
 @pytest.mark.parametrize("name", ["w2", "half", "brain", "double"])

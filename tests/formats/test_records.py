@@ -120,8 +120,9 @@ def test_the_old_layout(spell, extension, precision, values, floats, integers, t
 def test_old_half_tensors_that_could_be_integers(tmp_path):
     norm = {"gamma": old([15360]), "beta": old([0]), "epsilon": None}
     data = mpk({"norm": norm, "own": old([15360])}, version="0.13.2", precision="Half")
-    with pytest.warns(burnstore.BurnstoreWarning, match="took f16 for own. Pass schema="):
-        assert {array.dtype.name for array in burnstore.load(data).values()} == {"float16"}
+    arrays = burnstore.load(data, accept="half-floats")
+    assert {array.dtype.name for array in arrays.values()} == {"float16"}
+    assert burnstore.load(data, exclude="own")["norm.gamma"].tolist() == [1]
     (tmp_path / "model.rs").write_text(
         "#[derive(Module)] struct M<B: Backend> { norm: LayerNorm<B>, own: Param<Tensor<B,1,Int>> }"
     )
@@ -130,14 +131,13 @@ def test_old_half_tensors_that_could_be_integers(tmp_path):
 
 def test_old_json_whose_floats_lost_their_point():
     item = {"norm": {"gamma": old([1]), "beta": old([0.5]), "epsilon": None}, "own": old([1])}
-    with pytest.warns(burnstore.BurnstoreWarning, match="whole numbers for f32.*: norm.gamma. "):
-        loaded = burnstore.load(json_record(item, version="0.13.2"))
+    loaded = burnstore.load(json_record(item, version="0.13.2"))
     assert (loaded["norm.gamma"].dtype, loaded["own"].dtype) == (np.float32, np.int32)
 
 
-def test_null_in_old_json_is_nan_and_infinity_is_refused(tmp_path):
-    with pytest.warns(burnstore.BurnstoreWarning, match="read as NaN in w"):
-        loaded = burnstore.load(json_record({"w": old([None, 1.0])}, version="0.13.2"))
+def test_null_in_old_json_may_be_nan_and_infinity_is_refused(tmp_path):
+    source = json_record({"w": old([None, 1.0])}, version="0.13.2")
+    loaded = burnstore.load(source, accept="null-is-nan")
     assert np.isnan(loaded["w"]).tolist() == [True, False]
     with pytest.raises(burnstore.BurnstoreError, match="w: .*cannot hold an infinity"):
         rewritten(mpk({"w": old([float("inf")])}, version="0.13.2"), tmp_path, "out.json")

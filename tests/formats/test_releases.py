@@ -57,8 +57,8 @@ def test_a_schema_tells_a_struct_of_ones_own_from_an_instance_norm(tmp_path):
         "#[derive(Module)] struct Block<B: Backend> { group_norm: GroupNorm<B> }"
     )
     source = mpk({"block": item_of(fixture("0.13", "layers"))["instance"]}, version="0.13.2")
-    report = burnstore.convert(source, tmp_path / "guessed.bpk")
-    assert "pass schema=" in report.notices[0]
+    with pytest.raises(burnstore.BurnstoreError, match="InstanceNorm.*schema="):
+        burnstore.convert(source, tmp_path / "guessed.bpk")
     burnstore.convert(source, tmp_path / "out.bpk", schema=tmp_path / "net.rs")
     assert "block.group_norm.gamma" in burnstore.load(tmp_path / "out.bpk")
 

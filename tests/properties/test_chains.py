@@ -162,4 +162,4 @@ def test_bincode_gives_up_its_parameters_without_a_schema(file):
     def by_id(checkpoint):
         return [(checkpoint[name].param_id, *held) for name, held in contents(checkpoint).items()]
 
-    assert by_id(opened(file.data)) == by_id(file.checkpoint)
+    assert by_id(opened(file.data, accept=["scheduler", "sgd"])) == by_id(file.checkpoint)

@@ -117,8 +117,8 @@ def test_tensors_around_the_size_of_a_chunk(to, burn):
     random = np.random.default_rng(0)
     wide = {f"w{extra}": random.random(CHUNK // 2 + extra - 1, "f4") for extra in range(3)}
     model = burnstore.open(support.mpk({name: support.param(a[:1]) for name, a in wide.items()}))
-    data = saved(wide, to=to, burn=burn, dtype="f16", like=model)
+    data = saved(wide, to=to, burn=burn, dtype="f16", like=model, accept="plain-fields")
     with ignoring_notices():
-        result = burnstore.load(data, dtype="f64")
+        result = burnstore.load(data, dtype="f64", accept="half-floats")
     expected = [array.astype("f2").astype("f8").tobytes() for array in wide.values()]
     assert [array.tobytes() for array in result.values()] == expected

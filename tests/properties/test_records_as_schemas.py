@@ -51,7 +51,7 @@ def records(draw):
 @given(records())
 def test_a_record_names_its_own_bincode(source):
     with support.ignoring_notices():
-        burnstore.convert(source, out := io.BytesIO(), to="bin")
+        burnstore.convert(source, out := io.BytesIO(), to="bin", accept="plain-fields")
         with burnstore.open(source) as meant, burnstore.open(out.getvalue(), schema=source) as back:
             assert list(back) == list(meant)
             for name, tensor in meant.items():

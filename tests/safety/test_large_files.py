@@ -48,8 +48,7 @@ def test_a_tensor_over_4_gib(tmp_path):
     size = 2**32 + 1
     huge = np.zeros(size, "u1")  # pages that are never written take no memory
     huge[-3:] = 1, 2, 3
-    with pytest.warns(burnstore.BurnstoreWarning, match="32-bit"):
-        burnstore.save({"w": huge}, sink := Ends(), to="bpk")
+    burnstore.save({"w": huge}, sink := Ends(), to="bpk")
     assert support.bpk_header(sink.head)["tensors"]["w"]["data_offsets"] == [0, size]
     assert (sink.size, sink.tail) == (256 + size, bytes(13) + b"\1\2\3")
 

@@ -76,12 +76,12 @@ def test_each_limit_is_named_and_can_be_moved(limit, amount, make):
 
 def test_a_limit_is_raised_from_the_command_line(tmp_path):
     (source := tmp_path / "deep.mpk").write_bytes(support.mpk(nested(250)))
-    refused = run_cli("convert", source, tmp_path / "deep.json")
+    refused = run_cli("convert", source, tmp_path / "deep.mpk.gz")
     assert refused.returncode == 1 and "--limit depth=N" in refused.stderr
     assert (
-        run_cli("convert", source, tmp_path / "deep.json", "--limit", "depth=300").returncode == 0
+        run_cli("convert", source, tmp_path / "deep.mpk.gz", "--limit", "depth=300").returncode == 0
     )
-    assert list(burnstore.load(tmp_path / "deep.json", limits=Limits(depth=300))) == [
+    assert list(burnstore.load(tmp_path / "deep.mpk.gz", limits=Limits(depth=300))) == [
         ".".join(["inner"] * 250)
     ]
 

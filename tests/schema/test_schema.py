@@ -125,20 +125,22 @@ def test_a_collapsed_field_passes_a_check_but_fits_no_record_of_0_21(convert):
         convert(arrays, code)
 
 
-def test_what_no_tensor_shows_is_asked_for_or_noticed(convert):
+def test_what_no_tensor_shows_is_asked_for(convert):
     with pytest.raises(SchemaError, match="sizes: the length of this Vec"):
         convert({"fc.weight": W}, module("fc: Linear<B>, sizes: Vec<usize>"), burn="0.20")
     with pytest.raises(SchemaError, match="act: which of Gelu, Relu"):
         convert({"fc.weight": W}, module("fc: Linear<B>, act: Activation<B>"))
     code = "#[derive(Module)] enum Layer<B: Backend> { Act(Relu), Dense(Linear<B>) }"
-    item, notices = convert({"all.1.Dense.weight": W}, code + module("all: Vec<Layer<B>>"))
-    assert item["all"][0] == {"Act": None}
-    assert "to end with its last tensor: all" in notices
+    arguments = {"all.1.Dense.weight": W}, code + module("all: Vec<Layer<B>>")
+    with pytest.raises(burnstore.ConversionError, match="end with their last tensor: all"):
+        convert(*arguments)
+    assert convert(*arguments, accept="defaults")[0]["all"][0] == {"Act": None}
 
 
-def test_a_value_with_no_place_is_noticed(convert):
+def test_a_value_with_no_place_is_not_dropped(convert):
     source = bpk({"fc.weight": W}, scalars={"epoch": {"UInt": 3}})
-    assert "left out: epoch" in convert(source, module("fc: Linear<B>"))[1]
+    with pytest.raises(burnstore.ConversionError, match='exclude="epoch"'):
+        convert(source, module("fc: Linear<B>"))
 
 
 def test_a_raw_identifier_loses_its_prefix_in_a_record(convert):

@@ -279,12 +279,9 @@ def test_a_composed_cosine_saved_as_linear(tmp_path, release, ending):
     right, back = parts_of(FIXTURES / "0.21" / "scheduler-composed-full.mpk"), tmp_path / "b.mpk"
     for start in (source, pack):
         options = {"overwrite": True, "verify": True, "sync": False}
-        report = burnstore.convert(start, back, burn="0.21", **options)
-        assert 'lr_schedule="linear,cosine"' in report.notices[-1]
-        assert parts_of(back) == parts_of(FIXTURES / release / "scheduler-composed-full.mpk")
-        assert not burnstore.convert(start, back, lr_schedule="linear,cosine", **options).notices[
-            1:
-        ]
+        with asks("--lr-schedule linear,cosine"):
+            burnstore.convert(start, back, burn="0.21", **options)
+        assert not burnstore.convert(start, back, lr_schedule="linear,cosine", **options).notices
         assert parts_of(back) == right
     with pytest.raises(burnstore.BurnstoreError, match="has 2 parts"):
         burnstore.convert(source, tmp_path / "c.mpk", lr_schedule="linear,cosine,cosine")

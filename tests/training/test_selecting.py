@@ -34,6 +34,5 @@ def test_whole_parameters_keep_their_counters_and_their_tree(through, glob):
 
 def test_a_part_of_a_parameters_state_is_no_record():
     source = FOLDER / "optimizer-adam-full.mpk"
-    with pytest.raises(burnstore.BurnstoreError, match="incomplete"):
+    with pytest.raises(burnstore.BurnstoreError, match="cannot resume"):
         converted(source, "mpk", include="*.moment_1")
-    assert "cannot resume" in " ".join(converted(source, "safetensors", include="*.moment_1")[1])

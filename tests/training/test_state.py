@@ -208,7 +208,7 @@ def test_scheduler_keys(tmp_path, item, version, kind, expected):
 def test_a_bare_counter_is_written_for_every_scheduler(tmp_path):
     data, notices = converted(tmp_path, scheduler(9))
     keys = {"0.remaining_iters", "0.current_iter", "0.step", "0.iter_idx"}
-    assert bpk_header(data)["scalars"].keys() == keys and "lr_schedule=" in notices
+    assert bpk_header(data)["scalars"].keys() == keys and not notices
     (tmp_path / "scheduler.mpk").write_bytes(scheduler(9))
     converted(tmp_path, scheduler(9), lr_schedule="noam")
     assert run_cli("diff", tmp_path / "scheduler.mpk", tmp_path / "out.bpk").returncode == 0
@@ -230,7 +230,7 @@ def test_bincode_spells_a_step_counter_in_zigzag(tmp_path):
         converted(tmp_path, scheduler(9), "out.bin")
     data, _ = converted(tmp_path, scheduler(9), "out.bin", lr_schedule="step")
     assert data[-1] == 18
-    scalars = bpk_header(converted(tmp_path, data)[0])["scalars"]
+    scalars = bpk_header(converted(tmp_path, data, accept="scheduler")[0])["scalars"]
     assert (scalars["0.iter_idx"], scalars["0.current_iter"]) == ({"Int": 9}, {"UInt": 18})
     back, _ = converted(tmp_path, data, "out.mpk", lr_schedule="step")
     assert msgpack.unpackb(back)["item"] == 9

@@ -103,7 +103,7 @@ def test_merged_weights_go_to_pytorch_and_to_a_record(schema):
 def test_what_would_lose_an_adapter_stops_and_both_ways_out_work(options):
     with pytest.raises(burnstore.BurnstoreError, match=r"fc\.weight\. Pass merge_lora="):
         convert(TUNED, **options)
-    if "from_pytorch" in options or "exclude" in options:
+    if options.keys() & {"from_pytorch", "exclude", "rename"}:
         return
     for way_out, expected in ({"merge_lora": 8}, MERGED), ({"exclude": "*.lora.[ab]"}, BASE):
         found, notices = convert(TUNED, **options, **way_out)
@@ -174,9 +174,9 @@ def test_an_adapter_that_does_not_fit_is_refused(changes, message):
 @pytest.mark.parametrize("path", ["block", "weight"])
 def test_a_field_of_the_users_called_lora_is_no_adapter(path):
     own = {f"{path}.{field}": whole_numbers(2, 2) for field in ("base", "lora.a", "lora.b")}
-    found, notices = convert(own, merge_lora=8)
-    assert_same(found, own)
-    assert notices == ["there is no LoRA adapter to merge"]
+    assert_same(convert(own)[0], own)
+    with pytest.raises(burnstore.ConversionError, match="no LoRA adapter to merge"):
+        convert(own, merge_lora=8)
 
 
 def test_a_store_never_loads_the_untuned_weight_in_silence(tmp_path):

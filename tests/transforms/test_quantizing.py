@@ -94,10 +94,9 @@ def test_it_follows_a_transpose_of_any_float_type(dtype):
 
 def test_what_is_left_a_float_is_named():
     arrays = {"odd.weight": noise(32, 40), "own.table": noise(4, 32), "fc.weight": noise(2, 32)}
-    data, report = convert(arrays | {"empty.weight": noise(0, 32)}, quantize="q8", keep="none")
+    data, report = convert(arrays | {"empty.weight": noise(0, 32)}, quantize="q8")
     assert quantized_in(data) == {"fc.weight"}
-    idle, rows, undecided = sorted(report.notices, key=lambda text: ("own" in text, "odd" in text))
-    assert "matches no tensor" in idle
+    rows, undecided = sorted(report.notices, key=lambda text: ("own" in text, "odd" in text))
     assert "no multiple of 32" in rows
     assert "schema= or kind=" in undecided
 
@@ -159,10 +158,9 @@ def test_each_release_gets_the_tag_that_it_writes_itself(release, ending, tmp_pa
 
 
 def test_quantized_weights_are_left_unless_they_are_dequantized():
-    once, twice = convert(model(), quantize="q8")[0], io.BytesIO()
-    report = burnstore.convert(once, twice, to="bpk", quantize="q4")
-    assert (twice.getvalue(), report.quantized) == (once, None)
-    assert any("dequantize=True" in notice for notice in report.notices)
+    once = convert(model(), quantize="q8")[0]
+    with pytest.raises(burnstore.ConversionError, match="dequantize=True"):
+        burnstore.convert(once, io.BytesIO(), to="bpk", quantize="q4")
     report = burnstore.convert(once, io.BytesIO(), to="bpk", quantize="q4", dequantize=True)
     assert report.quantized["tensors"] == 2
 

@@ -6,7 +6,7 @@ from itertools import product
 
 from ..._codec import CutShort, ScanError, Slot
 from ...checkpoint import Checkpoint
-from ...checkpoint.record import SOME_CONSTANT, Node, Record, name_contents
+from ...checkpoint.record import SOME_CONSTANT, Node, Record, name_contents, optimizer_state
 from ...checkpoint.snapshot import TensorSnapshot
 from ...checkpoint.tags import PLAIN_TAGS
 from ...checkpoint.types import (
@@ -140,9 +140,19 @@ class Reading:
                 for _ in range(self._count()):
                     if (key := self.wire.param_id()) in entries:
                         raise mismatch(cursor.offset, f"the id {key} appears twice")
+                    first = len(self.tensors)
                     entries[key] = self._child(layout.value, key)
+                    self._check_rank(entries[key], self.tensors[first:])
                 return entries
         return None
+
+    def _check_rank(self, entry: Node, tensors: list[Stored]) -> None:
+        """Releases number an optimizer's ranks differently, and only its tensors show which."""
+        if (state := optimizer_state(entry)) and tensors:
+            rank, shapes = state[0], [each.shape for each in tensors]
+            if all(len(shape) != (rank or 1) for shape in shapes):
+                cause = f"the state of rank {rank} has a tensor of shape {list(shapes[0])}"
+                raise mismatch(tensors[0].start, cause)
 
     def _items(self, item: Type, count: int) -> list[Node]:
         """The kernel reads what it can, and the walk each item that it stops at."""

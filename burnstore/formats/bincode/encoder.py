@@ -28,6 +28,7 @@ from ...core.limits import Limits
 from ...core.messages import Message
 from ...core.names import names_variant
 from ...core.payloads import Payload
+from ...core.questions import PLAIN_FIELDS, ask_to_accept
 from ...releases import minor_of
 from ...schema.builtins import resolve
 from ...schema.infer import schema_of
@@ -36,7 +37,7 @@ from ..detection import is_bincode
 from ..envelope import FIELDS, RUST_FLOATS, element_types, envelope_for
 from ..numbers import Numbers, Spelled
 from ..pieces import Piece, Pieces
-from .states import require_known_optimizer
+from .states import settle_optimizer
 from .values import spell_tag, spell_value, string, tag_layout, varint
 from .wire import could_be_id, declarable_floats, is_spelled, untyped_elements
 
@@ -227,38 +228,24 @@ class _BincodeWriter:
             else:
                 self.unset_options += (f"{path}.{name}".lstrip(".") for name in empty)
 
-    def notice_assumptions(self) -> None:
-        notices, schema, release = self.checkpoint.notices, self.schema, self.release
-        if self.builtins and not schema.has_types and self.checkpoint.kind != "optimizer":
-            notices.add(
-                Message(
-                    "took {} for Burn's own modules, by their fields; if one is a struct of"
-                    " your own, pass its Rust source as {schema}",
-                    listing(self.builtins),
-                )
-            )
+    def ask_about_assumptions(self) -> None:
+        """Asks about all that a named record hides, unless the types were read from bincode."""
+        checkpoint, doubts = self.checkpoint, []
+        if self.builtins and not self.schema.has_types and checkpoint.kind != "optimizer":
+            doubts.append(f"these are Burn's own modules, and not yours: {listing(self.builtins)}")
         if self.plain_fields:
-            notices.add(
-                Message(
-                    "took no field for an Option ({}), which a named record does not show; if"
-                    " one is, Burn may drop it with no error: pass the Rust source as {schema}",
-                    listing(self.plain_fields),
-                )
+            doubts.append(f"none of these is an Option: {listing(self.plain_fields)}")
+        if doubts and not (self._keeps_release and checkpoint.record and checkpoint.schema):
+            text = Message(
+                "Bincode needs types that only Rust source shows, and Burn may load wrong bytes"
+                " with no error. Pass that source as {schema}, or confirm that:"
             )
+            checkpoint.notices.ask(ask_to_accept(PLAIN_FIELDS, text, doubts))
         if self.unset_options and self._resets_options:
-            notices.add(
-                f"Burn {release} will load None into any Option among"
-                f" {listing(self.unset_options)}: only bincode tells whether one is set"
-            )
-        asked = schema.written_for
-        if asked and asked.has_records and asked.minor != release.minor and not self._keeps_release:
-            notices.add(
-                Message(
-                    "wrote bincode for Burn {}, but the schema's Cargo.toml asks for {}; pass"
-                    " {burn} to choose",
-                    release,
-                    asked,
-                )
+            checkpoint.notices.add(
+                f"Burn {self.release} will load None into any Option among"
+                f" {listing(self.unset_options)}: only bincode tells whether one is set, so set"
+                " it again after loading"
             )
 
 
@@ -269,7 +256,7 @@ def schema_to_write(checkpoint: Checkpoint) -> Schema:
         return Schema(scheduler_type(checkpoint.record.item), "a scheduler")
     schema = schema or schema_of(checkpoint, Limits())
     if checkpoint.record and not schema.has_types and isinstance(schema.root, IdMap):
-        require_known_optimizer(checkpoint.record.item, schema)
+        return settle_optimizer(checkpoint.record.item, schema, checkpoint.notices)
     return schema
 
 
@@ -294,7 +281,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
             details=abridged(writer.lacking),
             hint=Message("{}, or write .mpk", _PASS_SOURCE),
         )
-    writer.notice_assumptions()
+    writer.ask_about_assumptions()
     if target.keeps_release:
         writer.literal(checkpoint.record.trailer)
     return writer.pieces.finish()

@@ -1,15 +1,15 @@
 """Optimizer and scheduler records, which their bytes alone give away."""
 
 import re
-from itertools import islice
+from dataclasses import replace
 
 from ...checkpoint import Checkpoint
 from ...checkpoint.record import Node, optimizer_state
 from ...checkpoint.types import Builtin, Schema
-from ...core.errors import SchemaError, counted
-from ...core.messages import Message, Use
-from ...core.questions import Question
-from ...releases import SCHEDULED_SINCE
+from ...core.errors import counted
+from ...core.messages import Use
+from ...core.notices import Notices
+from ...core.questions import OPTIMIZER_READINGS, SCHEDULER, Question, ask_to_accept
 from ...releases.modules import OPTIMIZERS
 from ...schema.builtins import builtin_type, optimizer_type
 from ...schema.schedules import scheduler_types
@@ -43,40 +43,37 @@ def read_optimizer(wire: Wire, request: Request) -> Checkpoint | None:
     states = dict.fromkeys(each.schema for each in readings)
     first, *others = (settle([each for each in readings if each.schema is s]) for s in states)
     # SGD's `Some(velocity)` has the bytes of AdaGrad's first step, but squares are not negative.
-    if not others or max(signs := _sample(first.checkpoint(request)), default=0) >= 0x80:
+    if not others or _has_negative_value(first.checkpoint(request)):
         return first.checkpoint(request)
-    chosen, other = (
-        (others[0], first) if len(signs.replace(b"\0", b"")) >= 16 else (first, others[0])
-    )
-    request.notices.add(
-        Message(
-            "took this for {}, though {} would look the same; if it is that, pass {}, and"
-            " {schema} with any Rust source",
-            chosen.schema.origin,
-            other.schema.origin,
-            _root_for(other.schema.origin.removesuffix("State")),
-        )
-    )
-    return chosen.checkpoint(request)
+    fitting = {each.schema.origin: each for each in (first, *others)}
+    configured = {f"{call.module}State" for each in request.schemas for call in each.config_calls}
+    if len(in_source := fitting.keys() & configured) == 1:
+        return fitting[in_source.pop()].checkpoint(request)
+    return fitting[_choose_optimizer(list(fitting), request.notices)].checkpoint(request)
 
 
-def _sample(checkpoint: Checkpoint) -> bytes:
-    """The byte with the sign, of some elements of some tensors."""
-    signs = b""
-    for tensor in islice(checkpoint.values(), 8):
+def _has_negative_value(checkpoint: Checkpoint) -> bool:
+    for tensor in checkpoint.values():
         width = tensor.dtype.itemsize or 1
-        signs += b"".join(
-            bytes(chunk[width - 1 : 4096 : width]) for chunk in islice(tensor.data.chunks(), 1)
-        )
-    return signs
+        # The sign is the top bit of an element's last byte.
+        if not all(bytes(chunk)[width - 1 :: width].isascii() for chunk in tensor.data.chunks()):
+            return True
+    return False
 
 
-def _root_for(optimizer: str) -> Use:
-    return Use(root=f"HashMap<ParamId, AdaptorRecord<{optimizer}, B>>")
+def _choose_optimizer(states: list[str], notices: Notices) -> str:
+    """Returns the state that the user named. Otherwise asks, and goes on with the first."""
+    names = [name for name, state in OPTIMIZER_READINGS.items() if state in states]
+    if named := [name for name in names if name in notices.accepted]:
+        return OPTIMIZER_READINGS[named[0]]
+    choices = " or ".join(state.removesuffix("State") for state in states)
+    text = f"This may be the state of {choices}, which bincode must tell apart. Which is it?"
+    notices.ask(Question("optimizer", text, tuple(Use(accept=name) for name in names)))
+    return states[0]
 
 
-def require_known_optimizer(item: Node, inferred: Schema) -> None:
-    """Refuses a state that may be Muon's or SGD's. They differ by one byte, and by no name."""
+def settle_optimizer(item: Node, inferred: Schema, notices: Notices) -> Schema:
+    """Asks about a state that may be Muon's or SGD's. They differ by one byte, and by no name."""
     states = [optimizer_state(entry) or (0, {}) for entry in item.values()]
     if (
         inferred.root == optimizer_type("SgdState")
@@ -84,11 +81,9 @@ def require_known_optimizer(item: Node, inferred: Schema) -> None:
         and states
         and all(rank == 2 and state.get("momentum") for rank, state in states)
     ):
-        text = Message("Which optimizer is it? Also pass {schema} with any Rust source")
-        raise SchemaError(
-            "this is the state of SGD or of Muon, and bincode needs to know which",
-            questions=[Question("root", text, (_root_for("Sgd"), _root_for("Muon")))],
-        )
+        state = _choose_optimizer(["SgdState", "MuonState"], notices)
+        return replace(inferred, root=optimizer_type(state))
+    return inferred
 
 
 def read_lbfgs(wire: Wire, request: Request) -> Checkpoint | None:
@@ -117,14 +112,10 @@ def read_scheduler(wire: Wire, request: Request) -> Checkpoint | None:
     if not fitting:
         return None
     chosen = max(fitting, key=lambda each: each.end)  # a step of 10 is no line feed
-    request.notices.add(
-        f"took the {counted(chosen.end - wire.start, 'byte')} after the metadata for a scheduler's"
-        " state; a model that was cut short there would look the same"
-    )
-    if (
-        type(count := chosen.tree) is int
-        and count >> 32 == 0
-        and release.minor >= SCHEDULED_SINCE["step"]
-    ):
-        request.notices.add(f"for a step scheduler, {count} spells {(count >> 1) ^ -(count & 1)}")
+    if request.named_kind != "scheduler":
+        text = (
+            f"The {counted(chosen.end - wire.start, 'byte')} after the metadata may be a"
+            " scheduler's state, or a model that was cut short. Is it a scheduler?"
+        )
+        request.notices.ask(ask_to_accept(SCHEDULER, text))
     return chosen.checkpoint(request)

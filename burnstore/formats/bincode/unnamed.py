@@ -22,7 +22,7 @@ from .decoder import Reading
 from .scanner import Scan
 from .wire import Stored, Wire, is_spelled
 
-_MOST_PAIRS = 40
+_PASS_SOURCE = Message("Pass the model's Rust source as {schema}, or a checkpoint that Burn wrote")
 _SAME_MODEL = Message("Pass a checkpoint of this very model as {schema}, or its Rust source")
 
 
@@ -110,8 +110,9 @@ def _pair(tensors: list[Stored], schema: Schema) -> tuple[list[str | None], list
         return by_id, [stored.param_id for stored in tensors]
     if not schema.in_field_order:
         raise SchemaError(
-            f"{schema.origin} shares no parameter id with this file, and keeps no field order",
-            hint=Message("Pass the model's Rust source, a named record or a burnpack as {schema}"),
+            f"{schema.origin} shares no parameter id with this file, and keeps no field order"
+            " that Burn chose",
+            hint=_PASS_SOURCE,
         )
     return in_order, [name or stored.shape for name, stored in zip(by_id, tensors, strict=True)]
 
@@ -147,9 +148,7 @@ def _require_alike(checkpoint: Checkpoint, names: list[str], keys: list[object])
             raise SchemaError(
                 "different tensors share this one's id, and the schema keeps no field order",
                 tensor=name,
-                hint=Message(
-                    "Pass the model's Rust source, a named record or a burnpack as {schema}"
-                ),
+                hint=_PASS_SOURCE,
             )
 
 
@@ -160,7 +159,7 @@ def _vouch_for_pairing(
     schema: Schema,
     request: Request,
 ) -> None:
-    """Tells of, or refuses, each name that neither an id nor a shape proves."""
+    """Lists each name that only the order gives, or refuses it if that order is not Burn's."""
     names, shared = list(checkpoint), Counter(keys)
     unsure = [index for index, key in enumerate(keys) if shared[key] > 1]
     pairs = [
@@ -169,14 +168,6 @@ def _vouch_for_pairing(
     ]
     if not schema.in_field_order:
         _require_alike(checkpoint, [names[i] for i in unsure], [keys[i] for i in unsure])
-    elif pairs:
-        text = (
-            f"took the names of {schema.origin} in order, which cannot tell two swapped fields of"
-            f" one shape. Check this pairing: {listing(pairs, _MOST_PAIRS)}"
-        )
-        if len(pairs) > _MOST_PAIRS:
-            text = Message("{} ({dry_run} lists all)", text, dry_run=True)
-        request.notices.add(text)
     request.notices.reasons += pairs
 
 

@@ -1,0 +1,46 @@
+"""Which release of Burn an output is for, where the user named none."""
+
+from dataclasses import replace
+
+from ..checkpoint.facts import Format, Origin, Target
+from ..core.errors import unanswered
+from ..core.messages import Use
+from ..core.questions import Question
+from ..releases import OLDEST_WRITTEN, Release
+from .job import Job
+
+
+def settle_reader(target: Target, origin: Origin, job: Job) -> Target:
+    """Follows the schema's Cargo.toml. Failing that, a record or a burnpack keeps its release."""
+    if target.named or target.precision:
+        return target
+    if job.policy.in_batch and origin.release and not target.format.is_record:
+        return target  # a batch brings all of Burn's files to one release
+    is_alike = origin.format and (
+        origin.format is target.format or origin.format.is_record & target.format.is_record
+    )
+    own = origin.release if is_alike else None
+    asked = _release_of_crate(target, origin, job)
+    if asked and not (own and own.minor == asked.minor):
+        if asked.minor < OLDEST_WRITTEN.minor:
+            text = (
+                f"The schema's Cargo.toml asks for Burn {asked}, and burnstore writes for"
+                f" {OLDEST_WRITTEN} or later. Which release will read the output?"
+            )
+            answers = Use(burn=str(OLDEST_WRITTEN)), Use(burn=str(target.release))
+            raise unanswered([Question("burn", text, answers)])
+        return replace(target, release=asked, named=True)
+    return replace(target, release=own, keeps_release=True) if own else target
+
+
+def _release_of_crate(target: Target, origin: Origin, job: Job) -> Release | None:
+    """Returns the release that the schema's crate uses, if that crate will load the output."""
+    asked = job.schemas[0].written_for if job.schemas else None
+    if asked is None or job.options.to_pytorch:
+        return None
+    if target.format.is_record:
+        return asked if asked.has_records else None
+    # Whoever turns a record into a burnpack is leaving the crate's release behind.
+    is_upgrade = origin.envelope is not None and asked.has_records
+    is_readable = target.format is Format.BURNPACK and asked.has_burnpack
+    return asked if is_readable and not is_upgrade else None
