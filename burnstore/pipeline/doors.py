@@ -23,6 +23,7 @@ from .gather import gather_source
 from .idle import refuse_idle_options
 from .index import collector_paused
 from .job import Job
+from .naming import with_own_source
 from .neighbours import Neighbours
 from .options import Options
 from .output import fill
@@ -116,6 +117,7 @@ def write(
         with blame(origin.name if origin.sources else destination.name):
             like = origin if inputs.like is None else inputs.like.origin
             target = settle_reader(target, like, job)
+            job, advising = with_own_source(job, inputs.checkpoint, target, neighbours)
             advise_export(inputs.checkpoint, target, job)
             inputs = replace(
                 inputs,
@@ -129,7 +131,7 @@ def write(
                 refuse_idle_options(notices, job)
                 if target.format.is_record:
                     tell_of_lost_metadata(checkpoint, options, is_in_place=replaced is not None)
-                advise(checkpoint, pieces, target, job)
+                advise(checkpoint, pieces, target, advising)
             if destination.only_compares or not options.dry_run:
                 mode = mode_for_output(origin.sources)
                 with destination.create(

@@ -92,7 +92,7 @@ def _parameter_paths(checkpoint: Checkpoint, model: ModelBeside, job: Job) -> di
         except BurnstoreError as error:
             problem = Message("{} was not usable ({})", model.name, error.cause)
     paths = paths or paths_in_schema(job, wanted)
-    if missing := wanted - paths.keys():
+    if (missing := wanted - paths.keys()) and not model.stranger:
         problem = "the model lacks their ids" if paths else problem
         checkpoint.notices.add(
             Message(
