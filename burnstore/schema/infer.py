@@ -27,6 +27,7 @@ from ..checkpoint.types import (
     Vec,
 )
 from ..core.limits import Limits
+from ..modules.vocabulary import names_linear
 from ..releases import DEFAULT_FOR_RECORDS, RELEASES, Release
 from ..releases.modules import FIRST, LAST, MODULES, OPTIMIZERS
 from .builtins import builtin_type, optimizer_type
@@ -163,7 +164,13 @@ def kinds_in_record(
     item: Node, tensors: Mapping[str, TensorSnapshot], release: Release
 ) -> dict[str, str]:
     """Module path to kind, for each part of a record's tree that has a built-in's fields."""
-    return Recogniser(tensors, release).kinds_in(item, "", {})
+    kinds = Recogniser(tensors, release).kinds_in(item, "", {})
+    # Any struct that holds only a `weight` has the fields of an Embedding.
+    return {
+        path: kind
+        for path, kind in kinds.items()
+        if kind != "Embedding" or not names_linear(path.rpartition(".")[2])
+    }
 
 
 def tree_of(checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = ()) -> Node:

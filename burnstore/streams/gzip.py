@@ -44,7 +44,7 @@ def _library() -> tuple[Any, int]:
     return isal_zlib, 2
 
 
-def crc32(data: memoryview, checksum: int) -> int:
+def crc32(data: bytes | memoryview, checksum: int) -> int:
     """Continues a CRC-32, with the fastest library at hand."""
     return int(_library()[0].crc32(data, checksum))
 

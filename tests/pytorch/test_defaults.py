@@ -155,8 +155,11 @@ def test_a_record_does_not_make_an_unknown_layout_burns():
 
 def test_a_lone_weight_in_a_record_need_not_be_an_embedding():
     weight = weights(4, 4)
-    with asks("--kind mix Linear", "--kind mix Embedding"):
-        burnstore.load(mpk({"mix": {"weight": param(weight)}}), to_pytorch=True)
+    for name, kinds in (("mix", ("Linear", "Embedding")), ("q_proj", ("Linear", "Param"))):
+        with asks(*(f"--kind {name} {kind}" for kind in kinds)):
+            burnstore.load(mpk({name: {"weight": param(weight)}}), to_pytorch=True)
+    pack = converted(mpk({"q_proj": {"weight": param(weight)}}))
+    assert_same(burnstore.load(pack, to_pytorch=True), {"q_proj.weight": weight.T})
     source = save(state := {"mix.weight": weight}, {"format": "pt"})
     record = converted(source, "mpk", kind={"mix": "Embedding"})
     assert_same(burnstore.load(record, to_pytorch=True), state)
@@ -170,3 +173,9 @@ def test_widths_show_the_column_layout_of_linears_without_a_bias():
     assert_same(burnstore.load(bpk(columns), to_pytorch=True, kind={"q_proj": "Conv1D"}), columns)
     rows = {name: each.T if "proj" in name else each for name, each in columns.items()}
     assert_same(burnstore.load(bpk(rows), to_pytorch=True), columns)
+
+
+@pytest.mark.parametrize("option", [{"kind": {"fx": "Embedding"}}, {"key": "model"}])
+def test_an_option_that_does_nothing_stops(option):
+    with pytest.raises(BurnstoreError, match="fx|key="):
+        converted(MARKED, **option)

@@ -130,10 +130,11 @@ def test_the_options_in_the_error_settle_it(tmp_path):
 
 def test_the_users_rule_comes_first_and_the_most_exact_wins(imported):
     shapes = linear("a", 2, 3) | {"b.weight": (3, 3), "c.weight": (3, 3), "bare": (2, 3)}
-    kind = [("a", "Embedding"), ("c.weight", "embedding"), ("*", "Linear"), ("z", "RMSNorm")]
-    state, result, report = imported(shapes, kind=kind)
+    kind = [("a", "Embedding"), ("c.weight", "embedding"), ("*", "Linear")]
+    state, result, _ = imported(shapes, kind=kind)
     assert turned(state, result) == {"b"}
-    assert report.notices == ['kind={"z": "RmsNorm"} matches no module that holds tensors']
+    with pytest.raises(burnstore.BurnstoreError, match='"z": "RmsNorm"} matches no module'):
+        imported(shapes, kind=[*kind, ("z", "RMSNorm")])
     assert turned(*imported(shapes, kind=[*kind, ("bare", "Linear")])[:2]) == {"b", "bare"}
     with pytest.raises(ValueError, match="does not suit b.weight"):
         imported(shapes, kind={"b": "Conv1d"})
