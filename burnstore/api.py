@@ -1,17 +1,19 @@
 """The functions of the library: thin fronts on the pipeline."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from io import IOBase
 from os import fsdecode
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 from .checkpoint import Checkpoint, Scalar
-from .checkpoint.facts import Orientation
 from .core.dtypes import FLOATS, FloatType, float_type
 from .core.errors import OptionError, blame
 from .core.notices import Notices, warn
 from .core.payloads import Span
+from .formats.registry import target_for
 from .locations import Input, Output, PathLike, is_path, locate
+from .locations.base import Location
 from .pipeline.arguments import check_keywords, listing_keywords, parse_options
 from .pipeline.doors import Report, read, write
 from .pipeline.gather import gather
@@ -24,56 +26,87 @@ from .pipeline.keywords import (
     NameKeywords,
     ReadKeywords,
 )
-from .pipeline.names import evidence_in
+from .pipeline.options import Options
 from .pipeline.parsers import FormatName, parse_flag, parse_metadata
 from .transforms.casts import Caster, OnOverflow, parse_on_overflow
 
 if TYPE_CHECKING:
     from .burn_api.weights.results import ApplyResult
     from .core.arrays import Array
+    from .reports.comparison import Comparison
     from .reports.description import Description
-    from .reports.diff import Comparison
-    from .reports.verify import Verdict
+    from .reports.verdict import Verdict
+
+Weights: TypeAlias = Input | Mapping[str, Any]
+"""A file of any kind, a `Checkpoint`, or a mapping of names to arrays or snapshots."""
 
 
 def _job(given: Mapping[str, Any], keywords: type, **policy: Any) -> Job:
     """Checks a function's `**options`, and gathers the inputs that they name."""
     check_keywords(given, keywords)
-    return gather(parse_options(given), Policy(**policy))
+    return gather(_parse(given), Policy(**policy))
+
+
+def _parse(given: Mapping[str, Any], **parsed: Any) -> Options:
+    """Parses keywords, among which a mapping of arrays may stand for a checkpoint."""
+    models = (name for name in ("like", "schema") if isinstance(given.get(name), Mapping))
+    checkpoints = {name: _in_memory(given[name], Options()) for name in models}
+    return parse_options({**given, **checkpoints}, **parsed)
+
+
+def _in_memory(arrays: Mapping[str, Any], options: Options) -> Checkpoint:
+    from .pipeline.loaded import checkpoint_of
+
+    return checkpoint_of(arrays, options)
+
+
+def _source(given: Weights, job: Job) -> Location | Checkpoint:
+    """Returns a location, or a checkpoint whose snapshots are not the caller's own."""
+    if not isinstance(given, Mapping):
+        return job.locate(given)
+    checkpoint = _in_memory(given, job.options)
+    if not isinstance(given, Checkpoint):
+        return checkpoint
+    return replace(checkpoint, tensors={name: each.replace() for name, each in given.items()})
 
 
 @listing_keywords(LoadKeywords)
-def open(source: Input, **options: Unpack[LoadKeywords]) -> Checkpoint:
+def open(source: Weights, **options: Unpack[LoadKeywords]) -> Checkpoint:
     """Indexes a checkpoint of any format, and reads no tensor until it is asked for.
 
-    `source` is a path, bytes or a binary file object. Takes the options that `load` does.
+    `source` is a path, bytes, a binary file object, a `Checkpoint` or a mapping of arrays. Takes
+    the options that `load` does.
     """
     job = _job(options, LoadKeywords, listener=warn, may_change_layout=True)
-    with read(job.locate(source), job, keep_open=True) as checkpoint:
-        return checkpoint.label_snapshots()
+    with read(_source(source, job), job, keep_open=True) as checkpoint:
+        if isinstance(source, Checkpoint):  # whose files stay the caller's to close
+            checkpoint = replace(checkpoint, origin=replace(checkpoint.origin, sources=()))
+        return checkpoint.hand_over()
 
 
 @overload
 def load(
-    source: Input, *, framework: Literal["numpy"] = "numpy", **options: Unpack[LoadKeywords]
+    source: Weights, *, framework: Literal["numpy"] = "numpy", **options: Unpack[LoadKeywords]
 ) -> dict[str, "Array"]: ...
 @overload
 def load(
-    source: Input, *, framework: Literal["torch"], **options: Unpack[LoadKeywords]
+    source: Weights, *, framework: Literal["torch"], **options: Unpack[LoadKeywords]
 ) -> dict[str, Any]: ...
 @listing_keywords(LoadKeywords)
 def load(
-    source: Input,
+    source: Weights,
     *,
     framework: Literal["numpy", "torch"] = "numpy",
     **options: Unpack[LoadKeywords],
 ) -> dict[str, Any]:
     """Reads every tensor into a writable NumPy array or torch tensor of its own, in file order.
 
-    `source` is a path, bytes or a binary file object. The options are the command line's for
-    reading, selecting, renaming and casting. `framework` changes no name and no layout.
+    `source` is whatever `open` takes. The options are the command line's for reading, selecting,
+    renaming and casting. `framework` changes no name and no layout. The dict remembers the ids,
+    layout and metadata, so that `save` keeps them.
     """
     from .core.frameworks import as_torch, require_torch
+    from .pipeline.loaded import remembering
     from .pipeline.memory import load_arrays
 
     if framework == "torch":
@@ -85,12 +118,19 @@ def load(
         # Every tensor is wanted as it is stored, so it can be kept as soon as it is seen.
         job = job.with_policy(visitor=Span.read)
     with collector_paused:
-        with read(job.locate(source), job) as checkpoint:
+        with read(_source(source, job), job) as checkpoint:
             arrays = load_arrays(checkpoint, job.threads, job.progress)
-        del checkpoint  # before the collector can walk it
-    return (
-        {name: as_torch(each) for name, each in arrays.items()} if framework == "torch" else arrays
-    )
+        if framework == "torch":
+            arrays = {name: as_torch(each) for name, each in arrays.items()}
+        return remembering(arrays, checkpoint)
+
+
+def _to_write(arrays: Mapping[str, Any], place: Location, job: Job) -> Checkpoint:
+    from .pipeline.loaded import checkpoint_of, with_facts_of_replaced
+
+    with blame(place.name):
+        checkpoint = checkpoint_of(arrays, job.options, job.options.to or target_for(place))
+        return with_facts_of_replaced(checkpoint, place, job.options)
 
 
 @listing_keywords(ConvertKeywords)
@@ -98,36 +138,34 @@ def save(
     arrays: Mapping[str, Any] | Any,
     destination: Output,
     *,
-    like: Input | Checkpoint | None = None,
+    like: Weights | None = None,
     to: FormatName | None = None,
     scalars: Mapping[str, Scalar] | None = None,
     **options: Unpack[ConvertKeywords],
 ) -> None:
     """Writes a mapping of names to arrays or snapshots, a `Module` or a torch module.
 
-    `like` is a checkpoint of the same model, whose ids, tree and metadata are kept. `to` names the
+    `like` is a checkpoint of the same model, whose ids, tree and metadata are kept. The dict of
+    `load` needs none, and other arrays take the ids of the file that they replace. `to` names the
     format where `destination` does not. The other options are those of `convert`, but that empty
     text in `metadata` is stored: None removes a key.
     """
-    from .pipeline.memory import from_arrays
-
     check_keywords(options, ConvertKeywords)
     metadata = parse_metadata(options.pop("metadata", None) or {}, verbatim=True)
     given: dict[str, Any] = {**options, "like": like, "to": to, "scalars": scalars}
-    place, model = locate(destination, options.get("storage_options")), None
-    with blame(place.name):
-        if not isinstance(arrays, Mapping):
-            from .burn_api.models import model_to_save
+    place = locate(destination, options.get("storage_options"))
+    if not isinstance(arrays, Mapping):
+        from .burn_api.models import model_to_save
 
-            model = model_to_save(arrays, given)
-        stored = {key: text for key, text in metadata.items() if text is not None}
-        checkpoint, given = model or (from_arrays(arrays, stored), given)
-    write(checkpoint, place, gather(parse_options(given, metadata=metadata), Policy(listener=warn)))
+        with blame(place.name):
+            arrays, given = model_to_save(arrays, given) or (arrays, given)
+    job = gather(_parse(given, metadata=metadata), Policy(listener=warn))
+    write(_to_write(arrays, place, job), place, job)
 
 
 @listing_keywords(ConvertKeywords)
 def convert(
-    source: Input,
+    source: Weights,
     destination: Output,
     *,
     to: FormatName | None = None,
@@ -138,44 +176,53 @@ def convert(
     The source's format comes from its content, and the destination's from its name or `to`.
     """
     check_keywords(options, ConvertKeywords)
-    job = gather(parse_options({**options, "to": to}))
+    job = gather(_parse({**options, "to": to}))
+    if isinstance(source, Mapping):
+        return write(_to_write(source, job.locate(destination), job), job.locate(destination), job)
     return write(job.locate(source), job.locate(destination), job)
 
 
 @listing_keywords(NameKeywords)
 def load_into(
-    module: Any, source: Input, *, allow_partial: bool = False, **options: Unpack[NameKeywords]
+    module: Any,
+    source: Weights,
+    *,
+    allow_partial: bool = False,
+    allow_unused: bool = False,
+    **options: Unpack[NameKeywords],
 ) -> "ApplyResult":
-    """Loads a checkpoint of any format into a torch module, which a failure leaves as it was.
+    """Loads any checkpoint into a `Module` or a torch module, which a failure leaves as it was.
 
-    `include`, `exclude` and `rename` act on the file's names, and `kind` on the module's. For a
-    file that does not show its layout, `to_pytorch=True` says that it is Burn's, and
-    `from_pytorch=True` that it is PyTorch's.
+    The names must agree, unless `allow_partial` lets the file lack tensors or `allow_unused` lets
+    it have more. `include`, `exclude` and `rename` act on the file's names, and `kind` on the
+    module's. For a file that does not show its layout, `to_pytorch=True` says that it is Burn's,
+    and `from_pytorch=True` that it is PyTorch's.
     """
-    from .burn_api.weights.apply import Transfer, apply_to
-    from .burn_api.weights.torch_modules import TorchWeights
+    from .burn_api.models import load_model, weights_to_load
+    from .burn_api.weights.apply import Transfer
 
     check_keywords(options, NameKeywords)
-    given, declared = parse_options(options), None
-    if given.from_pytorch or given.to_pytorch:
-        declared = Orientation.PYTORCH if given.from_pytorch else Orientation.BURN
-    weights = TorchWeights(module, declared, evidence_in(given))
+    given = _parse(options)
+    weights = weights_to_load(module, given)
     # These speak of the module, so the file is read without them.
     about_module = ("kind", "from_pytorch", "to_pytorch", "schema")
     reading = {name: value for name, value in options.items() if name not in about_module}
     job = gather(
         parse_options(reading, schema=given.schema or (weights.schema(),)),
-        Policy(dequantizes=True, schema_must_fit=bool(given.schema)),
+        Policy(dequantizes=True, schema_must_fit=bool(given.schema), may_change_layout=True),
     )
     transfer = Transfer(
-        allow_partial=parse_flag("allow_partial", allow_partial), progress=job.progress
+        allow_partial=parse_flag("allow_partial", allow_partial),
+        allow_unused=parse_flag("allow_unused", allow_unused),
+        keeps_dtypes=True,
+        progress=job.progress,
     )
-    with read(job.locate(source), job) as checkpoint:
-        return apply_to(checkpoint, weights, transfer)
+    with read(_source(source, job), job) as checkpoint:
+        return load_model(checkpoint, weights, transfer, given)
 
 
 @listing_keywords(ReadKeywords)
-def inspect(source: Input, stats: bool = False, **options: Unpack[ReadKeywords]) -> "Description":
+def inspect(source: Weights, stats: bool = False, **options: Unpack[ReadKeywords]) -> "Description":
     """Lists a checkpoint's format, metadata, scalars and tensors, as `inspect --json` does.
 
     Only with `stats` does it read the data, for each tensor's range, NaNs and infinities.
@@ -183,13 +230,13 @@ def inspect(source: Input, stats: bool = False, **options: Unpack[ReadKeywords])
     from .reports.description import describe_file
 
     job = _job(options, ReadKeywords, listener=warn)
-    return describe_file(job.locate(source), job, parse_flag("stats", stats))
+    return describe_file(_source(source, job), job, parse_flag("stats", stats))
 
 
 @listing_keywords(DiffKeywords)
 def diff(
-    a: Input,
-    b: Input,
+    a: Weights,
+    b: Weights,
     atol: float | None = None,
     rtol: float | None = None,
     **options: Unpack[DiffKeywords],
@@ -202,19 +249,25 @@ def diff(
     from .reports.diff import Tolerance, compare_files
 
     job = _job(options, DiffKeywords)
-    return compare_files(job.locate(a), job.locate(b), job, Tolerance(atol, rtol))
+    return compare_files(_source(a, job), _source(b, job), job, Tolerance(atol, rtol))
 
 
 @listing_keywords(ReadKeywords)
 def verify(
-    paths: PathLike | Iterable[PathLike], **options: Unpack[ReadKeywords]
+    paths: PathLike | Iterable[PathLike] | Mapping[str, Any], **options: Unpack[ReadKeywords]
 ) -> list["Verdict"]:
     """Reads every checkpoint among files, globs and folders, for damage, NaN and infinity.
 
-    A bad file raises nothing: its `status` is "failed" or "non-finite".
+    A bad file raises nothing: its `status` is "failed" or "non-finite". A `Checkpoint` or a mapping
+    of arrays counts as one file.
     """
     from .batch.verdicts import verify_many
 
+    if isinstance(paths, Mapping):
+        from .reports.verify import verify_checkpoint
+
+        job = _job(options, ReadKeywords)
+        return [verify_checkpoint(_in_memory(paths, job.options), job)]
     is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | IOBase)
     given: list[Any] = [*paths] if is_many else [paths]  # type: ignore[misc]
     if not all(map(is_path, given)):

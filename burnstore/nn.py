@@ -4,8 +4,6 @@ Those without parameters, such as `Dropout`, `Relu` and `MaxPool2d`, are here to
 `Module` can repeat the fields of a Rust struct.
 """
 
-from typing import Any
-
 from .burn_api.module.classes import Enum as Enum
 from .burn_api.module.classes import Module as Module
 from .burn_api.module.param import Param as Param
@@ -17,7 +15,6 @@ from .burn_api.nn.attention import TransformerDecoder as TransformerDecoder
 from .burn_api.nn.attention import TransformerDecoderLayer as TransformerDecoderLayer
 from .burn_api.nn.attention import TransformerEncoder as TransformerEncoder
 from .burn_api.nn.attention import TransformerEncoderLayer as TransformerEncoderLayer
-from .burn_api.nn.builtin import CLASSES, add_weightless_classes
 from .burn_api.nn.convolutions import Conv1d as Conv1d
 from .burn_api.nn.convolutions import Conv2d as Conv2d
 from .burn_api.nn.convolutions import Conv3d as Conv3d
@@ -44,15 +41,70 @@ from .burn_api.nn.recurrent import GateController as GateController
 from .burn_api.nn.recurrent import Gru as Gru
 from .burn_api.nn.recurrent import Lstm as Lstm
 from .burn_api.nn.recurrent import Rnn as Rnn
-
-add_weightless_classes()
-
-
-def __getattr__(name: str) -> Any:
-    if name not in CLASSES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return CLASSES[name]
-
-
-def __dir__() -> list[str]:
-    return sorted([*CLASSES, "Enum", "Initializer", "Module", "Param", "RunningState"])
+from .burn_api.nn.weightless import GELU as GELU
+from .burn_api.nn.weightless import GLU as GLU
+from .burn_api.nn.weightless import AdaptiveAvgPool1d as AdaptiveAvgPool1d
+from .burn_api.nn.weightless import AdaptiveAvgPool2d as AdaptiveAvgPool2d
+from .burn_api.nn.weightless import AdaptiveAvgPool3d as AdaptiveAvgPool3d
+from .burn_api.nn.weightless import AvgPool1d as AvgPool1d
+from .burn_api.nn.weightless import AvgPool2d as AvgPool2d
+from .burn_api.nn.weightless import BinaryCrossEntropyLoss as BinaryCrossEntropyLoss
+from .burn_api.nn.weightless import Celu as Celu
+from .burn_api.nn.weightless import CosineEmbeddingLoss as CosineEmbeddingLoss
+from .burn_api.nn.weightless import CosineSimilarity as CosineSimilarity
+from .burn_api.nn.weightless import CrossEntropyLoss as CrossEntropyLoss
+from .burn_api.nn.weightless import CTCLoss as CTCLoss
+from .burn_api.nn.weightless import Dropout as Dropout
+from .burn_api.nn.weightless import Elu as Elu
+from .burn_api.nn.weightless import Fold4d as Fold4d
+from .burn_api.nn.weightless import GaussianNLLLoss as GaussianNLLLoss
+from .burn_api.nn.weightless import GaussianNoise as GaussianNoise
+from .burn_api.nn.weightless import Gelu as Gelu
+from .burn_api.nn.weightless import HardShrink as HardShrink
+from .burn_api.nn.weightless import HardSigmoid as HardSigmoid
+from .burn_api.nn.weightless import HardSwish as HardSwish
+from .burn_api.nn.weightless import Hardtanh as Hardtanh
+from .burn_api.nn.weightless import HingeEmbeddingLoss as HingeEmbeddingLoss
+from .burn_api.nn.weightless import HuberLoss as HuberLoss
+from .burn_api.nn.weightless import Identity as Identity
+from .burn_api.nn.weightless import Interpolate1d as Interpolate1d
+from .burn_api.nn.weightless import Interpolate2d as Interpolate2d
+from .burn_api.nn.weightless import KLDivLoss as KLDivLoss
+from .burn_api.nn.weightless import LeakyRelu as LeakyRelu
+from .burn_api.nn.weightless import LocalResponseNorm as LocalResponseNorm
+from .burn_api.nn.weightless import LogSigmoid as LogSigmoid
+from .burn_api.nn.weightless import LpLoss as LpLoss
+from .burn_api.nn.weightless import MarginRankingLoss as MarginRankingLoss
+from .burn_api.nn.weightless import MaxPool1d as MaxPool1d
+from .burn_api.nn.weightless import MaxPool2d as MaxPool2d
+from .burn_api.nn.weightless import Mish as Mish
+from .burn_api.nn.weightless import MseLoss as MseLoss
+from .burn_api.nn.weightless import MultiMarginLoss as MultiMarginLoss
+from .burn_api.nn.weightless import PaddingConfig1d as PaddingConfig1d
+from .burn_api.nn.weightless import PaddingConfig2d as PaddingConfig2d
+from .burn_api.nn.weightless import PairwiseDistance as PairwiseDistance
+from .burn_api.nn.weightless import PixelShuffle as PixelShuffle
+from .burn_api.nn.weightless import PixelUnshuffle as PixelUnshuffle
+from .burn_api.nn.weightless import PoissonNllLoss as PoissonNllLoss
+from .burn_api.nn.weightless import PositionalEncoding as PositionalEncoding
+from .burn_api.nn.weightless import ReLU as ReLU
+from .burn_api.nn.weightless import Relu as Relu
+from .burn_api.nn.weightless import Relu6 as Relu6
+from .burn_api.nn.weightless import RNNTLoss as RNNTLoss
+from .burn_api.nn.weightless import RotaryEncoding as RotaryEncoding
+from .burn_api.nn.weightless import RRelu as RRelu
+from .burn_api.nn.weightless import Selu as Selu
+from .burn_api.nn.weightless import Shrink as Shrink
+from .burn_api.nn.weightless import Sigmoid as Sigmoid
+from .burn_api.nn.weightless import SiLU as SiLU
+from .burn_api.nn.weightless import SmoothL1Loss as SmoothL1Loss
+from .burn_api.nn.weightless import SoftMarginLoss as SoftMarginLoss
+from .burn_api.nn.weightless import Softplus as Softplus
+from .burn_api.nn.weightless import SoftShrink as SoftShrink
+from .burn_api.nn.weightless import Softsign as Softsign
+from .burn_api.nn.weightless import Tanh as Tanh
+from .burn_api.nn.weightless import Tanhshrink as Tanhshrink
+from .burn_api.nn.weightless import Threshold as Threshold
+from .burn_api.nn.weightless import ThresholdedRelu as ThresholdedRelu
+from .burn_api.nn.weightless import TripletMarginLoss as TripletMarginLoss
+from .burn_api.nn.weightless import Unfold4d as Unfold4d

@@ -11,7 +11,7 @@ from .facts import Orientation, Origin
 from .kinds import label_kinds
 from .recipes import History
 from .record import Record
-from .snapshot import TensorSnapshot
+from .snapshot import Provenance, TensorSnapshot
 from .types import Schema
 
 Scalar = int | float | bool
@@ -98,6 +98,13 @@ class Checkpoint(Shown, Mapping[str, TensorSnapshot]):
     def label_snapshots(self) -> Self:
         """Gives each snapshot the kinds of the modules that hold it, for a user to see."""
         return replace(self, tensors=label_kinds(self.tensors, self.module_kinds))
+
+    def hand_over(self) -> Self:
+        """Labels the snapshots for a user, who may mix them with those of other checkpoints."""
+        labelled, provenance = self.label_snapshots(), Provenance(self.orientation)
+        for tensor in labelled.values():
+            tensor.provenance = provenance
+        return labelled
 
     def with_values(self, tensors: Iterable[TensorSnapshot]) -> Self:
         """The same names with other snapshots, so that the tree still holds."""

@@ -12,6 +12,7 @@ from ..core.ids import ParamId, checked_id, id_value
 from ..core.payloads import Payload
 from ..quantization import floats_of
 from .declared import computed, declared_dtype, declared_shape
+from .facts import Orientation
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,6 +20,18 @@ if TYPE_CHECKING:
     from ..core.arrays import Array
 
 Kinds = tuple[str | None, ...]
+
+
+class Provenance:
+    """What the snapshots of one checkpoint share, so that each still knows it in a user's dict.
+
+    Snapshots with one id are tied only if they have the very same provenance.
+    """
+
+    __slots__ = ("orientation",)
+
+    def __init__(self, orientation: Orientation) -> None:
+        self.orientation = orientation
 
 
 class TensorSnapshot:
@@ -29,7 +42,9 @@ class TensorSnapshot:
     `None` stands for a level that is no built-in. Treat a snapshot as read-only.
     """
 
-    __slots__ = ("data", "dtype", "kinds", "name", "shape", "stored_id", "tag")
+    __slots__ = ("data", "dtype", "kinds", "name", "provenance", "shape", "stored_id", "tag")
+    provenance: Provenance
+    """Set only on a snapshot that a user was given, and not on its copies: see `provenance_of`."""
 
     def __init__(
         self,
@@ -124,7 +139,7 @@ class TensorSnapshot:
         """A quantized tensor as its f32 values, unread. Any other tensor as it is."""
         if self.dtype is not DType.QFLOAT:
             return self
-        return self.replace(dtype=DType.F32, data=floats_of(self), tag=None)
+        return inheriting(self, self.replace(dtype=DType.F32, data=floats_of(self), tag=None))
 
     def numpy(self) -> "Array":
         """A new, writable array. A quantized tensor gives its values as f32."""
@@ -175,6 +190,17 @@ class TensorSnapshot:
 
     def __repr__(self) -> str:
         return f"TensorSnapshot({self.name!r}, {self.dtype}, {list(self.shape)})"
+
+
+def provenance_of(tensor: TensorSnapshot) -> Provenance | None:
+    return getattr(tensor, "provenance", None)
+
+
+def inheriting(original: TensorSnapshot, copy: TensorSnapshot) -> TensorSnapshot:
+    """Gives a copy whose layout is unchanged the provenance of its original."""
+    if provenance := provenance_of(original):
+        copy.provenance = provenance
+    return copy
 
 
 def by_name(tensors: list[TensorSnapshot]) -> dict[str, TensorSnapshot]:

@@ -16,6 +16,11 @@ _MSGPACK = re.compile(
 _JSON_RECORD = re.compile(
     r'\s*\{(\s*"(metadata|item|_b)"|.*"metadata"\s*:\s*\{\s*"(float|int|settings)")', re.DOTALL
 )
+# Burn's TensorData, or before 0.14 its DataSerialize, in MessagePack or in JSON.
+_BARE_TENSOR = re.compile(
+    rb"\x83\xa5bytes[\xc4-\xc6\x90-\x9f\xdc\xdd]|\x82\xa5value[\x90-\x9f\xdc\xdd]"
+    rb'|\s*\{\s*"(bytes|value)"\s*:\s*\[\s*[-0-9]'
+)
 _WEB_PAGE = re.compile(r"\s*<(!doctype html|!--|html|head|body|\?xml)", re.IGNORECASE)
 _NOT_CHECKPOINTS = [
     (rb"GGUF", "a GGUF model"),
@@ -85,6 +90,11 @@ def _unknown(head: bytes, text: str) -> FormatError:
         return FormatError(
             "this is a MessagePack record without field names, from an early Burn",
             hint="Load it with the Burn that wrote it, and save it with NamedMpkGzFileRecorder",
+        )
+    if _BARE_TENSOR.match(head):
+        return NotACheckpointError(
+            "this is a tensor that serde saved alone, with no recorder",
+            hint="Load it in Rust, and save it with a recorder or a store",
         )
     if _WEB_PAGE.match(text):
         return NotACheckpointError(

@@ -11,9 +11,13 @@ from ..checkpoint.record import RANK
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.errors import ConversionError
 from ..releases import minor_of
+from ..streams.gzip import MAGIC as GZIP_MAGIC
+from ..streams.sources import Source
+from .detection import HEAD, detect
 from .history import compact_json, json_object_in, parse_history, spell_history
 
 _STORES = {Format.BURNPACK: "burnpack", Format.SAFETENSORS: "safetensors"}
+_LONGEST_SEARCH = 100 << 20
 _PRODUCERS = ("burn", "burnstore")
 _FOREIGN = ("flax", "jax", "tf", "tensorflow", "keras", "mlx", "paddle", "foreign")
 
@@ -44,6 +48,17 @@ def marked_orientation(metadata: Mapping[str, str]) -> Orientation | None:
     if mark in _FOREIGN:
         return Orientation.FOREIGN
     return Orientation.BURN if HISTORY_KEY in metadata else None
+
+
+def may_have_ids_or_mark(source: Source) -> bool:
+    """Looks through a flat file's header unparsed. False means that it has neither for certain."""
+    head = bytes(source.read(0, HEAD))
+    format = None if head.startswith(GZIP_MAGIC) else detect(head)
+    if format not in _STORES:
+        return True
+    length = int.from_bytes(head[6:10] if format is Format.BURNPACK else head[:8], "little")
+    header = bytes(source.read(0, min(length + 10, source.size, _LONGEST_SEARCH)))
+    return length > _LONGEST_SEARCH or b"param_id" in header or b"format" in header
 
 
 def flat_checkpoint(

@@ -5,6 +5,7 @@
 
 import json
 import re
+from contextlib import closing
 from dataclasses import replace
 
 from ..checkpoint import Checkpoint
@@ -15,7 +16,7 @@ from ..core.messages import Message
 from ..locations.base import Address
 from ..streams.sources import Source
 from . import pt, safetensors
-from .detection import HEAD, detect
+from .detection import HEAD, detect, is_bincode
 from .marks import flat_checkpoint
 from .request import Request
 
@@ -32,14 +33,25 @@ _WEIGHTS = (
     r".*\.safetensors",
     r".*model.*\.bin|.*\.pth?",
 )
+_LEARNERS_LOG, _LEARNERS_FOLDERS = "experiment.log", {"checkpoint", "train", "valid"}
 _SHARD = re.compile(r"-0*1-of-0*([2-9]|[1-9][0-9]+)\.|-0*([2-9]|[1-9][0-9]+)-of-[0-9]+\.")
 
 
 def weight_files(folder: Address) -> list[str]:
     """The files that could be the folder's model."""
     names = [name for name in folder.names() if not name.startswith(".")]
+    if _LEARNERS_LOG in names or {*names} >= _LEARNERS_FOLDERS:
+        return []
     matches = ([name for name in names if re.fullmatch(pattern, name)] for pattern in _WEIGHTS)
-    return next(filter(None, matches), [])
+    return [name for name in next(filter(None, matches), []) if not _is_record(folder.child(name))]
+
+
+def _is_record(file: Address) -> bool:
+    """Whether it is Burn's bincode, which has the same ending as PyTorch's files."""
+    if not file.basename.endswith(".bin") or not file.is_file():
+        return False
+    with closing(file.open()) as source:
+        return is_bincode(bytes(source.read(0, HEAD)))
 
 
 def read_folder(folder: Address, request: Request) -> Checkpoint:
@@ -53,7 +65,8 @@ def read_folder(folder: Address, request: Request) -> Checkpoint:
     found = weight_files(folder)
     if not found:
         raise NotACheckpointError(
-            "this folder holds no model.safetensors, pytorch_model.bin or index of shards",
+            "this folder is no Hugging Face model: it is a Learner's, or holds no"
+            " model.safetensors, pytorch_model.bin or index of shards",
             hint=Message(
                 "Name a file, or convert all that the folder holds with {out_dir} and {to}"
             ),

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,13 +12,13 @@ from .. import _codec
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation, Voucher
 from ..checkpoint.kinds import kinds_shown
-from ..checkpoint.snapshot import TensorSnapshot
+from ..checkpoint.snapshot import Provenance, TensorSnapshot, provenance_of
 from ..core.arrays import Array, array_over, numpy_dtype
 from ..core.dtypes import NUMPY_NAMES, DType
-from ..core.errors import ConversionError
+from ..core.errors import ConversionError, listing
+from ..core.messages import Message
 from ..core.notices import Notices
 from ..core.payloads import SMALL, InMemory, Readable, Span
-from ..formats.marks import marked_orientation
 from ..pytorch.orientation import orientation_of
 from ..streams.rerun import Visited
 from ..streams.sources import Progress
@@ -85,35 +85,123 @@ def load_arrays(
     return arrays
 
 
-def _snapshot(name: object, value: object) -> TensorSnapshot:
+def _snapshot(users: dict[str, TensorSnapshot], name: object, value: object) -> TensorSnapshot:
+    """Makes a snapshot that the pipeline may change, and notes in `users` one that was given."""
     if not isinstance(name, str) or not (
         name.isascii() or name.encode(errors="ignore").decode() == name
     ):
         raise ConversionError(f"the name {name!r} is not text", hint="Key the arrays by strings")
-    if isinstance(value, TensorSnapshot):
-        return value if value.name == name else value.replace(name=name, kinds=())
-    return TensorSnapshot.from_array(name, value)
+    if not isinstance(value, TensorSnapshot):
+        return TensorSnapshot.from_array(name, value)
+    users[name] = value
+    return value.replace(name=name, kinds=value.kinds if value.name == name else ())
 
 
-def from_arrays(arrays: Mapping[str, Any], metadata: Mapping[str, str] | None = None) -> Checkpoint:
-    """Makes a checkpoint of a caller's arrays or snapshots, and judges their layout."""
-    if isinstance(arrays, Checkpoint):
-        return borrow(arrays)
+def _drop_copied_ids(tensors: dict[str, TensorSnapshot], users: dict[str, TensorSnapshot]) -> None:
+    """Leaves one id to several tensors only if their checkpoint tied them.
+
+    Burn takes tensors with one id for one parameter, and would never train the copy.
+    """
+    owners: dict[int, Provenance | None] = {}
+    seen: set[tuple[int, str]] = set()
+    for name in sorted(users, key=lambda name: users[name].name != name):  # originals first
+        given, provenance = users[name], provenance_of(users[name])
+        if (number := given.param_id) is not None:
+            is_copy = (number, given.name) in seen
+            if is_copy or owners.setdefault(number, provenance) is not provenance:
+                tensors[name].stored_id = None
+            seen.add((number, given.name))
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """A caller's arrays as snapshots that nothing else holds."""
+
+    tensors: dict[str, TensorSnapshot]
+    layouts: dict[str, Orientation]
+    """Of the snapshots that came from a checkpoint whose layout is known."""
+
+
+def wrap(arrays: Mapping[str, Any]) -> Wrapped:
     if not isinstance(arrays, Mapping):
         raise TypeError(f"expected a mapping of names to arrays, not a {type(arrays).__name__}")
     dtypes = {theirs: ours for ours, theirs in _PLAIN.items()}
+    users: dict[str, TensorSnapshot] = {}
     with collector_paused:
         tensors = _codec.wrap_arrays(
-            arrays, np.ndarray, dtypes, TensorSnapshot, InMemory, _snapshot
+            arrays, np.ndarray, dtypes, TensorSnapshot, InMemory, partial(_snapshot, users)
         )
-    marked = marked_orientation(metadata or {})
-    orientation = marked or orientation_of(tensors, Voucher.NOBODY)
-    if not marked and "torch" in sys.modules:
+    _drop_copied_ids(tensors, users)
+    layouts: dict[str, Orientation] = {
+        name: provenance.orientation
+        for name, each in users.items()
+        if (provenance := provenance_of(each)) and provenance.orientation is not Orientation.UNKNOWN
+    }
+    return Wrapped(tensors, layouts)
+
+
+def _shown_layout(arrays: Mapping[str, Any], tensors: dict[str, TensorSnapshot]) -> Orientation:
+    shown = orientation_of(tensors, Voucher.NOBODY)
+    if shown is Orientation.UNKNOWN and "torch" in sys.modules:
         from ..pytorch.live import is_state_dict
 
-        if orientation is Orientation.UNKNOWN and is_state_dict(arrays):
-            orientation = Orientation.PYTORCH
-    return Checkpoint(tensors, orientation=orientation, module_kinds=kinds_shown(tensors.values()))
+        return Orientation.PYTORCH if is_state_dict(arrays) else shown
+    return shown
+
+
+def matrices_by_layout(wrapped: Wrapped) -> dict[Orientation, list[str]]:
+    """Sorts the matrices, which are the only tensors whose values differ by layout."""
+    found: dict[Orientation, list[str]] = {}
+    for name, tensor in wrapped.tensors.items():
+        if len(tensor.shape) == 2:
+            found.setdefault(wrapped.layouts.get(name, Orientation.UNKNOWN), []).append(name)
+    return found
+
+
+def refuse_mixed_layouts(matrices: Mapping[Orientation, list[str]]) -> ConversionError:
+    return ConversionError(
+        "these tensors are not all in one layout",
+        details=[f"{layout.value}: {listing(names)}" for layout, names in matrices.items()],
+        hint=Message(
+            "Open or load those of PyTorch with {from_pytorch}, or Burn's with {to_pytorch}",
+            from_pytorch=True,
+            to_pytorch=True,
+        ),
+    )
+
+
+def _layout_of(arrays: Mapping[str, Any], wrapped: Wrapped) -> Orientation:
+    """Goes by where the tensors came from, and else by what their names and shapes show."""
+    if not wrapped.layouts:
+        return _shown_layout(arrays, wrapped.tensors)
+    matrices = matrices_by_layout(wrapped)
+    others = matrices.pop(Orientation.UNKNOWN, [])
+    known = set(matrices) if matrices or others else set(wrapped.layouts.values())
+    if len(matrices) > 1:
+        raise refuse_mixed_layouts(matrices)
+    if len(known) == 1 and not others:
+        return known.pop()
+    shown = _shown_layout(arrays, wrapped.tensors)
+    if shown is Orientation.UNKNOWN:
+        # Taking the others for Burn's changes none of them. Taking them for PyTorch's would.
+        return Orientation.BURN if Orientation.BURN in matrices else shown
+    if matrices and shown not in matrices:
+        raise refuse_mixed_layouts(matrices | {shown: others})
+    return shown
+
+
+def as_checkpoint(
+    arrays: Mapping[str, Any], wrapped: Wrapped, marked: Orientation | None = None
+) -> Checkpoint:
+    """Judges the layout of wrapped arrays, unless it is `marked`."""
+    kinds = kinds_shown(wrapped.tensors.values())
+    layout = marked or _layout_of(arrays, wrapped)
+    return Checkpoint(wrapped.tensors, orientation=layout, module_kinds=kinds)
+
+
+def from_arrays(arrays: Mapping[str, Any]) -> Checkpoint:
+    """Makes a checkpoint of a caller's arrays or snapshots, and judges their layout."""
+    return borrow(arrays) if isinstance(arrays, Checkpoint) else as_checkpoint(arrays, wrap(arrays))
 
 
 def in_memory(checkpoint: Checkpoint) -> Checkpoint:
@@ -123,4 +211,4 @@ def in_memory(checkpoint: Checkpoint) -> Checkpoint:
     }
     checkpoint.require_unchanged()
     origin = replace(checkpoint.origin, sources=(), location=None)
-    return replace(checkpoint, tensors=tensors, origin=origin, notices=Notices()).label_snapshots()
+    return replace(checkpoint, tensors=tensors, origin=origin, notices=Notices()).hand_over()

@@ -102,11 +102,10 @@ def _add_statistics(entry: TensorDescription, tensor: TensorSnapshot) -> "Spread
     return spread
 
 
-def describe_file(source: Location, job: Job, stats: bool) -> Description:
+def describe_file(source: Location | Checkpoint, job: Job, stats: bool) -> Description:
     """With `stats` it reads the data, which takes longer."""
     with read(source, job.with_policy(reads_in_order=True)) as checkpoint:
         found = describe(checkpoint)
-        found.source = source.name
         if stats:
             tensors = tracked(checkpoint.values(), "reading", job.progress)
             pairs = zip(found.tensors, tensors, strict=True)

@@ -233,11 +233,17 @@ def _is_more_than_tensors(node: Node) -> Iterator[bool]:
         yield from _is_more_than_tensors(child)
 
 
-def compare_files(first: Location, second: Location, job: Job, tolerance: Tolerance) -> Comparison:
+def _name_of(side: Location | Checkpoint) -> str:
+    return side.origin.name if isinstance(side, Checkpoint) else side.name
+
+
+def compare_files(
+    first: Location | Checkpoint, second: Location | Checkpoint, job: Job, tolerance: Tolerance
+) -> Comparison:
     """Compares all that Burn loads, by name. Ids, other metadata and order do not count."""
     result = Comparison()
-    result.sources = first.name, second.name
-    with ExitStack() as stack, blame(f"{first.name} or {second.name}"):
+    result.sources = _name_of(first), _name_of(second)
+    with ExitStack() as stack, blame(" or ".join(result.sources)):
         a, b = open_both(first, second, job, stack)
         ours, theirs = _scalars(a, b), _scalars(b, a)
         names = compare_names({**a, **ours}, {**b, **theirs})

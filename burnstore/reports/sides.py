@@ -83,15 +83,26 @@ def _select_both(sides: list[Checkpoint], selection: Selection) -> list[Checkpoi
     return [keep_only(side, kept) for side in sides]
 
 
-def open_both(first: Location, second: Location, job: Job, stack: ExitStack) -> list[Checkpoint]:
+def open_both(
+    first: Location | Checkpoint, second: Location | Checkpoint, job: Job, stack: ExitStack
+) -> list[Checkpoint]:
     """Opens both sides, under common names. Bincode without a schema takes the other side's."""
     is_converted, selection = _changes_names(job), job.options.selection
-    places = [stack.enter_context(each.held()) for each in (first, second)]
+    places = [
+        each if isinstance(each, Checkpoint) else stack.enter_context(each.held())
+        for each in (first, second)
+    ]
     sides = [gather_source(place, job, stack).checkpoint for place in places]
     notice_idle_key(sides, job)
 
     def take_names(own: int) -> None:
         if sides[own].origin.positional and not sides[1 - own].origin.positional:
+            if isinstance(places[own], Checkpoint):
+                raise SchemaError(
+                    "this bincode record was opened without names",
+                    path=sides[own].origin.name,
+                    hint=Message("Open it with {schema}, or give its path"),
+                )
             try:
                 named = replace(job, schemas=(schema_of_checkpoint(sides[1 - own], job.limits),))
                 sides[own] = gather_source(places[own], named, stack).checkpoint

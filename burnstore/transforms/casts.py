@@ -116,6 +116,11 @@ def underflow_error(
     )
 
 
+def refuse_underflow(name: str, dtype: DType, error: float) -> None:
+    """Stops a cast whose caller has no keyword for another type, and so can only agree."""
+    raise underflow_error(name, dtype, error, can_keep=False, can_choose_type=False)
+
+
 def cast_floats(
     checkpoint: Checkpoint, dtype: DType, caster: Caster, chosen: Callable[[str], bool]
 ) -> Checkpoint:
@@ -128,7 +133,7 @@ def cast_floats(
 def cast_to_precision(checkpoint: Checkpoint, precision: Precision, on_overflow: str) -> Checkpoint:
     """Casts as a recorder does: bool and quantized tensors pass."""
     ways_out = 'Choose wider settings, or give the recorder on_overflow="clamp" or "inf"'
-    caster = Caster(checkpoint.notices, on_overflow, ways_out)
+    caster = Caster(checkpoint.notices, on_overflow, ways_out, refuse_underflow)
     types = {"float": precision.floats, "int": precision.integers}
     return checkpoint.with_values(
         caster.tensor(each, types.get(each.dtype.element, each.dtype))

@@ -1,15 +1,17 @@
 """`like=`: new values in the place of another checkpoint's, under its ids, order and tree."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
 from ..checkpoint.record import with_scalars
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.errors import ConversionError, listing
+from ..core.errors import ConversionError, listing, unanswered
 from ..core.folding import fold_layers
-from ..core.messages import Message
+from ..core.messages import Message, Use
 from ..core.names import without_raw_prefixes
+from ..core.questions import REVERSED, Question
 from ..schema.mismatch import compare_names
 from .plan import apply_plan, plan_names
 
@@ -22,15 +24,24 @@ def take_place_of(like: Checkpoint, given: Checkpoint) -> Checkpoint:
     names |= {name: name for name in given if name not in names}
     given = apply_plan(plan_names(given, names), given)
     mismatch, record = compare_names(given, like), like.record
-    if record:
+    is_other_model = bool(like) and len(mismatch.missing) == len(like)
+    if record and (like.kind != "model" or not mismatch):
         mismatch.unused += (name for name in given.scalars if name not in like.scalars)
-        hint = "Give every tensor of that record, or drop `like`"
-        mismatch.require_none("the record given as `like`", hint)
+        mismatch.require_none("the record given as `like`", "Give just the names of that record")
         record = replace(record, item=with_scalars(record.item, given.scalars))
-    elif mismatch.missing:
-        lost = listing(fold_layers(mismatch.missing), 8)
-        given.notices.add(f"left out what only `like` has, and its ids: {lost}")
-    tensors = {name: _adopt(new, like.get(name), given) for name, new in given.items()}
+    elif is_other_model:
+        mismatch.require_none("`like`, whose ids would all be lost", "Rename them, or drop `like`")
+    else:
+        record = None  # whose tree has no place for a new tensor
+        if mismatch.missing:
+            lost = listing(fold_layers(mismatch.missing), 8)
+            given.notices.add(f"left out what only `like` has, and its ids: {lost}")
+    turned = [name for name, new in given.items() if name in like and is_reversed(new, like[name])]
+    if turned and REVERSED not in given.notices.accepted:
+        raise unanswered([ask_about_reversed(turned, "`like`", like.orientation)])
+    tensors = {name: _adopt(new, like.get(name)) for name, new in given.items()}
+    if mismatch.unused:
+        drop_repeated_ids(tensors, like)
     recast = any(old.dtype is not tensors[n].dtype for n, old in like.items() if n in tensors)
     own = given.origin
     return replace(
@@ -64,17 +75,31 @@ def _require_one_layout(like: Checkpoint, given: Checkpoint) -> None:
         )
 
 
-def _adopt(new: TensorSnapshot, old: TensorSnapshot | None, given: Checkpoint) -> TensorSnapshot:
+def is_reversed(new: TensorSnapshot, old: TensorSnapshot) -> bool:
+    return len(new.shape) == 2 and new.shape[::-1] == old.shape != new.shape
+
+
+def ask_about_reversed(names: list[str], earlier: str, layout: Orientation) -> Question:
+    """Asks about matrices with the reverse shape. Their square siblings would be wrong unseen."""
+    change = Use(to_pytorch=True) if layout is Orientation.PYTORCH else Use(from_pytorch=True)
+    text = (
+        f"{earlier} has {listing(fold_layers(names))} the other way round. Is the layout another?"
+    )
+    return Question(REVERSED, text, (change, Use(accept=REVERSED)))
+
+
+def drop_repeated_ids(
+    tensors: dict[str, TensorSnapshot], earlier: Mapping[str, TensorSnapshot]
+) -> None:
+    """Keeps a tensor under a new name from having the id of one under an old name."""
+    taken = {each.param_id for name, each in tensors.items() if name in earlier} - {None}
+    for name, each in tensors.items():
+        if name not in earlier and each.param_id in taken:
+            tensors[name] = each.replace(stored_id=None)
+
+
+def _adopt(new: TensorSnapshot, old: TensorSnapshot | None) -> TensorSnapshot:
     if old is None:
         return new
-    if len(new.shape) == 2 and new.shape[::-1] == old.shape != new.shape:
-        given.notices.tally(
-            Message(
-                "`like` has these the other way round; if they are PyTorch's, pass {from_pytorch}:"
-                " {{tensors}}",
-                from_pytorch=True,
-            ),
-            new.name,
-        )
     tag = new.tag or (old.tag if old.dtype is new.dtype else None)
     return new.replace(stored_id=new.stored_id if old.stored_id is None else old.stored_id, tag=tag)

@@ -5,7 +5,7 @@ import io
 import msgpack
 import numpy as np
 import pytest
-from support import ROOT, assert_same, bpk, mpk, param
+from support import ROOT, asks, assert_same, bpk, ignoring_notices, mpk, param
 
 import burnstore
 from burnstore import BurnstoreError, BurnstoreWarning
@@ -61,8 +61,37 @@ def test_what_a_flat_side_loses_is_told_and_what_it_can_keep_is_kept():
     with burnstore.open(new) as result:
         assert (result.metadata, result.scalars) == ({"old": "1", "new": "2"}, {"epoch": 2, "n": 5})
     assert ids(new) == {"a": 1000, "c": None}
-    with pytest.warns(BurnstoreWarning, match="other way round.*: a"):
-        saved({"a": WEIGHT[:2].T, "b": ONES}, like=old)
+
+
+@pytest.mark.parametrize("like", [True, False], ids=["like", "loaded"])
+def test_the_reverse_shape_is_asked_about(like):
+    old = bpk({"a.weight": WEIGHT[:2], "a.bias": ONES, "b.weight": WEIGHT, "b.bias": ONES})
+    arrays, options = burnstore.load(old), {"like": old} if like else {}
+    arrays |= {"a.weight": WEIGHT[:2].T.copy(), "b.weight": WEIGHT.T.copy()}
+    arrays = dict(arrays) if like else arrays
+    with asks("--from-pytorch", "--accept reversed"):
+        saved(arrays, **options)
+    imported = saved(arrays, from_pytorch=True, kind={"b": "Linear"}, **options)
+    assert burnstore.diff(imported, old).same and ids(imported) == ids(old)
+    assert_same(burnstore.load(saved(arrays, accept="reversed", **options)), arrays)
+
+
+@pytest.mark.parametrize("to", ["bpk", "safetensors", "mpk"])
+@pytest.mark.parametrize("source", ["bpk", "safetensors", "mpk", "json"])
+def test_a_new_head_leaves_the_other_ids(source, to):
+    with ignoring_notices():
+        old = saved(burnstore.open(mpk(ITEM)), source)
+        arrays = burnstore.load(old)
+        arrays["head.weight"] = WEIGHT[:2]
+        for new in (saved(arrays, to), saved(dict(arrays), to, like=old)):
+            assert ids(new).items() > ids(old).items()
+            assert len(set(ids(new).values())) == 3
+            assert burnstore.diff(new, arrays).same
+
+
+def test_a_like_of_another_model_is_refused():
+    with pytest.raises(burnstore.SchemaError, match="would all be lost"):
+        saved({"other": ONES}, like=mpk(ITEM))
 
 
 def test_new_scalars_reach_a_records_tree():

@@ -1,11 +1,12 @@
 import gzip
 import json
 
+import ml_dtypes
 import msgpack
 import numpy as np
 import pytest
 from burn_api.demo import DemoModel, One, Varied, demo, ids, values, varied
-from support import assert_same, mpk, param
+from support import asks, assert_same, mpk, param
 
 import burnstore
 from burnstore import (
@@ -89,6 +90,9 @@ def test_loading_casts_to_the_settings_and_then_to_the_module():
 
 def test_overflow(tmp_path):
     recorder = NamedMpkFileRecorder(HalfPrecisionSettings)
+    with pytest.raises(RecorderError, match="only: 1 finite value would overflow f16"):
+        One(np.float32([1e5, 1])).save_file(tmp_path / "m", recorder)
+    recorder = NamedMpkFileRecorder(HalfPrecisionSettings, on_overflow="inf")
     with pytest.warns(burnstore.BurnstoreWarning, match="overflowed f16.*only"):
         One(np.float32([1e5, 1])).save_file(tmp_path / "m", recorder)
     with pytest.raises(RecorderError, match="only: 1 integer will not fit in i16"):
@@ -229,3 +233,29 @@ def test_another_format_is_refused():
         BinBytesRecorder().load(NamedMpkBytesRecorder().record(demo()), DemoModel)
     with pytest.raises(burnstore.BurnstoreError, match="0.22 reads no .bin"):
         BinBytesRecorder(burn="0.22")
+
+
+def test_a_tensor_that_f16_would_spoil_needs_consent():
+    model = One(np.float32([1e-9, 2e-9]))
+    with asks("--accept underflow"):
+        NamedMpkBytesRecorder(HalfPrecisionSettings).record(model)
+    data = NamedMpkBytesRecorder(HalfPrecisionSettings, accept="underflow").record(model)
+    assert burnstore.load(data)["only"].tolist() == [0, 0]
+
+
+def test_a_module_too_narrow_for_a_record_is_left_alone():
+    model = One(np.float16([1]))
+    with pytest.raises(burnstore.ConversionError, match="overflow f16"):
+        model.load_record(One(np.float32([1e5])).into_record())
+    assert model.only.value.tolist() == [1]
+
+
+@pytest.mark.parametrize(("kind", "bits"), [(np.float16, 0x3E00), (ml_dtypes.bfloat16, 0x3FC0)])
+def test_half_scalars_are_stored_as_their_bits(kind, bits):
+    """The crate `half` derives its serialization from the u16 inside."""
+    for recorder in (NamedMpkBytesRecorder(), burnstore.BinBytesRecorder()):
+        data = recorder.record({"scale": kind(1.5)})
+        assert data == recorder.record({"scale": np.uint16(bits)})
+        for like in (kind, kind(0)):
+            scale = recorder.load(data, {"scale": like})["scale"]
+            assert (type(scale), scale) == (kind, 1.5)

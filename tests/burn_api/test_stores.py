@@ -93,13 +93,14 @@ def test_metadata():
 @pytest.mark.parametrize(
     ("chosen", "names"),
     [
-        (PathFilter(), []),
         (PathFilter.all(), DEMO_NAMES),
-        (PathFilter(names="norm"), []),
         (PathFilter(names=["norm.beta"], regexes="2.w"), ["norm.beta", "linear2.weight"]),
         (PathFilter().with_regex(r"^norm\.").with_full_path("linear1.bias"), DEMO_NAMES[1:4]),
         (PathFilter(predicates=lambda path: path.endswith("gamma")), ["norm.gamma"]),
-        (PathFilter(predicates=lambda _, kinds: kinds == "DemoModel.LayerNorm"), DEMO_NAMES[2:4]),
+        (
+            PathFilter(predicates=lambda _, on: on == "Struct:DemoModel.Struct:LayerNorm"),
+            DEMO_NAMES[2:4],
+        ),
     ],
 )
 def test_filters_on_saving_and_loading(chosen, names):
@@ -109,6 +110,44 @@ def test_filters_on_saving_and_loading(chosen, names):
     result = target.load_from(BurnpackStore.from_bytes(saved(source), filter=chosen))
     assert (result.applied, result.skipped) == (names, sorted({*DEMO_NAMES} - {*names}))
     assert ids(target) == before | {name: ids(source)[name] for name in names}
+
+
+@both
+def test_a_filter_that_passes_nothing_is_refused(kind):
+    chosen = PathFilter(names="norm")
+    with pytest.raises(burnstore.OptionError, match="passes no tensor"):
+        saved(demo(), kind, filter=chosen)
+    with pytest.raises(StoreError, match="passes no tensor"):
+        demo().load_from(kind.from_bytes(saved(demo(), kind), filter=chosen))
+
+
+class Stack(Module):
+    layers: list[nn.Linear]
+    conv1: nn.Conv1d
+
+
+def stack():
+    return Stack([nn.Linear(2, 3, bias=False)], nn.Conv1d(1, 1, 1))
+
+
+@pytest.mark.parametrize("extra", ["layers.1.weight", "layers.0.bias", "conv2.weight", "scale"])
+def test_a_further_layer_or_tensor_needs_consent(extra):
+    data = bpk(values(stack()) | {extra: np.ones(3, "f4")})
+    with pytest.raises(StoreError, match="allow_unused"):
+        stack().load_from(BurnpackStore.from_bytes(data))
+    with pytest.raises(StoreError, match="allow_unused"):
+        burnstore.load_into(stack(), data)
+    assert stack().load_from(BurnpackStore.from_bytes(data, allow_unused=True)).unused == [extra]
+    assert burnstore.load_into(stack(), data, allow_unused=True).unused == [extra]
+    chosen = PathFilter(names="layers.0.weight")
+    assert stack().load_from(BurnpackStore.from_bytes(data, filter=chosen)).unused == [extra]
+
+
+def test_only_a_store_passes_over_a_module_that_the_model_lacks():
+    data = bpk(values(stack()) | {"pooler.dense.weight": np.ones(3, "f4")})
+    assert stack().load_from(BurnpackStore.from_bytes(data)).unused == ["pooler.dense.weight"]
+    with pytest.raises(StoreError, match="pooler"):
+        burnstore.load_into(stack(), data)
 
 
 @pytest.mark.parametrize("replacement", [r"linear\1", "linear$1", "linear${n}"])
@@ -158,7 +197,9 @@ def test_a_failed_load_changes_nothing():
         assert (caught.value.result.applied, caught.value.result.missing) == ([], ["norm.beta"])
         assert_same(values(model), before[0])
         assert ids(model) == before[1]
-    store = BurnpackStore.from_bytes(bpk(arrays), allow_partial=True, validate=False)
+    store = BurnpackStore.from_bytes(
+        bpk(arrays), allow_partial=True, allow_unused=True, validate=False
+    )
     assert str(model.load_from(store)).splitlines() == [
         "4 applied, 0 skipped, 1 missing, 1 unused, 1 error",
         "  error: linear2.bias: the module has the shape [2], found [3]",
@@ -267,8 +308,11 @@ def test_float_casts_and_chains():
 def test_overflows_share_one_warning():
     model = demo()
     model.norm.gamma.value[:] = model.linear1.bias.value[0] = 1e6
+    for adapter in (HalfPrecisionAdapter(), FloatCastAdapter("f16")):
+        with pytest.raises(burnstore.ConversionError, match="would overflow f16"):
+            saved(model, to_adapter=adapter)
     with pytest.warns(burnstore.BurnstoreWarning, match="5 value.* infinite") as caught:
-        data = saved(model, to_adapter=HalfPrecisionAdapter())
+        data = saved(model, to_adapter=HalfPrecisionAdapter(on_overflow="inf"))
     assert len(caught) == 1 and np.isinf(burnstore.load(data)["norm.gamma"]).all()
 
 

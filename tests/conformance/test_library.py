@@ -41,8 +41,8 @@ def mirror(fixture):
     return model
 
 
-def recorder_of(fixture):
-    return RECORDERS[fixture.format](SETTINGS[fixture.precision], burn=fixture.release)
+def recorder_of(fixture, **keywords):
+    return RECORDERS[fixture.format](SETTINGS[fixture.precision], burn=fixture.release, **keywords)
 
 
 def save(model, fixture, path):
@@ -149,7 +149,7 @@ def test_narrowing_gives_burns_bytes(fixture):
     model = load(struct(finite=floats(24), unbounded=floats(5)), fixture)
     half = fixture._replace(precision="half", format="mpk-bytes")
     with ignoring_notices():
-        ours = recorder_of(half).record(model)
+        ours = recorder_of(half, on_overflow="inf", accept="underflow").record(model)
     assert ours.partition(b"\xa4item")[2] == half.path.read_bytes().partition(b"\xa4item")[2]
 
 

@@ -262,3 +262,22 @@ def test_a_shard_index_cannot_point_outside_its_folder(tmp_path, shard):
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(burnstore.FormatError, match="outside its folder"):
         burnstore.load(folder)
+
+
+def test_a_tensor_without_a_recorder_is_named():
+    tensor = {"bytes": bytes(4), "shape": [1], "dtype": "F32"}
+    early = {"value": [0.5], "shape": [1]}
+    dumps = [*map(msgpack.packb, (tensor, early))]
+    dumps += (json.dumps(each, default=list).encode() for each in (tensor, early))
+    for data in dumps:
+        with pytest.raises(burnstore.FormatError, match="with no recorder"):
+            burnstore.load(data)
+
+
+@pytest.mark.parametrize("beside", [[], ["experiment.log", "pretrained.safetensors"]])
+def test_a_learners_folder_is_no_hugging_face_model(beside, tmp_path):
+    burnstore.BinFileRecorder().record(burnstore.nn.Linear(3, 2), tmp_path / "model")
+    for name in beside:
+        burnstore.save({"w": np.ones(2)}, tmp_path / name, to="safetensors")
+    with pytest.raises(burnstore.FormatError, match="a Learner's.*Name a file"):
+        burnstore.load(tmp_path)

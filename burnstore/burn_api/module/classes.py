@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import MISSING, Field, field
 from functools import partial
@@ -13,7 +13,9 @@ from typing import (
     ClassVar,
     Protocol,
     Self,
+    TypeVar,
     dataclass_transform,
+    overload,
     runtime_checkable,
 )
 
@@ -31,9 +33,12 @@ from ..weights.apply import Transfer, apply_to, collect
 from ..weights.filters import PathFilter
 from ..weights.results import ApplyResult
 from .fields import Declared, declared_type, specs_of
+from .files import load_burnpack, save_burnpack
 from .loads import load_record
 from .param import Param, new_id
 from .survey import Survey, params_in
+
+_Enum = TypeVar("_Enum", bound="Enum")
 
 
 @runtime_checkable
@@ -109,7 +114,15 @@ class Module(Declared):
             return Schema(declared_type(cls, strict=True), cls.__name__)
         return Survey(given).schema()
 
-    if not TYPE_CHECKING:
+    if TYPE_CHECKING:
+        # On an enum's class a field is a variant, which makes the enum: `Block.Dense(linear)`.
+        @overload
+        def __get__(self, instance: None, owner: type[_Enum]) -> Callable[[Self], _Enum]: ...
+        @overload
+        def __get__(self, instance: object, owner: object) -> Self: ...
+        def __get__(self, instance: object, owner: object) -> Any: ...
+
+    else:
 
         def __setattr__(self, name, value):
             spec = specs_of(type(self)).get(name)
@@ -141,15 +154,23 @@ class Module(Declared):
         load_record(Survey(self), record, allow_unused)
         return self
 
-    def save_file(self, path: PathLike, recorder: _FileRecorder) -> None:
-        """Records the module without the copy that `into_record` makes."""
+    def save_file(self, path: PathLike, recorder: _FileRecorder | None = None) -> None:
+        """Writes a burnpack, as Burn 0.22 does, or else the recorder's format, as 0.21 does."""
+        if recorder is None:
+            return save_burnpack(Survey(self), path)
         _expect(recorder, _FileRecorder, "a file recorder, such as CompactRecorder()")
         recorder.record(self, path)
 
     def load_file(
-        self, path: PathLike, recorder: _FileRecorder, *, allow_unused: bool = False
+        self, path: PathLike, recorder: _FileRecorder | None = None, *, allow_unused: bool = False
     ) -> Self:
-        """Like `load_record`, straight from the file. Returns the module."""
+        """Like `load_record`, straight from the file. Returns the module.
+
+        Without a recorder it loads a burnpack and keeps the file's types, as Burn 0.22 does.
+        """
+        if recorder is None:
+            load_burnpack(Survey(self), path, allow_unused)
+            return self
         _expect(recorder, _FileRecorder, "a file recorder, such as CompactRecorder()")
         with recorder.open_record(path, None if allow_unused else self) as record:
             load_record(Survey(self), record, allow_unused)
@@ -175,7 +196,7 @@ class Module(Declared):
         checkpoint = collect(Survey(self), transfer)
         checkpoint.notices.deliver(warn)
         checkpoint.notices.listener = warn
-        return list(checkpoint.values())
+        return list(checkpoint.hand_over().values())
 
     def apply(
         self,
@@ -192,6 +213,7 @@ class Module(Declared):
             adapter=adapter,
             skip_variants=skip_enum_variants,
             allow_partial=True,
+            allow_unused=True,
             validate=False,
         )
         checkpoint = from_arrays(snapshots)

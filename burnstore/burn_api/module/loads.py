@@ -13,6 +13,7 @@ from ...pipeline.memory import from_arrays
 from ...pipeline.parsers import parse_flag
 from ...transforms.trees import with_current_fields
 from ..weights.apply import Transfer, apply_to
+from ..weights.results import ApplyResult
 from .param import Param
 from .survey import Survey
 
@@ -46,6 +47,12 @@ def load_record(survey: Survey, record: Mapping[str, Any], allow_unused: bool) -
     if not isinstance(record, Mapping):
         raise TypeError(f"expected a record, such as into_record gives, not {type(record)}")
     checkpoint = record if isinstance(record, Checkpoint) else from_arrays(dict(_flatten(record)))
+    transfer = Transfer(allow_unused=parse_flag("allow_unused", allow_unused), keeps_dtypes=True)
+    apply_record(checkpoint, survey, replace(transfer, has_allow_partial=False))
+
+
+def apply_record(checkpoint: Checkpoint, survey: Survey, transfer: Transfer) -> ApplyResult:
+    """Loads a checkpoint of any format, and holds a record to the module's variants."""
     with blame(checkpoint.origin.name):
         if checkpoint.origin.positional:
             raise SchemaError(
@@ -58,5 +65,4 @@ def load_record(survey: Survey, record: Mapping[str, Any], allow_unused: bool) -
             # Try today's names. The module confirms or refutes them, so they need no notice.
             renamed = with_current_fields(replace(checkpoint, notices=Notices()), Limits())
             checkpoint = replace(renamed, notices=checkpoint.notices)
-        unused = parse_flag("allow_unused", allow_unused)
-        apply_to(checkpoint, survey, Transfer(allow_unused=unused, keeps_dtypes=True))
+        return apply_to(checkpoint, survey, transfer)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,12 @@ from ...core.dtypes import DType
 from ...core.ids import ParamId, checked_id, id_value
 from ...core.payloads import InMemory, Payload
 
-Element = TypeVar("Element", float, int, bool)
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Element = typing_extensions.TypeVar("Element", bound=float, default=Any)
+else:
+    Element = TypeVar("Element", bound=float)
 
 
 def new_id() -> int:

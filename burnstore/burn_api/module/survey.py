@@ -61,9 +61,15 @@ class Place(NamedTuple):
 
     name: str = ""
     kinds: Kinds = ()
+    containers: tuple[str, ...] = ()
+    """Each level as Burn's visitor is told of it, such as "Struct:Linear" or "Vec"."""
 
-    def down(self, key: str | int, kind: str | None = None) -> "Place":
-        return Place(f"{self.name}.{key}" if self.name else str(key), (*self.kinds, kind))
+    def down(self, key: str | int, kind: str | None = None, container: str = "Struct") -> "Place":
+        return Place(
+            f"{self.name}.{key}" if self.name else str(key),
+            (*self.kinds, kind),
+            (*self.containers, f"{container}:{kind}" if kind else container),
+        )
 
 
 class Survey(Weights):
@@ -73,6 +79,7 @@ class Survey(Weights):
         self.tensors: dict[str, TensorSnapshot] = {}
         self.params: dict[str, Param[Any]] = {}
         self.variants: dict[str, str] = {}
+        self._containers: dict[str, tuple[str, ...]] = {}
         self._kinds: dict[str, str] = {}
         self._settings: dict[tuple[str, str], bool | None] = {}
         self._staged: dict[int, tuple[str, Held]] = {}
@@ -112,7 +119,11 @@ class Survey(Weights):
     def add(self, tensor: TensorSnapshot, place: Place) -> TensorSnapshot:
         tensor.kinds = place.kinds
         self.tensors[tensor.name] = tensor
+        self._containers[tensor.name] = place.containers
         return tensor
+
+    def containers_of(self, name: str) -> str:
+        return ".".join(self._containers[name])
 
     def _wrong(self, place: Place, expected: str, value: object) -> TypeError:
         found = repr(value) if isinstance(value, Param | None) else f"a {type(value).__name__}"
@@ -124,8 +135,12 @@ class Survey(Weights):
         specs = spec.items if isinstance(spec, Items) else (spec.item,) * len(value)
         if len(specs) != len(value):
             raise self._wrong(place, f"{len(specs)} items, not {len(value)}", value)
-        visited = [self.visit(each, value[n], place.down(n)) for n, each in enumerate(specs)]
         form = spec.form if isinstance(spec, Items) else "vec"
+        container = {"vec": "Vec", "tuple": "Tuple"}.get(form or "", "Array")
+        visited = [
+            self.visit(each, value[n], place.down(n, None, container))
+            for n, each in enumerate(specs)
+        ]
         return Items(tuple(layout for layout, _ in visited), form), [node for _, node in visited]
 
     def _module(self, module: Any, place: Place) -> tuple[Type, Node]:
@@ -137,7 +152,9 @@ class Survey(Weights):
             if name not in values:
                 raise TypeError(f"{cls.__name__} has no value for its field {name!r}")
             layouts[name], node[name] = self.visit(
-                specs[name], values[name], place.down(name, kind)
+                specs[name],
+                values[name],
+                place.down(name, kind, "Enum" if cls._is_enum else "Struct"),
             )
         if not has_backend(cls):
             return Builtin(kind) if cls._builtin else CONST, None

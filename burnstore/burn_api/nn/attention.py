@@ -10,6 +10,11 @@ from .layers import LayerNorm, Linear
 
 
 class MultiHeadAttention(BuiltinModule):
+    query: Linear
+    key: Linear
+    value: Linear
+    output: Linear
+
     def __init__(
         self,
         d_model: int,
@@ -33,6 +38,11 @@ class MultiHeadAttention(BuiltinModule):
 
 
 class CrossAttention(BuiltinModule):
+    query: Linear
+    key: Linear
+    value: Linear
+    output: Linear
+
     def __init__(
         self,
         d_model: int,
@@ -60,6 +70,9 @@ class CrossAttention(BuiltinModule):
 class PositionWiseFeedForward(BuiltinModule):
     """`activation` is a constant: Burn saves no weights of it."""
 
+    linear_inner: Linear
+    linear_outer: Linear
+
     def __init__(
         self,
         d_model: int,
@@ -77,6 +90,10 @@ class PositionWiseFeedForward(BuiltinModule):
 
 
 class _Layer(BuiltinModule):
+    pwff: PositionWiseFeedForward
+    norm_1: LayerNorm
+    norm_2: LayerNorm
+
     def __init__(
         self,
         d_model: int,
@@ -104,12 +121,18 @@ class _Layer(BuiltinModule):
         self._set(locals(), **parts)
 
 
-class TransformerEncoderLayer(_Layer):
+class TransformerEncoderLayer(_Layer, init=False):
     """Self-attention, a feed-forward network and two norms."""
 
+    mha: MultiHeadAttention
 
-class TransformerDecoderLayer(_Layer):
+
+class TransformerDecoderLayer(_Layer, init=False):
     """Cross- and self-attention, a feed-forward network and three norms."""
+
+    cross_attn: MultiHeadAttention
+    self_attn: MultiHeadAttention
+    norm_3: LayerNorm
 
 
 class _Stack(BuiltinModule):
@@ -132,9 +155,13 @@ class _Stack(BuiltinModule):
         self._set(locals(), layers=layers)
 
 
-class TransformerEncoder(_Stack):
+class TransformerEncoder(_Stack, init=False):
     """`layers` is a list of `TransformerEncoderLayer`."""
 
+    layers: list[TransformerEncoderLayer]
 
-class TransformerDecoder(_Stack):
+
+class TransformerDecoder(_Stack, init=False):
     """`layers` is a list of `TransformerDecoderLayer`."""
+
+    layers: list[TransformerDecoderLayer]

@@ -1,15 +1,18 @@
 """Built-in modules take their fields from the layouts that bincode is read with."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ...checkpoint import types
 from ...core.errors import OptionError
 from ...releases import NEWEST
-from ...releases.modules import CONSTANTS, MODULES, NAMES
+from ...releases.modules import NAMES
 from ...schema.builtins import builtin_type
 from ..module.classes import Enum, Module
 from ..module.fields import Declared, Spec
+from ..module.param import Param
 
+OptionalParam: TypeAlias = Param[float] | Any
+"""None in a module that was made without it. The caller knows that, so it need not check."""
 CLASSES: dict[str, type[Module]] = {}
 
 
@@ -37,7 +40,8 @@ def register(cls: type[Declared]) -> None:
 
 
 class BuiltinModule(Module):
-    def __init_subclass__(cls, **keywords: Any) -> None:
+    def __init_subclass__(cls, init: bool = True, **keywords: Any) -> None:
+        """`init=False` tells a type checker that the class inherits its constructor."""
         super().__init_subclass__(**keywords)
         register(cls)
 
@@ -53,32 +57,10 @@ class BuiltinModule(Module):
 
 
 class BuiltinEnum(Enum):
-    def __init_subclass__(cls, **keywords: Any) -> None:
+    def __init_subclass__(cls, init: bool = True, **keywords: Any) -> None:
+        """`init=False` tells a type checker that the class inherits its constructor."""
         super().__init_subclass__(**keywords)
         register(cls)
-
-
-class Weightless(BuiltinModule):
-    """A built-in of which Burn stores no value. Its arguments are only kept, in `settings`."""
-
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        self._set(settings)
-        self.settings = dict(enumerate(arguments)) | settings
-
-    def __repr__(self) -> str:
-        parts = (
-            repr(value) if isinstance(name, int) else f"{name}={value!r}"
-            for name, value in self.settings.items()
-        )
-        return f"{type(self).__name__}({', '.join(parts)})"
-
-
-def add_weightless_classes() -> None:
-    """Registers a class for each built-in module that has none yet."""
-    names = {row[0] for row in MODULES}.union(*map(str.split, CONSTANTS.values()))
-    namespace = {"__module__": "burnstore.nn", "__doc__": Weightless.__doc__}
-    for name in names - CLASSES.keys():
-        type(name, (Weightless,), dict(namespace))
 
 
 def require_multiple(what: str, size: int, of: str, divisor: int) -> None:

@@ -6,13 +6,17 @@ from typing import Any, ClassVar
 
 from ...checkpoint.types import Items
 from ...core.errors import OptionError
-from .builtin import BuiltinModule, require_multiple
+from ..module.param import Param
+from .builtin import BuiltinModule, OptionalParam, require_multiple
 from .initializers import KAIMING, Initializer
 
 Sizes = int | Sequence[int]
 
 
 class _Convolution(BuiltinModule):
+    weight: Param[float]
+    bias: OptionalParam
+
     _transposed: ClassVar[bool] = False
     _groups: ClassVar[str] = "groups"
 
@@ -63,35 +67,35 @@ def _spread(field: str, given: Sizes, count: int) -> tuple[int, ...]:
     return sizes
 
 
-class _Transposed(_Convolution):
+class _Transposed(_Convolution, init=False):
     _transposed: ClassVar[bool] = True
 
 
-class Conv1d(_Convolution):
+class Conv1d(_Convolution, init=False):
     """`weight` is [out, in / groups, kernel]."""
 
 
-class Conv2d(_Convolution):
+class Conv2d(_Convolution, init=False):
     """`weight` is [out, in / groups, height, width]."""
 
 
-class Conv3d(_Convolution):
+class Conv3d(_Convolution, init=False):
     """`weight` is [out, in / groups, depth, height, width]."""
 
 
-class ConvTranspose1d(_Transposed):
+class ConvTranspose1d(_Transposed, init=False):
     """`weight` is [in, out / groups, kernel]."""
 
 
-class ConvTranspose2d(_Transposed):
+class ConvTranspose2d(_Transposed, init=False):
     """`weight` is [in, out / groups, height, width]."""
 
 
-class ConvTranspose3d(_Transposed):
+class ConvTranspose3d(_Transposed, init=False):
     """`weight` is [in, out / groups, depth, height, width]."""
 
 
-class DeformConv2d(_Convolution):
+class DeformConv2d(_Convolution, init=False):
     """`weight` is [out, in / weight_groups, height, width]."""
 
     _groups: ClassVar[str] = "weight_groups"

@@ -2,13 +2,16 @@
 
 from ...core.errors import OptionError
 from ..module.classes import copy_with_new_ids
-from ..module.param import RunningState
-from .builtin import BuiltinEnum, BuiltinModule, require_multiple
+from ..module.param import Param, RunningState
+from .builtin import BuiltinEnum, BuiltinModule, OptionalParam, require_multiple
 from .initializers import KAIMING, ONES, STANDARD_NORMAL, ZEROS, Initializer
 
 
 class Linear(BuiltinModule):
     """`weight` is [d_input, d_output], or the reverse with `layout="col"`, as Burn stores it."""
+
+    weight: Param[float]
+    bias: OptionalParam
 
     def __init__(
         self,
@@ -29,6 +32,8 @@ class Linear(BuiltinModule):
 
 
 class Embedding(BuiltinModule):
+    weight: Param[float]
+
     def __init__(
         self, n_embedding: int, d_model: int, *, initializer: Initializer = STANDARD_NORMAL
     ) -> None:
@@ -36,11 +41,16 @@ class Embedding(BuiltinModule):
 
 
 class PRelu(BuiltinModule):
+    alpha: Param[float]
+
     def __init__(self, num_parameters: int = 1, alpha: float = 0.25) -> None:
         self._set({}, alpha=Initializer.Constant(alpha).init([num_parameters]), alpha_value=alpha)
 
 
 class SwiGlu(BuiltinModule):
+    linear_inner: Linear
+    linear_outer: Linear
+
     def __init__(
         self,
         d_input: int,
@@ -56,6 +66,11 @@ class SwiGlu(BuiltinModule):
 
 
 class BatchNorm(BuiltinModule):
+    gamma: Param[float]
+    beta: Param[float]
+    running_mean: RunningState[float]
+    running_var: RunningState[float]
+
     def __init__(self, num_features: int, *, epsilon: float = 1e-5, momentum: float = 0.1) -> None:
         shape = [num_features]
         self._set(
@@ -75,11 +90,17 @@ def _affine(size: int, scaled: bool, shifted: bool) -> dict[str, object]:
 
 
 class LayerNorm(BuiltinModule):
+    gamma: Param[float]
+    beta: OptionalParam
+
     def __init__(self, d_model: int, *, epsilon: float = 1e-5, bias: bool = True) -> None:
         self._set(locals(), **_affine(d_model, True, bias))
 
 
 class GroupNorm(BuiltinModule):
+    gamma: OptionalParam
+    beta: OptionalParam
+
     def __init__(
         self, num_groups: int, num_channels: int, *, epsilon: float = 1e-5, affine: bool = True
     ) -> None:
@@ -88,20 +109,25 @@ class GroupNorm(BuiltinModule):
 
 
 class InstanceNorm(BuiltinModule):
+    gamma: OptionalParam
+    beta: OptionalParam
+
     def __init__(self, num_channels: int, *, epsilon: float = 1e-5, affine: bool = True) -> None:
         self._set(locals(), **_affine(num_channels, affine, affine))
 
 
 class RmsNorm(BuiltinModule):
+    gamma: Param[float]
+
     def __init__(self, d_model: int, *, epsilon: float = 1e-5) -> None:
         self._set(locals(), gamma=ONES.init([d_model]))
 
 
-class Activation(BuiltinEnum):
+class Activation(BuiltinEnum, init=False):
     """Made as `Activation.Relu()` or `Activation.PRelu(nn.PRelu())`."""
 
 
-class Normalization(BuiltinEnum):
+class Normalization(BuiltinEnum, init=False):
     """Made as `Normalization.Layer(nn.LayerNorm(8))`; or Batch, Group, Instance, Rms, Identity."""
 
 

@@ -21,6 +21,9 @@ _DEFAULTS = {
 
 
 class GateController(BuiltinModule):
+    input_transform: Linear
+    hidden_transform: Linear
+
     def __init__(
         self, d_input: int, d_output: int, bias: bool = True, *, initializer: Initializer = XAVIER
     ) -> None:
@@ -56,19 +59,30 @@ class _Recurrent(BuiltinModule):
         self._set(values, d_hidden=d_hidden)
 
 
-class Lstm(_Recurrent):
+class Lstm(_Recurrent, init=False):
     """Input, forget, output and cell gates.
 
     From Burn 0.22, `input_forget=True` has no forget gate: add `forget_gate=False` for that.
     """
 
+    input_gate: GateController
+    forget_gate: GateController | Any
+    output_gate: GateController
+    cell_gate: GateController
 
-class Gru(_Recurrent):
+
+class Gru(_Recurrent, init=False):
     """Update, reset and new gates."""
 
+    update_gate: GateController
+    reset_gate: GateController
+    new_gate: GateController
 
-class Rnn(_Recurrent):
+
+class Rnn(_Recurrent, init=False):
     """One gate."""
+
+    gate: GateController
 
 
 class _Bidirectional(BuiltinModule):
@@ -87,13 +101,22 @@ class _Bidirectional(BuiltinModule):
         self._set(locals(), forward=forward, reverse=reverse)
 
 
-class BiLstm(_Bidirectional):
+class BiLstm(_Bidirectional, init=False):
     """Two `Lstm`s, `forward` and `reverse`."""
 
+    forward: Lstm
+    reverse: Lstm
 
-class BiGru(_Bidirectional):
+
+class BiGru(_Bidirectional, init=False):
     """Two `Gru`s, `forward` and `reverse`."""
 
+    forward: Gru
+    reverse: Gru
 
-class BiRnn(_Bidirectional):
+
+class BiRnn(_Bidirectional, init=False):
     """Two `Rnn`s, `forward` and `reverse`."""
+
+    forward: Rnn
+    reverse: Rnn

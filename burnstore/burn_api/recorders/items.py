@@ -25,9 +25,18 @@ _LEAVES: dict[type, Type] = {
 }
 
 
+def _half_type(like: Any) -> type[np.generic] | None:
+    """Tells an f16 or a bf16 scalar, or its class. Serde stores one as a u16 of its bits."""
+    kind = like if isinstance(like, type) else type(like)
+    is_half = issubclass(kind, np.generic) and kind.__name__ in ("float16", "bfloat16")
+    return kind if is_half else None
+
+
 def _value(value: Any, name: str) -> tuple[Type, Node]:
     """NumPy's scalars name their Rust type. A negative `int` has none, which bincode refuses."""
-    if isinstance(value, np.generic) and value.dtype.kind in "iuf" and value.dtype != np.float16:
+    if _half_type(value):
+        value = value.view(np.uint16)
+    if isinstance(value, np.generic) and value.dtype.kind in "iuf":
         rust = f"{value.dtype.kind}{8 * value.dtype.itemsize}"
         return Value(rust), Float32(value) if rust == "f32" else value.item()
     value = value.item() if isinstance(value, np.generic) else value
@@ -122,7 +131,7 @@ def schema_like(like: Any) -> Schema:
         if isinstance(like, type) and issubclass(like, Declared):
             return declared_type(like, strict=True)
         if isinstance(like, type) and issubclass(like, np.generic):
-            return _value(like(), "")[0]
+            return _value(like(0), "")[0]
         if isinstance(like, type):
             if (leaf := next((_LEAVES[k] for k in _LEAVES if issubclass(like, k)), None)) is None:
                 raise TypeError(f"a record cannot be loaded as a {like.__name__}")
@@ -138,8 +147,8 @@ def schema_like(like: Any) -> Schema:
     return Schema(layout(like), "the given type")
 
 
-def as_item(checkpoint: Checkpoint, like: Any = None) -> Any:
-    """The record's tree as dicts and lists. An array in `like` gives its place a type."""
+def as_item(checkpoint: Checkpoint, like: Any = None, convert: bool = True) -> Any:
+    """The record's tree as dicts and lists. To `convert`, an array in `like` gives its type."""
 
     def plain(node: Node, like: Any) -> Any:
         if isinstance(node, dict):
@@ -149,12 +158,16 @@ def as_item(checkpoint: Checkpoint, like: Any = None) -> Any:
             given = like if isinstance(like, list | tuple) and like else [None]
             items = [plain(child, given[n % len(given)]) for n, child in enumerate(node)]
             return tuple(items) if isinstance(like, tuple) else items
+        if (half := _half_type(like)) and type(node) is int:
+            return np.uint16(node).view(half)
         if not isinstance(node, Slot):
             return None if isinstance(node, SomeConstant) else node
         tensor = checkpoint[node.name]
-        if isinstance(like, np.ndarray | Param) and tensor.dtype.itemsize:
+        if convert and isinstance(like, np.ndarray | Param) and tensor.dtype.itemsize:
             dtype = TensorSnapshot.from_array(node.name, like).dtype
-            tensor = Caster(checkpoint.notices, "inf").tensor(tensor, dtype)
+            tensor = Caster(checkpoint.notices, ways_out="Give a wider example").tensor(
+                tensor, dtype
+            )
         if node.is_param:
             return Param.holding(held_from(tensor), tensor.stored_id)
         return tensor.numpy()

@@ -21,8 +21,11 @@ from ...pipeline.arguments import parse_options
 from ...pipeline.doors import read, write
 from ...pipeline.index import read_index
 from ...pipeline.job import Job, Policy
+from ...pipeline.loaded import LoadedArrays, checkpoint_of
 from ...pipeline.memory import in_memory
+from ...pipeline.parsers import Globs
 from ...pipeline.schemas import read_schemas
+from ...transforms.casts import OnOverflow
 from ..models import is_ours
 from .failures import differences, recording
 from .items import as_item, as_record, is_plain, schema_like
@@ -33,7 +36,8 @@ class Recorder:
     """The base of the recorders.
 
     `settings` is the precision, full by default, and `burn` the release that must read the
-    output, 0.21 by default. Records of every release are loaded.
+    output, 0.21 by default. Records of every release are loaded. `on_overflow` and `accept` are
+    those of `convert`.
     """
 
     _format: ClassVar[str] = ""
@@ -50,6 +54,8 @@ class Recorder:
         gzip_level: int | None = None,
         sync: bool = True,
         limits: Limits | None = None,
+        on_overflow: OnOverflow = "error",
+        accept: Globs | None = None,
     ) -> None:
         given = settings or self._default_settings
         self.settings = given if isinstance(given, type) else type(given)
@@ -63,7 +69,8 @@ class Recorder:
             "burn": burn,
             "gzip_level": gzip_level,
             "sync": sync,
-            "on_overflow": "inf",
+            "on_overflow": on_overflow,
+            "accept": accept,
         }
         floats, integers = DType(str(self.settings.float_elem)), DType(str(self.settings.int_elem))
         self._precision = Precision(self.settings.__name__, floats, integers)
@@ -90,7 +97,7 @@ class Recorder:
     def load_item(self, source: Any, like: Any = None) -> Any:
         """The record's tree as plain data, with its tensors in the types that they were stored."""
         with self.open_record(source, like, convert=False) as checkpoint:
-            return as_item(checkpoint)
+            return as_item(checkpoint, like, convert=False)
 
     def _locate(self, source: Any) -> Input | Location:
         raise NotImplementedError
@@ -136,7 +143,8 @@ class Recorder:
     def _write(self, item: Any, output: Output | Location, like: Any, convert: bool) -> None:
         place = locate(output)
         with recording(place.name if place.has_name else "<bytes>"):
-            checkpoint = item if isinstance(item, Checkpoint) else as_record(item)
+            is_loaded = isinstance(item, Checkpoint | LoadedArrays)
+            checkpoint = checkpoint_of(item, self._options) if is_loaded else as_record(item)
             if checkpoint.record:
                 checkpoint = replace(checkpoint, record=replace(checkpoint.record, pretty=None))
             write(checkpoint, place, self._job_for(like, convert))

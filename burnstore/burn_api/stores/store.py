@@ -11,14 +11,14 @@ from ...checkpoint import Checkpoint
 from ...checkpoint.facts import TARGETS, Format, Orientation
 from ...checkpoint.snapshot import TensorSnapshot
 from ...checkpoint.types import Schema
-from ...core.errors import FormatError, OptionError, blame
+from ...core.errors import FormatError, OptionError, blame, listing
 from ...core.limits import Limits
 from ...core.messages import Use
 from ...core.notices import warn
 from ...formats.marks import store_stamps
 from ...formats.registry import for_release
 from ...locations import PathLike, is_path, locate
-from ...locations.base import Address, Location
+from ...locations.base import Location
 from ...pipeline.arguments import check_keywords, listing_keywords, parse_options
 from ...pipeline.doors import read, write
 from ...pipeline.job import Job, Policy
@@ -29,6 +29,7 @@ from ...streams.sinks import Bytes
 from ...transforms.plan import apply_plan
 from ...transforms.renames import plan_contiguous_indices, plan_renames
 from ..models import is_ours, weights_of
+from ..module.files import with_extension
 from ..weights.adapters import Adapter, steps_of
 from ..weights.apply import Transfer, apply_to, collect
 from ..weights.filters import KeyRemapper, PathFilter, Patterns, Regex
@@ -49,6 +50,7 @@ class Settings(TypedDict, total=False):
     filter: PathFilter | None
     remap: KeyRemapper | Patterns | None
     allow_partial: bool
+    allow_unused: bool
     validate: bool
     skip_enum_variants: bool
     map_indices_contiguous: bool
@@ -67,6 +69,9 @@ class ModuleStore:
 
     _format: ClassVar[Format]
     _remaps_on_saving: ClassVar[bool] = False
+    _ignores_empty_filter: ClassVar[bool] = True
+    _defaults_suit_pytorch: ClassVar[bool] = False
+    """Whether names lack variants, and lists their gaps, unless the settings say otherwise."""
 
     def __init__(self, place: str | bytes | None, **settings: Unpack[Settings]) -> None:
         check_keywords(settings, Settings)
@@ -106,12 +111,8 @@ class ModuleStore:
         return cls(None if data is None else bytes(data), **settings)
 
     def _with_extension(self, path: Location) -> Location:
-        """Adds the format's extension. As in Burn, a name that has any keeps it."""
-        if os.path.splitext(path.basename)[1] or not self._settings.get("auto_extension", True):
-            return path
-        if not (path.basename and isinstance(path, Address)):
-            raise OptionError("this path names no file", path=path.name, hint="Add a file's name")
-        return path.with_basename(f"{path.basename}.{self._format.value}")
+        is_wanted = self._settings.get("auto_extension", True)
+        return with_extension(path, self._format) if is_wanted else path
 
     def _source(self) -> Location | bytes:
         if self._place is None:
@@ -133,24 +134,32 @@ class ModuleStore:
 
     @contextmanager
     def _read(
-        self, keep_open: bool = False, schemas: tuple[Schema, ...] = ()
+        self, keep_open: bool = False, schemas: tuple[Schema, ...] = (), is_for_module: bool = False
     ) -> Iterator[Checkpoint]:
         """Gives the store's tensors under their remapped names. A schema only helps to read."""
         policy = Policy(schema_must_fit=False, may_change_layout=True, listener=warn)
         job = Job(self._options, policy, schemas)
         with read(locate(self._source()), job, self._require_format, keep_open) as found:
             found = apply_plan(plan_renames(found, self._rules), found)
-            if self._settings.get("map_indices_contiguous"):
+            # A load closes gaps only where the module has none, so it needs no default.
+            is_default = self._defaults_suit_pytorch and not is_for_module
+            if self._settings.get("map_indices_contiguous", is_default):
                 found = apply_plan(plan_contiguous_indices(found, self._kept_lists.matches), found)
-            yield found.label_snapshots()
+            yield found.hand_over() if keep_open else found.label_snapshots()
 
     def _transfer(self, adapter: Adapter | None, release: Release | None) -> Transfer:
+        chosen = self._settings.get("filter")
+        is_idle = (
+            self._ignores_empty_filter and isinstance(chosen, PathFilter) and chosen.is_empty()
+        )
         return Transfer(
-            chosen=self._settings.get("filter"),
+            chosen=None if is_idle else chosen,
             adapter=adapter,
             release=release or self._options.burn or DEFAULT_FOR_FLAT,
-            skip_variants=self._settings.get("skip_enum_variants", False),
+            skip_variants=self._settings.get("skip_enum_variants", self._defaults_suit_pytorch),
             allow_partial=self._settings.get("allow_partial", False),
+            allow_unused=self._settings.get("allow_unused", False),
+            passes_over_modules=True,
             validate=self._settings.get("validate", True),
         )
 
@@ -159,7 +168,7 @@ class ModuleStore:
         weights = weights_of(module)
         # Only the module tells which way round an adapter belongs on a square matrix.
         schemas = () if self._options.merge_lora is None else (weights.schema(),)
-        with self._read(schemas=schemas) as checkpoint:
+        with self._read(schemas=schemas, is_for_module=True) as checkpoint:
             release = checkpoint.origin.release or RELEASES.get(
                 minor_of(checkpoint.burn_version) or 0
             )
@@ -185,9 +194,14 @@ class ModuleStore:
         target = replace(target, marked=not settings.get("clear_metadata"))
         metadata = parse_metadata(settings.get("metadata") or {}, verbatim=True)
         with blame(path.name if path else "<bytes>"):
-            checkpoint = collect(
-                weights_of(module), self._transfer(settings.get("to_adapter"), None)
-            )
+            weights, transfer = weights_of(module), self._transfer(settings.get("to_adapter"), None)
+            filters_last = self._remaps_on_saving and is_ours(module)
+            checkpoint = collect(weights, replace(transfer, filters_last=filters_last))
+            if weights.tensors and not checkpoint:
+                raise OptionError(
+                    "the filter passes no tensor, so the file would be empty",
+                    hint=f"The module has names such as {listing(weights.tensors, 3)}",
+                )
             if self._remaps_on_saving:
                 checkpoint = apply_plan(plan_renames(checkpoint, self._rules), checkpoint)
         if target.marked:
@@ -254,10 +268,11 @@ class BurnpackStore(ModuleStore):
     """Burn's own flat format, `.bpk`. As in Burn, `remap` acts only on loading."""
 
     _format = Format.BURNPACK
+    _ignores_empty_filter = False
 
 
 class SafetensorsStore(ModuleStore):
-    """The `.safetensors` format. As in Burn, `remap` acts on saving too."""
+    """The `.safetensors` format. As in Burn, `filter` and then `remap` follow `to_adapter`."""
 
     _format = Format.SAFETENSORS
     _remaps_on_saving = True
@@ -281,6 +296,7 @@ class PytorchStore(ModuleStore):
     """
 
     _format = Format.PT
+    _defaults_suit_pytorch = True
 
     def __init__(self, place: str | bytes | None, **settings: Unpack[PytorchSettings]) -> None:
         common: Any = dict(settings)

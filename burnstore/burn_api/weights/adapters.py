@@ -10,7 +10,10 @@ from ...checkpoint.types import Schema
 from ...core.dtypes import FLOATS, DType, FloatType, float_type
 from ...core.errors import OptionError, listing
 from ...core.notices import Notices, warn
-from ...transforms.casts import Caster, OnOverflow, parse_on_overflow
+from ...core.questions import UNDERFLOW
+from ...pipeline.arguments import parse_options
+from ...pipeline.parsers import Globs
+from ...transforms.casts import Caster, OnOverflow, parse_on_overflow, refuse_underflow
 from ...transforms.half import HALF_PRECISION_KINDS
 
 
@@ -88,8 +91,14 @@ class IdentityAdapter(ModuleAdapter):
         return snapshot
 
 
+def _ignore(name: str, dtype: DType, error: float) -> None:
+    pass
+
+
 class _CastingAdapter(ModuleAdapter):
-    def __init__(self, *, on_overflow: OnOverflow = "inf") -> None:
+    def __init__(self, *, on_overflow: OnOverflow = "error", accept: Globs = ()) -> None:
+        """The keywords are those of `convert`."""
+        self._accepted = parse_options({"accept": accept}).accept
         self._on_overflow = parse_on_overflow(on_overflow or "error")
 
     def _type_for(self, snapshot: TensorSnapshot) -> DType:
@@ -97,9 +106,9 @@ class _CastingAdapter(ModuleAdapter):
 
     def _cast(self, snapshot: TensorSnapshot, notices: Notices) -> TensorSnapshot:
         ways_out = 'Leave this tensor wider, or give the adapter on_overflow="clamp" or "inf"'
-        return Caster(notices, self._on_overflow, ways_out).tensor(
-            snapshot, self._type_for(snapshot)
-        )
+        on_underflow = _ignore if UNDERFLOW in self._accepted else refuse_underflow
+        caster = Caster(notices, self._on_overflow, ways_out, on_underflow)
+        return caster.tensor(snapshot, self._type_for(snapshot))
 
     def adapt(self, snapshot: TensorSnapshot) -> TensorSnapshot:
         return self._cast(snapshot, Notices(warn))
@@ -124,8 +133,10 @@ def may_transpose(adapter: Adapter | None) -> bool:
 class FloatCastAdapter(_CastingAdapter):
     """Casts every float tensor to one type. Integer, bool and quantized tensors pass."""
 
-    def __init__(self, dtype: FloatType, *, on_overflow: OnOverflow = "inf") -> None:
-        super().__init__(on_overflow=on_overflow)
+    def __init__(
+        self, dtype: FloatType, *, on_overflow: OnOverflow = "error", accept: Globs = ()
+    ) -> None:
+        super().__init__(on_overflow=on_overflow, accept=accept)
         self.dtype = float_type(dtype)
 
     @classmethod

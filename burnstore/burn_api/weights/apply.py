@@ -1,6 +1,6 @@
 """Taking tensors from a module and giving them to one, be it ours or PyTorch's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -23,7 +23,7 @@ from ...transforms.casts import Caster
 from ...transforms.plan import apply_plan, plan_names
 from ...transforms.renames import plan_selection
 from .adapters import Adapter, ChainAdapter, WholeAdapter, adapt_tensor, module_kind, steps_of
-from .filters import PathFilter, passes
+from .filters import PathFilter, containers_shown, passes
 from .results import ApplyError, ApplyResult, StoreError
 
 _UNTUNED = "the filter leaves out the LoRA adapters of {tensors}, so the untuned weights are loaded"
@@ -40,7 +40,13 @@ class Transfer:
     skip_variants: bool = False
     allow_partial: bool = False
     validate: bool = True
-    allow_unused: bool = True
+    has_allow_partial: bool = True
+    """Whether the caller takes that keyword, so that an error may suggest it."""
+    allow_unused: bool = False
+    passes_over_modules: bool = False
+    """Whether the file may have a whole module that the model lacks, such as a pooler."""
+    filters_last: bool = False
+    """Whether, on saving, the filter sees the names that the adapter gave."""
     keeps_dtypes: bool = False
     """Whether values take the module's types, as from a record, rather than keep the file's."""
     progress: Progress | None = None
@@ -51,6 +57,10 @@ class Weights:
 
     tensors: dict[str, TensorSnapshot]
     """The present values, unread, with their ids and kinds, in field order."""
+
+    def containers_of(self, name: str) -> str:
+        """What holds one of `tensors`, as Burn tells a predicate."""
+        return containers_shown(self.tensors[name])
 
     def schema(self) -> Schema:
         raise NotImplementedError
@@ -88,11 +98,31 @@ def _adapt_whole(stage: WholeAdapter, checkpoint: Checkpoint, weights: Weights) 
     return replace(result, origin=checkpoint.origin, notices=checkpoint.notices)
 
 
+def _filtered(
+    checkpoint: Checkpoint, chosen: PathFilter | None, containers: Mapping[str, str]
+) -> Checkpoint:
+    """`containers` are by name. A tensor that an adapter has renamed has those of its siblings."""
+    if chosen is None:
+        return checkpoint
+    by_parent = {parent_of(name): text for name, text in containers.items()}
+    kept = {
+        name
+        for name, tensor in checkpoint.items()
+        if passes(chosen, name, by_parent.get(parent_of(name)) or containers_shown(tensor))
+    }
+    return apply_plan(plan_selection(checkpoint, kept), checkpoint)
+
+
 def collect(weights: Weights, transfer: Transfer) -> Checkpoint:
-    """The module's tensors for a file. The filter sees their names before any adapter does."""
+    """The module's tensors for a file."""
     checkpoint = weights.for_store(transfer)
-    kept = {name for name, tensor in checkpoint.items() if passes(transfer.chosen, tensor)}
-    checkpoint = weights.for_file(apply_plan(plan_selection(checkpoint, kept), checkpoint))
+    containers = {}
+    if transfer.chosen is not None:
+        places = zip(weights.tensors, checkpoint, strict=True)
+        containers = {name: weights.containers_of(own) for own, name in places}
+    if not transfer.filters_last:
+        checkpoint = _filtered(checkpoint, transfer.chosen, containers)
+    checkpoint = weights.for_file(checkpoint)
     for stage in _stages(transfer.adapter):
         if isinstance(stage, WholeAdapter):
             checkpoint = _adapt_whole(stage, checkpoint, weights)
@@ -104,6 +134,8 @@ def collect(weights: Weights, transfer: Transfer) -> Checkpoint:
         checkpoint = apply_plan(
             plan_names(checkpoint, {n: t.name for n, t in tensors.items()}), checkpoint
         )
+    if transfer.filters_last:
+        checkpoint = _filtered(checkpoint, transfer.chosen, containers)
     return checkpoint
 
 
@@ -172,15 +204,60 @@ def _misfit(tensor: TensorSnapshot, target: TensorSnapshot) -> ApplyError | None
     return None
 
 
-def _require(result: ApplyResult, transfer: Transfer, path: str) -> None:
+def _stem(step: str) -> str | None:
+    """Returns a numbered step without its number, as "conv" for "conv3" and "" for "3"."""
+    return stem if (stem := step.rstrip("0123456789")) != step else None
+
+
+def _within_model(names: Iterable[str], model: Iterable[str]) -> list[str]:
+    """Returns the names that are a further tensor or layer of a module that the model has."""
+    children: dict[str, set[str]] = {}
+    for name in model:
+        while name:
+            name, _, step = name.rpartition(".")
+            children.setdefault(name, set()).add(step)
+    stems = {path: set(map(_stem, steps)) - {None} for path, steps in children.items()}
+    found = []
+    for name in names:
+        path, _, step = name.rpartition(".")
+        is_field = path in children
+        while path and path not in children:
+            path, _, step = path.rpartition(".")
+        if is_field or step.isdigit() or _stem(step) in stems.get(path, ()):
+            found.append(name)
+    return found
+
+
+def _lost_weights(
+    unused: Mapping[str, TensorSnapshot], model: Iterable[str], transfer: Transfer
+) -> list[str]:
+    """Returns the tensors without a place that show the module to be another than the file's."""
+    if transfer.allow_unused or not unused:
+        return []
+    names = [
+        name
+        for name, tensor in unused.items()
+        if passes(transfer.chosen, name, containers_shown(tensor))
+    ]
+    if not transfer.passes_over_modules:
+        return names
+    # Integers and bools are counters and masks, which a module makes for itself.
+    return _within_model((n for n in names if unused[n].dtype.element == "float"), model)
+
+
+def _require(
+    result: ApplyResult, lost: list[str], chosen: int, transfer: Transfer, path: str
+) -> None:
     if transfer.validate and result.errors:
         hint = "Check the module's sizes, and whether the tensors need an adapter"
-    elif result.missing and transfer.keeps_dtypes:
+    elif result.missing and not transfer.has_allow_partial:
         hint = "Build the module as the one that was saved, or use `apply` to load a part"
-    elif result.unused and not transfer.allow_unused:
-        hint = "Build the module as the one that was saved, or pass allow_unused=True"
     elif result.missing and not transfer.allow_partial:
         hint = "Remap the names, or pass allow_partial=True to load the rest"
+    elif lost:
+        hint = "Build the module as the one that was saved, or pass allow_unused=True"
+    elif result.skipped and not chosen and transfer.passes_over_modules:
+        hint = "The filter passes no tensor; it sees names such as " + result.skipped[0]
     else:
         return
     lines = Mismatch(result.missing, result.unused, list(map(str, result.errors))).lines()
@@ -192,7 +269,11 @@ def _require(result: ApplyResult, transfer: Transfer, path: str) -> None:
 def _require_no_adapters(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> None:
     """A module here cannot hold a LoRA adapter, and without it a weight is the untuned one."""
     adapters = find_lora_factors(checkpoint)
-    chosen = {n: weight for n, weight in adapters.items() if passes(transfer.chosen, checkpoint[n])}
+
+    def is_chosen(name: str) -> bool:
+        return passes(transfer.chosen, name, containers_shown(checkpoint[name]))
+
+    chosen = {name: weight for name, weight in adapters.items() if is_chosen(name)}
     if lost := {weight: None for name, weight in chosen.items() if name not in weights.tensors}:
         raise ConversionError(
             f"the module has no place for the LoRA adapters of {listing(fold_layers(lost))}",
@@ -201,7 +282,7 @@ def _require_no_adapters(checkpoint: Checkpoint, weights: Weights, transfer: Tra
             " their weights",
         )
     for weight in (weight for name, weight in adapters.items() if name not in chosen):
-        if weight in checkpoint and passes(transfer.chosen, checkpoint[weight]):
+        if weight in checkpoint and is_chosen(weight):
             checkpoint.notices.tally(_UNTUNED, weight)
 
 
@@ -218,19 +299,22 @@ def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> Ap
         if tensor is None:
             if target.name not in failed:
                 result.missing.append(target.name)
-        elif not passes(transfer.chosen, target):
+        elif transfer.chosen and not passes(
+            transfer.chosen, target.name, weights.containers_of(name)
+        ):
             result.skipped.append(target.name)
         elif misfit := _misfit(tensor, target):
             result.errors.append(misfit)
         else:
             quantized = DType.QFLOAT in (tensor.dtype, target.dtype)
             if target.dtype is DType.BOOL or (transfer.keeps_dtypes and not quantized):
-                tensor = Caster(notices, "inf").tensor(tensor, target.dtype)
+                tensor = Caster(notices, ways_out="Widen the module").tensor(tensor, target.dtype)
             fitting[name] = tensor.replace(shape=target.shape)
     result.unused = sorted(found)
     result.missing.sort()
     result.skipped.sort()
-    _require(result, transfer, checkpoint.origin.name)
+    lost = _lost_weights(found, (target.name for target in targets.values()), transfer)
+    _require(result, lost, len(fitting), transfer, checkpoint.origin.name)
 
     staged = {}
     tensors = tracked(fitting.values(), "reading", transfer.progress)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
-from ...checkpoint.snapshot import TensorSnapshot
+from ...checkpoint.snapshot import TensorSnapshot, inheriting
 from ...core.errors import OptionError
 from ...pipeline.memory import from_arrays
 from ...transforms.plan import apply_plan
@@ -43,7 +43,8 @@ class PathFilter:
     """Passes a tensor that meets any of its criteria, so an empty filter passes none.
 
     A name is a whole path. A regex may match anywhere in the path. A predicate takes the path
-    and, if it has a second parameter, the kinds of the modules on it, such as "Model.Linear".
+    and, if it has a second parameter, what holds the tensor, in Burn's spelling:
+    "Struct:Model.Vec.Struct:Linear".
     """
 
     def __init__(
@@ -64,6 +65,21 @@ class PathFilter:
     def none(cls) -> Self:
         return cls()
 
+    def is_empty(self) -> bool:
+        return not (self._names or self._regexes or self._predicates)
+
+    def match_all(self) -> "PathFilter":
+        return self | PathFilter.all()
+
+    def with_full_paths(self, names: Iterable[str]) -> "PathFilter":
+        return self | PathFilter(names=names)
+
+    def with_regexes(self, regexes: Iterable[Regex]) -> "PathFilter":
+        return self | PathFilter(regexes=regexes)
+
+    def with_predicates(self, predicates: Iterable[Predicate]) -> "PathFilter":
+        return self | PathFilter(predicates=predicates)
+
     def with_full_path(self, *names: str) -> "PathFilter":
         return self | PathFilter(names=names)
 
@@ -80,11 +96,11 @@ class PathFilter:
             self._predicates + other._predicates,
         )
 
-    def matches(self, path: str, kinds: str = "") -> bool:
+    def matches(self, path: str, containers: str = "") -> bool:
         return (
             path in self._names
             or any(regex.search(path) for regex in self._regexes)
-            or any(predicate(path, kinds) for predicate in self._predicates)
+            or any(predicate(path, containers) for predicate in self._predicates)
         )
 
     def __repr__(self) -> str:
@@ -93,12 +109,19 @@ class PathFilter:
         return f"PathFilter(names={sorted(self._names)}, regexes={regexes}{predicates})"
 
 
-def passes(chosen: PathFilter | None, tensor: TensorSnapshot) -> bool:
+def containers_shown(tensor: TensorSnapshot) -> str:
+    """Spells what holds a tensor as Burn does, as far as its kinds and its name show that."""
+    levels = zip(reversed(tensor.kinds), reversed(tensor.name.split(".")), strict=False)
+    spelled = ["Vec" if step.isdigit() else kind and f"Struct:{kind}" for kind, step in levels]
+    return ".".join(filter(None, reversed(spelled)))
+
+
+def passes(chosen: PathFilter | None, name: str, containers: str) -> bool:
     if chosen is None:
         return True
     if not isinstance(chosen, PathFilter):
         raise TypeError(f"a filter must be a PathFilter, not a {type(chosen).__name__}")
-    return chosen.matches(tensor.name, ".".join(filter(None, tensor.kinds)))
+    return chosen.matches(name, containers)
 
 
 class KeyRemapper:
@@ -120,6 +143,9 @@ class KeyRemapper:
         """A new remapper with this rule last."""
         return KeyRemapper([*self._patterns, (regex, replacement)])
 
+    def is_empty(self) -> bool:
+        return not self._patterns
+
     def rename(self, name: str) -> str:
         return rename_all([name], self.rules)[name]
 
@@ -128,9 +154,10 @@ class KeyRemapper:
     ) -> tuple[list[TensorSnapshot], list[tuple[str, str]]]:
         """The renamed snapshots, and (new name, old name) for each."""
         pairs: list[tuple[TensorSnapshot, str]] = []
-        for alone in (from_arrays({each.name: each}) for each in snapshots):  # names may clash
-            result = apply_plan(plan_renames(alone, self.rules), alone).label_snapshots()
-            pairs += zip(result.values(), alone, strict=True)
+        for old in snapshots:  # one by one, since names may clash
+            alone = from_arrays({old.name: old})
+            [new] = apply_plan(plan_renames(alone, self.rules), alone).label_snapshots().values()
+            pairs.append((inheriting(old, new), old.name))
         return [new for new, _ in pairs], [(new.name, old) for new, old in pairs]
 
     def __repr__(self) -> str:
