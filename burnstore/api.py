@@ -122,7 +122,9 @@ def load(
             arrays = load_arrays(checkpoint, job.threads, job.progress)
         if framework == "torch":
             arrays = {name: as_torch(each) for name, each in arrays.items()}
-        return remembering(arrays, checkpoint)
+        arrays = remembering(arrays, checkpoint)
+        del checkpoint  # before the collector can walk it
+    return arrays
 
 
 def _to_write(arrays: Mapping[str, Any], place: Location, job: Job) -> Checkpoint:

@@ -1,6 +1,6 @@
 """What arrays cannot hold, such as ids and layout, on its way from `load` to `save`."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from copy import deepcopy
@@ -16,12 +16,13 @@ from ..core.errors import BurnstoreError, listing, unanswered
 from ..core.messages import Use
 from ..core.names import with_raw_prefixes, without_raw_prefixes
 from ..core.notices import Notices
+from ..core.payloads import Payload
 from ..core.questions import REVERSED, Question
 from ..formats.marks import marked_orientation, may_have_ids_or_mark
 from ..locations.base import Address, Location
 from ..transforms.like import ask_about_reversed, drop_repeated_ids, is_reversed
 from ..transforms.renames import rename_all
-from .index import borrow, read_index
+from .index import borrow, collector_paused, read_index
 from .job import Job, Policy
 from .memory import Wrapped, as_checkpoint, matrices_by_layout, wrap
 from .options import Options
@@ -30,25 +31,50 @@ _Value = TypeVar("_Value")
 _NORM_FIELDS = {"weight": "gamma", "bias": "beta"}
 
 
+class _Memory:
+    """A checkpoint without its data, which keeps no file and no bytes alive.
+
+    It holds a list for each field of the snapshots, since the collector would walk every snapshot.
+    """
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        place = checkpoint.origin.location
+        place = place if isinstance(place, Address) else None
+        origin = replace(checkpoint.origin, sources=(), location=place)
+        self.facts = replace(checkpoint, tensors={}, origin=origin, notices=Notices())
+        tensors = checkpoint.values()
+        self._names = list(checkpoint)
+        self._dtypes = [each.dtype for each in tensors]
+        self._shapes = [each.shape for each in tensors]
+        self._ids = [each.stored_id for each in tensors]
+        self._tags = [each.tag for each in tensors]
+
+    def checkpoint(self) -> Checkpoint:
+        names, no_data = self._names, repeat(Payload())
+        tensors = map(
+            TensorSnapshot, names, self._dtypes, self._shapes, no_data, self._ids, self._tags
+        )
+        return replace(self.facts, tensors=dict(zip(names, tensors, strict=True)))
+
+
 class LoadedArrays(dict[str, _Value]):
     """The dict that `load` gives. It remembers the rest of its checkpoint, for `save`."""
 
-    __slots__ = ("layouts", "source")
+    __slots__ = ("layouts", "memory")
 
-    source: Checkpoint
-    """The checkpoint without its data."""
+    memory: _Memory
     layouts: dict[str, Orientation]
     """Of the entries that were merged in from another such dict."""
 
     def _like_self(self, arrays: Mapping[str, Any]) -> Self:
         result = type(self)(arrays)
-        result.source, result.layouts = self.source, dict(self.layouts)
+        result.memory, result.layouts = self.memory, dict(self.layouts)
         return result
 
     def update(self, other: Any = (), /, **named: Any) -> None:
         super().update(other, **named)
         if isinstance(other, LoadedArrays):
-            self.layouts |= dict.fromkeys(other, other.source.orientation) | other.layouts
+            self.layouts |= dict.fromkeys(other, other.memory.facts.orientation) | other.layouts
 
     def __ior__(self, other: Any) -> Self:  # type: ignore[override]
         self.update(other)
@@ -71,14 +97,8 @@ class LoadedArrays(dict[str, _Value]):
 
 
 def remembering(arrays: Mapping[str, _Value], checkpoint: Checkpoint) -> LoadedArrays[_Value]:
-    """Empties the checkpoint's snapshots, so that the dict keeps no file and no bytes alive."""
-    deque(map(setattr, checkpoint.values(), repeat("data"), repeat(None)), maxlen=0)
-    place = checkpoint.origin.location
-    origin = replace(
-        checkpoint.origin, sources=(), location=place if isinstance(place, Address) else None
-    )
     result = LoadedArrays(arrays)
-    result.source, result.layouts = replace(checkpoint, origin=origin, notices=Notices()), {}
+    result.memory, result.layouts = _Memory(checkpoint), {}
     return result
 
 
@@ -121,26 +141,29 @@ def _recalled_layout(wrapped: Wrapped, source: Checkpoint, options: Options) -> 
     return layout
 
 
-def _note_layouts(arrays: LoadedArrays[Any], wrapped: Wrapped, layout: Orientation) -> None:
+def _note_layouts(wrapped: Wrapped, layouts: Mapping[str, Orientation]) -> None:
     """Notes the layout of each array that was loaded. A snapshot knows its own."""
-    for name, each in (dict.fromkeys(arrays.source, layout) | arrays.layouts).items():
-        if name in wrapped.tensors and each is not Orientation.UNKNOWN:
-            wrapped.layouts.setdefault(name, each)
+    for name, layout in layouts.items():
+        if name in wrapped.tensors and layout is not Orientation.UNKNOWN:
+            wrapped.layouts.setdefault(name, layout)
 
 
 def _recall(
     arrays: LoadedArrays[Any], wrapped: Wrapped, options: Options, marked: Orientation | None
 ) -> Checkpoint:
     """Puts edited arrays back into the checkpoint that they were loaded from."""
-    tensors, source = wrapped.tensors, arrays.source
+    tensors, source = wrapped.tensors, arrays.memory.checkpoint()
+    layout = marked or _recalled_layout(wrapped, source, options)
+    if options.like is not None:  # which supplies all else
+        _note_layouts(wrapped, dict.fromkeys(source, layout) | arrays.layouts)
+        return as_checkpoint(arrays, wrapped, marked)
     _take_ids(tensors, source.tensors)
     is_whole = tensors.keys() == source.keys()
-    layout = marked or _recalled_layout(wrapped, source, options)
     if not is_whole:
         drop_repeated_ids(tensors, source)
     if is_whole and layout is source.orientation and not (wrapped.layouts or arrays.layouts):
         return _with_all_facts(source, tensors)
-    _note_layouts(arrays, wrapped, layout)
+    _note_layouts(wrapped, dict.fromkeys(source, layout) | arrays.layouts)
     given = as_checkpoint(arrays, wrapped, marked)
     if source.origin.positional or given.orientation is not source.orientation:
         return given
@@ -187,11 +210,10 @@ def checkpoint_of(
         return borrow(arrays)
     wrapped = wrap(arrays)
     marked = marked_orientation({k: v for k, v in options.metadata.items() if v is not None})
-    if isinstance(arrays, LoadedArrays) and options.like is None:
-        checkpoint = _recall(arrays, wrapped, options, marked)
+    if isinstance(arrays, LoadedArrays):
+        with collector_paused:
+            checkpoint = _recall(arrays, wrapped, options, marked)
     else:
-        if isinstance(arrays, LoadedArrays):
-            _note_layouts(arrays, wrapped, _recalled_layout(wrapped, arrays.source, options))
         checkpoint = as_checkpoint(arrays, wrapped, marked)
     if checkpoint.orientation is Orientation.UNKNOWN:
         _require_stated_layout(wrapped, options, target)
