@@ -23,6 +23,8 @@ def find_lora_factors(checkpoint: Checkpoint) -> dict[str, str]:
     """
     if checkpoint.record or checkpoint.kind != "model":
         return {}
+    if ".lora." not in "\n".join(checkpoint):  # which is much quicker than asking each name
+        return {}
     found = {name: name[: -len(_ENDINGS[0])] for name in checkpoint if name.endswith(_ENDINGS)}
     if not found:
         return {}

@@ -60,7 +60,7 @@ def change_types(
 
         # A schema says nothing of PyTorch's fused modules.
         complete = not job.options.to_pytorch and any(each.has_constants for each in job.schemas)
-        chosen = narrowed_by_default(without_factors(checkpoint), job.limits, complete)
+        chosen = narrowed_by_default(without_factors(checkpoint), job.limits, complete, job.schemas)
     elif changes.only_widens:
         chosen = {name for name, each in checkpoint.items() if each.dtype.itemsize < dtype.itemsize}
     # Burn computes an adapted weight in the type of its factors, so they go as it goes.

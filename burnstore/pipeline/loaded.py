@@ -122,8 +122,8 @@ def _contradicts(options: Options, layout: Orientation) -> bool:
 def _recalled_layout(wrapped: Wrapped, source: Checkpoint, options: Options) -> Orientation:
     """Returns the source's layout, unless the user has since laid the arrays out anew."""
     layout, find = source.orientation, source.tensors.get
-    if layout is Orientation.UNKNOWN:
-        return layout
+    if layout is Orientation.UNKNOWN or _contradicts(options, layout):
+        return Orientation.UNKNOWN
     changed = [
         (new, old)
         for name, new in wrapped.tensors.items()
@@ -134,7 +134,7 @@ def _recalled_layout(wrapped: Wrapped, source: Checkpoint, options: Options) -> 
         # A square shows that it was turned only while it is a view.
         is_turned = turned or any(new.ndim == 2 and new.shape == old.shape for new, old in changed)
         return Orientation.UNKNOWN if is_turned else layout
-    if turned and (options.from_pytorch or options.like is not None):
+    if turned and options.like is not None:
         return Orientation.UNKNOWN
     if turned and REVERSED not in options.accept:
         raise unanswered([ask_about_reversed(turned, "the file that was loaded", layout)])

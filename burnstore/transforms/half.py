@@ -1,12 +1,16 @@
 """Which tensors are safe in half precision: the choice of Burn's `HalfPrecisionAdapter`."""
 
+from collections.abc import Sequence
+
 from ..checkpoint import Checkpoint
+from ..checkpoint.types import Schema, Struct
 from ..core.dtypes import DType
 from ..core.errors import listing
 from ..core.limits import Limits
 from ..core.messages import Message
 from ..modules.findings import ModuleKinds
 from ..modules.kinds import CONV1D, NORM, PARAM, Finding
+from ..schema.builtins import structs_holding
 
 # BatchNorm is left out because a small running variance becomes zero in f16.
 HALF_PRECISION_KINDS = frozenset(
@@ -34,7 +38,16 @@ def _is_covered(finding: Finding) -> bool | None:
     return True if choices and choices <= _COVERED else None
 
 
-def narrowed_by_default(checkpoint: Checkpoint, limits: Limits, kinds_complete: bool) -> set[str]:
+def _is_in_namesake(name: str, schemas: Sequence[Schema]) -> bool:
+    """Whether a crate's own struct holds it, under a name that Burn's adapter takes for its own."""
+    holders = [structs_holding(schema, name) for schema in schemas]
+    innermost = {each[-1].name for each in holders if each and isinstance(each[-1], Struct)}
+    return bool(innermost) and innermost <= HALF_PRECISION_KINDS
+
+
+def narrowed_by_default(
+    checkpoint: Checkpoint, limits: Limits, kinds_complete: bool, schemas: Sequence[Schema]
+) -> set[str]:
     """Returns the names of the tensors that `--half` casts to f16."""
     kinds_complete |= checkpoint.record is not None and not checkpoint.origin.positional
     kinds = ModuleKinds(checkpoint, limits, kinds_complete)
@@ -42,7 +55,7 @@ def narrowed_by_default(checkpoint: Checkpoint, limits: Limits, kinds_complete: 
     for module in kinds.root.walk():
         wide = [leaf.tensor.name for leaf in module.leaves.values() if leaf.tensor.dtype in _WIDER]
         covered = _is_covered(kinds.of(module)) if wide else False
-        if covered:
+        if covered or (wide and _is_in_namesake(wide[0], schemas)):
             narrowed.update(wide)
         elif covered is None:
             undecided += wide

@@ -411,3 +411,14 @@ def test_half_infers_from_pytorchs_names_and_never_widens(tmp_path):
     expected = dict.fromkeys([*narrow, "fc.weight"], "f16") | dict.fromkeys(wide, "f64")
     assert halved(data, tmp_path)[0] == expected | {"ids.weight": "i32"}
     assert halved(data, tmp_path, exclude="*running*")[0]["n.weight"] == "f64"
+
+
+def test_half_goes_by_the_name_of_a_crates_own_struct_as_the_adapter_does(tmp_path):
+    (source := tmp_path / "model.rs").write_text(
+        "#[derive(Module)] struct RmsNorm { weight: Param<Tensor<1>> }"
+        "#[derive(Module)] struct Scale { weight: Param<Tensor<1>> }"
+        "#[derive(Module)] struct Net { norm: RmsNorm, scale: Scale }"
+    )
+    data = bpk({"norm.weight": np.ones(3, "f4"), "scale.weight": np.ones(3, "f4")})
+    with burnstore.open(data, half=True, schema=source) as narrowed:
+        assert dtypes(narrowed.values()) == {"norm.weight": "f16", "scale.weight": "f32"}

@@ -82,8 +82,9 @@ def test_flat_tensors_nest_on_dots(tmp_path):
 
 def test_new_ids_repeat_for_one_model_and_differ_between_two(tmp_path):
     def id_for(weight):
+        (tmp_path / "out.mpk").unlink(missing_ok=True)  # or it would hand on its ids
         with ignoring_notices():
-            burnstore.save({"w": weight}, tmp_path / "out.mpk", overwrite=True, sync=False)
+            burnstore.save({"w": weight}, tmp_path / "out.mpk", sync=False)
         return msgpack.unpackb((tmp_path / "out.mpk").read_bytes())["item"]["w"]["id"]
 
     assert id_for(WEIGHT) == id_for(WEIGHT.copy()) != id_for(-WEIGHT)
