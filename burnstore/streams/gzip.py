@@ -100,6 +100,8 @@ def _members(
     with closing(Batches(source, threads)) as batches:
         by_kernel = _kernel_is_faster(source, batches.threads)
         while source.read(offset, 2) == MAGIC:
+            if offset:
+                notices.beyond_burn["its gzip stream has several members"] = None
             body = _skip_header(source, offset)
             if by_kernel:
                 member = _inflate_by_kernel(source, body, step, batches)
