@@ -1,6 +1,7 @@
 """Measuring what a narrower float type takes from a tensor whose values are all very small."""
 
 from math import dist, hypot, isfinite, sqrt
+from struct import Struct
 
 from .. import _codec
 from .dtypes import DType
@@ -9,6 +10,7 @@ MOST_ERROR = 0.01
 """The root-mean-square error, as a share of the values' own, above which a tensor is spoilt."""
 _SMALLEST = {DType.F16: 2.0**-24, DType.BF16: 2.0**-133, DType.F32: 2.0**-149}
 _FIRST_BLOCK, _LONGEST_BLOCK = 8, 4096
+_first_f32 = Struct("<f").unpack_from
 _ZEROS = bytes(8 * _LONGEST_BLOCK)
 
 
@@ -39,6 +41,9 @@ class FadingMeter:
         return self._error / self._norm if is_spoilt else 0.0
 
     def show(self, data: memoryview) -> None:
+        if self._old is DType.F32 and data and abs(_first_f32(data)[0]) >= self._enough:
+            self._norm = self._enough
+            return
         start, count = 0, _FIRST_BLOCK
         while self._norm < self._enough and start < len(data):
             block = data[start : start + count * self._old.itemsize]

@@ -6,11 +6,26 @@ Each asks only when it is read, so that it can still be listed, or be left out.
 from collections.abc import Iterator
 
 from ..checkpoint.snapshot import TensorSnapshot
+from ..core.dtypes import DType
 from ..core.errors import FormatError
 from ..core.messages import Message, Use
 from ..core.notices import Notices
 from ..core.payloads import Payload
 from ..core.questions import HALF_FLOATS, NULL_READINGS, Question, ask_to_accept
+
+SMALLEST_NORMAL = {DType.F16: 1 << 10, DType.BF16: 1 << 7}
+"""The bits of each half type's smallest value that is not subnormal."""
+
+
+def is_all_subnormal(tensor: TensorSnapshot) -> bool:
+    """Whether half floats are so small that they must be integers. Zeros alone tell nothing."""
+    bound, largest = SMALLEST_NORMAL[tensor.dtype], 0
+    for chunk in tensor.data.chunks():
+        for bits in chunk.cast("H"):
+            if bits >= bound:
+                return False
+            largest |= bits
+    return largest > 0
 
 
 class _Doubtful(Payload):

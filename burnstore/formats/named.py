@@ -25,13 +25,10 @@ from ..schema.fit import best_fit
 from ..schema.infer import kinds_in_record
 from ..streams.sources import Source
 from .checks import element_count, release_showing, scan, snapshots_of, tagged_tensor
-from .doubts import MaybeIntegers, WithNulls
+from .doubts import SMALLEST_NORMAL, MaybeIntegers, WithNulls
 from .envelope import FIELDS, element_types, envelope_for, record_checkpoint
 from .numbers import Decoded, Numbers
 from .request import Request
-
-_SMALLEST_NORMAL = {DType.F16: 1 << 10, DType.BF16: 1 << 7}
-"""The bits of each half type's smallest value that is not subnormal."""
 
 
 def read(
@@ -156,7 +153,7 @@ def _settle_integers(
             element = placed[slot.name].element
         elif floats.itemsize == 2 or not slot.count:
             # Any struct of one `weight` looks like an Embedding.
-            is_subnormal = 0 < slot.magnitudes < _SMALLEST_NORMAL.get(floats, 0)
+            is_subnormal = 0 < slot.magnitudes < SMALLEST_NORMAL.get(floats, 0)
             element = "int" if is_subnormal and kind in (None, "Embedding") else "float"
             if element == "float" and slot.magnitudes and not kind:
                 tensor = tensors[slot.name]

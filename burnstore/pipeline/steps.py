@@ -10,7 +10,7 @@ from ..core.errors import OptionError, SchemaError, listing
 from ..core.folding import fold_layers, globs_covering
 from ..core.messages import Message, Use
 from ..core.names import Selection
-from ..core.questions import Question
+from ..core.questions import LOST_VALUES, Question, ask_to_accept
 from ..formats.unreadable import require_readable
 from ..training import optimizers
 from ..training.optimizers import is_state
@@ -137,7 +137,8 @@ def _check_source(checkpoint: Checkpoint, target: Target, changes: NameChanges) 
     if checkpoint.record and checkpoint.kind == "other" and not target.format.is_record:
         values = name_contents(checkpoint.record.item).values
         if strings := [name for name, value in values if isinstance(value, str)]:
-            checkpoint.notices.add(f"only a record can hold the strings {listing(strings)}")
+            text = f"Only a record can hold the strings {listing(strings)}. Leave them out?"
+            checkpoint.notices.ask(ask_to_accept(LOST_VALUES, text))
     is_chosen = changes.selection.matcher()
     if unlisted := list(filter(is_chosen, checkpoint.origin.unlisted)):
         globs = globs_covering(unlisted, checkpoint.keys() - set(unlisted))

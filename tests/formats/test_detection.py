@@ -14,7 +14,6 @@ from fuzz.builders import saved
 from support import assert_same, run_cli
 
 import burnstore
-from burnstore import BurnstoreWarning
 from burnstore.checkpoint.facts import TARGETS
 
 ARRAYS = {
@@ -64,9 +63,8 @@ def test_several_gzip_members(schema, format):
 
 @pytest.mark.parametrize("stray", [b"\0", b"}\n", b"\xc1" * 5000, support.mpk(None)])
 @pytest.mark.parametrize("format", ["mpk", "json", "mpk.gz", "json.gz", "bpk", "safetensors"])
-def test_stray_bytes_are_noticed(format, stray):
-    with pytest.warns(BurnstoreWarning, match=f"ignored {len(stray):,} stray byte"):
-        assert_same(burnstore.load(saved(ARRAYS, to=format) + stray), ARRAYS)
+def test_stray_bytes_are_left_out(format, stray):
+    assert_same(burnstore.load(saved(ARRAYS, to=format) + stray, accept="stray-bytes"), ARRAYS)
 
 
 def reordered(node):
@@ -121,7 +119,8 @@ def test_keys_in_another_order_do_not_reorder_bincode(tmp_path, schema, with_sch
     root = support.record(ITEM if with_schema else ITEM["größe"])
     for name, sort_keys in (("clean.bin", False), ("resorted.bin", True)):
         data = spelled(root, sort_keys=sort_keys).encode()
-        burnstore.convert(data, tmp_path / name, schema=schema if with_schema else None)
+        options = {"schema": schema} if with_schema else {"accept": "plain-fields"}
+        burnstore.convert(data, tmp_path / name, **options)
     assert (tmp_path / "resorted.bin").read_bytes() == (tmp_path / "clean.bin").read_bytes()
 
 

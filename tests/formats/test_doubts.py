@@ -84,6 +84,23 @@ def test_half_floats_against_integers(tmp_path):
     assert (tmp_path / "same.mpk").read_bytes() == source
 
 
+def test_small_integers_in_old_half_bincode_are_no_floats():
+    class Net(burnstore.Module):
+        positions: burnstore.nn.Param[int]
+
+    recorder = burnstore.BinBytesRecorder(burnstore.HalfPrecisionSettings, burn="0.13")
+    data = recorder.record(Net(burnstore.nn.Param(np.arange(64))).into_record())
+    with pytest.warns(burnstore.BurnstoreWarning):
+        assert burnstore.load(data)["param_0"].tolist() == list(range(64))
+
+
+def test_strings_are_not_dropped_unasked(tmp_path):
+    source = mpk({"w": param(np.ones(2, "f4")), "vocabulary": "abc"})
+    with asks("--accept lost-values"):
+        burnstore.convert(source, tmp_path / "a.bpk")
+    assert burnstore.convert(source, tmp_path / "a.bpk", accept="lost-values").tensors == 1
+
+
 @pytest.mark.parametrize("tag", [{"Bool": "U8"}, {"Bool": "Native"}])
 @pytest.mark.parametrize("release", ["0.20", "0.22"])
 def test_a_true_bool_is_written_as_one(tmp_path, tag, release):

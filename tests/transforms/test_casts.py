@@ -60,6 +60,15 @@ def test_each_answer_saves_a_tensor_that_is_too_small(tmp_path, cast):
     assert burnstore.load(out)["fc.weight"].dtype == "f2"
 
 
+def test_a_half_recorder_spoils_no_tensor_unasked(tmp_path):
+    layer = burnstore.nn.Linear(2, 2, bias=False)
+    layer.weight.value[...] = 1e-7
+    with pytest.raises(BurnstoreError, match="weight: .*too small for f16.*19% off"):
+        burnstore.CompactRecorder().record(layer.into_record(), tmp_path / "model")
+    with pytest.warns(burnstore.BurnstoreWarning, match="over 1% off"):
+        burnstore.CompactRecorder(on_overflow="inf").record(layer.into_record(), tmp_path / "model")
+
+
 def test_a_row_is_not_judged_as_a_tensor():
     table = np.float32([[1e-8, 1e-8], [1, 2]])
     with burnstore.open(bpk({"table": table}), dtype="f16") as checkpoint:

@@ -16,6 +16,7 @@ from ...core.messages import Message
 from ...schema.fit import best_fit
 from ...schema.infer import tree_of
 from ...schema.mismatch import Mismatch, compare_names
+from ..doubts import SMALLEST_NORMAL, is_all_subnormal
 from ..envelope import orientation_in
 from ..request import Request
 from .decoder import Reading
@@ -59,6 +60,9 @@ def _checkpoint(
 
 def _guess(wire: Wire, stored: Stored) -> tuple[Stored, bool]:
     """Before 0.14, the likeliest type of a tensor, and whether another would have these bytes."""
+    is_half = stored.tag is None and stored.dtype in SMALLEST_NORMAL
+    if is_half and is_all_subnormal(wire.snapshot("", stored)):
+        return wire.retyped(stored, "int") or stored, True
     if stored.tag is not None or stored.dtype.element == "float":
         return stored, stored.tag is None and is_spelled(stored.dtype)
     mask = wire.retyped(stored, "bool")
