@@ -14,6 +14,7 @@ from ..releases import minor_of
 from ..streams.gzip import MAGIC as GZIP_MAGIC
 from ..streams.sources import Source
 from .detection import HEAD, detect
+from .envelope import orientation_in
 from .history import compact_json, json_object_in, parse_history, spell_history
 
 _STORES = {Format.BURNPACK: "burnpack", Format.SAFETENSORS: "safetensors"}
@@ -47,7 +48,9 @@ def marked_orientation(metadata: Mapping[str, str]) -> Orientation | None:
         return Orientation.PYTORCH
     if mark in _FOREIGN:
         return Orientation.FOREIGN
-    return Orientation.BURN if HISTORY_KEY in metadata else None
+    if HISTORY_KEY in metadata:
+        return Orientation.BURN
+    return Orientation.UNKNOWN if mark == "unknown" else None
 
 
 def may_have_ids_or_mark(source: Source) -> bool:
@@ -105,6 +108,9 @@ def metadata_for(checkpoint: Checkpoint, target: Target, restamp: bool) -> dict[
     if not target.marked:
         return metadata
     mark = {Orientation.PYTORCH: "pt", Orientation.FOREIGN: "foreign"}.get(checkpoint.orientation)
+    envelope = checkpoint.origin.envelope
+    if envelope and orientation_in(envelope) is checkpoint.orientation is Orientation.UNKNOWN:
+        mark = "unknown"  # or the ids that the record gave would vouch for Burn's layout
     if mark and marked_orientation(metadata) is not checkpoint.orientation:
         if (lost := metadata.get("format")) not in (None, *_STORES.values()):
             checkpoint.notices.add(f"the metadata `format` says whose layout this is, not {lost!r}")

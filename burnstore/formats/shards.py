@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import KINDS_KEY, Format, Origin
+from ..checkpoint.snapshot import TensorSnapshot
 from ..core.errors import FormatError, NotACheckpointError, blame, damaged, listing
 from ..core.limits import Limits
 from ..core.messages import Message
@@ -133,7 +134,7 @@ def read(source: Source, request: Request) -> Checkpoint:
     for name, shard in places.items():
         if name not in shards[shard]:
             raise damaged(f"the index puts it in {shard}, which does not have it", tensor=name)
-    tensors = {}
+    tensors: dict[str, TensorSnapshot] = {}
     metadata: dict[str, str] = {}
     for shard, checkpoint in shards.items():
         metadata |= {

@@ -148,9 +148,11 @@ def test_tensors_that_an_index_omits(tmp_path):
 
 def test_a_record_does_not_make_an_unknown_layout_burns():
     data = converted(save(SQUARE), "mpk")
-    for each in (data, converted(data, "json")):
+    for each in (data, converted(data, "json"), converted(data), converted(data, "safetensors")):
         assert_same(burnstore.load(each, from_pytorch=True), TURNED)
         assert_same(burnstore.load(each, to_pytorch=True), TURNED)
+        with pytest.raises(BurnstoreError, match="Burn's layout already"):
+            converted(converted(each, from_pytorch=True), from_pytorch=True)
 
 
 def test_a_lone_weight_in_a_record_need_not_be_an_embedding():
