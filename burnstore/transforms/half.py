@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.types import Schema, Struct
+from ..checkpoint.types import Schema, Struct, Type
 from ..core.dtypes import DType
 from ..core.errors import listing
 from ..core.limits import Limits
 from ..core.messages import Message
 from ..modules.findings import ModuleKinds
 from ..modules.kinds import CONV1D, NORM, PARAM, Finding
-from ..schema.builtins import structs_holding
+from ..schema.builtins import child_type, without_options
 
 # BatchNorm is left out because a small running variance becomes zero in f16.
 HALF_PRECISION_KINDS = frozenset(
@@ -40,9 +40,14 @@ def _is_covered(finding: Finding) -> bool | None:
 
 def _is_in_namesake(name: str, schemas: Sequence[Schema]) -> bool:
     """Whether a crate's own struct holds it, under a name that Burn's adapter takes for its own."""
-    holders = [structs_holding(schema, name) for schema in schemas]
-    innermost = {each[-1].name for each in holders if each and isinstance(each[-1], Struct)}
-    return bool(innermost) and innermost <= HALF_PRECISION_KINDS
+    holders = set()
+    for schema in schemas:
+        layout: Type | None = schema.root
+        for step in name.split("."):
+            holder, layout = without_options(layout), child_type(layout, step)
+        if isinstance(holder, Struct) and layout is not None:
+            holders.add(holder.name)
+    return bool(holders) and holders <= HALF_PRECISION_KINDS
 
 
 def narrowed_by_default(
