@@ -58,7 +58,7 @@ def _misfits(tensors: list[Seen]) -> Iterator[str]:
 def _usual_name(name: str, expected: Expected) -> str:
     """A reader may name an optimizer's state by its path in the record, or as a burnpack would."""
     for path, prefix in expected.prefixes.items():
-        if name.startswith(path):
+        if str(name).startswith(path):
             return prefix + name.removeprefix(path)
     return name
 
@@ -80,6 +80,9 @@ def _differences(listing: Listing, expected: Expected, ordered: bool) -> Iterato
     for name, seen in zip(names, listing.tensors, strict=True):
         yield from _tensor_differences(seen, wanted[name], format)
         yield from _id_differences(seen, wanted[name], expected)
+    for what, reported in (("metadata", listing.metadata), ("scalars", listing.scalars)):
+        if not isinstance(reported, Mapping | None):
+            yield f"the reader gave {reported!r} as the {what}, which is not a map"
     if listing.metadata is not None:
         yield from _metadata_differences(listing.metadata, expected)
     # Safetensors has no scalars of its own, so a reader that knows none is right.

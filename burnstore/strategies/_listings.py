@@ -20,11 +20,11 @@ class Seen(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """What the reader does not report is None."""
+    """What the reader does not report is None. From a damaged file, the rest may be anything."""
 
     tensors: list[Seen]
-    metadata: Mapping[str, Any] | None = None
-    scalars: Mapping[str, Any] | None = None
+    metadata: Any = None
+    scalars: Any = None
 
 
 def bytes_of(tensor: TensorSnapshot) -> bytes:
@@ -38,7 +38,7 @@ def listing_of_json(printed: Any) -> Listing:
         raise TypeError("the tensors are not a list")
     tensors = [
         Seen(
-            _checked_name(each["name"]),
+            each["name"],
             each["dtype"],
             tuple(each["shape"]),
             bytes.fromhex(each["hex"]),
@@ -46,31 +46,20 @@ def listing_of_json(printed: Any) -> Listing:
         )
         for each in whole["tensors"]
     ]
-    return _with_maps(tensors, whole.get("metadata"), whole.get("scalars"))
-
-
-def _with_maps(tensors: list[Seen], metadata: Any, scalars: Any) -> Listing:
-    return Listing(tensors, *(None if each is None else dict(each) for each in (metadata, scalars)))
-
-
-def _checked_name(name: Any) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"the name {name!r} is not text")
-    return name
+    return Listing(tensors, whole.get("metadata"), whole.get("scalars"))
 
 
 def _seen(name: str, value: Any) -> Seen:
     if isinstance(value, tuple):
         dtype, shape, data, *more = value
-        return Seen(_checked_name(name), dtype, tuple(shape), memoryview(data).tobytes(), *more)
+        return Seen(name, dtype, tuple(shape), memoryview(data).tobytes(), *more)
     tensor = value if isinstance(value, TensorSnapshot) else TensorSnapshot.from_array(name, value)
     param_id = ... if tensor.stored_id is None else tensor.stored_id
-    return Seen(
-        _checked_name(name), tensor.tag or tensor.dtype, tensor.shape, bytes_of(tensor), param_id
-    )
+    return Seen(name, tensor.tag or tensor.dtype, tensor.shape, bytes_of(tensor), param_id)
 
 
 def listing_of_result(result: Any, pairs: list[Any]) -> Listing:
     """The listing of what a callable returned, whose items are `pairs`."""
     tensors = [_seen(name, value) for name, value in pairs]
-    return _with_maps(tensors, getattr(result, "metadata", None), getattr(result, "scalars", None))
+    extras = (getattr(result, name, None) for name in ("metadata", "scalars"))
+    return Listing(tensors, *(each if isinstance(each, Mapping) else None for each in extras))

@@ -29,15 +29,22 @@ def ask_burn(folders, release, format, data, *question):
     return {tensor["name"]: tensor for tensor in json.loads(answer.stdout)["tensors"]}
 
 
+def as_stored(data, tag):
+    return np.frombuffer(data, "u1").astype("<u4").tobytes() if tag == {"Bool": "U32"} else data
+
+
 def assert_listed(folders, file):
     seen = ask_burn(folders, file.burn, file.format, file.data, "list", file.format)
     assert {name: (tensor["shape"], tensor["hex"]) for name, tensor in seen.items()} == {
-        name: (list(shape), data.hex())
+        name: (list(shape), as_stored(data, file.checkpoint[name].tag).hex())
         for name, (_, shape, data) in contents(file.checkpoint).items()
     }
     for name, tensor in file.checkpoint.items():
         tag = seen[name]["dtype"]
-        assert (tag if isinstance(tag, str) else next(iter(tag))).lower() == tensor.dtype
+        if tensor.tag and tensor.dtype != "qfloat":
+            assert tag == tensor.tag
+        else:
+            assert (tag if isinstance(tag, str) else next(iter(tag))).lower() == tensor.dtype
 
 
 @pytest.mark.parametrize("release", [each for each in RELEASES if 14 <= minor(each) <= 21])

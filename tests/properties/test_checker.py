@@ -207,6 +207,15 @@ def test_a_callable_that_fails(reader, options, complaint, tmp_path):
         check_reader(reader, "bpk", **FEW, **options, save_to=tmp_path)
 
 
+def test_a_damaged_file_may_give_any_names(tmp_path):
+    (path := tmp_path / "a.bpk").write_bytes(b"damaged")
+    expected = {"must": "not crash", "format": "bpk", "burn": "0.22"}
+    (tmp_path / "a.bpk.expected.json").write_text(json.dumps(expected))
+    assert check_reader(lambda _: {7: ("u8", (1,), b"x")}, "bpk", replay=path) == 1
+    with pytest.raises(AssertionError, match=r"as u8 \[2\] with 1 bytes"):
+        check_reader(lambda _: {7: ("u8", (2,), b"x")}, "bpk", replay=path)
+
+
 def test_order_is_not_checked_unless_asked(tmp_path):
     options = {**FEW, "like": ROOT / "examples" / "model.mpk.gz", "save_to": tmp_path}
     assert check_reader(BurnpackReader("sorts by name"), "bpk", **options)
