@@ -67,6 +67,12 @@ def _root_of(checkpoint, options):
     return replace(fit.schema, example=fit.tree)
 
 
+def _unnamed(tensors, to):
+    """Burn has no rank 0, so its formats give such a tensor the shape [1]."""
+    least = () if to == "safetensors" else (1,)
+    return sorted((dtype, shape or least, data) for dtype, shape, data in tensors.values())
+
+
 def _assert_rewrites(source, checkpoint, found, to, options):
     """A conversion may be refused. One that succeeds must give a file with the same tensors."""
     output = io.BytesIO()
@@ -92,7 +98,7 @@ def _assert_rewrites(source, checkpoint, found, to, options):
     typed = not release or release.dtype_names or to == checkpoint.format
     typed = typed or options.get("schema") is checkpoint
     if typed and all(notice.startswith("took ") for notice in report.notices):
-        assert sorted(again.values()) == sorted(found.values()), to
+        assert _unnamed(again, to) == _unnamed(found, to), to
 
 
 def check_file(source, rewrite_as=(), **options):
