@@ -188,7 +188,7 @@ class Schema:
     fallback: bool = False
     """Whether to try this root only where no other fits, as with a feature that is off."""
     features: str | None = None
-    """The `cfg` options taken for it, where others would give `origin` another layout."""
+    """The `cfg` options that it is built under, where others would give it another layout."""
     verbatim: Verbatim | None = None
     settings: dict[tuple[str, str], bool | None] = field(default_factory=dict)
     """How the model's code configures its built-ins: see `schema.settings`."""
@@ -198,8 +198,8 @@ class Schema:
     """Each struct's name with a field that it declares with `r#`. Only Rust source tells."""
 
     @property
-    def assumption(self) -> str:
-        return f"took {self.origin} to be built with {self.features}"
+    def build(self) -> str:
+        return f"read {self.origin} as it is built under {self.features}"
 
     @property
     def has_types(self) -> bool:

@@ -29,7 +29,7 @@ def advise(checkpoint: Checkpoint, pieces: list[Piece], target: Target, job: Job
         checkpoint.notices.accepted = (*options.accept, HALF_FLOATS)
     _require_readable_header(checkpoint, pieces, target)
     if target.format is Format.BURNPACK:
-        _require_readable_sizes(checkpoint, pieces)
+        _require_readable_sizes(checkpoint, pieces, target)
     is_for_burn = target.named or checkpoint.orientation is Orientation.BURN
     if target.format.is_burns or (is_for_burn and not options.to_pytorch):
         for notice in _precision(checkpoint, target, options):
@@ -64,7 +64,7 @@ def _require_readable_header(checkpoint: Checkpoint, pieces: list[Piece], target
         raise ConversionError(cause, hint=way_out)
 
 
-def _require_readable_sizes(checkpoint: Checkpoint, pieces: list[Piece]) -> None:
+def _require_readable_sizes(checkpoint: Checkpoint, pieces: list[Piece], target: Target) -> None:
     if len(checkpoint) > (most := readers.BURNPACK_TENSORS):
         cause = f"Burn refuses to load a burnpack of over {most:,} tensors"
         raise ConversionError(cause, hint=_SPLIT_IT)
@@ -78,7 +78,7 @@ def _require_readable_sizes(checkpoint: Checkpoint, pieces: list[Piece]) -> None
             hint="Write .safetensors",
         )
     total += sum(len(piece) for piece in pieces if isinstance(piece, bytes | bytearray))
-    if total > (most := readers.BURNPACK_FILE_BYTES):
+    if total > (most := readers.burnpack_file_bytes(target.release)):
         cause = f"Burn refuses to load a burnpack over {most // readers.GIB} GiB"
         raise ConversionError(cause, hint=_SPLIT_IT)
 

@@ -66,7 +66,7 @@ def _small_floats(value: str) -> Array:
     if value == "E4M3":
         return _byte_scales("UE4M3")
     if value == "E5M2":  # the upper byte of an f16
-        return (codes << 8).astype("u2").view("f2").astype(np.float32)
+        return np.asarray((codes << 8).astype("u2").view("f2"), np.float32)
     sizes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)[codes & 7]
     return np.where(codes & 8, -sizes, sizes)
 

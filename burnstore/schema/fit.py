@@ -56,6 +56,8 @@ class Fit:
     """What a record needs and neither the tensors nor the schema tell."""
     questions: list[Question] = field(default_factory=list)
     """What must be answered before `tree` is written as a record."""
+    rivals: list[Schema] = field(default_factory=list)
+    """Other roots that fit as well, and would give another record."""
     refusal: BurnstoreError | None = None
     """A type that the schema does not know, or that the release does not have."""
     unseen: dict[str, Unseen] = field(default_factory=dict)
@@ -122,23 +124,12 @@ def _choose(whole: list[Fit], tensors: Checkpoint) -> Fit:
         whole = [each for each in whole if not each.strays] or whole
     pairs = [(each.schema, each) for each in whole]
     _, chosen = only_reading(pairs, lambda each: kinds_holding(tensors, each.kinds))
-    firsts = {each.schema.origin: each for each in reversed(whole)}
-    if rivals := [origin for origin, each in firsts.items() if not _same_tree(each, chosen)]:
-        origins = listing([chosen.schema.origin, *reversed(rivals)])
-        chosen.undecided.append(
-            Message("which of {} is the top struct: name it with {root}", origins)
-        )
+    chosen.rivals = [each.schema for each in whole if not _same_tree(each, chosen)]
     for layout in dict.fromkeys(chosen.unseen.values()):
         paths = listing(path for path, each in chosen.unseen.items() if each == layout)
-        tensors.notices.add(
-            Message(
-                "{}: {}, so nothing checked whether Burn needs tensors under {}; pass the"
-                " source that declares it as another {schema}",
-                layout.place,
-                layout.cause,
-                paths,
-            )
-        )
+        unknown = f"{layout.place}: {layout.cause}"
+        tensors.notices.reasons.append(f"{unknown}, and the source has no tensor under {paths}")
+        chosen.undecided.append(f"{paths}: what it stores ({unknown})")
     return chosen
 
 

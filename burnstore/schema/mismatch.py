@@ -116,7 +116,6 @@ def only_reading(
 ) -> tuple[Schema, _Trial]:
     """Of the candidate roots that all fit, the first, provided that the choice changes nothing."""
     whole = [pair for pair in whole if not pair[0].fallback] or whole
-    # Of one struct's types, the nearest to its default features comes first.
     firsts = {schema.origin: trial for schema, trial in reversed(whole)}
     if len(firsts) > 1 and len({repr(meaning(trial)) for trial in firsts.values()}) > 1:
         raise several_roots(schema for schema, _ in whole)
@@ -135,6 +134,8 @@ def several_roots(schemas: Iterable[Schema]) -> SchemaError:
     )
     names = list(dict.fromkeys(name for name, _ in places))
     text = "Which is the top struct?"
+    if any(name.startswith("#[cfg") for name in names):
+        text = "Which is the top struct, and how was it built?"
     if len(names) < len(places):
         text = Message("{} Where two have one name, pass only its file as {schema}", text)
     return SchemaError(

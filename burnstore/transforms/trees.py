@@ -18,6 +18,7 @@ from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import INSTANCE_NORM_LEVEL
 from ..schema.fit import Fit, best_fit
 from ..schema.infer import schema_of, tree_of
+from ..schema.mismatch import several_roots
 from .plan import apply_plan, plan_names
 from .raw_names import ask_about_gen, spell_as_declared
 from .store_names import plan_record_names, plan_store_names
@@ -149,7 +150,9 @@ def _lay_out(
             details=result.mismatch.lines(),
             hint=Message("Choose another release with {burn}"),
         )
-    if result.require().undecided:
+    if result.require().rivals:
+        raise several_roots([result.schema, *result.rivals])
+    if result.undecided:
         raise SchemaError(
             "a record needs what neither the tensors nor the schema tell",
             details=abridged(result.undecided),
@@ -173,7 +176,7 @@ def _is_from_pytorch(checkpoint: Checkpoint) -> bool:
 def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target, has_schema: bool) -> None:
     checkpoint.notices.ask(*result.questions)
     if result.schema.features:
-        checkpoint.notices.add(result.schema.assumption)
+        checkpoint.notices.reasons.append(result.schema.build)
     seen = result.schema.release
     if checkpoint.kind in ("optimizer", "scheduler"):  # which hold no modules
         return

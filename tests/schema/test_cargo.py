@@ -184,8 +184,9 @@ def test_an_unknown_type_without_a_backend_is_named(tmp_path):
     burn = Burn(21)
     with pytest.raises(SchemaError, match="net.rs:1: the type `Trunk` is unknown"):
         burnstore.load(burn.file(burn.linear(W), burn.linear(W)), schema=schema)
-    with pytest.warns(burnstore.BurnstoreWarning, match="`Trunk` is unknown.*under base"):
-        burnstore.save({"top.weight": W}, tmp_path / "a.bpk", schema=schema)
+    burnstore.save({"top.weight": W}, tmp_path / "a.bpk", schema=schema)
+    with pytest.raises(SchemaError, match="base: what it stores .*`Trunk` is unknown"):
+        burnstore.save({"top.weight": W}, tmp_path / "a.bin", schema=schema)
 
 
 def test_a_length_that_is_cast_from_a_float(tmp_path):

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 from conformance.live import chosen_releases
 from formats.bincode_bytes import Burn, weights
+from support import run_cli
 
 import burnstore
 
@@ -259,6 +260,27 @@ def test_a_root_whose_options_say_nothing_is_refused(root, cause, tmp_path):
     write({"head.rs": switched("unix")}, tmp_path)
     with pytest.raises(burnstore.SchemaError, match=cause):
         names(tmp_path, root=root)
+
+
+def test_a_record_is_not_written_for_a_build_that_is_not_known(tmp_path):
+    write({"head.rs": head("#[cfg(unix)] steps: usize, right: Linear<B>")}, tmp_path)
+    arrays, sizes = {"right.weight": weights(3, 2)}, []
+    with pytest.raises(burnstore.BurnstoreError) as caught:
+        burnstore.save(arrays, tmp_path / "out.bin", schema=tmp_path)
+    for answer in caught.value.questions[0].answers:
+        path = tmp_path / f"{len(sizes)}.bin"
+        burnstore.save(arrays, path, schema=tmp_path, **answer.keywords)
+        sizes.append(path.stat().st_size)
+    assert len(sizes) == 2 and sizes[0] - sizes[1] == 1  # a constant takes a byte
+
+
+def test_a_dry_run_shows_the_build(tmp_path):
+    write(EXACT["cfg_select"], tmp_path)
+    burn = Burn(20)
+    (source := tmp_path / "in.bin").write_bytes(burn.file(burn.linear(weights(3, 2))))
+    options = "--schema", tmp_path / "app", "--root", "Net", "--dry-run"
+    result = run_cli("convert", source, tmp_path / "out.bpk", *options)
+    assert 'built under #[cfg(not(feature="old"))]' in result.stdout and not result.stderr
 
 
 def test_a_submodule_of_burn_comes_through_a_glob(tmp_path):

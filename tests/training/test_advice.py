@@ -204,6 +204,8 @@ def test_limits_on_size(notices, tmp_path, sizes, name, expected):
         return
     with pytest.raises(burnstore.ConversionError, match=f"{expected}.*safetensors"):
         notices(source, name)
+    if "100 GiB" in expected:  # Burn 0.23 takes five times as much
+        notices(source, name, burn="0.23")
 
 
 @pytest.mark.parametrize(

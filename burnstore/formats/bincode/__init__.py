@@ -9,7 +9,7 @@ from ...checkpoint.types import Schema
 from ...core.errors import FormatError, SchemaError
 from ...streams.sources import Source
 from ..request import Request
-from .decoder import Reading, attempts, depends_on_features, misfit, settle
+from .decoder import Reading, attempts, misfit, settle
 from .scanner import scan
 from .states import read_lbfgs, read_optimizer, read_scheduler, with_state_types
 from .unnamed import may_mislead, name_after, name_by_position, read_like
@@ -24,8 +24,8 @@ def read(source: Source, request: Request) -> Checkpoint:
     readings = attempts(wire, typed, request) if typed else []
     if readings and not readings[0].failure:
         chosen = settle(readings)
-        if depends_on_features(chosen, typed):
-            request.notices.add(chosen.schema.assumption)
+        if chosen.schema.features:
+            request.notices.reasons.append(chosen.schema.build)
         return chosen.checkpoint(request)
     if (state := _read_state(wire, readings, request)) is not None:
         return state

@@ -306,16 +306,6 @@ def settle(readings: list[Reading]) -> Reading:
     return first
 
 
-def depends_on_features(chosen: Reading, schemas: Sequence[Schema]) -> bool:
-    """Whether the same struct, built with other features, would also fit, and differently."""
-    rivals = (
-        Reading(chosen.wire, schema, chosen.release)
-        for schema in schemas
-        if schema.origin == chosen.schema.origin and schema is not chosen.schema
-    )
-    return any(not each.failure and each.meaning() != chosen.meaning() for each in rivals)
-
-
 def ambiguous(wire: Wire, one: Release, other: Release) -> SchemaError:
     return SchemaError(
         f"the layouts of Burn {one} and {other} both fit, with different results, and the stamp"

@@ -17,6 +17,7 @@ from .conditions import compact, first_holding, options_in, with_conditions
 
 Path = tuple[str, ...]
 _KINDS = {"struct_item", "enum_item", "type_item", "const_item"}
+_MOST_COPIES = 8
 _PATH = re.compile(r'path=r?#*"([^"]+)"#*')
 
 
@@ -260,7 +261,7 @@ class Workspace:
         """Where a macro that we cannot expand keeps one of two copies, an option stands for it."""
         namesakes = item.module.names.setdefault(item.name, [])
         if item.node.type != "const_item" and "cfg(" not in "".join(item.attributes):
-            for number, other in enumerate(namesakes, 1):
+            for number, other in enumerate(namesakes[:_MOST_COPIES], 1):
                 is_type = other.node.type in _KINDS - {"const_item"}
                 if is_type and not re.search(r"cfg\((?!(not\()?copy=)", "".join(other.attributes)):
                     option = f'copy="{item.name}#{number}"'
