@@ -247,11 +247,14 @@ def diff(
 
     Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). Options that rename or change layout
     act on `a`, so those that converted `a` to `b` will check that conversion.
+
+    Of two folders, `files` has each pair, and `only_in_a` and `only_in_b` have the files with none.
     """
-    from .reports.diff import Tolerance, compare_files
+    from .batch.places import compare_places
+    from .reports.diff import Tolerance
 
     job = _job(options, DiffKeywords)
-    return compare_files(_source(a, job), _source(b, job), job, Tolerance(atol, rtol))
+    return compare_places(_source(a, job), _source(b, job), job, Tolerance(atol, rtol))
 
 
 @listing_keywords(ReadKeywords)

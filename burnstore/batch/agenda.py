@@ -24,7 +24,7 @@ from .journal import COPY, Entries, JournalEntry
 from .lineage import Lineage, is_derived
 from .names import name_beside_burnpack, name_for_part
 from .tasks import Order, Output, Referral, Task, done, ignored
-from .triage import why_not_a_checkpoint
+from .triage import why_not_a_checkpoint, why_not_burns
 from .walk import Found
 
 _CONVERTED_BEFORE = (
@@ -82,6 +82,7 @@ class Agenda:
             self._writers.setdefault(destination.key, []).append(self._sources[key])
         self._derived = self._find_derived()
         if order.upgrades:
+            self._derived = dict(filter(self._is_upgraded_beside, self._derived.items()))
             self._part_rivals()
 
     def steps(self) -> list[Task | Report]:
@@ -107,6 +108,12 @@ class Agenda:
                 output = replace(output, refusal=_NAME_IS_TAKEN)
             steps.append(self._resume(replace(task, output=output, copy=None, part=part)))
         return steps
+
+    def _is_upgraded_beside(self, keys: tuple[str, str]) -> bool:
+        """Whether an earlier output is one that this upgrade would make. Any other comes along."""
+        output, original = (self._sources[key].place for key in keys)
+        is_beside = output.real.parent().key == original.real.parent().key
+        return is_beside and output.basename.endswith(".bpk") and not why_not_burns(original)
 
     def _part_rivals(self) -> None:
         """Gives an output of its own to each checkpoint that would share one, or replace itself."""

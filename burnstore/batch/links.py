@@ -18,7 +18,8 @@ _LEADS_OUTSIDE = "it links to a folder elsewhere, so any checkpoints there were 
 
 def set_links_aside(found: list[Found], order: Order) -> tuple[list[Found], list[Found]]:
     """Separates the links to keep. One that is the only way to a checkpoint is a source instead."""
-    sources, links = [], []
+    sources: list[Found] = []
+    links: list[Found] = []
     for each in found:
         is_source = not each.is_link or bool(each.error)
         if each.is_link and each.status and not each.passed_over:

@@ -55,7 +55,7 @@ def lines_to_edit(outcome: BatchResult) -> list[Edit]:
         if report.destination and report.status != "failed" and not isinstance(report, CopyReport):
             outputs.setdefault(projects.of(places[report.source]), []).append(report)
     new_names = {project: _new_names(reports) for project, reports in outputs.items()}
-    edits = []
+    edits: list[Edit] = []
     for found in outcome.found:
         is_rust = found.place.basename.endswith(".rs") and not found.passed_over
         if is_rust and 0 < found.size <= _LARGEST_SOURCE:

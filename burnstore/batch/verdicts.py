@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..core.errors import BurnstoreError, NotACheckpointError
 from ..locations.base import Location
-from ..pipeline.crates import MANIFEST, NearbyCrates
+from ..pipeline.crates import NearbyCrates
 from ..pipeline.doors import read
 from ..pipeline.job import Job
 from ..reports.verdict import Verdict
@@ -110,21 +110,3 @@ def _is_stray(unreadable: Found) -> bool:
     if unreadable.named or unreadable.error or suggests_checkpoint(unreadable.place.basename):
         return False
     return why_not_burns(unreadable.place) is not None
-
-
-def holds_one_model(folder: Location) -> bool:
-    """Whether a folder is one Hugging Face model, rather than a place with checkpoints in it."""
-    from ..formats.shards import weight_files
-    from ..pipeline.neighbours import Neighbours
-
-    address = folder.folder()
-    weights = weight_files(address) if address else []
-    if not weights:
-        return False
-    names = folder.names()
-    if any(n in (MANIFEST, "checkpoint") or n.endswith((".mpk", ".mpk.gz", ".bpk")) for n in names):
-        return False
-    if "config.json" not in names and any(child.is_folder() for child in folder.children()):
-        return False
-    is_sharded = "-of-" in weights[0]
-    return len(weights) == 1 or is_sharded or "transformers_weights" in Neighbours(folder).config

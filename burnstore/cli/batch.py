@@ -21,6 +21,7 @@ from ..reports.report_page import quantizing_lines
 from .display import progress_bar, show_notices
 from .screen import is_terminal
 
+_MOST_ALIKE = 3
 _STATUSES = {
     "converted": "converted",
     "copied": "copied",
@@ -35,6 +36,7 @@ _STATUSES = {
 def convert_batch(paths: tuple[str, ...], given: dict[str, Any]) -> None:
     started = time.perf_counter()
     outcome = _run(paths, given, Policy())
+    _show_plans(outcome.reports)
     _show_shared_notices(outcome.surprises, "passed over: ")
     _summarise(outcome.reports, time.perf_counter() - started)
     _exit_by(outcome)
@@ -46,6 +48,8 @@ def upgrade_batch(source: str, destination: str, given: dict[str, Any], every_ro
 
     started = time.perf_counter()
     outcome = _run((source,), *upgrade_settings(destination, given))
+    if every_row:
+        _show_plans(outcome.reports)
     page = Page(every_row or not is_terminal(), "--all")
     draw_upgrade(outcome, lines_to_edit(outcome), page, is_folded=not every_row)
     if text := page.styled_text():
@@ -55,7 +59,7 @@ def upgrade_batch(source: str, destination: str, given: dict[str, Any], every_ro
 
 
 def _run(paths: tuple[str, ...], given: dict[str, Any], policy: Policy) -> BatchResult:
-    """Runs a batch, and shows its errors as they come and its plans at the end."""
+    """Runs a batch, and shows its errors as they come."""
     started = time.perf_counter()
     known: list[Report] = []
 
@@ -73,12 +77,15 @@ def _run(paths: tuple[str, ...], given: dict[str, Any], policy: Policy) -> Batch
         _summarise(known, time.perf_counter() - started)
         click.echo("Run the same command again to do what is left.", err=True)
         raise
-    for each in outcome.reports:
-        if each.plan and not policy.upgrades:
-            click.echo(printable(f"{each.source} -> {each.destination}"))
-            click.echo("\n".join(f"  {for_shell(line)}" for line in each.plan))
     show_notices(map(printable, outcome.notices))
     return outcome
+
+
+def _show_plans(reports: list[Report]) -> None:
+    for each in reports:
+        if each.plan:
+            click.echo(printable(f"{each.source} -> {each.destination}"))
+            click.echo("\n".join(f"  {for_shell(line)}" for line in each.plan))
 
 
 def _exit_by(outcome: BatchResult) -> None:
@@ -112,10 +119,18 @@ def _show_questions(reports: list[Report]) -> None:
     questions: dict[str, list[Question]] = {}
     for question, paths in sources.items():
         questions.setdefault(listing(paths, 3), []).append(question)
+    alike: dict[object, list[str]] = {}
     for files, asked in questions.items():
-        error = unanswered(asked)
-        error.path = files
-        click.echo(f"error: {for_shell(str(error))}", err=True)
+        others = alike.setdefault(tuple((each.name, each.answers) for each in asked), [])
+        others.append(files)
+        if len(others) <= _MOST_ALIKE:
+            error = unanswered(asked)
+            error.path = files
+            click.echo(f"error: {for_shell(str(error))}", err=True)
+    for files in (listing(each[_MOST_ALIKE:], 3) for each in alike.values() if each[_MOST_ALIKE:]):
+        click.echo(
+            f"error: {printable(files)}: more such questions, with the same answers", err=True
+        )
 
 
 def _summarise(reports: list[Report], seconds: float) -> None:

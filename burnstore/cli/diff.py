@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ..reports.comparison import Comparison, Difference
 
 
-@click.command(short_help="Compare two checkpoints of any formats.")
+@click.command(short_help="Compare two checkpoints of any formats, or two folders.")
 @click.argument("a")
 @click.argument("b")
 @click.option("--atol", type=float, metavar="X", help="The absolute error to allow.")
@@ -35,24 +35,43 @@ def diff(
 
     Options that rename or change layout act on A, so those that converted A to B will check that
     conversion.
+
+    Of two folders it pairs the files whatever their endings. Then an exact cast is no difference,
+    and a missing file or another parameter id is one.
     """
     from dataclasses import asdict
 
-    from ..reports.diff import Tolerance, compare_files
+    from ..batch.places import compare_places
+    from ..core.messages import for_shell
+    from ..reports.diff import Tolerance
+    from ..reports.folders import FolderComparison
     from .display import show_json, show_notices, working
     from .screen import is_terminal, show_result
 
     with working(given) as job:
-        result = compare_files(job.locate(a), job.locate(b), job, Tolerance(atol, rtol))
+        result = compare_places(job.locate(a), job.locate(b), job, Tolerance(atol, rtol))
     show_notices(result.notices)
+    pairs = result.files if isinstance(result, FolderComparison) else []
+    for error in filter(None, (pair.error for pair in pairs)):
+        click.echo(f"error: {for_shell(error)}", err=True)
     if as_json:
         show_json(asdict(result))
+    elif isinstance(result, FolderComparison):
+        show_result(result, every_row or not is_terminal())
     elif is_terminal():
         show_result(result, every_row)
     else:
         _show_plainly(result)
     if not result.same:
+        if _differs_only_in_types(result):
+            show_notices(["only the types differ; pass --atol 0 to accept an exact cast"])
         raise SystemExit(1)
+
+
+def _differs_only_in_types(result: "Comparison") -> bool:
+    unequal = [each for each in (*result.tensors, *result.scalars) if not each.same]
+    is_cast = (each.max_abs_error == 0 and each.shape[0] == each.shape[1] for each in unequal)
+    return bool(unequal) and all(is_cast) and not (result.only_in_a or result.only_in_b)
 
 
 def _row(each: "Difference") -> list[str]:

@@ -28,21 +28,14 @@ def inspect(
     Of a folder, or of several files, it lists the checkpoints by project and run. Then --stats
     names the epoch and the layer where each run first has a NaN or an infinity.
     """
+    from ..batch.places import is_collection
     from ..locations import locate
 
     first = locate(paths[0])
-    if paths[1:] or _is_collection(first):
+    if paths[1:] or is_collection(first):
         _inspect_many(paths, stats, every_row, as_json, given)
     else:
         _inspect_one(first, stats, every_row, as_json, given)
-
-
-def _is_collection(place: "Location") -> bool:
-    if not place.is_folder():
-        return "*" in place.globbable and not place.peek()
-    from ..batch.verdicts import holds_one_model
-
-    return not holds_one_model(place)
 
 
 def _inspect_many(

@@ -15,6 +15,7 @@ from ..core.questions import READINGS
 from ..locations.base import Address, Location
 from ..training.optimizers import is_state, owners
 from ..training.recognition import is_learners_model
+from ..training.shapes import misshapen_states
 from .index import borrow, read_index
 from .job import Job, Policy
 from .naming import read_with_names
@@ -100,7 +101,7 @@ def gather_source(
         origin = replace(checkpoint.origin, config=_config_of(neighbours, job))
         checkpoint = replace(checkpoint, origin=origin)
     if not model and target and needs_parameter_paths(checkpoint, target, job):
-        model = _find_model(checkpoint, job, neighbours)
+        model = find_model(checkpoint, job, neighbours)
     return SourceInputs(checkpoint, _read_like(job), model or ModelBeside())
 
 
@@ -182,7 +183,7 @@ def needs_parameter_paths(checkpoint: Checkpoint, target: Target, job: Job) -> b
     return bool(checkpoint.record or (job.options.rename and job.policy.in_batch))
 
 
-def _find_model(optimizer: Checkpoint, job: Job, neighbours: Neighbours) -> ModelBeside:
+def find_model(optimizer: Checkpoint, job: Job, neighbours: Neighbours) -> ModelBeside:
     """Looks for the first neighbour that has some of the optimizer's parameter ids."""
     wanted, problem, stranger = owners(optimizer), None, None
     if not wanted:
@@ -204,6 +205,8 @@ def _find_model(optimizer: Checkpoint, job: Job, neighbours: Neighbours) -> Mode
                 continue
             if stranger and is_learners_model(file.absolute().parent().basename, stranger):
                 break  # a Learner loads the model of the same epoch, whichever has the ids
+            if not is_namesake and misshapen_states(optimizer, model):
+                continue  # seeded ids are the same in other models
             if model.origin.positional:
                 raise SchemaError("it is bincode, which has no names")
             return ModelBeside(

@@ -227,6 +227,16 @@ def _compare_structure(a: Checkpoint, b: Checkpoint, result: Comparison) -> None
         result.scalars += (_unlike(n, repr(ours[n]), repr(theirs[n])) for n in unequal)
 
 
+def _compare_ids(a: Checkpoint, b: Checkpoint) -> Iterator[Difference]:
+    """Yields the parameters whose ids differ, so that an optimizer's state would not find them."""
+    for name, tensor in a.items():
+        if tensor.param_id is None or name not in b:
+            continue
+        other = b[name].param_id
+        if other != tensor.param_id and (other is not None or b.origin.release):
+            yield _unlike(f"the id of {name}", str(tensor.param_id), str(other))
+
+
 def _is_more_than_tensors(node: Node) -> Iterator[bool]:
     for step, child in children_of(node):
         yield isinstance(child, str) or (child is None and names_variant(str(step)))
@@ -238,9 +248,13 @@ def _name_of(side: Location | Checkpoint) -> str:
 
 
 def compare_files(
-    first: Location | Checkpoint, second: Location | Checkpoint, job: Job, tolerance: Tolerance
+    first: Location | Checkpoint,
+    second: Location | Checkpoint,
+    job: Job,
+    tolerance: Tolerance,
+    compares_ids: bool = False,
 ) -> Comparison:
-    """Compares all that Burn loads, by name. Ids, other metadata and order do not count."""
+    """Compares all that Burn loads, by name. Metadata, order and by default ids do not count."""
     result = Comparison()
     result.sources = _name_of(first), _name_of(second)
     with ExitStack() as stack, blame(" or ".join(result.sources)):
@@ -257,6 +271,8 @@ def compare_files(
             _compare_scalars(n, ours[n], theirs[n], tolerance) for n in ours if n in theirs
         ]
         _compare_structure(a, b, result)
+        if compares_ids:
+            result.scalars += _compare_ids(a, b)
     result.notices += [
         Message("{}: {}", side.origin.name, notice) for side in (a, b) for notice in side.notices
     ]

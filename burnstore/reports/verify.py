@@ -11,7 +11,7 @@ from ..core.errors import damaged
 from ..core.payloads import Span
 from ..locations.base import Location
 from ..pipeline.doors import read
-from ..pipeline.gather import _find_model as find_model
+from ..pipeline.gather import find_model
 from ..pipeline.job import Job
 from ..pipeline.neighbours import Neighbours
 from ..pipeline.progress import tracked
@@ -86,6 +86,6 @@ def _layers_of(names: list[str], checkpoint: Checkpoint, job: Job) -> dict[str, 
     paths = checkpoint.flat_metadata
     if not paths.keys() >= {name.partition(".")[0] for name in names}:
         neighbours = Neighbours(checkpoint.origin.location, crates=job.policy.crates)
-        model = find_model(checkpoint, job, neighbours).index or {}
-        paths = {str(tensor.param_id): name for name, tensor in model.items()} | paths
+        if model := find_model(checkpoint, job, neighbours).index:
+            paths = {str(tensor.param_id): name for name, tensor in model.items()} | paths
     return {name: paths[owner] for name in names if (owner := name.partition(".")[0]) in paths}

@@ -1,4 +1,4 @@
-"""Burn's own `Learner` trains in 0.21, and resumes in 0.22 from the folder that we convert."""
+"""Burn's own `Learner` trains in 0.21, and resumes in 0.22 from the folder that we upgrade."""
 
 import shutil
 
@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 from conformance.live import run_burn
 
+import burnstore
 from burnstore.cli import main
 
 EPOCHS, BEST = 8, 2
@@ -25,13 +26,13 @@ def kept_epochs(run, name="model"):
     return {int(path.stem.split("-")[1]) for path in (run / "checkpoint").glob(f"{name}-*")}
 
 
-def upgrade(folder, epochs, precision, *flags):
-    """Trains that many epochs in 0.21, and gives the converted folder."""
+def upgrade(folder, epochs, precision):
+    """Trains that many epochs in 0.21, and upgrades the run with no option."""
     run, new = folder / "run", folder / "new"
     run_burn("0.21", "learner", run, epochs, precision)
-    command = ["convert", run, "--out-dir", new, "--to", "bpk", "--dtype", "f32", "--verify"]
-    result = CliRunner().invoke(main, [*map(str, command), *flags])
-    assert result.exit_code == 0, result.output
+    for command in ("upgrade", "diff"):
+        result = CliRunner().invoke(main, [command, str(run), str(new)])
+        assert result.exit_code == 0, result.output
     return new
 
 
@@ -48,7 +49,7 @@ def whole(tmp_path_factory):
 @pytest.mark.parametrize("precision", TOLERANCE)
 @pytest.mark.parametrize("stopped", [BEST - 1, BEST + 2])
 def test_the_run_goes_on_as_if_never_stopped(whole, tmp_path, stopped, precision):
-    new = upgrade(tmp_path, stopped, precision, "--copy-others")
+    new = upgrade(tmp_path, stopped, precision)
     run_burn("0.22", "learner", new, EPOCHS, stopped)
     for split, metric, within in (
         ("train", "Loss", TOLERANCE[precision]),
@@ -64,12 +65,25 @@ def test_the_run_goes_on_as_if_never_stopped(whole, tmp_path, stopped, precision
 
 def test_without_its_logs_the_learner_deletes_the_best_epoch(tmp_path):
     new = upgrade(tmp_path, BEST - 1, "full")
+    for split in ("train", "valid"):
+        shutil.rmtree(new / split)
     run_burn("0.22", "learner", new, EPOCHS, BEST - 1)
     assert EPOCHS in kept_epochs(new) and BEST not in kept_epochs(new)
 
 
+def test_the_run_does_not_resume_with_the_integers_of_a_half_record(tmp_path):
+    new = upgrade(tmp_path, 1, "half")
+    model = new / "checkpoint" / "model-1.bpk"
+    narrow = burnstore.load(tmp_path / "run" / "checkpoint" / "model-1.mpk")["order"]
+    arrays = burnstore.load(model)
+    assert (narrow.dtype, arrays["order"].dtype) == ("i2", "i4")
+    burnstore.save(arrays | {"order": narrow}, model, like=model, overwrite=True)
+    assert burnstore.load(model)["order"].dtype == "i2"
+    assert run_burn("0.22", "learner", new, EPOCHS, 1, check=False).returncode
+
+
 def test_the_check_fails_with_another_epochs_optimizer(whole, tmp_path):
-    new = upgrade(tmp_path, 4, "full", "--copy-others")
+    new = upgrade(tmp_path, 4, "full")
     shutil.copy(new / "checkpoint" / "optim-3.bpk", new / "checkpoint" / "optim-4.bpk")
     run_burn("0.22", "learner", new, EPOCHS, 4)
     found, wanted = (logged(each, "train", "Loss", [EPOCHS]) for each in (new, whole))

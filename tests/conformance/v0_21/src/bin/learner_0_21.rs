@@ -5,7 +5,7 @@ use burn::backend::{Autodiff, NdArray};
 use burn::data::dataloader::{batcher::Batcher, DataLoader, DataLoaderBuilder};
 use burn::data::dataset::InMemDataset;
 use burn::lr_scheduler::cosine::CosineAnnealingLrSchedulerConfig;
-use burn::module::Param;
+use burn::module::{Param, ParamId};
 use burn::nn::{BatchNorm, BatchNormConfig, Linear};
 use burn::optim::AdamConfig;
 use burn::prelude::*;
@@ -27,6 +27,7 @@ struct Model<B: Backend> {
     first: Linear<B>,
     norm: BatchNorm<B>,
     second: Linear<B>,
+    order: Param<Tensor<B, 1, Int>>,
 }
 
 type Batch<B> = (Tensor<B, 2>, Tensor<B, 2>);
@@ -37,6 +38,7 @@ impl<B: Backend> InferenceStep for Model<B> {
 
     fn step(&self, (inputs, targets): Batch<B>) -> RegressionOutput<B> {
         let output = self.second.forward(self.norm.forward(self.first.forward(inputs).tanh()));
+        let output = output.select(1, self.order.val());
         RegressionOutput::new((output.clone() - targets.clone()).square().mean(), output, targets)
     }
 }
@@ -111,7 +113,9 @@ impl CheckpointingStrategy for AfterLogging {
 fn main() {
     let arguments: Vec<String> = std::env::args().collect();
     let norm = BatchNormConfig::new(4).init(&Default::default());
-    let model = Model::<Autodiff<NdArray>> { first: layer([3, 4]), norm, second: layer([4, 2]) };
+    let order = Param::initialized(ParamId::new(), Tensor::arange(0..2, &Default::default()));
+    let (first, second) = (layer([3, 4]), layer([4, 2]));
+    let model = Model::<Autodiff<NdArray>> { first, norm, second, order };
     let training = SupervisedTraining::new(&arguments[1], loader(2.0), loader(0.3))
         .metric_train_numeric(LossMetric::new())
         .metric_valid_numeric(LossMetric::new())

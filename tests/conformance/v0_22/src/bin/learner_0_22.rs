@@ -4,6 +4,7 @@
 use burn::data::dataloader::{batcher::Batcher, DataLoader, DataLoaderBuilder};
 use burn::data::dataset::InMemDataset;
 use burn::lr_scheduler::cosine::CosineAnnealingLrSchedulerConfig;
+use burn::module::{Param, ParamId};
 use burn::nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig};
 use burn::optim::AdamConfig;
 use burn::prelude::*;
@@ -18,6 +19,7 @@ struct Model {
     first: Linear,
     norm: BatchNorm,
     second: Linear,
+    order: Param<Tensor<1, Int>>,
 }
 
 type Batch = (Tensor<2>, Tensor<2>);
@@ -28,6 +30,9 @@ impl InferenceStep for Model {
 
     fn step(&self, (inputs, targets): Batch) -> RegressionOutput {
         let output = self.second.forward(self.norm.forward(self.first.forward(inputs).tanh()));
+        // Integers of two types cannot be added, so this fails if the file's are still i16.
+        let order = self.order.val() + Tensor::<1, Int>::zeros([2], &output.device());
+        let output = output.select(1, order);
         RegressionOutput::new((output.clone() - targets.clone()).square().mean(), output, targets)
     }
 }
@@ -64,7 +69,9 @@ fn main() {
     let device = Device::default().autodiff();
     let layer = |inputs, outputs| LinearConfig::new(inputs, outputs).with_bias(false).init(&device);
     let norm = BatchNormConfig::new(4).init(&device);
-    let model = Model { first: layer(3, 4), norm, second: layer(4, 2) };
+    // The run has 0, 1, which only the checkpoint can tell.
+    let order = Param::initialized(ParamId::new(), Tensor::from_ints([1, 0], &device));
+    let model = Model { first: layer(3, 4), norm, second: layer(4, 2), order };
     let scheduler = CosineAnnealingLrSchedulerConfig::new(0.03, 40).init().unwrap();
     let result = SupervisedTraining::new(&arguments[1], loader(2.0), loader(0.3))
         .metric_train_numeric(LossMetric::new())
