@@ -1,4 +1,4 @@
-//! Ports the shared program to Burn 0.22, whose types take no backend parameter.
+//! Ports the shared program to Burn 0.22 and later, whose types take no backend parameter.
 
 use std::{env, fs, path::Path};
 
