@@ -13,25 +13,27 @@ from .tasks import CopyReport
 from .upgrading import Edit
 
 _MOST_REASONS = 4
-_MOST_NAMES = 6
+_MOST_NAMES = 4
 
 
 def draw_upgrade(outcome: BatchResult, edits: list[Edit], page: Page, is_folded: bool) -> None:
     """Leaves room below for the questions and the totals."""
     room = max((page.height - 10) // 2, 5)
     is_planned = outcome.order.options.dry_run
-    sections = {
-        f"{'To convert' if is_planned else 'Converted'} for Burn {outcome.order.options.burn}:": (
-            page.first_of(_converted_lines(outcome.reports, is_folded), room)
-        ),
-        "Left out:": page.first_of(_left_out_lines(outcome.surprises, page), _MOST_REASONS),
-        "Rust to edit:": page.first_of(_edit_lines(edits), room),
-    }
-    for title, lines in sections.items():
-        if lines:
-            page.add_line(title, "bold")
-        for line in lines:
-            page.add_line(line, is_whole=True)
+    head = f"{'To convert' if is_planned else 'Converted'} for Burn {outcome.order.options.burn}:"
+    _add_section(head, _converted_lines(outcome.reports, is_folded), room, page)
+    _add_section("Left out:", _left_out_lines(outcome.surprises, page), _MOST_REASONS, page)
+    _add_section("Rust to edit:", _edit_lines(edits), room, page)
+
+
+def _add_section(title: str, lines: list[str], room: int, page: Page) -> None:
+    if lines:
+        page.add_line(title, "bold")
+    shown = page.first_of(lines, room)
+    if len(shown) < len(lines):
+        shown[-1] += f", which {page.way_to_all} lists"
+    for line in shown:
+        page.add_line(line, is_whole=True)
 
 
 def _new_ending(report: Report) -> str:

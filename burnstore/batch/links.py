@@ -38,7 +38,8 @@ def mirror_links(
         by_source.setdefault(report.source, []).append(report)
     for link in links:
         told = by_source.get(names.get(link.place.key, ""), [])
-        converted = [each for each in told if each.destination and not isinstance(each, CopyReport)]
+        made = (each for each in told if each.destination not in (None, each.source))
+        converted = [each for each in made if not isinstance(each, CopyReport)]
         if any(each.status == "failed" for each in told):
             yield ignored(link.place, f"it links to {told[0].source}, which failed")
         elif converted:

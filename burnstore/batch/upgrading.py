@@ -19,6 +19,7 @@ _RECORDER = re.compile(
     r"\b((Compact|SensitiveCompact|Default|DefaultFile|(Named)?Mpk(Gz)?(File|Bytes)"
     r"|Bin(Gz)?(File|Bytes)|(Pretty)?Json(Gz)?File|PyTorchFile|SafetensorsFile)Recorder"
     r"|(Full|Half|Double)PrecisionSettings|burn(_core)?::record|with_file_checkpointer)\b"
+    r"|\brecorder\s*\.(load|record)\b|\b(load|save)_file\(.*\brecorder\b"
 )
 _STRING = re.compile(r'"([^"\\]*)"')
 _LARGEST_SOURCE = 4 << 20

@@ -1,6 +1,7 @@
 """Finding the Rust source that a checkpoint lies in, for a front that is given no schema."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -35,6 +36,7 @@ class NearbyCrates:
     def __init__(self, root: str | None = None) -> None:
         self._root = root
         self._models: dict[str, CrateModels] = {}
+        self._lock = threading.Lock()  # an executor's threads share this
 
     def __reduce__(self) -> tuple[type["NearbyCrates"], tuple[str | None]]:
         return type(self), (self._root,)  # a worker reads the few that it needs
@@ -50,16 +52,19 @@ class NearbyCrates:
         return self._read(folders[-1], folders[-1]) if len(folders) > 1 else CrateModels()
 
     def _read(self, crate: Location, project: Location) -> CrateModels:
-        if crate.key not in self._models:
-            try:
-                if crate.is_local:
-                    models = _read_models(crate.name, self._root)
-                else:
-                    models = _read_copy(crate, project, self._root)
-            except BurnstoreError as error:
-                models = CrateModels(error=error)
-            self._models[crate.key] = models
-        return self._models[crate.key]
+        with self._lock:
+            if crate.key not in self._models:
+                self._models[crate.key] = _read_crate(crate, project, self._root)
+            return self._models[crate.key]
+
+
+def _read_crate(crate: Location, project: Location, root: str | None) -> CrateModels:
+    try:
+        return (
+            _read_models(crate.name, root) if crate.is_local else _read_copy(crate, project, root)
+        )
+    except BurnstoreError as error:
+        return CrateModels(error=error)
 
 
 def _names_in(folder: Location) -> list[str]:
@@ -79,9 +84,9 @@ def _rust_folders(file: Location) -> list[Location]:
             found.append(folder)
         if is_top or folder.key == (folder := folder.parent()).key:
             break
-    if not found and any(name.endswith(".rs") for name in _names_in(own)):
-        return [own]
-    return found
+    # Source that has no manifest counts only if it is very near.
+    near = (own, own.child("src"), own.parent().child("src"))
+    return found or [each for each in near if any(n.endswith(".rs") for n in _names_in(each))][:1]
 
 
 def _holds_crates(folder: Location) -> bool:

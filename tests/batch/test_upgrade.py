@@ -100,6 +100,23 @@ def test_each_bin_takes_the_names_of_its_own_crate(runs):
     assert firsts == ["fc.weight", "head.weight", "last.weight"]
 
 
+@pytest.mark.parametrize("source", ["out/net.rs", "out/src/net.rs", "src/net.rs"])
+def test_rust_without_a_manifest_serves_if_it_is_near(runs, source):
+    make(runs, {source: rust(), "out/m.bin": BINCODE})
+    upgrade()
+    assert tensors_in("new/out/m.bpk") == ["fc.weight", "fc.bias"]
+
+
+def test_a_learners_run_in_bincode_is_quiet_and_its_optimizer_gets_paths(runs):
+    make(runs, crate() | {"run/valid/epoch-1/Loss.log": b"1"})
+    for name, item in (("model", MODEL), ("optim", adam())):
+        burnstore.convert(mpk(item), runs / f"run/checkpoint/{name}-1.bin", schema=runs)
+    shutil.copy(FIXTURES / "0.20/scheduler-noam-full.bin", runs / "run/checkpoint/scheduler-1.bin")
+    result = command("upgrade runs new")
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert burnstore.inspect("new/run/checkpoint/optim-1.bpk").metadata["1"] == "fc.weight"
+
+
 def test_the_crates_types_are_in_the_fingerprint_and_its_comments_are_not(runs):
     make(runs, crate() | {"a.bin": BINCODE, "b.mpk": NAMED})
     upgrade()
