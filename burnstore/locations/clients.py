@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakSet
 
 from .s3 import S3
-from .services import ObjectStore, Service
+from .services import Memory, ObjectStore, Service
 from .spelling import WEB, UrlParts
 from .web import Http, with_web_defaults
 
@@ -65,4 +65,6 @@ def _choose_service(url: UrlParts, options: Mapping[str, Any]) -> Service:
     path = path.replace(_STAND_IN, below) if is_masked else path
     if url.is_store and url.path.endswith("//"):
         path = path.rstrip("/") + url.path[len(url.path.rstrip("/")) :]
-    return (ObjectStore if url.is_store else Service)(system, path)
+    if not url.is_store:
+        return Service(system, path)
+    return (Memory if first == "memory" else ObjectStore)(system, path)

@@ -205,14 +205,24 @@ class ObjectStore(Service):
             return FOLDER
         return super().status()
 
+    def _all_below(self, folder: str) -> list[dict[str, Any]]:
+        return list(self.system.find(folder, detail=True).values())
+
     def listing(self) -> dict[str, Status]:
         own = self.path.rstrip("/")
         prefix = self.path.removesuffix("/") + "/"
         entries = self._entries()
         if prefix != f"{own}/" or any(each["name"].rstrip("/") == own for each in entries):
-            entries = list(self.system.find(own, detail=True).values())
+            entries = self._all_below(own)
         return listing_of(
             (each["name"][len(prefix) :] + "/" * (each["type"] == "directory"), status_of(each))
             for each in entries
             if each["name"].startswith(prefix)
         )
+
+
+class Memory(ObjectStore):
+    def _all_below(self, folder: str) -> list[dict[str, Any]]:
+        # Before 2026, fsspec's `find` misses a key with a doubled slash here.
+        keys = [key for key in list(self.system.store) if key.startswith(f"{folder}/")]
+        return list(map(self.system.info, keys))
