@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import partial
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
@@ -9,6 +10,7 @@ from ..checkpoint.lora import find_lora_factors, without_factors
 from ..core.dtypes import FLOATS, DType
 from ..core.messages import Message
 from ..core.names import glob_matcher
+from ..core.notices import Notices
 from ..training.optimizers import is_second_moment, is_state
 from ..transforms.casts import Caster, cast_floats, dequantize, underflow_error
 from ..transforms.renames import notice_idle_globs
@@ -38,6 +40,17 @@ def type_changes_for(job: Job) -> TypeChanges:
     """Returns the changes that the options ask for, all of which reach a model."""
     options = job.options
     return TypeChanges(options.dtype, options.half, job.dequantizes, bool(options.quantize))
+
+
+def _judge_underflow(
+    changes: TypeChanges, holds_state: bool, notices: Notices, name: str, dtype: DType, error: float
+) -> None:
+    """It is no closure, so that a checkpoint with a cast can be pickled."""
+    if not holds_state:
+        raise underflow_error(name, dtype, error, not changes.quantize, not changes.half)
+    # Other state is a running mean of gradients, so small values in it move no weight.
+    if is_second_moment(name):
+        notices.tally(_VANISHING_SQUARES, name)
 
 
 def change_types(
@@ -70,13 +83,6 @@ def change_types(
     # Squared gradients vanish in f16, and the optimizer divides by their root.
     spares_squares = holds_state and dtype is DType.F16 and not job.options.optimizer_dtype
 
-    def on_underflow(name: str, dtype: DType, error: float) -> None:
-        if not holds_state:
-            raise underflow_error(name, dtype, error, not changes.quantize, not changes.half)
-        # Other state is a running mean of gradients, so small values in it move no weight.
-        if is_second_moment(name):
-            notices.tally(_VANISHING_SQUARES, name)
-
     def is_cast(name: str) -> bool:
         if spares_squares and is_second_moment(name):
             return False
@@ -84,5 +90,6 @@ def change_types(
         leads = weight in checkpoint and checkpoint[weight].dtype in FLOATS
         return (weight in chosen or not leads) and not (is_kept(name) or is_kept(weight))
 
+    on_underflow = partial(_judge_underflow, changes, holds_state, notices)
     caster = Caster(notices, job.options.on_overflow, on_underflow=on_underflow)
     return cast_floats(checkpoint, dtype, caster, is_cast)
