@@ -126,4 +126,4 @@ PLANS = [f'version = 1\ndrop = ["*"]\n[tensors]\n{rules}\n'.encode() for rules i
 def rust_sources():
     written = (*MODEL.parent.parent.rglob("*.rs"), *FIXTURES.rglob("*.rs"))
     yield from (path.read_bytes() for path in written if path.stat().st_size < 6000)
-    yield from (file.rust.encode() for file in generated(strategies.files("mpk"), 30))
+    yield from (file.rust.encode() for file in generated(strategies.files("mpk", edges=()), 30))
