@@ -11,7 +11,7 @@ from ..core.folding import fold_layers
 from ..core.messages import Message, Placeholder
 from ..core.names import Selection, glob_matcher
 from ..releases.backends import FIRST_WITH_LORA
-from ..transforms.casts import Caster
+from ..transforms.casts import Caster, refuse_underflow
 from ..transforms.renames import rename_all
 from .job import Job
 from .options import Options
@@ -46,7 +46,7 @@ def settle_lora(
     from ..transforms.merge import merge_lora
 
     in_schema = rename_all(result, () if options.to_pytorch else options.rename)
-    caster = Caster(result.notices, options.on_overflow)
+    caster = Caster(result.notices, options.on_overflow, on_underflow=refuse_underflow)
     return merge_lora(result, options.merge_lora, caster, job.schemas, in_schema, options.dtype)
 
 

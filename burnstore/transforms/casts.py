@@ -34,7 +34,7 @@ class Caster(NamedTuple):
     on_overflow: str = "error"
     ways_out: str = _WAYS_OUT
     on_underflow: OnUnderflow | None = None
-    """Without one, such a tensor is an error if an overflow would be, and otherwise a notice."""
+    """Without one, such a tensor gets a notice."""
 
     def payload(self, data: Payload, old: DType, new: DType, name: str | None) -> Payload:
         return data.cast(old, new, _Losses(name, new, self), self.on_overflow == "clamp")
@@ -96,15 +96,9 @@ class _Losses:
             return
         if on_underflow:
             on_underflow(label, dtype, error)
-        elif self.name and on_overflow == "error":
-            raise ConversionError(_too_small(dtype, error), tensor=self.name, hint=ways_out)
         else:
             template = f"too small for {dtype}, and over 1% off; keep these wider: {{tensors}}"
             notices.tally(template, label)
-
-
-def _too_small(dtype: DType, error: float) -> str:
-    return f"its values are too small for {dtype}, and would be {error:.0%} off"
 
 
 def underflow_error(
@@ -116,7 +110,7 @@ def underflow_error(
         answers.append(Use(dtype="bf16" if dtype is DType.F16 else "f64"))
     text = f"Which type should {name} have?"
     return ConversionError(
-        _too_small(dtype, error),
+        f"its values are too small for {dtype}, and would be {error:.0%} off",
         tensor=name,
         questions=[Question(UNDERFLOW, text, tuple(answers or [Use(accept=UNDERFLOW)]))],
     )

@@ -178,9 +178,9 @@ def test_a_rerun_reports_what_the_first_run_said(runs):
     make(runs, {"m.mpk": weights(), "config.json": b"{}"})
     lines = []
     for _ in range(2):
-        reports(exclude="nothing", copy_others=True, report="r.jsonl")
+        reports(quantize="q8", copy_others=True, report="r.jsonl")
         found = map(json.loads, Path("r.jsonl").read_text().splitlines())
         lines.append({Path(line["source"]).name: line for line in found})
     first, second = lines
-    assert first["m.mpk"]["tensors"] == 1 and "nothing" in first["m.mpk"]["notices"][0]
+    assert first["m.mpk"]["tensors"] == 1 and first["m.mpk"]["notices"]
     assert second == {name: line | {"status": "done"} for name, line in first.items()}

@@ -74,7 +74,7 @@ def _model_as(format):
         "blocks.0.Norm.beta": np.zeros(3, "f4"),
         "pair.0": np.arange(3, dtype="i4"),
     }
-    return saved(arrays, to=format, schema=seeds.MODEL)
+    return saved(arrays, to=format, schema=seeds.MODEL, accept="defaults")
 
 
 @cache

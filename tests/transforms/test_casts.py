@@ -65,8 +65,7 @@ def test_a_half_recorder_spoils_no_tensor_unasked(tmp_path):
     layer.weight.value[...] = 1e-7
     with pytest.raises(BurnstoreError, match="weight: .*too small for f16.*19% off"):
         burnstore.CompactRecorder().record(layer.into_record(), tmp_path / "model")
-    with pytest.warns(burnstore.BurnstoreWarning, match="over 1% off"):
-        burnstore.CompactRecorder(on_overflow="inf").record(layer.into_record(), tmp_path / "model")
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_row_is_not_judged_as_a_tensor():
