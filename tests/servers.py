@@ -132,7 +132,7 @@ class WebServer(_Server):
 
     def __init__(self):
         super().__init__(_Handler)
-        self.files, self.sent = {}, 0
+        self.files, self.sent, self.headers = {}, 0, {}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -149,7 +149,7 @@ class _Handler(BaseHTTPRequestHandler):
             data = "".join(f'<a href="{quote(each)}">x</a>' for each in below).encode()
         if isinstance(fault, int) or data is None:
             return self._answer(fault if isinstance(fault, int) else 404, {}, b"")
-        headers = {"ETag": f'"{zlib.crc32(data)}"'}
+        headers = {"ETag": f'"{zlib.crc32(data)}"', **server.headers}
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if not span or fault == "whole":
             return self._answer(200, headers, data, fault == "drop")

@@ -17,7 +17,7 @@ from .failures import http_status, may_pass
 from .services import PartUpload, listing_of, stamp_of
 from .web import Answer, RangedService, result_of
 
-_PARTS_AT_ONCE = 3
+_PARTS_AT_ONCE = 4
 _ABORT_SECONDS = 5
 _MARK = "burnstore-upload"
 

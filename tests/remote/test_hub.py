@@ -1,5 +1,6 @@
 """`hf://`, against a cache in huggingface_hub's layout, with the hub out of reach."""
 
+import json
 import pickle
 
 import numpy as np
@@ -81,3 +82,15 @@ def test_a_batch_takes_the_cache_for_the_whole_model_only_if_told(model, hub, mo
     assert "HF_HUB_OFFLINE=1" in report.error
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert [each.status for each in convert()] == ["converted"] * 2
+
+
+def test_a_download_brings_the_config_that_a_later_run_without_the_hub_needs(model, hub, web):
+    files = {"model.safetensors": safetensors.numpy.save(WEIGHTS[SECOND]), "config.json": b"{}"}
+    siblings = [{"rfilename": name, "size": len(data)} for name, data in files.items()]
+    facts = {"id": "owner/new", "sha": SECOND, "siblings": siblings}
+    web.files |= {f"owner/new/resolve/{SECOND}/{name}": data for name, data in files.items()}
+    web.files["api/models/owner/new"] = json.dumps(facts).encode()
+    web.fault, web.headers = lambda number: None, {"X-Repo-Commit": SECOND}
+    assert_same(burnstore.load("hf://owner/new/model.safetensors", **hub), WEIGHTS[SECOND])
+    snapshot = model.with_name("models--owner--new") / "snapshots" / SECOND
+    assert sorted(each.name for each in snapshot.iterdir()) == sorted(files)

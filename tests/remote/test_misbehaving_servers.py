@@ -1,5 +1,6 @@
 """Whichever request goes wrong, the result is right or one clear error."""
 
+import gc
 import multiprocessing
 import random
 import signal
@@ -213,3 +214,18 @@ def test_a_child_forked_during_a_request_reads_on(web, site, arrays):
         reader.join()
         assert child.exitcode == 0
         read()
+
+
+@posix_only
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_connections_open(s3, bucket, arrays):
+    def read(name):
+        assert_same({name: checkpoint[name].numpy()}, {name: arrays[name]})
+        gc.collect()
+
+    s3.client.pipe_file(url := f"{bucket}/m.bpk", bpk(arrays))
+    with burnstore.open(url, storage_options={"skip_instance_cache": True}) as checkpoint:
+        (child := multiprocessing.get_context("fork").Process(target=read, args=["t2"])).start()
+        child.join(60)
+        assert child.exitcode == 0
+        read("t5")
