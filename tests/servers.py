@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -47,9 +48,12 @@ class S3Server:
             "no_proxy": "127.0.0.1",
         }
 
-    @property
+    @cached_property
     def client(self):
-        """s3fs itself, as the independent judge of what the server holds."""
+        """s3fs itself, as the independent judge of what the server holds.
+
+        It is kept, or a forked child would collect it and so close the connections that they share.
+        """
         import s3fs
 
         return s3fs.S3FileSystem(**self.options, use_listings_cache=False)

@@ -31,7 +31,7 @@ def test_a_copy_of_each_of_burns_and_torchs_files_is_like_the_original(folder):
     for path in paths[:: len(paths) // 20 + 1]:
         with ignoring_notices():
             try:
-                checkpoint = burnstore.open(path, accept="half-floats")
+                checkpoint = burnstore.open(path, accept=["half-floats", "null-is-nan"])
             except burnstore.BurnstoreError:  # it needs a schema or a key
                 continue
             with checkpoint, pickle.loads(pickle.dumps(checkpoint)) as copy:

@@ -246,7 +246,7 @@ def test_a_schema_and_a_likeness_at_urls(web):
     web.files["m.mpk"] = mpk({"fc": {"weight": param(tensor(weight)), "bias": None}})
     url, nameless = f"{web.url}/m.mpk", io.BytesIO()
     with ignoring_notices():
-        burnstore.save({"fc.weight": weight}, nameless, like=url, to="bin")
+        burnstore.save({"fc.weight": weight}, nameless, like=url, to="bin", accept="plain-fields")
     assert b"3ecd49cdicpea" in nameless.getvalue()
     assert_same(burnstore.load(nameless.getvalue(), schema=url), {"fc.weight": weight})
 

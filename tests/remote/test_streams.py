@@ -88,7 +88,7 @@ def test_a_real_pipe_carries_the_file_and_nothing_else():
 
 def test_each_command_reads_standard_input_once(tmp_path):
     (named := tmp_path / "m.mpk").write_bytes(RECORD)
-    burnstore.convert(RECORD, nameless := io.BytesIO(), to="bin")
+    burnstore.convert(RECORD, nameless := io.BytesIO(), to="bin", accept="plain-fields")
     assert "the same" in run("diff", "-", named, input=nameless.getvalue()).stdout
     assert '"w"' in run("inspect", "-", "--json", input=RECORD).stdout
     for line in (["diff", "-", "-"], ["inspect", "-", "--schema", "-"]):
