@@ -30,7 +30,7 @@ from .secrets import choosing_parameters, public_options, without_secrets
 from .services import RangesIgnoredError, Service
 from .spelling import split_url
 from .uploads import Upload
-from .web import Http, Link
+from .web import Http, PageLink
 
 _Result = TypeVar("_Result")
 _PAUSES_SECONDS = (0.1, 0.5, 2.0)
@@ -166,8 +166,8 @@ class Url(RemoteAddress):
     def _ask_listing(self) -> dict[str, Status]:
         return dict(sorted(self._ask(lambda service: service.listing()).items()))
 
-    def _ask_links(self) -> dict[str, Link]:
-        def request(service: Service) -> dict[str, Link]:
+    def _ask_links(self) -> dict[str, PageLink]:
+        def request(service: Service) -> dict[str, PageLink]:
             assert isinstance(service, Http)
             return service.links()
 

@@ -146,7 +146,7 @@ def with_web_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
     return {"encoded": True, **options, "client_kwargs": ours | options.get("client_kwargs", {})}
 
 
-class Link(NamedTuple):
+class PageLink(NamedTuple):
     step: str
     """The name as the page spells it, with a slash at the end of a folder's."""
     query: str
@@ -200,7 +200,7 @@ class Http(RangedService):
         span = answer.span()
         return Status(span[2] if span else 0, stamp_of(answer.headers))
 
-    def links(self) -> dict[str, Link]:
+    def links(self) -> dict[str, PageLink]:
         """Returns what the page links to in this folder, by name."""
         page, anchors = bytearray(), _Anchors()
         for chunk in self.download().chunks:
@@ -208,7 +208,7 @@ class Http(RangedService):
             if len(page) > _LARGEST_PAGE:
                 raise ValueError("this is too large for the page of a folder")
         anchors.feed(page.decode(errors="replace"))
-        own, links = urlsplit(self.path), dict[str, Link]()
+        own, links = urlsplit(self.path), dict[str, PageLink]()
         above = [unquote(step) for step in own.path.split("/")[:-1]]
         for target in (urlsplit(urljoin(self.path, each)) for each in anchors.targets):
             steps = target.path.split("/")
@@ -216,7 +216,9 @@ class Http(RangedService):
                 continue
             step, *deeper = steps[len(above) :] or [""]
             if (name := unquote(step)) not in ("", ".", "..") and "/" not in name:
-                link = Link(step + "/" * bool(deeper), f"?{target.query}" if target.query else "")
+                link = PageLink(
+                    step + "/" * bool(deeper), f"?{target.query}" if target.query else ""
+                )
                 # Of `model.bpk` and `model.bpk?preview`, the plain one is the file.
                 if name not in links or not link.query:
                     links[name] = link
