@@ -59,8 +59,9 @@ def test_fields_may_be_called_like_a_tensors_own():
 def test_values_stored_beside_tensors_become_scalars(tmp_path):
     data = mpk({"epoch": 3, "value": [0.5, 0.25], "note": "x", "w": tensor(WEIGHT)})
     assert rewritten(data, tmp_path)[0] == data
-    _, notices = rewritten(data, tmp_path, "out.bpk")
-    assert notices == ["only a record can hold the strings note"]
+    with support.asks("--accept lost-values"):
+        burnstore.convert(data, tmp_path / "out.bpk")
+    burnstore.convert(data, tmp_path / "out.bpk", accept="lost-values")
     with burnstore.open(tmp_path / "out.bpk") as checkpoint:
         assert checkpoint.scalars == {"epoch": 3, "value.0": 0.5, "value.1": 0.25}
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from dataclasses import replace
+from math import prod
 
 from ..._codec import Slot
 from ...checkpoint import Checkpoint
@@ -58,10 +59,16 @@ def _checkpoint(
     )
 
 
+def _starts_subnormal(wire: Wire, stored: Stored) -> bool:
+    """Looks at a few half floats, so that listing a file does not read all its weights."""
+    wire.cursor.offset, bound = stored.start, SMALLEST_NORMAL[stored.dtype]
+    return all(wire.cursor.varint() < bound for _ in range(min(prod(stored.shape), 64)))
+
+
 def _guess(wire: Wire, stored: Stored) -> tuple[Stored, bool]:
     """Before 0.14, the likeliest type of a tensor, and whether another would have these bytes."""
     is_half = stored.tag is None and stored.dtype in SMALLEST_NORMAL
-    if is_half and is_all_subnormal(wire.snapshot("", stored)):
+    if is_half and _starts_subnormal(wire, stored) and is_all_subnormal(wire.snapshot("", stored)):
         return wire.retyped(stored, "int") or stored, True
     if stored.tag is not None or stored.dtype.element == "float":
         return stored, stored.tag is None and is_spelled(stored.dtype)
