@@ -20,4 +20,4 @@ jobs:
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
-      - run: .ci/run checkout
+      - run: .ci/run checkout editors
