@@ -48,6 +48,7 @@ from .burn_api.nn.weightless import AdaptiveAvgPool2d as AdaptiveAvgPool2d
 from .burn_api.nn.weightless import AdaptiveAvgPool3d as AdaptiveAvgPool3d
 from .burn_api.nn.weightless import AvgPool1d as AvgPool1d
 from .burn_api.nn.weightless import AvgPool2d as AvgPool2d
+from .burn_api.nn.weightless import AvgPool3d as AvgPool3d
 from .burn_api.nn.weightless import BinaryCrossEntropyLoss as BinaryCrossEntropyLoss
 from .burn_api.nn.weightless import Celu as Celu
 from .burn_api.nn.weightless import CosineEmbeddingLoss as CosineEmbeddingLoss
@@ -74,9 +75,12 @@ from .burn_api.nn.weightless import LeakyRelu as LeakyRelu
 from .burn_api.nn.weightless import LocalResponseNorm as LocalResponseNorm
 from .burn_api.nn.weightless import LogSigmoid as LogSigmoid
 from .burn_api.nn.weightless import LpLoss as LpLoss
+from .burn_api.nn.weightless import LpPool1d as LpPool1d
+from .burn_api.nn.weightless import LpPool2d as LpPool2d
 from .burn_api.nn.weightless import MarginRankingLoss as MarginRankingLoss
 from .burn_api.nn.weightless import MaxPool1d as MaxPool1d
 from .burn_api.nn.weightless import MaxPool2d as MaxPool2d
+from .burn_api.nn.weightless import MaxPool3d as MaxPool3d
 from .burn_api.nn.weightless import Mish as Mish
 from .burn_api.nn.weightless import MseLoss as MseLoss
 from .burn_api.nn.weightless import MultiMarginLoss as MultiMarginLoss

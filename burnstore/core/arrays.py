@@ -17,9 +17,7 @@ _BY_NAME = {name: dtype for dtype, name in NUMPY_NAMES.items()}
 
 @cache
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    if dtype is DType.BF16:
-        import ml_dtypes  # noqa: F401  (slow to import; it teaches NumPy the name)
-    return np.dtype(NUMPY_NAMES[dtype])
+    return dtype.dtype
 
 
 def array_over(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:

@@ -1,7 +1,8 @@
 """Element types and shapes."""
 
-from enum import StrEnum
+from enum import Enum
 from math import prod
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from .errors import OptionError
@@ -10,19 +11,55 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-class DType(StrEnum):
-    """The type of a tensor's elements. `itemsize` is 0 for quantized tensors."""
+class DType(Enum):
+    """The type of a tensor's elements. It equals its name, such as "f16", and prints as that.
 
+    It is no `str`, because NumPy counts a string's digits in bytes: "f16" is its float128, and "i8"
+    its int64. `itemsize` is 0 for quantized tensors.
+    """
+
+    _value_: str
     itemsize: int
     element: str
     """What Burn's `Tensor` holds: "float", "int" or "bool"."""
 
     def __new__(cls, value: str, itemsize: int = 0, element: str = "") -> "DType":
-        member = str.__new__(cls, value)
+        member = object.__new__(cls)
         member._value_ = value
         member.itemsize = itemsize
         member.element = element
+        vars(member)["_hash_of_name"] = value.__hash__
         return member
+
+    if not TYPE_CHECKING:
+        # Writers look a type up for each tensor, and this way runs no Python code.
+        __hash__ = property(attrgetter("_hash_of_name"))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, str) and self._value_ == other)
+
+    def __lt__(self, other: "DType | str") -> bool:
+        return self._value_ < str(other)
+
+    def __str__(self) -> str:
+        return self._value_
+
+    def startswith(self, prefix: str | tuple[str, ...]) -> bool:
+        return self._value_.startswith(prefix)
+
+    def upper(self) -> str:
+        return self._value_.upper()
+
+    @property
+    def dtype(self) -> "np.dtype[Any]":
+        """NumPy's type for these elements. NumPy looks here when it is given a `DType`."""
+        if self not in NUMPY_NAMES:
+            raise TypeError(f"NumPy has no type for {self} elements; see a snapshot's numpy_dtype")
+        import numpy as np
+
+        if self is DType.BF16:
+            import ml_dtypes  # noqa: F401  (slow to import; it teaches NumPy the name)
+        return np.dtype(NUMPY_NAMES[self])
 
     F64 = "f64", 8, "float"
     F32 = "f32", 4, "float"
@@ -49,7 +86,7 @@ _FAMILIES = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 NUMPY_NAMES = {
     dtype: f"{_FAMILIES[family]}{8 * dtype.itemsize}"
     for dtype in DType
-    if (family := dtype.rstrip("0123456789")) in _FAMILIES
+    if (family := dtype.value.rstrip("0123456789")) in _FAMILIES
 } | {DType.BOOL: "bool"}
 
 

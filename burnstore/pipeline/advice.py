@@ -94,7 +94,7 @@ def _precision(checkpoint: Checkpoint, target: Target, options: Options) -> Iter
     if types in ([], [DType.F32]) or not (checkpoint.origin.format or is_chosen):
         return  # the types of arrays in memory are the caller's own choice
     label = "burnpack" if target.format is Format.BURNPACK else "file"
-    loads = f"Burn {release} will load the {label} as {' and '.join(types)}"
+    loads = f"Burn {release} will load the {label} as {' and '.join(map(str, types))}"
     on_loading = release.cast_on_loading
     way_out = on_loading if is_chosen else Message("pass {dtype}, or {}", on_loading, dtype="f32")
     if len(types) > 1:

@@ -82,10 +82,10 @@ def edge_names(given: Choice) -> list[str]:
     """The names asked for, which may be none. `no-gaps` takes one away, by default from all."""
     if given is None:
         return list(_EDGES)
-    words = [given] if isinstance(given, str) else list(given)
+    words = [str(given)] if isinstance(given, str | DType) else list(map(str, given))
     if not words:
         return []
-    chosen([str(word).removeprefix("no-") for word in words], _EDGES, "edge")
+    chosen([word.removeprefix("no-") for word in words], _EDGES, "edge")
     wanted = [word for word in words if word in _EDGES] or _EDGES
     return [name for name in wanted if f"no-{name}" not in words]
 

@@ -39,7 +39,15 @@ def register(cls: type[Declared]) -> None:
         CLASSES[name] = cls
 
 
-class BuiltinModule(Module):
+# Jedi shows fields in place of the constructor for every class that it knows to be a `Module`. It
+# does not follow this name, as type checkers do.
+if TYPE_CHECKING:
+    _Module: TypeAlias = "Module"
+else:
+    _Module = globals()["Module"]
+
+
+class BuiltinModule(_Module):
     def __init_subclass__(cls, init: bool = True, **keywords: Any) -> None:
         """`init=False` tells a type checker that the class inherits its constructor."""
         super().__init_subclass__(**keywords)
