@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from ..locations import PathLike
     from ..streams.sources import Progress
     from ..training.schedulers import Schedule
-    from .parsers import Globs, KindRules, Renames
+    from .parsers import Check, Globs, KindRules, Renames
 '''
 
 

@@ -19,6 +19,7 @@ LOST_VALUES = "lost-values"
 BACKEND = "backend"
 REVERSED = "reversed"
 OPTIMIZER_MODEL = "optimizer-model"
+UNTUNED = "untuned"
 NULL_READINGS = {"null-is-minus-inf": "-inf", "null-is-inf": "inf", "null-is-nan": "nan"}
 OPTIMIZER_READINGS = {"sgd": "SgdState", "adagrad": "AdaGradState", "muon": "MuonState"}
 READINGS = (*NULL_READINGS, *OPTIMIZER_READINGS)
@@ -38,6 +39,7 @@ ACCEPTABLE = (
     BACKEND,
     REVERSED,
     OPTIMIZER_MODEL,
+    UNTUNED,
     *READINGS,
 )
 """The questions that a user answers by agreeing, with `accept`."""

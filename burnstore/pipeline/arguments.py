@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ..core.errors import OptionError
-from ..core.messages import Message
+from ..core.messages import Message, Use
 from .options import DECLARATIONS, Options, mention
 from .parsers import WrongValueError, parse_flag
 
@@ -62,3 +62,12 @@ def parse_options(given: Mapping[str, Any], **parsed: Any) -> Options:
         if value is not None
     }
     return Options(**values, **parsed)
+
+
+def with_answer(options: Options, answer: Use) -> Options:
+    """Returns the options that the user would have given by pasting the answer after these."""
+    values = {name: getattr(options, name) for name in DECLARATIONS}
+    for name, given in answer.keywords.items():
+        value = _parse(name, given, options.storage_options)
+        values[name] = (*values[name], *value) if DECLARATIONS[name].repeats else value
+    return Options(**values)

@@ -54,10 +54,10 @@ def computed_once(
 ) -> Checkpoint:
     """Keeps on disk what will be read again, since a function may be slow or draw random numbers.
 
-    Verifying and quantizing read every tensor again. New ids for a record are made from one, which
-    is read before any other.
+    Verifying, checking and quantizing read every tensor again. New ids for a record are made from
+    one, which is read before any other.
     """
-    has_all = options.verify or options.quantize
+    has_all = options.verify or options.quantize or options.check
     if checkpoint.origin.sources or not (has_all or target.format.is_record):
         return checkpoint
     deferred = {name: each for name, each in checkpoint.items() if type(each.data) is Deferred}

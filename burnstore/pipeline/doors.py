@@ -19,9 +19,9 @@ from ..streams.sources import mode_for_output
 from .advice import advise, advise_export
 from .closures import computed_once
 from .extras import tell_of_lost_metadata
-from .gather import gather_source
+from .gather import SourceInputs, gather_source
 from .idle import refuse_idle_options
-from .index import collector_paused
+from .index import borrow, collector_paused
 from .job import Job
 from .naming import with_own_source
 from .neighbours import Neighbours
@@ -102,6 +102,7 @@ def write(
 ) -> Report:
     """Writes the source, with the options applied, whole or not at all."""
     started, options, written = time.perf_counter(), job.options, 0
+    proof: list[str] = []
     target = for_release(_target_at(destination, options), options.burn)
     is_binary = target.gzipped or target.format is not Format.JSON
     spool_folder = destination.check_writable(options.overwrite, options.verify, is_binary)
@@ -124,6 +125,8 @@ def write(
                 checkpoint=computed_once(inputs.checkpoint, target, options, spool_folder, files),
             )
             with _deciding(notices, job):
+                if options.check and (destination.only_compares or not options.dry_run):
+                    job, proof = _prove(inputs, job, target, spool_folder)
                 with collector_paused:
                     checkpoint = run_steps(inputs, job, target)
                     del inputs  # the index of a large source takes as much room as the result's
@@ -154,9 +157,38 @@ def write(
         written,
         time.perf_counter() - started,
         told,
-        plan=_describe_plan(checkpoint, target, options),
+        plan=_describe_plan(checkpoint, target, options) + proof,
         quantized=summarise_quantizing(checkpoint, options, target.release),
     )
+
+
+def _prove(
+    inputs: SourceInputs, job: Job, target: Target, folder: str | None
+) -> tuple[Job, list[str]]:
+    """Returns the job with the answers that its check settles, and a line on the outcome."""
+    from .proving import prove, spoil
+
+    notices = inputs.checkpoint.notices
+    notices.require_answers()
+
+    def attempt(trial: Job, place: Location | None, spoils: bool) -> None:
+        source = borrow(spoil(inputs.checkpoint) if spoils else inputs.checkpoint)
+        source.notices.accepted = trial.options.accept
+        try:
+            checkpoint = run_steps(replace(inputs, checkpoint=source), trial, target)
+            pieces = write_format(checkpoint, target)
+            source.notices.require_answers()
+        finally:
+            notices.plan_file = source.notices.plan_file
+        refuse_idle_options(source.notices, trial)
+        if place:
+            with place.create(overwrite=False, sync=False, read_back=True) as draft:
+                fill(draft, pieces, checkpoint, target, trial, folder)
+                draft.commit()
+
+    job, outcome = prove(job, attempt, f"draft.{target.label}", folder)
+    notices.accepted = job.options.accept
+    return job, [printable(outcome)]
 
 
 def notice_idle_key(sources: Sequence[Checkpoint], job: Job) -> None:

@@ -16,6 +16,7 @@ from ..locations.base import Address, Location
 from ..training.optimizers import is_state, owners
 from ..training.recognition import is_learners_model
 from ..training.shapes import misshapen_states
+from .adapters import ask_about_adapter_beside, digest_weights, find_adapter, open_adapter
 from .index import borrow, read_index
 from .job import Job, Policy
 from .naming import read_with_names
@@ -34,7 +35,8 @@ def gather(options: Options, policy: Policy | None = None) -> Job:
         from ..pytorch.plan_file.reading import PlanFile
 
         plan = PlanFile(options.plan)
-    return Job(options, policy or Policy(), read_schemas(options), plan, options.progress)
+    adapter = find_adapter(options.adapter) if options.adapter else None
+    return Job(options, policy or Policy(), read_schemas(options), plan, options.progress, adapter)
 
 
 def fingerprint(job: Job) -> str:
@@ -48,6 +50,8 @@ def fingerprint(job: Job) -> str:
     }
     if readings := [name for name in job.options.accept if name in READINGS]:
         shaping["accept"] = readings
+    if job.adapter:
+        shaping["adapter"] = job.adapter.settings, digest_weights(job.adapter)
     plan = (job.plan.rules, job.plan.drops) if job.plan else None
     return digest([sorted(shaping.items()), job.schemas, plan, job.policy.upgrades])
 
@@ -75,6 +79,7 @@ class SourceInputs:
     checkpoint: Checkpoint
     like: Checkpoint | None = None
     model: ModelBeside = field(default_factory=ModelBeside)
+    adapter: Checkpoint | None = None
 
 
 def gather_source(
@@ -96,13 +101,16 @@ def gather_source(
         checkpoint = read_with_names(source, job, spool_folder, neighbours, needs_names)
         files.callback(checkpoint.origin.close)  # not the checkpoint, so its index can be freed
         checkpoint, model = _chosen_part(checkpoint, job, target)
+        ask_about_adapter_beside(checkpoint, job, neighbours)
     needs_config = _may_need_config(checkpoint, job) or imports_by_default(checkpoint, job, target)
     if needs_config and checkpoint.origin.location:
         origin = replace(checkpoint.origin, config=_config_of(neighbours, job))
         checkpoint = replace(checkpoint, origin=origin)
     if not model and target and needs_parameter_paths(checkpoint, target, job):
         model = find_model(checkpoint, job, neighbours)
-    return SourceInputs(checkpoint, _read_like(job), model or ModelBeside())
+    return SourceInputs(
+        checkpoint, _read_like(job), model or ModelBeside(), open_adapter(job, files)
+    )
 
 
 def _chosen_part(
@@ -160,7 +168,7 @@ def imports_by_default(checkpoint: Checkpoint, job: Job, target: Target | None) 
 
 def _may_need_config(checkpoint: Checkpoint, job: Job) -> bool:
     options = job.options
-    if options.from_pytorch or job.plan:
+    if options.from_pytorch or job.plan or job.adapter:
         return True
     needs_weights = job.changes_layout or job.dequantizes or options.quantize
     may_be_imported = job.policy.may_change_layout or options.like is not None

@@ -8,13 +8,14 @@ from ..core.dtypes import Precision
 from ..core.limits import Limits
 from ..core.notices import Listener
 from ..locations import locate
-from ..locations.base import Location
+from ..locations.base import Address, Location
 from ..streams.rerun import Visitor
 from ..streams.sources import Progress
 from ..streams.workers import usable_threads
 from .options import Options
 
 if TYPE_CHECKING:
+    from ..pytorch.peft import LoraSettings
     from ..pytorch.plan_file.reading import PlanFile
     from .crates import NearbyCrates
 
@@ -44,6 +45,8 @@ class Policy:
     """Whether only names and shapes are shown, so that no convention for values is in question."""
     irrelevant_questions: tuple[str, ...] = ()
     """The names of questions whose answers would not change what the front shows."""
+    answered_lines: tuple[str, ...] = ()
+    """The answers that a check is trying, as far as they are lines of a plan."""
     dequantizes: bool = False
     """Whether quantized tensors become floats although the user did not ask."""
     reads_in_order: bool = False
@@ -57,6 +60,14 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class AdapterFiles:
+    """A PEFT adapter. Its tensors may be large, so they are opened with each source."""
+
+    weights: Address
+    settings: "LoraSettings"
+
+
+@dataclass(frozen=True)
 class Job:
     """The user's options, the front's policy, and the inputs that all sources of a run share."""
 
@@ -66,6 +77,7 @@ class Job:
     """The candidate roots of the schema: one, or several from Rust source."""
     plan: "PlanFile | None" = None
     progress: Progress | None = None
+    adapter: AdapterFiles | None = None
 
     @property
     def limits(self) -> Limits:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ..locations import PathLike
     from ..streams.sources import Progress
     from ..training.schedulers import Schedule
-    from .parsers import Globs, KindRules, Renames
+    from .parsers import Check, Globs, KindRules, Renames
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -35,6 +35,7 @@ class NameKeywords(ReadKeywords, total=False):
     norm_first: bool | None
     strict: bool | None
     merge_lora: float | None
+    adapter: PathLike | None
 
 
 class DiffKeywords(NameKeywords, total=False):
@@ -65,6 +66,7 @@ class ConvertKeywords(LoadKeywords, total=False):
     overwrite: bool | None
     dry_run: bool | None
     verify: bool | None
+    check: Check | None
     sync: bool | None
 
 

@@ -21,6 +21,7 @@ from ..training.optimizers import is_state
 from ..transforms.casts import dequantize
 from ..transforms.plan import apply_plan
 from ..transforms.renames import Rename, plan_renames, plan_selection, rename_all, select_names
+from .adapters import require_no_factors
 from .job import Job
 from .lora import rename_with_lora
 from .options import Options
@@ -94,6 +95,8 @@ def _import(
     from ..pytorch.importing import ImportRequest, import_checkpoint
 
     selected = _rename(_select(whole, changes, job), changes)
+    if not (job.plan or changes.schemas or job.policy.shows_no_values):
+        require_no_factors(selected)
     renamed = rename_all(whole, changes.renames)
     left_out = [whole[old].replace(name=new) for old, new in renamed.items() if new not in selected]
     request = ImportRequest(
@@ -104,6 +107,7 @@ def _import(
         saves_plan=job.options.save_plan is not None,
         keeps_conventions=job.policy.shows_no_values,
         irrelevant_questions=job.policy.irrelevant_questions,
+        answered_lines=job.policy.answered_lines,
         fitting=_fitting(job) if job.policy.schema_must_fit else None,
     )
     return import_checkpoint(selected, request, evidence_in(job.options, left_out))
@@ -126,9 +130,9 @@ def _export(whole: Checkpoint, changes: NameChanges, job: Job) -> Checkpoint:
         selected = dequantize(selected)
     left_out = [tensor for name, tensor in whole.items() if name not in selected]
     result = export_checkpoint(
-        selected, schema, evidence_in(job.options, left_out), job.options.fuse
+        selected, schema, evidence_in(job.options, left_out), job.options.fuse, job.plan
     )
-    if model:
+    if model and not job.plan:
         require_fit_for_model(result, model, is_partial=bool(left_out))
     return _rename(result, changes)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 CONFIG, NAMESAKES, NEARBY = "config", "namesakes", "nearby"
 CRATE, WORKSPACE, TWINS = "crate", "workspace", "twins"
+ADAPTER, ADAPTER_CONFIG = "adapter_folder", "adapter_config.json"
 _LARGEST_CONFIG = 16 << 20
 
 
@@ -59,7 +60,7 @@ class Neighbours:
     def digest_of(self, neighbour: str) -> str | None:
         """Returns the digest that one of the neighbours has now."""
         is_rust = neighbour in (CRATE, WORKSPACE) and self._crates
-        if is_rust or neighbour in (CONFIG, NAMESAKES, NEARBY, TWINS):
+        if is_rust or neighbour in (CONFIG, NAMESAKES, NEARBY, TWINS, ADAPTER):
             getattr(self, neighbour)
         return self.digests.get(neighbour)
 
@@ -71,12 +72,17 @@ class Neighbours:
     def config(self) -> Mapping[str, Any]:
         """A Hugging Face model's config.json, which is empty if there is none."""
         try:
-            table = _read_config(self._folder.child("config.json")) if self._folder else {}
+            table = read_config(self._folder.child("config.json")) if self._folder else {}
         except BurnstoreError as error:
             self.digests[CONFIG] = "unreadable"
             return _UnreadableConfig(error)
         self.digests[CONFIG] = digest(table)
         return table
+
+    @cached_property
+    def adapter_folder(self) -> Address | None:
+        """The source's folder, if PEFT saved an adapter there."""
+        return self._folder if self._existing(ADAPTER, [ADAPTER_CONFIG]) else None
 
     @cached_property
     def namesakes(self) -> list[Address]:
@@ -130,7 +136,7 @@ class Neighbours:
         return files
 
 
-def _read_config(file: Address) -> dict[str, Any]:
+def read_config(file: Address) -> dict[str, Any]:
     if not file.is_file():
         return {}
     with closing(file.open()) as source:

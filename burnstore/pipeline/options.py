@@ -23,6 +23,7 @@ from .parsers import (
     parse_accepted,
     parse_address,
     parse_alpha,
+    parse_check,
     parse_count,
     parse_function,
     parse_gzip_level,
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from ..locations.base import Location
     from ..streams.sources import Progress
     from ..transforms.renames import Rename
+    from .parsers import CheckFunction
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,15 @@ class Options:
         metavar="ALPHA",
         from_shell=float,
     )
+    adapter: Location | None = option(
+        None,
+        Group.NAMING,
+        "Merge this PEFT LoRA adapter into the source.",
+        accepts="PathLike",
+        locate=parse_place,
+        metavar="PATH",
+        shapes_output=False,
+    )
 
     fuse: bool = option(False, Group.PORTING, "Join gates and attention weights as PyTorch does.")
     match: bool = option(
@@ -205,7 +216,7 @@ class Options:
     plan: Location | None = option(
         None,
         Group.PORTING,
-        "Carry out a saved plan.",
+        "Carry out a saved plan, or with --to-pytorch undo it.",
         accepts="PathLike",
         locate=parse_place,
         metavar="FILE",
@@ -313,6 +324,15 @@ class Options:
         "Compare the output with its source before renaming it into place.",
         shapes_output=False,
     )
+    check: tuple[str, ...] | CheckFunction | None = option(
+        None,
+        Group.WRITING,
+        "Write only a draft that this command passes, given the draft's path. It settles open"
+        " conventions by trying them.",
+        accepts="Check",
+        parse=parse_check,
+        metavar="COMMAND",
+    )
     sync: bool = option(
         True,
         Group.WRITING,
@@ -418,7 +438,7 @@ _EXCLUSIVE = (
     ("half", "dtype"),
     ("from_pytorch", "to_pytorch"),
     ("match", "plan"),
-    ("plan", "to_pytorch"),
+    ("save_plan", "to_pytorch"),
     ("plan", "kind"),
     ("quantize", "to_pytorch"),
     ("jobs", "cluster"),

@@ -5,8 +5,9 @@ The command line imports this to show its help, so whatever is slow is imported 
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import isfinite
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -17,6 +18,8 @@ from ..core.questions import ACCEPTABLE
 from ..releases import OLDEST_WRITTEN, Release, parse_release
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from ..checkpoint import Checkpoint, Scalar
     from ..checkpoint.facts import Target
     from ..checkpoint.types import Schema
@@ -24,6 +27,10 @@ if TYPE_CHECKING:
     from ..transforms.renames import Rename
 
 Globs: TypeAlias = str | Iterable[str]
+
+CheckFunction: TypeAlias = Callable[["Path"], bool]
+
+Check: TypeAlias = str | Sequence[str | os.PathLike[str]] | CheckFunction
 
 Regex: TypeAlias = str | re.Pattern[str]
 
@@ -137,6 +144,26 @@ def parse_function(given: Any) -> Any:
     if not callable(given):
         raise WrongValueError("Give a function")
     return given
+
+
+def parse_check(given: Any) -> tuple[str, ...] | CheckFunction:
+    """Takes a function, a command, or the words of a command."""
+    import shlex
+
+    if callable(given):
+        return given  # type: ignore[no-any-return]
+    if isinstance(given, str):
+        given = shlex.shlex(given, posix=True)
+        given.whitespace_split, given.commenters = True, ""
+        if os.sep == "\\":  # which then stands in paths
+            given.escape = ""
+    try:
+        words = tuple(map(os.fsdecode, given))
+    except (TypeError, ValueError):
+        words = ()
+    if not words or "\0" in "".join(words):
+        raise WrongValueError("Give a command, with every quote closed, or a function")
+    return words
 
 
 def parse_limits(given: object) -> Limits:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Orientation
+from ..checkpoint.facts import Orientation, Origin
 from ..checkpoint.lora import without_factors
 from ..checkpoint.types import Schema
 from ..core.errors import OptionError, SchemaError, blame
@@ -15,6 +15,7 @@ from ..locations.base import Location
 from ..schema.infer import schema_of
 from .index import read_index
 from .job import Job
+from .neighbours import Neighbours
 from .options import Options
 
 
@@ -36,7 +37,11 @@ def read_schemas(options: Options) -> tuple[Schema, ...]:
     if first.orientation is Orientation.PYTORCH and options.from_pytorch is not False:
         from ..pytorch.live import TorchSchema
 
-        schema = TorchSchema(**vars(schema), state=_without_data(first), is_mirror=False)
+        schema = TorchSchema(**vars(schema), state=_without_data(first, options), is_mirror=False)
+    elif first.history and options.to_pytorch:
+        from ..pytorch.exporting import PortedSchema
+
+        schema = PortedSchema(**vars(schema), history=first.history)
     return (schema,)
 
 
@@ -68,10 +73,12 @@ def schema_of_checkpoint(checkpoint: Checkpoint, limits: Limits) -> Schema:
         return schema_of(without_factors(checkpoint), limits)
 
 
-def _without_data(checkpoint: Checkpoint) -> Checkpoint:
-    """Keeps only names, shapes and kinds, which can travel to a worker."""
+def _without_data(checkpoint: Checkpoint, options: Options) -> Checkpoint:
+    """Keeps only names, shapes, kinds and an export's config, which can travel to a worker."""
     tensors = {name: each.replace(data=Payload()) for name, each in checkpoint.items()}
-    return Checkpoint(tensors, module_kinds=dict(checkpoint.module_kinds))
+    config = dict(Neighbours(checkpoint.origin.location).config) if options.to_pytorch else {}
+    kinds = dict(checkpoint.module_kinds)
+    return Checkpoint(tensors, origin=Origin(config=config), module_kinds=kinds)
 
 
 def is_rust(location: Location) -> bool:

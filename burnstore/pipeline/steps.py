@@ -19,6 +19,7 @@ from ..transforms.declared_types import with_declared_types
 from ..transforms.like import take_place_of
 from ..transforms.renames import notice_idle_selection, rename_all
 from ..transforms.trees import for_record, for_store
+from .adapters import with_adapter
 from .casting import change_types, type_changes_for
 from .extras import with_declared_layout, with_extras
 from .gather import SourceInputs, imports_by_default
@@ -46,6 +47,8 @@ def run_steps(
     options, like = job.options, inputs.like
     selection = options.selection if selection is None else selection
     checkpoint = with_declared_layout(inputs.checkpoint, options)
+    if not is_state(checkpoint):
+        checkpoint = with_adapter(checkpoint, inputs.adapter, job)
     source_names = [*checkpoint, *checkpoint.scalars] if selection else []
     if not is_state(checkpoint):
         checkpoint = settle_lora(checkpoint, job, selection, target)
@@ -107,7 +110,7 @@ def _name_changes_for_model(
     is_like_torch = like is not None and like.orientation is Orientation.PYTORCH
     if imports_by_default(checkpoint, job, target) and not is_like_torch:
         changes = replace(changes, layout=Orientation.BURN)
-    if options.rotary and changes.layout is not Orientation.BURN and not job.policy.in_batch:
+    if options.rotary and changes.layout is None and not job.policy.in_batch:
         hint = Message("Add {from_pytorch}", from_pytorch=True)
         raise OptionError(Message("{rotary} does nothing alone"), hint=hint)
     return changes

@@ -8,7 +8,7 @@ from ..modules.kinds import CONV1D, Finding
 from ..schema.infer import schema_of
 from .by_name import propose_by_name
 from .by_structure import REMEMBERED, Reconstruction
-from .checks import check_layout
+from .checks import check_layout, check_port
 from .evidence import Evidence, ModelView, require_names
 from .live import TorchSchema
 from .port import Pair
@@ -49,14 +49,21 @@ def reconstruct_by_model(
             del remembered[pair.name]
             pairs.append(overruling)
     port.pairs = pairs
-    check_layout(port, view, schema)
+    if checkpoint.history is None and (view.config or evidence.rotary):
+        # Burn saves no history, so an import may have reordered rows or added to norms.
+        check_port(port, view, schema, keeps_conventions=False)
+    else:
+        check_layout(port, view, schema)
 
     result = Reconstruction(remembered, dict.fromkeys(remembered, REMEMBERED), port.doubts)
     for pair in port.pairs:
-        plain = pair.recipe(state).plain_form() or PlainForm(pair.sources[0])
+        recipe = pair.recipe(state)
+        plain = recipe.plain_form() or PlainForm(pair.sources[0])
         shape = checkpoint[pair.name].shape
+        if recipe.steps and not recipe.plain_form():
+            result.recipes[pair.name] = recipe
         # A tensor of the wrong shape is passed on, for the caller to report.
-        if len(shape) == 2 or not plain.transposed:
+        elif len(shape) == 2 or not plain.transposed:
             result.recipes[pair.name] = plain.recipe(shape or (1,) * (plain.parts > 1))
         else:
             result.recipes[pair.name] = PlainForm(plain.source).recipe(shape)

@@ -16,7 +16,7 @@ from ..schema.infer import schema_of
 from ..schema.mismatch import compare_tensors
 from ..transforms.plan import apply_plan
 from .align import fits
-from .asking import raise_questions
+from .asking import raise_questions, settle_by_lines
 from .by_name import propose_by_name
 from .checks import check_port
 from .evidence import Evidence, ModelView
@@ -44,6 +44,8 @@ class ImportRequest:
     keeps_conventions: bool = False
     """Whether to leave the rotary order and the scales of norms as they are, without asking."""
     irrelevant_questions: tuple[str, ...] = ()
+    answered_lines: tuple[str, ...] = ()
+    """Answers to the port's questions, as the lines of a plan that the questions offer."""
     fitting: Fitting | None = None
     """How to hold the result to its schema. None where the caller does that itself."""
 
@@ -72,6 +74,8 @@ def import_checkpoint(
     is_alike = is_mirror and not (request.fitting and view.config)
     check_port(port, view, schema, keeps_conventions=request.keeps_conventions or is_alike)
     add_folds(port, folds)
+    for lines in request.answered_lines:
+        settle_by_lines(port, source, lines)
     port.doubts = [each for each in port.doubts if each.name not in request.irrelevant_questions]
     if request.saves_plan:
         source.notices.plan_file = plan_text(port, source)

@@ -10,7 +10,7 @@ from ..checkpoint.recipes import PlainForm, Recipe
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import Shape, burn_shape
 from ..core.errors import ConversionError
-from ..core.payloads import Payload
+from ..core.payloads import Payload, same_bytes
 from ..transforms.operations import (
     WEIGHT_NORM,
     Add,
@@ -125,6 +125,44 @@ def keep_apart(recipe: Recipe, tensor: TensorSnapshot, name: str) -> Recipe:
     )
 
 
+def _pieces_by_source(
+    checkpoint: Checkpoint, recipes: Mapping[str, Recipe]
+) -> dict[str, list[_Piece]]:
+    pieces_of: dict[str, list[_Piece]] = {}
+    for name, tensor in checkpoint.items():
+        if name in recipes:
+            for piece in _pieces(tensor, recipes[name], checkpoint):
+                pieces_of.setdefault(piece.source, []).append(piece)
+    for pieces in pieces_of.values():
+        # Of several copies, a whole one comes first, and then the one that went through least.
+        pieces.sort(key=lambda p: (p.start, p.rows - p.stop, len(p.term.operations)))
+    return pieces_of
+
+
+def find_diverged_copies(
+    checkpoint: Checkpoint, recipes: Mapping[str, Recipe]
+) -> Iterator[tuple[str, str, str]]:
+    """Yields each source with two tensors that were made of the same rows of it, and now differ.
+
+    It reads those tensors.
+    """
+
+    def rows_of(piece: _Piece, start: int, stop: int) -> Payload:
+        is_whole = (start, stop) == (piece.start, piece.stop)
+        taking = () if is_whole else (Rows(start - piece.start, stop - piece.start),)
+        move = Move(piece.source, (piece.term,), None, taking, computes(piece.term.operations))
+        return build_tensor(move, checkpoint).data
+
+    for source, pieces in _pieces_by_source(checkpoint, recipes).items():
+        widest = pieces[0]
+        for piece in pieces[1:]:
+            rows = piece.start, min(piece.stop, widest.stop)
+            overlaps = rows[0] < rows[1] and piece.finish == widest.finish
+            if overlaps and not same_bytes(rows_of(widest, *rows), rows_of(piece, *rows)):
+                yield source, widest.term.name, piece.term.name
+            widest = max(widest, piece, key=lambda each: each.stop)
+
+
 def undo_recipes(
     checkpoint: Checkpoint, recipes: Mapping[str, Recipe]
 ) -> tuple[list[Move], dict[str, list[str]]]:
@@ -132,15 +170,8 @@ def undo_recipes(
 
     Also returns the sources that lack some rows, each with the tensors that hold the others.
     """
-    pieces_of: dict[str, list[_Piece]] = {}
-    for name, tensor in checkpoint.items():
-        if name in recipes:
-            for piece in _pieces(tensor, recipes[name], checkpoint):
-                pieces_of.setdefault(piece.source, []).append(piece)
     moves, incomplete = [], {}
-    for source, pieces in pieces_of.items():
-        # Of several copies, take a whole one, and then the one that went through least.
-        pieces.sort(key=lambda p: (p.start, p.rows - p.stop, len(p.term.operations)))
+    for source, pieces in _pieces_by_source(checkpoint, recipes).items():
         first, terms, done = pieces[0], [], 0
         for piece in pieces:
             if (piece.start, piece.rows, piece.finish) == (done, first.rows, first.finish):

@@ -11,6 +11,7 @@ from ..core.errors import BurnstoreError, ConversionError, SchemaError, blame, l
 from ..core.messages import Message
 from ..core.names import Selection, with_raw_prefixes
 from ..locations.base import Location
+from ..pipeline.adapters import with_adapter
 from ..pipeline.doors import notice_idle_key
 from ..pipeline.gather import SourceInputs, gather_source
 from ..pipeline.index import borrow
@@ -92,7 +93,8 @@ def open_both(
         each if isinstance(each, Checkpoint) else stack.enter_context(each.held())
         for each in (first, second)
     ]
-    sides = [gather_source(place, job, stack).checkpoint for place in places]
+    inputs = [gather_source(place, job, stack) for place in places]
+    sides = [each.checkpoint for each in inputs]
     notice_idle_key(sides, job)
 
     def take_names(own: int) -> None:
@@ -113,6 +115,8 @@ def open_both(
                 raise
 
     own = _source_side(sides, job.options)
+    with blame(sides[own].origin.name):
+        sides[own] = with_adapter(sides[own], inputs[own].adapter, job)
     if not is_converted:
         take_names(own)
     elif sides[own].origin.positional:

@@ -41,6 +41,20 @@ class _Merged(Payload):
             yield bytes_of(delta)
 
 
+def merged_tensor(
+    parts: Sequence[TensorSnapshot],
+    scale: float,
+    transposed: bool,
+    caster: Caster,
+    dtype: DType,
+    written_type: DType | None,
+) -> TensorSnapshot:
+    """Returns `base + scale * left @ right` of the three parts, as `dtype` and rounded once."""
+    wide = DType.F64 if DType.F64 in (dtype, written_type) else DType.F32
+    data = _Merged([caster.tensor(each, wide) for each in parts], scale, transposed)
+    return caster.round_computed(parts[0].replace(dtype=wide, data=data, tag=None), dtype)
+
+
 def _parts_of(checkpoint: Checkpoint, weight: str) -> list[TensorSnapshot]:
     names = (weight, *factors_of(weight))
     if missing := [name for name in names if name not in checkpoint]:
@@ -86,7 +100,7 @@ def merge_lora(
     has_columns = columns_test({in_schema[name]: each for name, each in shown.items()}, schemas)
     merged = {}
     for name, parts in adapted.items():
-        base, a, _ = parts
+        _, a, _ = parts
         if (transposed := has_columns(in_schema[name])) is None:
             raise SchemaError(
                 "the model has Linears with the column layout, and this square matrix does not"
@@ -97,10 +111,8 @@ def merge_lora(
                     " materialize() in Burn before saving"
                 ),
             )
-        wide = DType.F64 if DType.F64 in (a.dtype, written_type) else DType.F32
-        widened = [caster.tensor(each, wide) for each in parts]
-        data = _Merged(widened, alpha / a.shape[1], transposed)
-        merged[name] = caster.round_computed(base.replace(dtype=wide, data=data, tag=None), a.dtype)
+        scale = alpha / a.shape[1]
+        merged[name] = merged_tensor(parts, scale, transposed, caster, a.dtype, written_type)
         if checkpoint[name].dtype is DType.QFLOAT:
             checkpoint.notices.tally("merging made floats of the quantized {tensors}", name)
     bases = without_factors(checkpoint)

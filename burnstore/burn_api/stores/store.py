@@ -137,7 +137,12 @@ class ModuleStore:
         self, keep_open: bool = False, schemas: tuple[Schema, ...] = (), is_for_module: bool = False
     ) -> Iterator[Checkpoint]:
         """Gives the store's tensors under their remapped names. A schema only helps to read."""
-        policy = Policy(schema_must_fit=False, may_change_layout=True, listener=warn)
+        policy = Policy(
+            schema_must_fit=False,
+            may_change_layout=True,
+            irrelevant_questions=("adapter",),
+            listener=warn,
+        )
         job = Job(self._options, policy, schemas)
         with read(locate(self._source()), job, self._require_format, keep_open) as found:
             found = apply_plan(plan_renames(found, self._rules), found)
