@@ -89,7 +89,10 @@ def _read_file(file: Address, request: Request, may_be_index: bool) -> Checkpoin
         if file.exists() and not file.is_file():  # a pipe would never open
             raise FormatError("this is not a file", hint="Download the model again")
         source = request.keep(file.open())
-        format = detect(bytes(source.read(0, HEAD)))
+        head = bytes(source.read(0, HEAD))
+        # Long metadata can push an index's `weight_map` out of the head.
+        is_json = file.basename.endswith(".json") and head.lstrip().startswith(b"{")
+        format = Format.SHARD_INDEX if is_json else detect(head)
         if format is Format.SHARD_INDEX and may_be_index:
             return read(source, replace(request, location=file))
         if format not in (Format.SAFETENSORS, Format.PT):

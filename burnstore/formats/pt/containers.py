@@ -175,6 +175,13 @@ def read_zip(source: Source, request: Request) -> Archive:
 
 
 def _read_archive(archive: _Archive, request: Request) -> Archive:
+    # Python's zipfile reads only the last of several archives that follow one another.
+    starts_later = min((each.header_offset for each in archive.entries.values()), default=0) > 0
+    if starts_later or request.location.basename.endswith(".distcp"):
+        raise NotACheckpointError(
+            "this is a run of zip archives, as in a piece of a torch.distributed.checkpoint",
+            hint="Join its pieces into one file with that package's dcp_to_torch_save",
+        )
     pickles = [name for name in archive.entries if name.partition("/")[2] == "data.pkl"]
     if len(pickles) != 1:
         raise NotACheckpointError(
