@@ -146,6 +146,8 @@ WIDTHS = {
     "TransformerDecoder": ("df", "layers:TransformerDecoderLayer:df"),
 }
 
+STACKS_HAVE_SETTINGS_SINCE = 21
+"""From then on a transformer's config takes an activation and an epsilon."""
 _SLIDING = "stride, padding, dilation, groups"
 _STACK_CONFIG = (
     "::new({d}, {f}, 1, {layers}){norm_first}",

@@ -27,6 +27,7 @@ from ..builtins import field_for
 from ..infer import Recogniser
 from .configs import Config, config_for
 from .declarations import GAP
+from .settings import settings_at, with_settings
 
 _LONGEST_TUPLE = 10  # of those that Burn takes for a module
 _TAKEN = NAMES | {"B", "Backend", "Bool", "Box", "Config", "Debug", "Device", "Float", "Int"}
@@ -130,6 +131,8 @@ class _Builder:
             if not self._recogniser.matches(Builtin(kind), node, self._release.minor):
                 continue
             if config := config_for(kind, node, self._tensors, self._norm_first):
+                settings = settings_at(self._tensors.origin.config, path)
+                config = with_settings(config, kind, settings, self._release)
                 doubts = ("" if kind == declared else f"whether it is a {kind}", config.untold)
                 untold = "; ".join(filter(None, doubts))
                 self.layout.configs[id(node)] = config._replace(untold=untold)

@@ -14,11 +14,17 @@ from ...releases.modules import BATCH_NORM_HAS_RANK_UNTIL
 from ..builtins import field_for
 from .declarations import GAP, declare, path_to, tensor_type
 from .layouts import Layout
+from .settings import constants_for
 
 _HEADER = """\
 // Written by burnstore for Burn {release}. A checkpoint holds only names and shapes. Each TODO
 // names what it does not tell, which has a default or a placeholder here. Layers without weights
 // are missing, and a ConvTranspose or a GroupNorm may have been taken for a Conv or a LayerNorm.
+"""
+_CONSTANTS = """
+/// What config.json says that `forward` must know.
+#[allow(dead_code)]
+pub mod config {
 """
 _NO_WEIGHTS = "// TODO: a layer without weights, such as an activation\n"
 
@@ -102,4 +108,6 @@ def model_source(
         head = f"pub fn init(device: &Device) -> {name}"
     body = indent(_Values(layout, checkpoint, release).of(layout.root, tree), "    ")
     declarations = declare(layout.root, release, are_public=True, alias=name)
+    if constants := "\n".join(constants_for(checkpoint.origin.config)):
+        declarations += f"{_CONSTANTS}{indent(constants, '    ')}\n}}\n"
     return f"{_HEADER.format(release=release)}\n{declarations}\n{head} {{\n{body}\n}}\n"
