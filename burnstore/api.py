@@ -248,6 +248,7 @@ def diff(
     Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). Options that rename or change layout
     act on `a`, so those that converted `a` to `b` will check that conversion.
 
+    Of a trace and a port's outputs, `first` is the first layer that differs by more than rounding.
     Of two folders, `files` has each pair, and `only_in_a` and `only_in_b` have the files with none.
     """
     from .batch.places import compare_places
@@ -278,6 +279,23 @@ def verify(
     if not all(map(is_path, given)):
         raise OptionError("`verify` takes only paths", hint="Use inspect(source, stats=True)")
     return verify_many(list(map(fsdecode, given)), _job(options, ReadKeywords))
+
+
+def trace(module: Any, inputs: Any, destination: Output, *, overwrite: bool = False) -> None:
+    """Runs a torch module in eval mode, and saves its inputs, each layer's output and its own.
+
+    `inputs` is a tensor, a tuple of arguments or a mapping of keywords. The tensors are called
+    `input`, each layer's path, and `output`. `diff` compares a port's outputs with the file, and
+    names the first layer that differs.
+    """
+    import json
+
+    from .checkpoint.facts import TRACE_KEY
+    from .pytorch.tracing import record_layers
+
+    recorded = record_layers(module, inputs)
+    metadata = {TRACE_KEY: json.dumps(list(recorded))}
+    save(recorded, destination, metadata=metadata, from_pytorch=False, overwrite=overwrite)
 
 
 def cast(

@@ -12,6 +12,7 @@ from ..streams.sources import Source
 
 # Where a flat file's metadata keeps the facts that its format has no place for.
 KINDS_KEY, HISTORY_KEY = "burnstore.kinds", "burnstore.pytorch"
+TRACE_KEY = "burnstore.trace"
 OWN_PREFIX = "burnstore."
 
 

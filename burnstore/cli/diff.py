@@ -36,6 +36,9 @@ def diff(
     Options that rename or change layout act on A, so those that converted A to B will check that
     conversion.
 
+    If one is a trace, it compares the layers that both hold, within the error of f32 arithmetic,
+    and names the first that differs.
+
     Of two folders it pairs the files whatever their endings. Then an exact cast is no difference,
     and a missing file or another parameter id is one.
     """
@@ -45,6 +48,7 @@ def diff(
     from ..core.messages import for_shell
     from ..reports.diff import Tolerance
     from ..reports.folders import FolderComparison
+    from ..reports.traces import TraceComparison
     from .display import show_json, show_notices, working
     from .screen import is_terminal, show_result
 
@@ -58,7 +62,7 @@ def diff(
         show_json(asdict(result))
     elif isinstance(result, FolderComparison):
         show_result(result, every_row or not is_terminal())
-    elif is_terminal():
+    elif is_terminal() or isinstance(result, TraceComparison):
         show_result(result, every_row)
     else:
         _show_plainly(result)

@@ -105,7 +105,9 @@ def _pair_up(
     return list(pairs.values()), {n: each for n, each in inferred.items() if n not in original}
 
 
-def _require_covered(plan: PlanFile, pairs: list[Pair], weights: Checkpoint, whole: set[str]) -> None:
+def _require_covered(
+    plan: PlanFile, pairs: list[Pair], weights: Checkpoint, whole: set[str]
+) -> None:
     made = {pair.name for pair in pairs}
     unplanned = [f"not in the plan: {n}" for n in fold_layers(n for n in weights if n not in made)]
     absent = [f"not in the file: {n}" for n in fold_layers(sorted(made - whole))]
@@ -117,14 +119,18 @@ def _require_covered(plan: PlanFile, pairs: list[Pair], weights: Checkpoint, who
         )
 
 
-def _tell_differences(port: Port, inferred: list[str], model: TorchSchema, weights: Checkpoint) -> None:
+def _tell_differences(
+    port: Port, inferred: list[str], model: TorchSchema, weights: Checkpoint
+) -> None:
     used = {name for pair in port.pairs for name in pair.sources} | model.buffers
     if dropped := [name for name in model.state if name not in used]:
         names = listing(fold_layers(dropped))
         weights.notices.add(f"the plan leaves these out, so take them from the original: {names}")
     if inferred:
         names = listing(fold_layers(inferred))
-        weights.notices.add(f"the original lacks these, so its config must provide for them: {names}")
+        weights.notices.add(
+            f"the original lacks these, so its config must provide for them: {names}"
+        )
 
 
 def reconstruct_by_plan(

@@ -1,6 +1,7 @@
 """Two checkpoints of any formats, side by side, a chunk at a time."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -12,11 +13,12 @@ import numpy as np
 
 from .. import _codec
 from ..checkpoint import Checkpoint, Scalar
+from ..checkpoint.facts import TRACE_KEY
 from ..checkpoint.record import Node, children_of, name_contents
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array
 from ..core.dtypes import DType, burn_shape
-from ..core.errors import OptionError, blame, counted
+from ..core.errors import ConversionError, OptionError, blame, counted, listing
 from ..core.messages import Message
 from ..core.names import names_variant
 from ..core.payloads import in_step, same_bytes
@@ -25,10 +27,12 @@ from ..pipeline.job import Job
 from ..pipeline.progress import tracked
 from ..schema.mismatch import compare_names
 from ..training import optimizers, schedulers
+from ..transforms.renames import rename_all
 from .comparison import Comparison as Comparison
 from .comparison import Difference as Difference
 from .sides import open_both
 from .statistics import value_chunks
+from .traces import TraceComparison, call_order, is_rounding, measure_deviation, without_ones
 
 _STEP = 1 << 15  # elements, so that the f64 temporaries stay in the cache
 _BEYOND_F64 = 1 << 11  # an integer of 64 bits has this much more precision than an f64
@@ -243,6 +247,49 @@ def _is_more_than_tensors(node: Node) -> Iterator[bool]:
         yield from _is_more_than_tensors(child)
 
 
+def _compare_layers(a: Checkpoint, b: Checkpoint, job: Job, tolerance: Tolerance) -> Comparison:
+    """Compares the layers of a trace with those that a port has saved, in call order."""
+    trace, outputs = (a, b) if TRACE_KEY in a.flat_metadata else (b, a)
+    order = call_order(trace)
+    order = list(rename_all(order, job.options.rename if trace is a else ()).values())
+    result, inherited, last = TraceComparison(), 0.0, -1
+    result.sources = a.origin.name, b.origin.name
+    for place, name in enumerate(dict.fromkeys([*order, *trace])):
+        if name not in trace or name not in outputs:
+            continue
+        expected, found = trace[name], outputs[name]
+        if is_comparable := without_ones(expected.shape) == without_ones(found.shape):
+            found = found.replace(shape=expected.shape)
+        pair = (expected, found) if trace is a else (found, expected)
+        result.tensors.append(difference := _compare(*pair, tolerance))
+        deviation = measure_deviation(expected, found) if is_comparable else None
+        result.errors[name] = deviation.whole if deviation else None
+        is_exact = is_comparable and not difference.mismatched
+        difference.same = is_exact
+        if deviation and tolerance == Tolerance() and expected.dtype.element == "float":
+            difference.same = is_exact or is_rounding(deviation, inherited, place - last)
+            if difference.same:
+                inherited, difference.mismatched = max(inherited, deviation.whole), 0
+        last = place
+    if all(re.match(r"input($|[:@])", name) for name in result.errors):
+        raise ConversionError(
+            "the trace and the outputs have no layer in common",
+            hint=f"Save each output under its name in the trace, such as {listing(order[::-1], 3)}",
+        )
+    result.first = next((each.name for each in result.tensors if not each.same), None)
+    result.same = result.first is None
+    if unknown := [name for name in outputs if name not in trace]:
+        result.notices.append(f"not compared, as the trace lacks them: {listing(unknown)}")
+    halves = {"f16", "bf16"}.intersection(t for each in result.tensors for t in each.dtype)
+    if halves and not result.same and tolerance == Tolerance():
+        result.notices.append(
+            f"{min(halves)} rounds more than f32: run both in f32, or give a tolerance"
+        )
+    a.require_unchanged()
+    b.require_unchanged()
+    return result
+
+
 def _name_of(side: Location | Checkpoint) -> str:
     return side.origin.name if isinstance(side, Checkpoint) else side.name
 
@@ -259,6 +306,8 @@ def compare_files(
     result.sources = _name_of(first), _name_of(second)
     with ExitStack() as stack, blame(" or ".join(result.sources)):
         a, b = open_both(first, second, job, stack)
+        if any(TRACE_KEY in side.flat_metadata for side in (a, b)):
+            return _compare_layers(a, b, job, tolerance)
         ours, theirs = _scalars(a, b), _scalars(b, a)
         names = compare_names({**a, **ours}, {**b, **theirs})
         result.only_in_a, result.only_in_b = names.unused, names.missing

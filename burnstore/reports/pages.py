@@ -11,6 +11,7 @@ from .description import Description, describe
 from .description_page import draw_description
 from .page import Page
 from .report_page import draw_report, draw_verdict
+from .traces import TraceComparison, draw_trace_comparison
 from .verdict import Verdict
 
 
@@ -23,6 +24,7 @@ def draw(result: Shown, page: Page) -> None:
 draw.register(Checkpoint, lambda checkpoint, page: draw_description(describe(checkpoint), page))
 draw.register(Description, draw_description)
 draw.register(Comparison, draw_comparison)
+draw.register(TraceComparison, draw_trace_comparison)
 draw.register(Report, draw_report)
 draw.register(Verdict, draw_verdict)
 
