@@ -35,7 +35,7 @@ def through_burn(source, twin, tmp_path, **options):
     require_burn(twin.release)
     path = tmp_path / f"out.{twin.extension}"
     options = {"burn": twin.release, "sync": False, "overwrite": True} | source.options | options
-    burnstore.convert(source.path, path, accept="changed-module", **options)
+    burnstore.convert(source.path, path, accept=["changed-module", "defaults"], **options)
     return load_in_burn(twin.release, twin.model, path, twin.format, twin.precision)
 
 
@@ -182,7 +182,7 @@ def test_a_store_refuses_a_file_that_lacks_a_tensor(release, tmp_path):
 def test_each_element_type_reaches_each_release(twin, tmp_path):
     require_burn(twin.release)
     source, path = Fixture("0.22", twin.model, "full", "bpk"), tmp_path / f"out.{twin.format}"
-    options = {"exclude": ["ints.7"]} if twin.release == "0.14" else {}
+    options = {"exclude": ["ints.7"]} if (twin.release, twin.model) == ("0.14", "dtypes") else {}
     burnstore.convert(source.path, path, burn=twin.release, schema=source.schema, **options)
     found = json.loads(run_burn(twin.release, "conformance", "list", twin.format, path).stdout)
 
