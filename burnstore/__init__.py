@@ -5,7 +5,7 @@ from importlib import import_module as _import_module
 # Each name is imported on first use, so that the command line starts at once. Type checkers read
 # __init__.pyi instead, and a test keeps the two alike.
 _NAMES = {
-    "api": "cast convert diff inspect load load_into open save verify",
+    "api": "cast convert diff inspect load load_into open save trace verify",
     "batch": "convert_many inventory upgrade",
     "checkpoint": "Checkpoint",
     "checkpoint.snapshot": "TensorSnapshot",

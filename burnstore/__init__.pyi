@@ -8,6 +8,7 @@ from .api import load as load
 from .api import load_into as load_into
 from .api import open as open
 from .api import save as save
+from .api import trace as trace
 from .api import verify as verify
 from .batch import convert_many as convert_many
 from .batch import inventory as inventory

@@ -12,7 +12,7 @@ PUBLIC = """
     open load load_into save convert convert_many cast Checkpoint TensorSnapshot DType Limits Report
     BurnstoreError BurnstoreWarning FormatError SchemaError RecorderError StoreError
     inspect diff verify ConversionError OptionError
-    upgrade inventory
+    upgrade inventory trace
     Module nn
     Comparison Difference Description TensorDescription Verdict
     NoStdTrainingRecorder NoStdInferenceRecorder DebugRecordSettings
