@@ -21,6 +21,8 @@ from .config import is_tied
 from .evidence import Evidence, ModelView
 
 _WRAPPER = "base_model.model."
+_HEAD = "lm_head.weight"
+"""PEFT saves it if it was tuned, although the file of a model that ties it has none."""
 _FACTOR = re.compile(r"(.+)\.lora_(?:([AB])\.weight|embedding_([AB]))")
 _MERGE_ELSEWHERE = "Merge it with PEFT's merge_and_unload(), and convert the result"
 _SAME_MODEL = "Check that the adapter was trained for this model"
@@ -141,6 +143,8 @@ def _take_apart(adapter: Checkpoint) -> tuple[list[_Factors], dict[str, TensorSn
         path = name.removeprefix(_WRAPPER).replace(".base_layer.", ".")
         if found := _FACTOR.fullmatch(path):
             halves.setdefault((found[1], bool(found[3])), {})[found[2] or found[3]] = tensor
+        elif ".original_module." in path or ".modules_to_save." in path:
+            continue  # PEFT saves such a bias a second time, under its module's own name
         elif ".lora_" in path:
             cause = "this is no part of a plain LoRA adapter"
             raise ConversionError(cause, tensor=name, hint=_MERGE_ELSEWHERE)
@@ -193,23 +197,25 @@ def _orientations(weight: TensorSnapshot, factors: _Factors, rank: float) -> lis
     return ways
 
 
-def _require_tie_holds(base: Checkpoint, tuned: Mapping[str, TensorSnapshot]) -> None:
-    """Refuses to change a token table that also stands for a head which was not tuned."""
+def _untie(base: Checkpoint, tuned: Checkpoint) -> Checkpoint:
+    """Gives a tied head a tensor of its own, if the adapter has tuned it apart from its table."""
     config = base.origin.config
-    if not is_tied(config):
-        return
     rows = config.get("vocab_size")
-    tables = [name for name, each in base.items() if each.ndim == 2 and each.shape[0] == rows]
-    if len(tables) != 1 or not hints_at_table(parent_of(tables[0])):
-        return
-    table = tuned[tables[0]]
-    has_head = sum(each.shape == table.shape for each in tuned.values()) > 1
-    if table is not base[table.name] and not has_head:
-        raise ConversionError(
-            "the adapter tunes this table apart from the head that is tied to it",
-            tensor=table.name,
-            hint=_MERGE_ELSEWHERE,
-        )
+    tables = [each for each in base.values() if each.ndim == 2 and each.shape[0] == rows]
+    if not (is_tied(config) and len(tables) == 1 and hints_at_table(parent_of(tables[0].name))):
+        return tuned
+    table, tensors = tables[0], tuned.tensors
+    if _HEAD not in tuned:
+        if tuned[table.name] is table:
+            return tuned
+        has_usual_head = re.search("CausalLM|LMHead", str(config.get("architectures")))
+        if not has_usual_head or tuned[table.name].shape != table.shape:
+            cause = "the adapter tunes this table apart from the head that is tied to it"
+            raise ConversionError(cause, tensor=table.name, hint=_MERGE_ELSEWHERE)
+        tensors = tensors | {_HEAD: table.replace(name=_HEAD)}
+    base.notices.add(f"the adapter has {_HEAD} apart from {table.name}, so do not tie the two")
+    origin = replace(tuned.origin, config={**config, "tie_word_embeddings": False})
+    return replace(tuned, tensors=tensors, origin=origin)
 
 
 def merge_adapter(
@@ -228,7 +234,7 @@ def merge_adapter(
         name = new + path.removeprefix(old)
         if name in base and {base[name].dtype, tensor.dtype} <= set(FLOATS):
             tensors[name] = caster.round_computed(tensor.replace(name=name), base[name].dtype)
-        elif name in base or settings.saves(path) or _is_head(path):
+        elif name in base or settings.saves(path) or path == _HEAD:
             tensors[name] = tensor.replace(name=name)
         else:
             lacking.append(name)
@@ -247,13 +253,7 @@ def merge_adapter(
         parts = weight, _as_matrix(each.b), _as_matrix(each.a)
         scale = settings.scale_of(each.module)
         tensors[name] = merged_tensor(parts, scale, transposed, caster, weight.dtype, written_type)
-    if not settings.keeps_tie:
-        _require_tie_holds(base, tensors)
     origin = replace(base.origin, sources=(*base.origin.sources, *adapter.origin.sources))
     base.notices.reasons.append(f"merged the adapter into {listing(fold_layers(names))}")
-    return replace(base, tensors=tensors, origin=origin)
-
-
-def _is_head(path: str) -> bool:
-    """PEFT saves the head with a tuned token table, even if the base model's file leaves it out."""
-    return path == "lm_head.weight"
+    tuned = replace(base, tensors=tensors, origin=origin)
+    return tuned if settings.keeps_tie else _untie(base, tuned)

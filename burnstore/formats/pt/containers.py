@@ -26,6 +26,7 @@ from .pickles import Unpickler
 _MAGIC = 0x1950A86A20F9469CFC6C
 _MAGICS = (_MAGIC.to_bytes(10, "little"), b"L%dL" % _MAGIC)  # protocol 1 spells it out
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ZIP64_END = struct.Struct("<4s52x4s4xQ26x")
 _ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -164,7 +165,22 @@ class _Archive:
                 raise damaged(f"{entry.filename} is cut short")
 
 
+def _follows_other_archives(source: Source) -> bool:
+    """Whether the last archive's zip64 record lies later than that archive itself says."""
+    start = source.size - _ZIP64_END.size
+    if start < 0:
+        return False
+    record, locator, offset = _ZIP64_END.unpack(source.read(start, _ZIP64_END.size))
+    return (record, locator) == (b"PK\x06\x06", b"PK\x06\x07") and offset < start
+
+
 def read_zip(source: Source, request: Request) -> Archive:
+    # zipfile would show only the last archive, or call the file damaged.
+    if request.location.basename.endswith(".distcp") or _follows_other_archives(source):
+        raise NotACheckpointError(
+            "this is a run of zip archives, as in a piece of a torch.distributed.checkpoint",
+            hint="Join its pieces into one file with that package's dcp_to_torch_save",
+        )
     try:
         return _read_archive(_Archive(source, request), request)
     except (BurnstoreError, RecursionError):
@@ -175,13 +191,6 @@ def read_zip(source: Source, request: Request) -> Archive:
 
 
 def _read_archive(archive: _Archive, request: Request) -> Archive:
-    # Python's zipfile reads only the last of several archives that follow one another.
-    starts_later = min((each.header_offset for each in archive.entries.values()), default=0) > 0
-    if starts_later or request.location.basename.endswith(".distcp"):
-        raise NotACheckpointError(
-            "this is a run of zip archives, as in a piece of a torch.distributed.checkpoint",
-            hint="Join its pieces into one file with that package's dcp_to_torch_save",
-        )
     pickles = [name for name in archive.entries if name.partition("/")[2] == "data.pkl"]
     if len(pickles) != 1:
         raise NotACheckpointError(
