@@ -172,10 +172,13 @@ def _prove(
     notices.require_answers()
 
     def attempt(trial: Job, place: Location | None, spoils: bool) -> None:
-        source = borrow(spoil(inputs.checkpoint) if spoils else inputs.checkpoint)
+        source = borrow(inputs.checkpoint)
+        if spoils and trial.options.quantize:  # whose result has few floats left to spoil
+            source, spoils = spoil(source), False
         source.notices.accepted = trial.options.accept
         try:
             checkpoint = run_steps(replace(inputs, checkpoint=source), trial, target)
+            checkpoint = spoil(checkpoint) if spoils else checkpoint
             pieces = write_format(checkpoint, target)
             source.notices.require_answers()
         finally:

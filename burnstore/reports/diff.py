@@ -32,7 +32,14 @@ from .comparison import Comparison as Comparison
 from .comparison import Difference as Difference
 from .sides import open_both
 from .statistics import value_chunks
-from .traces import TraceComparison, call_order, is_rounding, measure_deviation, without_ones
+from .traces import (
+    Deviation,
+    TraceComparison,
+    call_order,
+    is_rounding,
+    measure_deviation,
+    without_ones,
+)
 
 _STEP = 1 << 15  # elements, so that the f64 temporaries stay in the cache
 _BEYOND_F64 = 1 << 11  # an integer of 64 bits has this much more precision than an f64
@@ -252,7 +259,7 @@ def _compare_layers(a: Checkpoint, b: Checkpoint, job: Job, tolerance: Tolerance
     trace, outputs = (a, b) if TRACE_KEY in a.flat_metadata else (b, a)
     order = call_order(trace)
     order = list(rename_all(order, job.options.rename if trace is a else ()).values())
-    result, inherited, last = TraceComparison(), 0.0, -1
+    result, inherited, last = TraceComparison(), Deviation(0.0), -1
     result.sources = a.origin.name, b.origin.name
     for place, name in enumerate(dict.fromkeys([*order, *trace])):
         if name not in trace or name not in outputs:
@@ -269,7 +276,7 @@ def _compare_layers(a: Checkpoint, b: Checkpoint, job: Job, tolerance: Tolerance
         if deviation and tolerance == Tolerance() and expected.dtype.element == "float":
             difference.same = is_exact or is_rounding(deviation, inherited, place - last)
             if difference.same:
-                inherited, difference.mismatched = max(inherited, deviation.whole), 0
+                inherited, difference.mismatched = Deviation(*map(max, inherited, deviation)), 0
         last = place
     if all(re.match(r"input($|[:@])", name) for name in result.errors):
         raise ConversionError(

@@ -76,15 +76,15 @@ def measure_deviation(expected: TensorSnapshot, found: TensorSnapshot) -> Deviat
     return Deviation(whole, in_scale if a.size >= _FEWEST_FOR_SCALE else 0.0)
 
 
-def is_rounding(deviation: Deviation, inherited: float, layers_between: int) -> bool:
+def is_rounding(deviation: Deviation, inherited: Deviation, layers_between: int) -> bool:
     """Whether f32 arithmetic explains the deviation.
 
-    `inherited` is the largest error that earlier layers had, and which this one may magnify.
+    `inherited` has the largest errors that earlier layers had, and which this one may magnify.
     """
     own = max(_ROUNDING, _ROUNDING_PER_LAYER * math.sqrt(layers_between))
-    if not deviation.whole <= min(max(own, _GROWTH * inherited), _MOST_ROUNDING):
+    if not deviation.whole <= min(max(own, _GROWTH * inherited.whole), _MOST_ROUNDING):
         return False
-    in_scale = max(_SCALE_ROUNDING * own / _ROUNDING, _GROWTH * inherited)
+    in_scale = max(_SCALE_ROUNDING * own / _ROUNDING, _GROWTH * inherited.in_scale)
     return deviation.in_scale <= max(in_scale, _SCALE_SHARE * deviation.whole)
 
 

@@ -45,8 +45,9 @@ def test_every_front_merges_alike():
     assert burnstore.diff("hf", "out.bpk", adapter="lora", from_pytorch=True).same
     assert not burnstore.diff("hf", "out.bpk", from_pytorch=True).same
     with burnstore.open("hf", adapter="lora/adapter_model.safetensors") as opened:
-        with pickle.loads(pickle.dumps(opened)) as copy:
-            assert np.allclose(copy["fc.weight"].numpy(), TUNED, atol=1e-6)
+        sent = pickle.dumps(opened)
+    with pickle.loads(sent) as copy:
+        assert np.allclose(copy["fc.weight"].numpy(), TUNED, atol=1e-6)
 
 
 def test_a_merged_weight_is_rounded_once():
