@@ -1,11 +1,12 @@
 """What a reader decides about a checkpoint, once, and what a writer is asked for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from typing import Any
 
 from ..core.dtypes import Precision
+from ..core.frozen import frozen
 from ..locations.base import Location
 from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
 from ..streams.sources import Source
@@ -66,7 +67,7 @@ class Voucher(Enum):
     BURN = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     """What a model's `forward` code shows of its fields, each struct under its name."""
 
@@ -82,7 +83,7 @@ class Usage:
     """Which kinds of rotary encoding the code mentions: see `schema.settings`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     """Where a checkpoint was read from, and what the file said of itself."""
 
@@ -115,7 +116,7 @@ class Origin:
             source.close()
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """The file to write."""
 

@@ -6,30 +6,31 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..core.dtypes import DType
+from ..core.frozen import frozen
 from ..core.ids import ParamId, id_value
 from ..releases import Release
 from .facts import Usage
 from .record import Node
 
 
-@dataclass(frozen=True)
+@frozen
 class Const:
     """A field whose value is not stored."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Unit:
     """Rust's `()`: like a constant, but no byte in bincode."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Value:
     """A number, bool or string stored by value. `rust` is its type, such as "usize", if known."""
 
     rust: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Tensor:
     element: str | None
     """"float", "int" or "bool"."""
@@ -37,7 +38,7 @@ class Tensor:
     is_param: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Struct:
     """`name` is None for a map seen in a file, which with one field might be an enum instead."""
 
@@ -46,7 +47,7 @@ class Struct:
     builtin: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class EnumType:
     """`variants` are in index order. `default` stands where no tensor shows the variant."""
 
@@ -55,12 +56,12 @@ class EnumType:
     default: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Option:
     inner: Type
 
 
-@dataclass(frozen=True)
+@frozen
 class Vec:
     """A `Vec` of unknown length."""
 
@@ -69,7 +70,7 @@ class Vec:
     """Set for an array whose length the source does not tell, which bincode does not either."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Items:
     """A known run of items. `form` is "array", "tuple" or "vec"; a file does not tell which.
 
@@ -84,28 +85,28 @@ class Items:
         return self.form == "vec" or (self.form == "array" and release.arrays_are_counted)
 
 
-@dataclass(frozen=True)
+@frozen
 class IdMap:
     """A map keyed by parameter id, as an optimizer keeps."""
 
     value: Type
 
 
-@dataclass(frozen=True)
+@frozen
 class Builtin:
     """One of Burn's own types, whose fields depend on the release."""
 
     name: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Collapsing:
     """A field whose type mentions no type parameter: `inner` to 0.20, and a constant in 0.21."""
 
     inner: Type
 
 
-@dataclass(frozen=True)
+@frozen
 class Unknown:
     """What Rust source does not tell. It is an error only once a model turns out to need it."""
 
@@ -115,7 +116,7 @@ class Unknown:
     hint: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Unseen(Const, Unknown):
     """An unknown type in source that names no backend, where nothing shows if it holds tensors.
 
@@ -129,7 +130,7 @@ Type = (Const | Unit | Value | Tensor | Struct | EnumType | Option | Vec | Items
 CONST = Const()
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownTensor:
     shape: tuple[int, ...]
     dtype: DType
@@ -140,7 +141,7 @@ class KnownTensor:
         return None if self.stored_id is None else id_value(self.stored_id)
 
 
-@dataclass(frozen=True)
+@frozen
 class Verbatim:
     """The bytes around the tensors of a bincode record, kept where their types are not known."""
 
@@ -152,7 +153,7 @@ class Verbatim:
     """Why a cast would not be safe."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ConfigCall:
     """A place where Rust source makes the config of a module or an optimizer."""
 

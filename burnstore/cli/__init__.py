@@ -4,19 +4,15 @@ import errno
 import os
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from ..core.messages import for_shell
-from .convert import convert
-from .diff import diff
-from .fuzz import fuzz
-from .inspect import inspect
-from .schema import schema
-from .upgrade import upgrade
-from .verify import verify
 
+_COMMANDS = ("convert", "diff", "fuzz", "inspect", "schema", "upgrade", "verify")
+"""Each is defined in the module of its name."""
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 _URLS = "burnstore.urls"
 
@@ -48,6 +44,15 @@ def _hide_secrets(message: str, context: click.Context) -> str:
 
 
 class _Commands(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a wrong name all are loaded, so that click can suggest the nearest.
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            self.add_command(getattr(import_module(f".{name}", __name__), name))
+        return super().get_command(ctx, cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
     def main(self, *arguments: Any, **keywords: Any) -> Any:
         try:
             # On Windows click would expand every argument as a glob, patterns of tensor names too.
@@ -108,7 +113,3 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no error
             stream.reconfigure(errors="backslashreplace")
-
-
-for command in (convert, diff, fuzz, inspect, schema, upgrade, verify):
-    main.add_command(command)

@@ -3,7 +3,8 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+
+from .frozen import frozen
 
 # Not `gen`, which only the 2024 edition reserves.
 _KEYWORDS = frozenset(
@@ -54,7 +55,7 @@ def join_path(path: str, step: str | int) -> str:
     return f"{path}.{step}" if path else str(step)
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """The globs that choose tensors by name. With no `include`, every name is included."""
 

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from ..core.frozen import frozen
 from ..releases.modules import MODULES
 from .tree import Branch
 
@@ -29,7 +30,7 @@ _BY_LOWER_CASE = {kind.lower(): kind for kind in _KINDS} | {"parameter": PARAM}
 _CONVOLUTION = re.compile("(?:Deform)?Conv(?:Transpose)?([123])d")
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """A module's kind, and why. `kind` is None where it stays undecided."""
 

@@ -4,12 +4,13 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from ..checkpoint.types import Schema
 from ..core.digests import digest
 from ..core.errors import BurnstoreError, FileAccessError
+from ..core.frozen import frozen
 from ..locations.base import Location
 from ..locations.local import LocalPath
 
@@ -17,7 +18,7 @@ MANIFEST = "Cargo.toml"
 _CARGOS_FILES = (MANIFEST, "Cargo.lock")
 
 
-@dataclass(frozen=True)
+@frozen
 class CrateModels:
     """The models that some Rust source declares, or else why it shows none."""
 

@@ -1,9 +1,11 @@
 """What can be said about an option. `options.py` says it, once for each."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum, auto
 from typing import Any
+
+from ..core.frozen import frozen
 
 
 class Group(IntEnum):
@@ -25,7 +27,7 @@ class Group(IntEnum):
     """Those that a function has as a named parameter of its own."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration:
     """An option with no parser and no choices is a switch."""
 

@@ -1,7 +1,7 @@
 """The steps that select, rename and change layout, in their one order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from typing import TYPE_CHECKING
 
 from ..checkpoint import Checkpoint
@@ -9,6 +9,7 @@ from ..checkpoint.facts import Orientation
 from ..checkpoint.lora import without_factors
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import Schema
+from ..core.frozen import frozen
 from ..core.messages import Use
 from ..core.names import Selection
 from ..formats.packed import require_unpacked
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from ..pytorch.evidence import Evidence
 
 
-@dataclass(frozen=True)
+@frozen
 class NameChanges:
     """Which of the options for names reach one checkpoint.
 

@@ -4,11 +4,11 @@ The tag does not settle it. Backends differ in padding and in what a block is, a
 for CPUs write f32 scales whatever the tag says. The byte count tells the packings apart.
 """
 
-from dataclasses import dataclass
 from math import prod
 
 from ..core.dtypes import Shape
 from ..core.errors import damaged
+from ..core.frozen import frozen
 from .schemes import (
     FIRST_SHARED,
     FIRST_WITH_TILES,
@@ -20,7 +20,7 @@ from .schemes import (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Packing:
     """Values, then an i32 offset in affine 0.16, then the scales, then any outer scale."""
 

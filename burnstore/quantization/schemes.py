@@ -1,13 +1,14 @@
 """The payload of a `QFloat` tag, which Burn has spelled in six ways."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol
 
 from .._codec import Float32
 from ..core.dtypes import Shape
 from ..core.errors import FormatError
+from ..core.frozen import frozen
 from ..core.payloads import Payload
 from ..releases import QUANTIZED_SINCE, Minors, Release, minors_where
 
@@ -47,7 +48,7 @@ def _spelled(*ways: str) -> Minors:
     return minors_where(lambda release: release.dtype_names and release.quantization in ways)
 
 
-@dataclass(frozen=True)
+@frozen
 class Scheme:
     releases: Minors
     """The first and the last minor release that spell it as it was spelled."""

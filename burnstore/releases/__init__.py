@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..core.errors import OptionError
+from ..core.frozen import frozen
 
 _DTYPES = {
     14: "F64 F32 F16 BF16 I64 I32 I16 I8 U64 U32 U8 Bool QFloat",
@@ -29,7 +30,7 @@ SCHEDULED_SINCE = {"noam": 13, "linear": 15, "cosine": 15, "exponential": 15}
 SCHEDULED_SINCE |= {"step": 16, "composed": 19}
 
 
-@dataclass(frozen=True)
+@frozen
 class Release:
     """One minor release. No patch release changed a layout."""
 

@@ -6,9 +6,9 @@ source can show whether a change that depends on one applies.
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 
+from ..core.frozen import frozen
 from ..core.messages import Message
 from . import RELEASES
 
@@ -29,7 +29,7 @@ class Harm(Enum):
     """It runs, and whatever its settings, its outputs mean nothing."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     since: int
     """The first minor release with the new behaviour."""

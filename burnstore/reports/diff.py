@@ -4,24 +4,18 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import partial
 from numbers import Real
-from typing import Any
 
-import numpy as np
-
-from .. import _codec
 from ..checkpoint import Checkpoint, Scalar
 from ..checkpoint.facts import TRACE_KEY
 from ..checkpoint.record import Node, children_of, name_contents
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.arrays import Array
 from ..core.dtypes import DType, burn_shape
 from ..core.errors import ConversionError, OptionError, blame, counted, listing
+from ..core.frozen import frozen
 from ..core.messages import Message
 from ..core.names import names_variant
-from ..core.payloads import in_step, same_bytes
+from ..core.payloads import same_bytes
 from ..locations.base import Location
 from ..pipeline.job import Job
 from ..pipeline.progress import tracked
@@ -31,7 +25,7 @@ from ..transforms.renames import rename_all
 from .comparison import Comparison as Comparison
 from .comparison import Difference as Difference
 from .sides import open_both
-from .statistics import value_chunks
+from .tally import Tally
 from .traces import (
     Deviation,
     TraceComparison,
@@ -41,11 +35,8 @@ from .traces import (
     without_ones,
 )
 
-_STEP = 1 << 15  # elements, so that the f64 temporaries stay in the cache
-_BEYOND_F64 = 1 << 11  # an integer of 64 bits has this much more precision than an f64
 
-
-@dataclass(frozen=True)
+@frozen
 class Tolerance:
     """Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). None means not given."""
 
@@ -58,89 +49,14 @@ class Tolerance:
             raise OptionError("a tolerance is negative or not finite", hint="Give 0 or more")
 
 
-def _value_pairs(a: TensorSnapshot, b: TensorSnapshot) -> Iterator[tuple[Array, Array]]:
-    for one, other in in_step(value_chunks(a), value_chunks(b)):
-        for start in range(0, len(one), _STEP):
-            yield one[start : start + _STEP], other[start : start + _STEP]
-
-
-def _split(values: Array) -> tuple[Array, Any]:
-    """Two f64 parts whose sum is exact, so that integers past 2**53 stay apart."""
-    if values.dtype.kind == "f" or values.itemsize < 8:
-        return values.astype(np.float64), 0.0
-    low = np.fmod(values, _BEYOND_F64)
-    return (values - low).astype(np.float64), low.astype(np.float64)
-
-
-@dataclass
-class _Tally:
-    """What the elements of two tensors have shown so far."""
-
-    tolerance: Tolerance
-    mismatched: int = 0
-    largest: Array = field(default_factory=lambda: np.zeros(2))
-    """The absolute and the relative error."""
-    sums: Array = field(default_factory=lambda: np.zeros(4))
-    """Of (a - b)^2, a * b, a^2 and b^2, over the pairs that are finite."""
-
-    def add(self, a: Array, b: Array) -> None:
-        with np.errstate(all="ignore"):
-            (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
-            error = np.abs((a_high - b_high) + (a_low - b_low))
-            a, b = a_high + a_low, b_high + b_low
-            scale = np.maximum(np.abs(a), np.abs(b))
-            relative = error / np.where(scale == 0, 1, scale)
-            allowed = (self.tolerance.atol or 0) + (self.tolerance.rtol or 0) * scale
-            if (odd := ~np.isfinite(scale)).any():
-                error[odd & ((a == b) | (np.isnan(a) & np.isnan(b)))] = 0
-                relative[odd], allowed[odd], a[odd], b[odd] = error[odd], 0, 0, 0
-            self.mismatched += error.size - int(np.count_nonzero(error <= allowed))
-            # Unlike Python's `max`, this one keeps a NaN.
-            self.largest = np.maximum(self.largest, (error.max(), relative.max()))
-            pairs = (error, error), (a, b), (a, a), (b, b)
-            self.sums += [np.einsum("i,i", one, other) for one, other in pairs]
-
-    def add_floats(self, a: TensorSnapshot, b: TensorSnapshot) -> None:
-        """Does what `add` does, in a kernel."""
-        runs = [
-            map(partial(np.frombuffer, dtype=f"u{side.dtype.itemsize}"), side.data.chunks())
-            for side in (a, b)
-        ]
-        bounds = self.tolerance.atol or 0, self.tolerance.rtol or 0
-        for one, other in in_step(*runs):
-            mismatched, *largest = _codec.compare_floats(
-                one.data, other.data, a.dtype, b.dtype, *bounds, sums=self.sums
-            )
-            self.mismatched += mismatched
-            self.largest = np.maximum(self.largest, largest)
-
-    def fill(self, result: Difference, count: int) -> None:
-        error, relative = self.largest.tolist()
-        squares, product, a_squares, b_squares = self.sums.tolist()
-        result.mismatched = self.mismatched
-        result.max_abs_error, result.max_rel_error = error, relative
-        if not error:
-            result.rms_error, result.cosine = 0.0, 1.0
-        elif not math.isfinite(error):
-            result.rms_error, result.cosine = error, math.nan
-        else:
-            result.rms_error = math.sqrt(squares / count)
-            lengths = math.sqrt(a_squares) * math.sqrt(b_squares)
-            result.cosine = float(np.clip(product / lengths, -1, 1)) if lengths else 0.0
-
-
 def _compare(a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance) -> Difference:
     result = Difference(a.name, [str(a.dtype), str(b.dtype)], [list(a.shape), list(b.shape)])
     if burn_shape(a.shape) != burn_shape(b.shape):
         return result
-    tally = _Tally(tolerance)
+    tally = Tally(tolerance.atol, tolerance.rtol)
     alike = a.dtype is b.dtype and (a.dtype is not DType.QFLOAT or a.tag == b.tag)
     if not (alike and same_bytes(a.data, b.data)):
-        if a.dtype.element == b.dtype.element == "float":
-            tally.add_floats(a.dequantize(), b.dequantize())
-        else:
-            for one, other in _value_pairs(a, b):
-                tally.add(one, other)
+        tally.add_tensors(a, b)
     tally.fill(result, math.prod(a.shape))
     # A tolerance is how one compares a checkpoint with its cast.
     excused = tolerance != Tolerance() and a.dtype.element == b.dtype.element
@@ -151,8 +67,9 @@ def _compare(a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance) -> Diff
 def _compare_scalars(name: str, a: Scalar, b: Scalar, tolerance: Tolerance) -> Difference:
     types = [next(k.__name__ for k in (bool, int, float) if isinstance(v, k)) for v in (a, b)]
     result = Difference(name, types, [[], []])
-    tally = _Tally(tolerance)
-    tally.add(np.array([a]), np.array([b]))
+    tally = Tally(tolerance.atol, tolerance.rtol)
+    if a != b:
+        tally.add_scalars(a, b)
     tally.fill(result, 1)
     result.same = not result.mismatched and (types[0] == types[1] or tolerance != Tolerance())
     return result

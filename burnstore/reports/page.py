@@ -1,7 +1,6 @@
 """Lines and tables that fit a screen, for a terminal, a REPL or a notebook to show."""
 
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 
@@ -59,8 +58,10 @@ class Page:
 
     def __init__(self, is_all: bool = False, way_to_all: str = ".tensors") -> None:
         """`way_to_all` is what the reader can type to see the rows that were left out."""
+        from shutil import get_terminal_size  # which brings three compressors with it
+
         self.is_all, self.way_to_all = is_all, way_to_all
-        self.width, self.height = shutil.get_terminal_size()
+        self.width, self.height = get_terminal_size()
         self._lines: list[str] = []
 
     def add_line(self, text: str, style: str | None = None, is_whole: bool = False) -> None:

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import TRACE_KEY
 from ..checkpoint.snapshot import TensorSnapshot
@@ -56,6 +54,8 @@ class Deviation(NamedTuple):
 
 def measure_deviation(expected: TensorSnapshot, found: TensorSnapshot) -> Deviation:
     """Weighs all rows alike, since one token's values can be a thousand times the others'."""
+    import numpy as np
+
     if not math.prod(expected.shape):
         return Deviation(0.0)
     width = next((size for size in reversed(expected.shape) if size > 1), 1)

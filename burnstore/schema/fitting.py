@@ -1,12 +1,12 @@
 """Holding a checkpoint to its schema, as far as the user's options ask."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.types import Schema
 from ..core.errors import MismatchError, abridged, listing
 from ..core.folding import fold_layers
+from ..core.frozen import frozen
 from ..core.limits import Limits
 from ..core.messages import Message
 from ..core.names import glob_matcher
@@ -16,7 +16,7 @@ from .infer import tree_of
 from .settings import unwanted_biases
 
 
-@dataclass(frozen=True)
+@frozen
 class Fitting:
     limits: Limits
     reader: Release | None

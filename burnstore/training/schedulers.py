@@ -6,7 +6,7 @@ afresh without a word if that key is missing. Every counter carries over as it i
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice, product
 from typing import Literal
 
@@ -14,6 +14,7 @@ from ..checkpoint import Checkpoint, Scalar, Signed
 from ..checkpoint.facts import Format, Target
 from ..checkpoint.record import Node, Record, name_contents
 from ..core.errors import ConversionError, OptionError, counted, listing, unanswered
+from ..core.frozen import frozen
 from ..core.messages import Message, Use
 from ..core.questions import Question
 from ..releases import (
@@ -25,7 +26,7 @@ from ..releases import (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Scheduler:
     key: str
     counts: range | None = None
@@ -56,7 +57,7 @@ Readings = dict[str, Scalar]
 """Each sort of scheduler that could have written a value, with what it meant by it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     readings: Readings
     parts: list[Readings] | None = None

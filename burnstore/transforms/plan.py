@@ -5,7 +5,7 @@ kinds and history follow a tensor in one way whoever moves it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from ..checkpoint.recipes import History
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import FLOATS, DType
 from ..core.errors import ConversionError, listing
+from ..core.frozen import frozen
 from ..core.messages import Message
 from ..core.names import without_raw_prefixes
 from ..core.notices import Notices
@@ -28,7 +29,7 @@ class Operation(Protocol):
         """The changed tensor, unread."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose:
     """Swaps a matrix's axes. Any other tensor is left for a check of shapes to report."""
 
@@ -62,7 +63,7 @@ class Move(NamedTuple):
         return not (self.merge or self.operations or self.terms[0].operations)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Renames:
     """Moves that are made as they are needed, since tensors may be very many."""
 
@@ -72,7 +73,7 @@ class _Renames:
         return (Move(new, (Term(old),)) for old, new in self.names.items())
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """The tensors of a result, in order. What is left None follows from the source."""
 
