@@ -1,5 +1,6 @@
 """What arrays cannot hold, such as ids and layout, on its way from `load` to `save`."""
 
+import gc
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -28,6 +29,7 @@ from .memory import Wrapped, as_checkpoint, matrices_by_layout, wrap
 from .options import Options
 
 _Value = TypeVar("_Value")
+_MANY_TENSORS = 10_000
 _NORM_FIELDS = {"weight": "gamma", "bias": "beta"}
 
 
@@ -99,6 +101,11 @@ class LoadedArrays(dict[str, _Value]):
 def remembering(arrays: Mapping[str, _Value], checkpoint: Checkpoint) -> LoadedArrays[_Value]:
     result = LoadedArrays(arrays)
     result.memory, result.layouts = _Memory(checkpoint), {}
+    if checkpoint.record and len(checkpoint) > _MANY_TENSORS and not gc.get_freeze_count():
+        # This moves the record's tree to the oldest generation at once. The collector would take a
+        # sixth of the load's time to walk it there.
+        gc.freeze()
+        gc.unfreeze()
     return result
 
 

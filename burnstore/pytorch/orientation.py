@@ -40,10 +40,14 @@ def orientation_of(tensors: Mapping[str, TensorSnapshot], voucher: Voucher) -> O
 
 
 def _layer_shapes(tensors: Mapping[str, TensorSnapshot]) -> Iterator[tuple[Shape, Shape]]:
-    """Yields the shapes of each weight that has a bias, and of that bias."""
+    """Yields the shapes of a weight and of its bias, each different pair once."""
+    seen, find = set(), tensors.get
     for name, bias in tensors.items():
-        if name.endswith("bias") and (weight := tensors.get(f"{name[:-4]}weight")):
-            yield weight.shape, bias.shape
+        if name.endswith("bias") and (weight := find(f"{name[:-4]}weight")) is not None:
+            pair = weight.shape, bias.shape
+            if pair not in seen:
+                seen.add(pair)
+                yield pair
 
 
 def _shows_burn_norm(names: str, tensors: Mapping[str, TensorSnapshot]) -> bool:

@@ -68,7 +68,7 @@ def _small_floats(value: str) -> Array:
     if value == "E5M2":  # the upper byte of an f16
         return np.asarray((codes << 8).astype("u2").view("f2"), np.float32)
     sizes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)[codes & 7]
-    return np.where(codes & 8, -sizes, sizes)
+    return np.asarray(np.where(codes & 8, -sizes, sizes), np.float32)
 
 
 class _Unpacked(Payload):
