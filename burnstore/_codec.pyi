@@ -48,6 +48,23 @@ def transpose(
     clamp: bool = False,
     scalar: bool = False,
 ) -> tuple[int, int]: ...
+def copy_strided(
+    source: ReadableBuffer,
+    out: WriteableBuffer,
+    axes: list[tuple[int, int]],
+    width: int,
+    scalar: bool = False,
+) -> None: ...
+def add_product(
+    values: ReadableBuffer,
+    left: ReadableBuffer,
+    right: ReadableBuffer,
+    out: WriteableBuffer,
+    rank: int,
+    scale: float,
+    dtype: object,
+    scalar: bool = False,
+) -> None: ...
 def faulty_types(data: ReadableBuffer) -> set[str]: ...
 def compare_floats(
     a: ReadableBuffer,
@@ -213,10 +230,24 @@ def wrap_arrays(
     memory_class: type,
     otherwise: Callable[[Any, Any], _Snapshot],
 ) -> dict[str, _Snapshot]: ...
+def weigh(pieces: list[Any]) -> int: ...
+
+@disjoint_base
+class SmallReader:
+    def __init__(self, span_class: type, memory_class: type, largest: int) -> None: ...
+    def shows_sound(self, payload: object, dtype: object) -> bool: ...
 
 @final
-class Gatherer:
-    def __init__(self, span_class: type, memory_class: type, largest: int) -> None: ...
+class Gatherer(SmallReader):
+    def __init__(
+        self,
+        span_class: type,
+        memory_class: type,
+        largest: int,
+        cast_class: type,
+        transposed_class: type,
+        plain_size: float,
+    ) -> None: ...
     def gather(self, pieces: list[Any], index: int, out: WriteableBuffer) -> tuple[int, int]: ...
 
 def put_descriptor(

@@ -74,16 +74,20 @@ def faulty_types(data):
     """The float types as which these bytes hold a NaN or an infinity, and bool if one is over 1."""
     cdef Borrowed given = borrow(data)
     cdef uint64_t[13] faults
-    cdef uint8_t[8] tail
-    cdef size_t words = given.size // 8
-    memset(faults, 0, sizeof(faults))
-    memset(tail, 0, sizeof(tail))
-    if given.size % 8:
-        memcpy(tail, given.data + 8 * words, given.size % 8)
     with nogil:
-        note_faults(given.data, words, faults)
-        note_faults(tail, 1, faults)
+        find_faults(given.data, given.size, faults)
     return {name for name, element in ELEMENTS.items() if faults[<int>element]}
+
+
+cdef void find_faults(const uint8_t* data, size_t size, uint64_t* faults) noexcept nogil:
+    """Sets a word for each element type, which is 0 unless the bytes are faulty as that type."""
+    cdef uint8_t[8] tail
+    memset(faults, 0, 13 * sizeof(uint64_t))
+    memset(tail, 0, sizeof(tail))
+    if size % 8:
+        memcpy(tail, data + size - size % 8, size % 8)
+    note_faults(data, size // 8, faults)
+    note_faults(tail, 1, faults)
 
 
 cdef inline void note_faults(const uint8_t* data, size_t words, uint64_t* faults) noexcept nogil:

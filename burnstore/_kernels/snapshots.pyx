@@ -145,50 +145,6 @@ def wrap_arrays(
     return snapshots
 
 
-@cython.final
-cdef class Gatherer:
-    """Copies a run of a file's small pieces into one buffer, reading many to a system call."""
-
-    cdef object span_class, memory_class, source
-    cdef uint64_t largest
-    cdef Cursor cursor
-
-    def __init__(self, span_class, memory_class, uint64_t largest):
-        self.span_class, self.memory_class = span_class, memory_class
-        self.largest = min(largest, <uint64_t>WINDOW)
-
-    def gather(self, list pieces not None, Py_ssize_t index, out):
-        """Returns the index of the first piece that it left, and how many bytes it put in `out`."""
-        cdef Borrowed room = borrow(out, True), held
-        cdef const uint8_t* data = NULL
-        cdef size_t done = 0, count
-        while 0 <= index < len(pieces):
-            piece = pieces[index]
-            if type(piece) is self.span_class:
-                count = piece.nbytes
-            elif type(piece) is self.memory_class or type(piece) is bytes:
-                held = borrow(piece if type(piece) is bytes else piece.owner)
-                data, count = held.data, held.size
-            else:
-                break
-            if count > self.largest or count > room.size - done:
-                break
-            if count:
-                if type(piece) is self.span_class:
-                    data = self.read(piece, count)
-                memcpy(room.data + done, data, count)
-            done += count
-            index += 1
-        return index, done
-
-    cdef const uint8_t* read(self, span, size_t count) except NULL:
-        if span.source is not self.source:
-            self.source = span.source
-            self.cursor = Cursor(self.source.read_into, self.source.size)
-        self.cursor.offset = span.offset
-        return self.cursor.advance(count)
-
-
 cdef int put_cbor_head(bytearray out, uint8_t major, uint64_t number) except -1:
     """The shortest spelling of a CBOR item's type and its number or length."""
     cdef uint8_t[9] head

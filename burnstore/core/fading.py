@@ -19,6 +19,11 @@ def may_fade(old: DType, new: DType) -> bool:
     return new in _SMALLEST and (new is DType.F16 or old is DType.F64)
 
 
+def plain_size(count: int, new: DType = DType.F16) -> float:
+    """The size of one value that outweighs all that `count` values can lose. f16 loses the most."""
+    return sqrt(count) * _SMALLEST[new] / MOST_ERROR
+
+
 class FadingMeter:
     """Is shown a tensor's values before a cast, and tells how wrong they will be after it.
 
@@ -32,7 +37,7 @@ class FadingMeter:
     def __init__(self, old: DType, new: DType, count: int) -> None:
         self._old, self._new = old, new
         self._norm = self._error = 0.0
-        self._enough = sqrt(count) * _SMALLEST[new] / MOST_ERROR
+        self._enough = plain_size(count, new)
 
     @property
     def error(self) -> float:

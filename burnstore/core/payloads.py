@@ -190,6 +190,23 @@ def in_step(first: Iterable[_Run], second: Iterator[_Run]) -> Iterator[tuple[_Ru
         pass
 
 
+def in_multiples(data: Payload, size: int) -> Iterator[memoryview]:
+    """The chunks, cut and joined so that each is a multiple of `size` bytes."""
+    begun = bytearray()
+    for chunk in data.chunks():
+        if begun:
+            missing = size - len(begun)
+            begun += chunk[:missing]
+            chunk = chunk[missing:]
+            if len(begun) < size:
+                continue
+            yield memoryview(begun)
+        whole = len(chunk) - len(chunk) % size
+        if whole:
+            yield chunk[:whole]
+        begun = bytearray(chunk[whole:])
+
+
 def same_bytes(first: Payload, second: Payload) -> bool:
     # Comparing memoryviews goes an element at a time, where `startswith` is a memcmp.
     return first.nbytes == second.nbytes and all(

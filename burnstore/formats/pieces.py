@@ -1,16 +1,18 @@
 """A file that is yet to be written, as a list of literal bytes and unread payloads."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from .._codec import Gatherer
-from ..core.payloads import CHUNK, SMALL, InMemory, Payload, Span, scratch
+from .._codec import Gatherer, weigh
+from ..core.fading import plain_size
+from ..core.payloads import CHUNK, SMALL, Cast, InMemory, Payload, Span, scratch
+from ..core.rearrange import Transposed
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
 from .numbers import Spelled
 
 Piece = bytes | bytearray | Payload | Spelled
-_LITERALS = (bytes, bytearray)
-_COPIED = frozenset({*_LITERALS, Span, InMemory})
+_COPIED = frozenset({bytes, bytearray, Span, InMemory})
+_LEAST_COMPUTED = 8 << 20
 
 
 class Pieces:
@@ -50,17 +52,17 @@ class Pieces:
         return [*self._pieces, self._literal]
 
 
-def _weight(pieces: Iterable[Piece]) -> int:
-    """How many bytes the pieces are made from."""
-    return sum([len(each) if isinstance(each, _LITERALS) else each.nbytes for each in pieces])
+def size_of(pieces: list[Piece]) -> int | None:
+    """The file's size, unless it has numbers that are yet to be spelled."""
+    return None if Spelled in set(map(type, pieces)) else weigh(pieces)
 
 
 def is_mostly_computed(pieces: list[Piece]) -> bool:
     """Whether enough has to be cast or spelled, rather than copied, to occupy a second thread."""
-    if _COPIED.issuperset(map(type, pieces)):
+    if (total := weigh(pieces)) <= _LEAST_COMPUTED:
         return False
-    computed = _weight(piece for piece in pieces if type(piece) not in _COPIED)
-    return computed > max(8 << 20, _weight(pieces) // 2)
+    computed = weigh([piece for piece in pieces if type(piece) not in _COPIED])
+    return computed > max(_LEAST_COMPUTED, total // 2)
 
 
 def _pour_span(span: Span, sink: Sink) -> Iterator[int]:
@@ -91,7 +93,7 @@ def _pour_piece(piece: Piece, sink: Sink) -> Iterator[int]:
 
 
 def _pour_all(pieces: list[Piece], sink: Sink) -> Iterator[int]:
-    gatherer, index = Gatherer(Span, InMemory, SMALL), 0
+    gatherer, index = Gatherer(Span, InMemory, SMALL, Cast, Transposed, plain_size(SMALL // 2)), 0
     with scratch(CHUNK // 4) as buffer:
         while index < len(pieces):
             following, count = gatherer.gather(pieces, index, buffer)
@@ -105,7 +107,7 @@ def _pour_all(pieces: list[Piece], sink: Sink) -> Iterator[int]:
 
 def pour(pieces: list[Piece], sink: Sink, progress: Progress | None) -> None:
     """Writes the pieces in order. Only this moves a tensor's data."""
-    total, done = _weight(pieces), 0
+    total, done = weigh(pieces), 0
     if Spelled not in set(map(type, pieces)):
         sink.expect(total)
     for weight in _pour_all(pieces, sink):

@@ -4,10 +4,11 @@ from contextlib import closing
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
-from ..formats.pieces import Piece, is_mostly_computed, pour
+from ..formats.pieces import Piece, is_mostly_computed, pour, size_of
 from ..locations.base import Draft, Opened
+from ..streams.direct import past_the_cache
 from ..streams.gzip import GzipSink
-from ..streams.sinks import BackgroundSink, FileSink
+from ..streams.sinks import BackgroundSink, FileSink, Sink
 from ..streams.workers import Workers
 from .job import Job
 
@@ -32,13 +33,8 @@ def fill(
 
         with Workers[list[Run]](threads, backlog=2 * threads) as coders:
             pour(shared_out(pieces, coders), sink, job.progress)
-    elif threads and isinstance(sink, FileSink) and is_mostly_computed(pieces):
-        with Workers[None](1, backlog=4) as writer:
-            background = BackgroundSink(sink, writer)
-            pour(pieces, background, job.progress)
-            background.finish()
     else:
-        pour(pieces, sink, job.progress)
+        _pour_plainly(pieces, sink, job)
     sink.flush()
     if options.verify:
         from .readback import verify_output
@@ -47,3 +43,16 @@ def fill(
             verify_output(checkpoint, Opened(written), target, job, spool_folder)
     checkpoint.require_unchanged()
     return sink.size
+
+
+def _pour_plainly(pieces: list[Piece], sink: Sink, job: Job) -> None:
+    # Reading an output back from the disk costs more than passing the cache saves.
+    size = None if job.options.verify else size_of(pieces)
+    with past_the_cache(sink, size or 0) as direct:
+        if not direct and job.threads and isinstance(sink, FileSink) and is_mostly_computed(pieces):
+            with Workers[None](1, backlog=4) as writer:
+                background = BackgroundSink(sink, writer)
+                pour(pieces, background, job.progress)
+                background.finish()
+        else:
+            pour(pieces, direct or sink, job.progress)

@@ -1,5 +1,6 @@
 """Quantizing, a chunk at a time: the codes, and then the scales that were chosen for them."""
 
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from .. import _codec
 from ..core.errors import ConversionError
 from ..core.messages import Message
-from ..core.payloads import CHUNK, InMemory, Payload, scratch
+from ..core.payloads import CHUNK, InMemory, Payload, in_multiples, scratch
 from ..core.rearrange import independent_parts
 from ..streams.workers import Workers
 from .schemes import VALUE_BITS, Scheme
@@ -29,23 +30,6 @@ class Run(NamedTuple):
     scales: memoryview
     error: float
     signal: float
-
-
-def _in_multiples(data: Payload, size: int) -> Iterator[memoryview]:
-    """The chunks, cut and joined so that each is a multiple of `size` bytes."""
-    begun = bytearray()
-    for chunk in data.chunks():
-        if begun:
-            missing = size - len(begun)
-            begun += chunk[:missing]
-            chunk = chunk[missing:]
-            if len(begun) < size:
-                continue
-            yield memoryview(begun)
-        whole = len(chunk) - len(chunk) % size
-        if whole:
-            yield chunk[:whole]
-        begun = bytearray(chunk[whole:])
 
 
 class Coded(Payload):
@@ -72,8 +56,7 @@ class Coded(Payload):
 
     def chunks(self) -> Iterator[memoryview]:
         if not self.scheme.block:
-            with self._refusing():
-                yield from self._as_a_whole()
+            yield from self.assemble(self._choose_scale())
         elif self._scale_bytes <= _MOST_SCALE_BYTES_HELD:
             yield from self.assemble(self._code(self._floats))
         else:  # too many to hold until the codes have passed, so they are found a second time
@@ -82,7 +65,9 @@ class Coded(Payload):
 
     def jobs(self) -> list[Callable[[], list[Run]]]:
         """Calls that any threads can run, for `assemble`. None where the work cannot be shared."""
-        if not self.scheme.block or self._scale_bytes > _MOST_SCALE_BYTES_HELD:
+        if not self.scheme.block:
+            return [self._choose_scale] if independent_parts(self._floats, _LONGEST_JOB) else []
+        if self._scale_bytes > _MOST_SCALE_BYTES_HELD:
             return []
         size = 4 * self.scheme.block[0]
         parts = independent_parts(self._floats, _LONGEST_JOB // size * size)
@@ -90,6 +75,11 @@ class Coded(Payload):
 
     def assemble(self, runs: Iterable[Run]) -> Iterator[memoryview]:
         """The chunks, from the runs of all the blocks in order."""
+        if not self.scheme.block:
+            [run] = self._measuring(runs)
+            yield from self._code_with(run.scales.cast("f")[0])
+            yield run.scales
+            return
         with scratch(self._scale_bytes) as held:
             done = 0
             for run in self._measuring(runs):
@@ -123,33 +113,44 @@ class Coded(Payload):
         assert self.scheme.block
         [block], bits, full = self.scheme.block, self.bits, self.scheme.value.endswith("F")
         with self._refusing():
-            for floats in _in_multiples(values, 4 * block):
+            for floats in in_multiples(values, 4 * block):
                 codes = _codec.allocate(len(floats) * bits // 32)
                 scales = _codec.allocate(len(floats) // block)
                 sums = _codec.quantize_blocks(floats, codes, scales, bits, block, full)
                 yield Run(codes, scales, *sums)
 
-    def _as_a_whole(self) -> Iterator[memoryview]:
-        """Reads the values three times: for their peak, to try the scales, and to code them."""
-        bits, word = self.bits, 4 * 32 // self.bits
-        plain = max(map(_codec.find_peak, self._floats.chunks())) / (2 ** (bits - 1) - 1)
-        scales = memoryview(bytearray(4 * len(_REACHES))).cast("f")
-        for place, reach in enumerate(_REACHES):
-            scales[place] = plain * reach
-        errors, signal = [0.0] * len(scales), 0.0
+    def _choose_scale(self) -> list[Run]:
+        """Reads the values for their peak, and again to try the scales. The run has no codes."""
+        bits, count = self.bits, self._floats.nbytes // 4
+        with self._refusing():
+            plain = max(map(_codec.find_peak, self._floats.chunks())) / (2 ** (bits - 1) - 1)
+        scales = array("f", [plain * reach for reach in _REACHES])
+        errors, signal = dict.fromkeys(scales, 0.0), 0.0
+        # The plain scale is off by at most half a step, so one that has lost more cannot win.
+        hopeless = count * (plain / 2) ** 2
         with scratch(min(self.nbytes, CHUNK)) as buffer:
-            for floats in _in_multiples(self._floats, word):
+            for floats in in_multiples(self._floats, 4 * 32 // bits):
                 codes = buffer[: len(floats) * bits // 32]
-                tried = [_codec.quantize_with(floats, codes, bits, scale) for scale in scales]
-                errors = [total + sums[0] for total, sums in zip(errors, tried, strict=True)]
-                signal += tried[0][1]
-            best = errors.index(min(errors))
-            self._measured(errors[best], signal)
-            for floats in _in_multiples(self._floats, word):
-                codes = buffer[: len(floats) * bits // 32]
-                _codec.quantize_with(floats, codes, bits, scales[best])
+                for scale in errors:
+                    error, squares = _codec.quantize_with(floats, codes, bits, scale)
+                    errors[scale] += error
+                    signal += squares if scale == scales[0] else 0.0
+                errors = {
+                    scale: error
+                    for scale, error in errors.items()
+                    if error <= hopeless or scale == scales[0]
+                }
+        best = min(errors, key=errors.__getitem__)
+        return [
+            Run(memoryview(b""), memoryview(array("f", [best])).cast("B"), errors[best], signal)
+        ]
+
+    def _code_with(self, scale: float) -> Iterator[memoryview]:
+        with scratch(min(self.nbytes, CHUNK)) as buffer:
+            for floats in in_multiples(self._floats, 4 * 32 // self.bits):
+                codes = buffer[: len(floats) * self.bits // 32]
+                _codec.quantize_with(floats, codes, self.bits, scale)
                 yield codes
-        yield scales[best : best + 1].cast("B")
 
 
 class _Assembled(Payload):

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Callable, Iterator
 
-from .._codec import faulty_types
+from .._codec import SmallReader, faulty_types
 from ..checkpoint import Checkpoint
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType
 from ..core.errors import damaged
-from ..core.payloads import Span
+from ..core.payloads import SMALL, InMemory, Span
 from ..locations.base import Location
 from ..pipeline.doors import read
 from ..pipeline.gather import find_model
 from ..pipeline.job import Job
 from ..pipeline.neighbours import Neighbours
 from ..pipeline.progress import tracked
-from .statistics import measure
 from .verdict import Verdict as Verdict
 
 
@@ -30,7 +29,7 @@ class _FirstPass:
 
     def clears(self, tensor: TensorSnapshot) -> bool:
         data = tensor.data
-        if type(data) is not Span or tensor.dtype is DType.QFLOAT:
+        if not self._faulty or type(data) is not Span or tensor.dtype is DType.QFLOAT:
             return False
         return data.offset in self._faulty and str(tensor.dtype) not in self._faulty[data.offset]
 
@@ -50,14 +49,10 @@ def verify_checkpoint(
     """Reads each tensor of an open checkpoint, unless it is known to be sound."""
     verdict = Verdict(checkpoint.origin.name, "ok", len(checkpoint), checkpoint.origin.size)
     doubtful = [tensor for tensor in checkpoint.values() if not is_cleared(tensor)]
+    reader = SmallReader(Span, InMemory, SMALL)
     for tensor in tracked(doubtful, "reading", job.progress):
-        name, found = tensor.name, measure(tensor)
-        if tensor.dtype is DType.BOOL and (found.max or 0) > 1:
-            raise damaged("it holds a bool that is neither 0 nor 1", tensor=name)
-        if found.nan:
-            verdict.nan[name] = found.nan
-        if found.inf:
-            verdict.inf[name] = found.inf
+        if not reader.shows_sound(tensor.data, tensor.dtype):
+            _count_faults(tensor, verdict)
     for name, value in checkpoint.scalars.items():
         if not math.isfinite(value):
             (verdict.nan if math.isnan(value) else verdict.inf)[name] = 1
@@ -67,6 +62,18 @@ def verify_checkpoint(
         verdict.status = "non-finite"
         verdict.layers = _layers_of([*verdict.nan, *verdict.inf], checkpoint, job)
     return verdict
+
+
+def _count_faults(tensor: TensorSnapshot, verdict: Verdict) -> None:
+    from .statistics import measure  # which imports NumPy
+
+    name, found = tensor.name, measure(tensor)
+    if tensor.dtype is DType.BOOL and (found.max or 0) > 1:
+        raise damaged("it holds a bool that is neither 0 nor 1", tensor=name)
+    if found.nan:
+        verdict.nan[name] = found.nan
+    if found.inf:
+        verdict.inf[name] = found.inf
 
 
 def _refusals_by_burn(checkpoint: Checkpoint) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _codec
 from ..core.errors import access_error
+from ..core.payloads import Readable
 from .sources import FileSource
 from .system import copy_range
 from .workers import Workers
@@ -43,7 +44,7 @@ class Sink:
     def expect(self, size: int) -> None:
         """A hint, before the first write, of how many bytes will come."""
 
-    def copy(self, source: object, offset: int, count: int) -> int:
+    def copy(self, source: Readable, offset: int, count: int) -> int:
         """Takes bytes straight from a source, where it can. Returns how many it took."""
         return 0
 
@@ -82,19 +83,19 @@ class FileSink(StreamSink):
 
     def __init__(self, file: io.FileIO, name: str, durable: bool) -> None:
         super().__init__(file, name)
-        self._descriptor, self._durable = file.fileno(), durable
+        self.descriptor, self.is_durable = file.fileno(), durable
         self._written_back = 0
         self._can_copy = True
 
     def expect(self, size: int) -> None:
         if size >= _WRITEBACK_STEP:
-            _codec.reserve(self._descriptor, size)
+            _codec.reserve(self.descriptor, size)
 
-    def copy(self, source: object, offset: int, count: int) -> int:
+    def copy(self, source: Readable, offset: int, count: int) -> int:
         if not (self._can_copy and count >= _GATHER and isinstance(source, FileSource)):
             return 0
         self.flush()
-        taken = copy_range(source.fileno(), offset, min(count, _WRITEBACK_STEP), self._descriptor)
+        taken = copy_range(source.fileno(), offset, min(count, _WRITEBACK_STEP), self.descriptor)
         if taken is None:
             self._can_copy = False
             return 0
@@ -106,11 +107,20 @@ class FileSink(StreamSink):
         super()._emit(data)
         self._write_back()
 
+    def resume_at(self, size: int) -> None:
+        """Goes on after `size` bytes that were put into the file in another way."""
+        try:
+            os.ftruncate(self.descriptor, size)
+            os.lseek(self.descriptor, size, os.SEEK_SET)
+        except OSError as error:
+            raise access_error(error, self.name, "write") from None
+        self.size = self._written_back = size
+
     def _write_back(self) -> None:
-        if self._durable and self.size - self._written_back >= 2 * _WRITEBACK_STEP:
+        if self.is_durable and self.size - self._written_back >= 2 * _WRITEBACK_STEP:
             # The last pages are left alone: they are still being filled.
             count = (self.size - self._written_back) // _WRITEBACK_STEP * _WRITEBACK_STEP
-            _codec.start_writeback(self._descriptor, self._written_back, count)
+            _codec.start_writeback(self.descriptor, self._written_back, count)
             self._written_back += count
 
 

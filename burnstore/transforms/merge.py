@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
+from .. import _codec
 from ..checkpoint import Checkpoint
 from ..checkpoint.lora import factors_of, find_lora_factors, without_factors
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import Schema
-from ..core.arrays import bytes_of, numpy_dtype
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, SchemaError
 from ..core.messages import Message
-from ..core.payloads import CHUNK, Payload, in_step
+from ..core.payloads import CHUNK, InMemory, Payload, in_multiples, scratch
+from ..core.rearrange import transposed as turned
 from .casts import Caster
 from .columns import columns_by_bias, columns_test
 
@@ -30,15 +29,18 @@ class _Merged(Payload):
         if not self.nbytes:
             return
         base, a, b = self._tensors
-        left, right = (b.numpy().T, a.numpy().T) if self._transposed else (a.numpy(), b.numpy())
-        rows = max(CHUNK // (self.nbytes // len(left)), 1)
-        products = ((left[n : n + rows] @ right).ravel() for n in range(0, len(left), rows))
-        values = (np.frombuffer(chunk, numpy_dtype(base.dtype)) for chunk in base.chunks())
-        for delta, own in in_step(products, values):
-            with np.errstate(all="ignore"):
-                delta *= self._scale
-                delta += own
-            yield bytes_of(delta)
+        dtype, rank = base.dtype, a.shape[1]
+        if self._transposed:
+            left, right = (turned(each.data, each.shape, dtype).read() for each in (b, a))
+        else:
+            left, right = a.data.read(), b.data.read()
+        row_bytes = len(right) // rank
+        with scratch(min(self.nbytes, max(CHUNK, row_bytes))) as buffer:
+            for rows in in_multiples(base.data, row_bytes):
+                taken, out = len(rows) // row_bytes * rank * dtype.itemsize, buffer[: len(rows)]
+                _codec.add_product(rows, left[:taken], right, out, rank, self._scale, dtype)
+                left = left[taken:]
+                yield from InMemory(out).chunks()
 
 
 def merged_tensor(
