@@ -15,7 +15,7 @@ from ..core.errors import FormatError, NotACheckpointError, blame, damaged, list
 from ..core.limits import Limits
 from ..core.messages import Message
 from ..locations.base import Address
-from ..streams.sources import Source
+from ..streams.sources import FileSource, Intermittent, Source
 from . import pt, safetensors
 from .detection import HEAD, detect, is_bincode
 from .marks import flat_checkpoint
@@ -34,6 +34,7 @@ _WEIGHTS = (
     r".*\.safetensors",
     r".*model.*\.bin|.*\.pth?",
 )
+_MOST_OPEN = 48  # macOS allows a process 256 files, and `diff` opens two models
 _LEARNERS_LOG, _LEARNERS_FOLDERS = "experiment.log", {"checkpoint", "train", "valid"}
 _SHARD = re.compile(r"-0*1-of-0*([2-9]|[1-9][0-9]+)\.|-0*([2-9]|[1-9][0-9]+)-of-[0-9]+\.")
 
@@ -88,7 +89,10 @@ def _read_file(file: Address, request: Request, may_be_index: bool) -> Checkpoin
     with blame(file.name):
         if file.exists() and not file.is_file():  # a pipe would never open
             raise FormatError("this is not a file", hint="Download the model again")
-        source = request.keep(file.open())
+        source = file.open()
+        if len(request.sources) >= _MOST_OPEN and isinstance(source, FileSource) and source.reopen:
+            source = Intermittent(source)
+        request.keep(source)
         head = bytes(source.read(0, HEAD))
         # Long metadata can push an index's `weight_map` out of the head.
         is_json = file.basename.endswith(".json") and head.lstrip().startswith(b"{")

@@ -5,6 +5,7 @@ import mmap
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import IO
 
@@ -108,6 +109,48 @@ class Borrowed(Source):
         self._inner.require_unchanged()
 
 
+def _open_again(source: Source) -> Source:
+    assert source.reopen
+    found = source.reopen()
+    if (found.size, found.stamp) != (source.size, source.stamp):
+        found.close()
+        raise FormatError(
+            "the file changed after this checkpoint was opened",
+            path=source.name,
+            hint="Open it again",
+        )
+    return found
+
+
+class Intermittent(Source):
+    """Takes the place of an open file, and holds no descriptor between its reads."""
+
+    def __init__(self, file: Source) -> None:
+        self.name, self.size, self.mode = file.name, file.size, file.mode
+        self.stamp, self.reopen = file.stamp, file.reopen
+        self._is_closed = False
+        file.close()
+
+    def _opened(self) -> "closing[Source]":
+        if self._is_closed:
+            raise self._closed()
+        return closing(_open_again(self))
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        with self._opened() as file:
+            file.read_into(offset, out)
+
+    def view(self, offset: int, count: int) -> None:
+        return None  # a mapping would hold a descriptor
+
+    def require_unchanged(self) -> None:
+        with self._opened():
+            pass
+
+    def close(self) -> None:
+        self._is_closed = True
+
+
 class _Reopened(Source):
     """An unpickled source. It opens on first use, as an error in unpickling can hang a pool."""
 
@@ -126,15 +169,7 @@ class _Reopened(Source):
             if self._is_closed or self.reopen is None:
                 raise self._closed()
             if self._inner is None:
-                found = self.reopen()
-                if (found.size, found.stamp) != (self.size, self.stamp):
-                    found.close()
-                    raise FormatError(
-                        "the file changed after this checkpoint was opened",
-                        path=self.name,
-                        hint="Open it again",
-                    )
-                self._inner = found
+                self._inner = _open_again(self)
             return self._inner
 
     def read_into(self, offset: int, out: memoryview) -> None:
