@@ -146,21 +146,30 @@ def nest(leaves: Iterable[tuple[str, Node]], limits: Limits) -> Node:
     A missing index becomes `None`, so that the others keep their places.
     """
     root: dict[str, Node] = {}
+    last_path, node = None, root
     for name, leaf in leaves:
-        *parents, field = segments = name.split(".")
-        # The envelope and a parameter's own fields take four levels.
-        limits.check("depth", len(segments) + 4, "levels of nesting", name)
-        if "" in segments:
-            raise _misnamed(name, "a record cannot hold a name with an empty part")
-        node = root
-        for parent in parents:
-            node = node.setdefault(parent, {})
-            if type(node) is not dict:
-                break
+        path, _, field = name.rpartition(".")
+        if path != last_path or not (path and field):  # neighbours mostly share their holder
+            last_path, node = path, _holder_of(name, root, limits)
         if type(node) is not dict or field in node:
             raise _misnamed(name, "in a record, one name cannot be the start of another")
         node[field] = leaf
     return _with_lists(root, limits)
+
+
+def _holder_of(name: str, root: dict[str, Node], limits: Limits) -> Node:
+    """Makes the structs that lead to a name. Returns the last, or the leaf that is in their way."""
+    segments = name.split(".")
+    # The envelope and a parameter's own fields take four levels.
+    limits.check("depth", len(segments) + 4, "levels of nesting", name)
+    if "" in segments:
+        raise _misnamed(name, "a record cannot hold a name with an empty part")
+    node = root
+    for parent in segments[:-1]:
+        node = node.setdefault(parent, {})
+        if type(node) is not dict:
+            break
+    return node
 
 
 def _misnamed(name: str, cause: str) -> ConversionError:
@@ -174,19 +183,16 @@ def _with_lists(root: Node, limits: Limits) -> Node:
 
     def rebuild(node: Node) -> Node:
         nonlocal gaps
-        if type(node) is not dict:
-            return node
         for field, child in node.items():
-            node[field] = rebuild(child)
+            if type(child) is dict:
+                node[field] = rebuild(child)
         if node and all(map(_INDEX.fullmatch, node)):
-            length = max(map(int, node)) + 1
+            by_index = dict(zip(map(int, node), node.values(), strict=True))
+            length = max(by_index) + 1
             if length <= _LONGEST_GAP + 10 * len(node):
                 gaps += length - len(node)
                 limits.check("values", gaps, "absent items of lists")
-                items = [None] * length
-                for index, child in node.items():
-                    items[int(index)] = child
-                return items
+                return list(map(by_index.get, range(length)))
         return node
 
     return rebuild(root)

@@ -107,6 +107,11 @@ class TensorSnapshot:
             setattr(copy, field, value)
         return copy
 
+    def with_id(self, stored_id: ParamId) -> "TensorSnapshot":
+        return TensorSnapshot(
+            self.name, self.dtype, self.shape, self.data, stored_id, self.tag, self.kinds
+        )
+
     @property
     def param_id(self) -> int | None:
         return None if self.stored_id is None else id_value(self.stored_id)

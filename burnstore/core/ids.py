@@ -1,6 +1,7 @@
 """Parameter ids: a u64 in a burnpack, and text in a record."""
 
 import re
+from collections.abc import Iterable
 from operator import index
 from typing import SupportsIndex
 
@@ -23,9 +24,19 @@ def checked_id(given: object, tensor: str | None = None) -> int:
 
 def hashed_id(seed: bytes) -> int:
     """An id made from bytes. Outputs hold such ids, so the hash must never change."""
+    return hashed_ids(b"", [seed])[0]
+
+
+def hashed_ids(salt: bytes, seeds: Iterable[bytes]) -> list[int]:
+    """The `hashed_id` of the salt followed by each seed."""
     import hashlib
 
-    return int.from_bytes(hashlib.blake2b(seed, digest_size=8).digest(), "little")
+    salted, ids = hashlib.blake2b(salt, digest_size=8).copy, []
+    for seed in seeds:
+        state = salted()
+        state.update(seed)
+        ids.append(int.from_bytes(state.digest(), "little"))
+    return ids
 
 
 def id_value(param_id: ParamId) -> int:

@@ -9,7 +9,7 @@ from ..core.dtypes import Shape
 from ..core.limits import Limits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Leaf:
     """A tensor, or one of `parts` equal runs of its rows."""
 
@@ -23,7 +23,7 @@ class Leaf:
         return shape if self.parts == 1 else (shape[0] // self.parts, *shape[1:])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Branch:
     """A module. `prefix` is its path with the final dot, and empty for the root."""
 
@@ -65,9 +65,10 @@ class Branch:
         return branch
 
     def walk(self) -> Iterator["Branch"]:
-        yield self
-        for child in self.children.values():
-            yield from child.walk()
+        waiting = [self]
+        while waiting:
+            yield (branch := waiting.pop())
+            waiting += reversed(branch.children.values())
 
 
 def grow_tree(
@@ -75,15 +76,18 @@ def grow_tree(
 ) -> Branch:
     """Builds the tree of modules that hold the tensors, each with its kind where that is known."""
     root = Branch("", kind=kinds.get(""))
+    branch, last_prefix = root, ""
     for tensor in tensors:
-        *steps, field = tensor.name.split(".")
-        limits.check("depth", len(steps), "levels of nesting", tensor.name)
-        branch = root
-        for step in steps:
-            if step not in branch.children:
-                path = branch.prefix + step
-                branch.children[step] = Branch(f"{path}.", kind=kinds.get(path), parent=branch)
-            branch = branch.children[step]
+        field = tensor.name.rpartition(".")[2]
+        prefix = tensor.name.removesuffix(field)
+        if prefix != last_prefix:  # neighbours mostly share their module
+            branch, last_prefix, steps = root, prefix, prefix.split(".")[:-1]
+            limits.check("depth", len(steps), "levels of nesting", tensor.name)
+            for step in steps:
+                if step not in branch.children:
+                    path = branch.prefix + step
+                    branch.children[step] = Branch(f"{path}.", {}, {}, kinds.get(path), branch)
+                branch = branch.children[step]
         branch.leaves[field] = Leaf(tensor)
     return root
 

@@ -68,7 +68,8 @@ def _require_readable_sizes(checkpoint: Checkpoint, pieces: list[Piece], target:
     if len(checkpoint) > (most := readers.BURNPACK_TENSORS):
         cause = f"Burn refuses to load a burnpack of over {most:,} tensors"
         raise ConversionError(cause, hint=_SPLIT_IT)
-    total, most = sum(each.nbytes for each in checkpoint.values()), readers.BURNPACK_TENSOR_BYTES
+    total = sum([each.data.nbytes for each in checkpoint.values()])
+    most = readers.BURNPACK_TENSOR_BYTES
     if total <= most:
         return
     if large := [name for name, tensor in checkpoint.items() if tensor.nbytes > most]:

@@ -92,4 +92,7 @@ def change_types(
 
     on_underflow = partial(_judge_underflow, changes, holds_state, notices)
     caster = Caster(notices, job.options.on_overflow, on_underflow=on_underflow)
-    return cast_floats(checkpoint, dtype, caster, is_cast)
+    has_exceptions = spares_squares or factors or keep
+    return cast_floats(
+        checkpoint, dtype, caster, is_cast if has_exceptions else chosen.__contains__
+    )

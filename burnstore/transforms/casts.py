@@ -43,8 +43,9 @@ class Caster(NamedTuple):
         """Floats to a float type, or integers to an integer type."""
         if tensor.dtype is dtype:
             return tensor
-        data = self.payload(tensor.data, tensor.dtype, dtype, tensor.name)
-        return tensor.replace(dtype=dtype, data=data, tag=None)
+        name = tensor.name
+        data = self.payload(tensor.data, tensor.dtype, dtype, name)
+        return TensorSnapshot(name, dtype, tensor.shape, data, tensor.stored_id, None, tensor.kinds)
 
     def round_computed(self, tensor: TensorSnapshot, dtype: DType) -> TensorSnapshot:
         """Narrows a computed tensor, in a way that a later cast replaces rather than follows."""

@@ -6,10 +6,11 @@ from dataclasses import replace
 from .._codec import Slot
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Orientation, Target
-from ..checkpoint.record import Node, Record, leaves_of, name_contents
-from ..checkpoint.types import Schema
+from ..checkpoint.record import Node, Record, children_of, name_contents
+from ..checkpoint.snapshot import TensorSnapshot
+from ..checkpoint.types import CONST, Schema
 from ..core.errors import ConversionError, SchemaError, abridged, listing
-from ..core.ids import hashed_id, id_text, id_value
+from ..core.ids import hashed_ids, id_text, id_value
 from ..core.limits import Limits
 from ..core.messages import Message
 from ..core.names import parent_of
@@ -19,7 +20,7 @@ from ..releases.modules import INSTANCE_NORM_LEVEL
 from ..schema.fit import Fit, best_fit
 from ..schema.infer import schema_of, tree_of
 from ..schema.mismatch import several_roots
-from .plan import apply_plan, plan_names
+from .plan import Plan, apply_plan, plan_names
 from .raw_names import ask_about_gen, spell_as_declared
 from .store_names import plan_record_names, plan_store_names
 
@@ -42,12 +43,10 @@ def with_ids(checkpoint: Checkpoint) -> Checkpoint:
         salt += chunk[: _SALT_BYTES - len(salt)]
         if len(salt) == _SALT_BYTES:
             break
-    return checkpoint.with_values(
-        tensor.replace(stored_id=hashed_id(salt + name.encode()))
-        if tensor.stored_id is None
-        else tensor
-        for name, tensor in checkpoint.items()
-    )
+    bare = {name: each for name, each in checkpoint.items() if each.stored_id is None}
+    ids = hashed_ids(salt, map(str.encode, bare))
+    named = zip(bare, map(TensorSnapshot.with_id, bare.values(), ids), strict=True)
+    return replace(checkpoint, tensors=checkpoint.tensors | dict(named))
 
 
 def without_rank_zero(checkpoint: Checkpoint) -> Checkpoint:
@@ -60,11 +59,24 @@ def without_rank_zero(checkpoint: Checkpoint) -> Checkpoint:
     )
 
 
+def _slot_names(node: Node, names: list[str]) -> list[str]:
+    if isinstance(node, Slot):
+        names.append(node.name)
+    for _, child in children_of(node):
+        if isinstance(child, Slot):  # most are, and are spared a call
+            names.append(child.name)
+        else:
+            _slot_names(child, names)
+    return names
+
+
 def _with_tree(checkpoint: Checkpoint, tree: Node, schema: Schema | None) -> Checkpoint:
     """Takes a tree whose slots name their tensors, which get the names of their new places."""
-    old_names = [leaf.name for leaf in leaves_of(tree) if isinstance(leaf, Slot)]
-    new_names = (slot.name for slot in name_contents(tree).slots)
-    plan = plan_names(checkpoint, dict(zip(old_names, new_names, strict=True)))
+    old_names = _slot_names(tree, [])
+    new_names = [slot.name for slot in name_contents(tree).slots]
+    plan = Plan()
+    if not old_names == new_names == list(checkpoint):
+        plan = plan_names(checkpoint, dict(zip(old_names, new_names, strict=True)))
     record = replace(checkpoint.record or Record(tree), item=tree, phantom=None, complete=True)
     return replace(apply_plan(plan, checkpoint), record=record, schema=schema)
 
@@ -73,11 +85,11 @@ def with_current_fields(
     checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = ()
 ) -> Checkpoint:
     """Gives today's names and shapes. Only InstanceNorm has moved its tensors since 0.13."""
-    kinds = checkpoint.module_kinds
+    kinds, level = checkpoint.module_kinds, f"{INSTANCE_NORM_LEVEL}."
     moving = {
-        name: "".join(name.rsplit(f"{INSTANCE_NORM_LEVEL}.", 1))
-        for name in checkpoint
-        if checkpoint.is_from_record and f"{INSTANCE_NORM_LEVEL}." in name
+        name: "".join(name.rsplit(level, 1))
+        for name in (checkpoint if checkpoint.is_from_record else ())
+        if level in name
         if kinds.get(parent_of(parent_of(name))) == "InstanceNorm"
     }
     if not moving:
@@ -140,6 +152,8 @@ def _lay_out(
 ) -> Checkpoint:
     if candidates := schemas or [*filter(None, [checkpoint.schema])]:
         tree = tree_of(checkpoint, limits, candidates)
+    elif target.format.has_names and not (checkpoint.record or checkpoint.module_kinds):
+        return _nested(checkpoint, target, limits)
     else:
         candidates = [schema_of(checkpoint, limits, with_sizes=False, release=target.release)]
         tree = candidates[0].example
@@ -161,10 +175,23 @@ def _lay_out(
     _notice_gaps(checkpoint, result, target, bool(schemas))
     # Only bincode is written by types; an inferred schema would pin a second tree.
     schema = None if target.format.has_names else result.schema
-    tree, has_pytorchs_order = result.tree, not schemas and _is_from_pytorch(checkpoint)
+    tree = result.tree
     del result, candidates
     checkpoint = _with_tree(checkpoint, tree, schema)
-    if has_pytorchs_order and checkpoint.record and not checkpoint.is_from_record:
+    return checkpoint if schemas else _marked_unordered(checkpoint)
+
+
+def _nested(checkpoint: Checkpoint, target: Target, limits: Limits) -> Checkpoint:
+    """Lays out tensors of which only the names are known, so that there is nothing to fit."""
+    bare = Schema(CONST, checkpoint.origin.name, has_constants=False)
+    _notice_gaps(checkpoint, Fit(bare), target, has_schema=False)
+    checkpoint = _with_tree(checkpoint, tree_of(checkpoint, limits), None)
+    return _marked_unordered(checkpoint)
+
+
+def _marked_unordered(checkpoint: Checkpoint) -> Checkpoint:
+    """Notes in a new record that its fields are in PyTorch's order, if they are."""
+    if _is_from_pytorch(checkpoint) and checkpoint.record and not checkpoint.is_from_record:
         return replace(checkpoint, record=replace(checkpoint.record, reordered=True))
     return checkpoint
 
@@ -209,7 +236,9 @@ def _with_numbered_ids(checkpoint: Checkpoint) -> Checkpoint:
     if checkpoint.kind == "optimizer" and checkpoint.is_from_record and type(record.item) is dict:
         item = {id_text(id_value(owner)): state for owner, state in record.item.items()}
         checkpoint = replace(checkpoint, record=replace(record, item=item))
-    return checkpoint.with_values(
-        tensor.replace(stored_id=tensor.param_id) if type(tensor.stored_id) is str else tensor
-        for tensor in checkpoint.values()
-    )
+    numbered = {
+        name: tensor.with_id(id_value(tensor.stored_id))
+        for name, tensor in checkpoint.items()
+        if type(tensor.stored_id) is str
+    }
+    return replace(checkpoint, tensors=checkpoint.tensors | numbered) if numbered else checkpoint
