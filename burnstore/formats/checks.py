@@ -97,9 +97,9 @@ def release_showing(
 ) -> Release:
     """The release that wrote the tensors. Tags outrank the stamp, which a dev build gets wrong."""
     first, last = allowed
-    telling = {DType.BOOL, DType.U16}
+    bools, u16 = DType.BOOL, DType.U16
     for tensor in tensors:
-        if tensor.tag is not None or tensor.dtype in telling:
+        if tensor.tag is not None or tensor.dtype is bools or tensor.dtype is u16:
             earliest, latest = releases_spelling(tensor)
             if earliest <= last and latest >= first:
                 first, last = max(first, earliest), min(last, latest)
