@@ -14,7 +14,7 @@ from .comparison import Comparison
 from .page import Page, figure
 from .table import Column
 
-# Between torch and Burn, right layers of MiniLM and SmolLM2 are off by up to 3e-6. An epsilon of
+# Between torch and Burn, right layers of MiniLM and SmolLM2 are off by up to 4e-6. An epsilon of
 # 1e-5 for 1e-12 puts one off by 1e-5, nearly all of it in the scale.
 _ROUNDING = 5e-6
 _ROUNDING_PER_LAYER = 1.5e-6
