@@ -8,14 +8,24 @@ import numpy as np
 from .arrays import Array, array_over, bytes_of, describe
 from .dtypes import DType, Shape
 from .payloads import CHUNK, InMemory, Payload
+from .rearrange import Rearranged, strided
 
 
-class Permuted(Payload):
+class Permuted(Rearranged):
     __slots__ = ("_axes", "_dtype", "_inner", "_shape")
 
     def __init__(self, inner: Payload, dtype: DType, shape: Shape, axes: Shape) -> None:
         self._inner, self._dtype, self._shape, self._axes = inner, dtype, shape, axes
         self.nbytes = inner.nbytes
+
+    def narrow(self, start: int, nbytes: int) -> Payload | None:
+        axis = self._axes[0]
+        row, outer = self.nbytes // self._shape[axis], prod(self._shape[:axis])
+        if start % row or nbytes % row:
+            return None
+        shape = (*self._shape[:axis], nbytes // row, *self._shape[axis + 1 :])
+        part = strided(self._inner, outer, start // outer, nbytes // outer)
+        return part and Permuted(part, self._dtype, shape, self._axes)
 
     def chunks(self) -> Iterator[memoryview]:
         array = array_over(self._inner.read(), self._dtype, self._shape)

@@ -11,9 +11,20 @@ from .payloads import CHUNK, Cast, InMemory, OnLosses, Payload, Span, scratch
 # The kernel reads whole cache lines only if a band takes this many of the source's columns.
 _NARROWEST_BAND = 32
 _LARGEST_BAND = 8 << 20
+_SHORTEST_READ = 1 << 10
 
 
-class Transposed(Payload):
+class Rearranged(Payload):
+    """A payload of which a range can often be made from a part of its input."""
+
+    __slots__ = ()
+
+    def narrow(self, start: int, nbytes: int) -> Payload | None:
+        """Returns that range, or None if only the whole can be made."""
+        raise NotImplementedError
+
+
+class Transposed(Rearranged):
     """The transpose of a matrix of `rows` rows, read once and given out in bands of rows."""
 
     __slots__ = ("clamp", "inner", "on_losses", "rows", "source_type", "target_type")
@@ -43,6 +54,15 @@ class Transposed(Payload):
         if self.target_type is not self.source_type or old.element != "float":
             return Cast(self, old, new, on_losses, clamp)
         return Transposed(self.inner, self.rows, old, new, on_losses, clamp)
+
+    def narrow(self, start: int, nbytes: int) -> Payload | None:
+        if self.on_losses or self.target_type is not self.source_type:
+            return None
+        size, line = self.source_type.itemsize, self.rows * self.source_type.itemsize
+        if start % line or nbytes % line:
+            return None
+        part = strided(self.inner, self.rows, start // line * size, nbytes // line * size)
+        return part and Transposed(part, self.rows, self.source_type)
 
     def chunks(self) -> Iterator[memoryview]:
         line = self.rows * self.target_type.itemsize
@@ -119,7 +139,30 @@ def sliced(data: Payload, start: int, nbytes: int) -> Payload:
         return Span(data.source, data.offset + start, nbytes)
     if isinstance(data, InMemory):
         return InMemory(data.view()[start : start + nbytes])
+    if isinstance(data, Rearranged) and nbytes and (part := data.narrow(start, nbytes)):
+        return part
     return _Sliced(data, start, nbytes)
+
+
+def strided(data: Payload, count: int, start: int, nbytes: int) -> Payload | None:
+    """Returns the same range of each of `count` equal parts, if that is cheaper than the whole."""
+    if count == 1:
+        return sliced(data, start, nbytes)
+    if nbytes < _SHORTEST_READ or not isinstance(data, Span | InMemory):
+        return None
+    return _Strided(data, count, start, nbytes)
+
+
+class _Strided(Payload):
+    __slots__ = ("_inner", "_run", "_starts")
+
+    def __init__(self, inner: Payload, count: int, start: int, run: int) -> None:
+        self._inner, self._run, self.nbytes = inner, run, count * run
+        self._starts = range(start, inner.nbytes, inner.nbytes // count)
+
+    def chunks(self) -> Iterator[memoryview]:
+        for start in self._starts:
+            yield from sliced(self._inner, start, self._run).chunks()
 
 
 def independent_parts(data: Payload, size: int) -> list[Payload]:
@@ -135,7 +178,7 @@ def independent_parts(data: Payload, size: int) -> list[Payload]:
     return []
 
 
-class Joined(Payload):
+class Joined(Rearranged):
     """Payloads end to end, which joins tensors along their first dimension."""
 
     __slots__ = ("_parts",)
@@ -143,6 +186,15 @@ class Joined(Payload):
     def __init__(self, parts: Sequence[Payload]) -> None:
         self._parts = parts
         self.nbytes = sum(part.nbytes for part in parts)
+
+    def narrow(self, start: int, nbytes: int) -> Payload:
+        parts = []
+        for part in self._parts:
+            first, last = max(start, 0), min(start + nbytes, part.nbytes)
+            if first < last:
+                parts.append(sliced(part, first, last - first))
+            start -= part.nbytes
+        return Joined(parts)
 
     def chunks(self) -> Iterator[memoryview]:
         for part in self._parts:
@@ -155,21 +207,24 @@ class Joined(Payload):
             start += part.nbytes
 
 
-class Interleaved(Payload):
-    """Rows in blocks of `block`, each with its two halves shuffled together, or apart again."""
+class Shuffled(Rearranged):
+    """Rows in blocks, each of which gives its rows in one `order`."""
 
-    __slots__ = ("_apart", "_block", "_inner", "_row_bytes")
+    __slots__ = ("_inner", "_order", "_row_bytes")
 
-    def __init__(self, inner: Payload, row_bytes: int, block: int, apart: bool) -> None:
-        self._inner, self._row_bytes, self._block, self._apart = inner, row_bytes, block, apart
+    def __init__(self, inner: Payload, row_bytes: int, order: Sequence[int]) -> None:
+        self._inner, self._row_bytes, self._order = inner, row_bytes, order
         self.nbytes = inner.nbytes
 
+    def narrow(self, start: int, nbytes: int) -> Payload | None:
+        size = self._row_bytes * len(self._order)
+        if start % size or nbytes % size:
+            return None
+        return Shuffled(sliced(self._inner, start, nbytes), self._row_bytes, self._order)
+
     def chunks(self) -> Iterator[memoryview]:
-        width, block, pending = self._row_bytes, self._block, bytearray()
-        order = [row // 2 + row % 2 * (block // 2) for row in range(block)]
-        if self._apart:
-            order = [*range(0, block, 2), *range(1, block, 2)]
-        size = width * block
+        width, order, pending = self._row_bytes, self._order, bytearray()
+        size = width * len(order)
         for chunk in self._inner.chunks():
             pending += chunk
             whole = len(pending) - len(pending) % size

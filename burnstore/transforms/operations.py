@@ -1,23 +1,27 @@
 """The operations that a plan file can name. A step is one's text, such as `rotary 64`."""
 
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from math import isfinite, prod
 
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import Shape, fits_array
 from ..core.errors import ConversionError, listing
 from ..core.limits import Limits
-from ..core.rearrange import Interleaved, Joined, sliced
+from ..core.rearrange import Joined, Shuffled, sliced
 from .plan import Move, Operation, Term, Transpose, require_plain
 
 WEIGHT_NORM = "weight_norm"
 ADD_ONE, ADD_NOTHING = "add 1", "add 0"
 USAGE = (
-    "transpose, split START STOP, reshape SIZE..., permute AXIS..., rotary HEAD_SIZE [ROWS],"
-    " add NUMBER or weight_norm"
+    "transpose, split START STOP, reshape SIZE..., permute AXIS..., rotary HEAD [ROWS],"
+    " unrotary HEAD [ROWS], deinterleave ROWS..., interleave ROWS..., add NUMBER or weight_norm"
 )
+_HEAD = re.compile(r"(?:(?:([0-9]+)\.\.)?([0-9]+)/)?([0-9]+)")
+"""A head's size, as `64`, perhaps after the part that is rotated: `16/64` or `48..64/64`."""
 
 
 def _require(possible: object, tensor: TensorSnapshot, what: str) -> None:
@@ -76,25 +80,61 @@ class Permute:
         return tensor.replace(shape=tuple(tensor.shape[axis] for axis in self.axes), data=data)
 
 
+def _inverted(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 @dataclass(frozen=True)
 class Rotary:
-    """Within each head of the first `rows` rows, makes paired halves into paired neighbours."""
+    """Within each head of the first `rows` rows, makes paired halves into paired neighbours.
+
+    Only the rows of a head from `start` up to `stop` are rotated, and the others stay.
+    """
 
     head_size: int
+    start: int
+    stop: int
     rows: int | None = None
     backwards: bool = False
 
     def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
         every, size = tensor.shape[0] if tensor.shape else 0, self.head_size
-        rows = every if self.rows is None else self.rows
-        possible = size > 0 and size % 2 == 0 == rows % size and 0 < rows <= every and tensor.nbytes
+        rows, count = every if self.rows is None else self.rows, self.stop - self.start
+        is_paired = count > 0 and count % 2 == 0 and self.stop <= size
+        possible = is_paired and rows % size == 0 and 0 < rows <= every and tensor.nbytes
         _require(possible, tensor, f"find heads of {size} paired rows in")
+        paired = (self.start + row // 2 + row % 2 * (count // 2) for row in range(count))
+        order = [*range(self.start), *paired, *range(self.stop, size)]
+        if self.backwards:
+            order = _inverted(order)
         width, data = _row_bytes(tensor), tensor.data
         if rows == every:
-            return tensor.replace(data=Interleaved(data, width, size, self.backwards))
-        turned = Interleaved(sliced(data, 0, rows * width), width, size, self.backwards)
+            return tensor.replace(data=Shuffled(data, width, order))
+        turned = Shuffled(sliced(data, 0, rows * width), width, order)
         rest = sliced(data, rows * width, (every - rows) * width)
         return tensor.replace(data=Joined([turned, rest]))
+
+
+@dataclass(frozen=True)
+class Deinterleave:
+    """Sorts rows that repeat runs of these lengths, as q k v q k v, into q q k k v v."""
+
+    runs: Shape
+    backwards: bool = False
+
+    def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
+        group = sum(self.runs)
+        possible = tensor.shape and min(self.runs) > 0 and tensor.shape[0] % group == 0
+        _require(possible and tensor.nbytes, tensor, f"find groups of {list(self.runs)} rows in")
+        order = [
+            first + row
+            for start, stop in pairwise([0, *accumulate(self.runs)])
+            for first in range(0, tensor.shape[0], group)
+            for row in range(start, stop)
+        ]
+        if self.backwards:
+            order = _inverted(order)
+        return tensor.replace(data=Shuffled(tensor.data, _row_bytes(tensor), order))
 
 
 @dataclass(frozen=True)
@@ -141,12 +181,21 @@ def fold_weight_norm(parts: Sequence[TensorSnapshot]) -> TensorSnapshot:
     return direction.replace(data=data, stored_id=None)
 
 
+def _parse_rotary(backwards: bool, head: str, rows: str | None = None) -> Rotary:
+    if not (found := _HEAD.fullmatch(head)):
+        raise ValueError(head)
+    start, stop, size = int(found[1] or 0), int(found[2] or found[3]), int(found[3])
+    return Rotary(size, start, stop, None if rows is None else int(rows), backwards)
+
+
 @lru_cache(1024)
 def parse_step(step: str) -> Operation:
     name, *words = step.split() or [""]
     try:
         if name == "add" and len(words) == 1 and isfinite(float(words[0])):
             return Add(float(words[0]))
+        if name in ("rotary", "unrotary") and len(words) in (1, 2):
+            return _parse_rotary(name == "unrotary", *words)
         match name, tuple(map(int, words)):
             case "transpose", ():
                 return Transpose()
@@ -156,8 +205,8 @@ def parse_step(step: str) -> Operation:
                 return Reshape(shape)
             case "permute", axes if axes:
                 return Permute(axes)
-            case "rotary", (size, *rows) if len(rows) < 2:
-                return Rotary(size, rows[0] if rows else None)
+            case "deinterleave" | "interleave", runs if len(runs) > 1:
+                return Deinterleave(runs, backwards=name == "interleave")
     except ValueError:
         pass
     cause = "must come first" if step == WEIGHT_NORM else "is no operation"
@@ -186,8 +235,8 @@ def inverse_of(operation: Operation, before: Shape) -> Operation | None:
             return Reshape(before)
         case Permute(axes):
             return Permute(tuple(map(axes.index, range(len(axes)))))
-        case Rotary(size, rows):
-            return Rotary(size, rows, backwards=True)
+        case Rotary() | Deinterleave():
+            return replace(operation, backwards=not operation.backwards)
         case Add(amount):
             return Add(-amount)
     return None

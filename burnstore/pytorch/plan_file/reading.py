@@ -1,10 +1,11 @@
 """The proposer that reads a plan file. The file is data, and nothing in it is run."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
-from typing import Any
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
 
 import tomli
 
@@ -24,6 +25,7 @@ from .rules import MOST_VALUES, Expander, Rule
 from .writing import VERSION
 
 _LARGEST = 16 << 20
+BY_PLAN = "the plan says so"
 _KEYS = ("from", "kind", "do", "for")
 
 
@@ -63,7 +65,7 @@ def _rule(name: str, given: Any) -> Rule:
         raise _refusal('`for` takes a table, such as { i = "0..11" }')
     steps = tuple(" ".join(step.split()) for step in _texts(table.get("do", []), "do"))
     ranges = {letter: _values(each) for letter, each in ranges.items()}
-    return Rule(name, sources, steps, kind, ranges, "the plan says so")
+    return Rule(name, sources, steps, kind, ranges, BY_PLAN)
 
 
 def _require_possible(pair: Pair, checkpoint: Checkpoint) -> None:
@@ -128,28 +130,58 @@ class PlanFile:
             raise
 
 
-def propose_by_plan(file: PlanFile, checkpoint: Checkpoint) -> Port:
-    """Refuses a plan that is idle or impossible anywhere, or that passes over a tensor."""
-    expander, pairs = Expander(checkpoint), dict[str, Pair]()
+class Settled(NamedTuple):
+    """What the lines of a plan decide."""
+
+    port: Port
+    blocks: dict[str, str]
+    """For some Burn modules, the PyTorch module from which matching is to fill each."""
+
+
+def _named_by(pattern: str, ordered: list[str]) -> Iterable[str]:
+    """Tries a glob only on the names that start as it does."""
+    stem = re.split(r"[*?[]", pattern, maxsplit=1)[0]
+    following = (ordered[at] for at in range(bisect_left(ordered, stem), len(ordered)))
+    if stem == pattern:
+        return takewhile(pattern.__eq__, following)
+    return filter(glob_matcher([pattern]), takewhile(lambda name: name.startswith(stem), following))
+
+
+def read_lines(file: PlanFile, checkpoint: Checkpoint, for_matching: bool) -> Settled:
+    """Refuses a plan that is idle or impossible anywhere."""
+    expander, pairs, blocks = Expander(checkpoint), dict[str, Pair](), dict[str, str]()
     for rule in file.rules:
         with file.blame_line(rule.name):
-            for pair in expander.pairs(rule):
-                if pairs.setdefault(pair.name, pair) is not pair:
-                    raise _refusal(f"{pair.name} is made twice")
-                _require_possible(pair, checkpoint)
-    used = {name for pair in pairs.values() for name in pair.sources}
+            for line in expander.lines(rule):
+                if for_matching and expander.only_names_module(line):
+                    if line.name in blocks:
+                        raise _refusal(f"{line.name} is made twice")
+                    blocks[line.name] = line.sources[0]
+                    continue
+                for pair in expander.tensors_of(line):
+                    if pairs.setdefault(pair.name, pair) is not pair:
+                        raise _refusal(f"{pair.name} is made twice")
+                    _require_possible(pair, checkpoint)
+    used, ordered = {name for pair in pairs.values() for name in pair.sources}, sorted(checkpoint)
     port = Port(Proposer.PLAN_FILE, list(pairs.values()))
     for pattern in file.drops:
         with file.blame_line(pattern, is_key=False):
-            if not (names := list(filter(glob_matcher([pattern]), checkpoint))):
+            if not (names := list(_named_by(pattern, ordered))):
                 raise _refusal(f"this rule is idle: the checkpoint has no {pattern} to drop")
-        port.dropped |= {name: "the plan says so" for name in names if name not in used}
+        port.dropped |= {name: BY_PLAN for name in names if name not in used}
+    return Settled(port, blocks)
+
+
+def propose_by_plan(file: PlanFile, checkpoint: Checkpoint) -> Port:
+    """Returns the port of a whole plan, which may pass over no tensor."""
+    port = read_lines(file, checkpoint, for_matching=False).port
+    used = {name for pair in port.pairs for name in pair.sources}
     if left := [name for name in checkpoint if name not in used and name not in port.dropped]:
         raise ConversionError(
             f"{file.name} does not say what becomes of these tensors",
             details=abridged(fold_layers(left)),
-            hint="Give each a rule, or list it under `drop`",
+            hint=Message("Give each a rule, list it under `drop`, or add {match}", match=True),
         )
-    if not pairs:
+    if not port.pairs:
         raise ConversionError("this plan makes no tensor", path=file.name, hint="Add [tensors]")
     return port

@@ -9,13 +9,17 @@ from math import prod
 from ...checkpoint.recipes import TRANSPOSE
 from ...checkpoint.snapshot import TensorSnapshot
 from ...core.errors import ConversionError
+from ...core.messages import Message
 from ...core.names import parent_of
 from ...modules.kinds import Finding, burn_fields
 from ...transforms.operations import WEIGHT_NORM
 from ..port import WEIGHT_NORMS, Pair
 
-_BRACES = re.compile(r"\{\{|\}\}|\{ *(?:(\d{1,9}) *\* *)?([a-z]) *(?:([+-]) *(\d{1,9}))? *\}")
-"""An index, whose letter is group 2, or a doubled brace, which stands for a brace in a name."""
+_BRACES = re.compile(
+    r"\{\{|\}\}|\{ *(?:(?P<first>\d{1,9}) *(?P<sign>[+-]) *)?(?:(?P<factor>\d{1,9}) *\* *)?"
+    r"(?P<letter>[a-z]) *(?P<offset>[+-] *\d{1,9})? *\}"
+)
+"""An index, or a doubled brace, which has no letter and stands for a brace in a name."""
 _WEIGHT_ONLY = (TRANSPOSE, WEIGHT_NORM, "reshape", "permute", "add")
 MOST_VALUES = 1 << 16
 Indices = Mapping[str, int]
@@ -23,7 +27,7 @@ Indices = Mapping[str, int]
 
 @dataclass(frozen=True)
 class Rule:
-    """Its texts may hold indices, as `{i}` or `{2*i+1}`."""
+    """Its texts may hold indices, as `{i}`, `{2*i+1}` or `{3-i}`."""
 
     name: str
     sources: tuple[str, ...]
@@ -40,7 +44,9 @@ def escape_braces(name: str) -> str:
 
 
 def _terms(index: re.Match[str]) -> tuple[int, str, int]:
-    return int(index[1] or 1), index[2], int(f"{index[3] or ''}{index[4] or 0}")
+    factor = int(f"{index['sign'] or ''}{index['factor'] or 1}")
+    offset = int(index["first"] or 0) + int((index["offset"] or "0").replace(" ", ""))
+    return factor, index["letter"], offset
 
 
 def _refusal(cause: str) -> ConversionError:
@@ -49,7 +55,7 @@ def _refusal(cause: str) -> ConversionError:
 
 def _filled(text: str, indices: Indices) -> str:
     def value(index: re.Match[str]) -> str:
-        if not index[2]:
+        if not index["letter"]:
             return index[0][0]
         factor, letter, offset = _terms(index)
         if letter not in indices:
@@ -59,7 +65,7 @@ def _filled(text: str, indices: Indices) -> str:
         return str(number)
 
     if re.search("[{}]", _BRACES.sub("", text)):
-        raise _refusal(f"an index in {text!r} is not of the form {{i}}, {{i+1}} or {{2*i-1}}")
+        raise _refusal(f"an index in {text!r} is not of the form {{i}}, {{2*i-1}} or {{3-i}}")
     return _BRACES.sub(value, text)
 
 
@@ -78,8 +84,12 @@ class Expander:
             own = own or name.rpartition(".")[2]
             if own != "num_batches_tracked":
                 self._modules.setdefault(name[: -len(own) - 1], {})[own] = name
+        self._blocks: dict[str, None] = {}
+        for path in self._modules:
+            while (path := parent_of(path)) and path not in self._blocks:
+                self._blocks[path] = None
         self._alike: dict[str, list[str]] = {}
-        for name in dict.fromkeys([*tensors, *self._modules]):
+        for name in dict.fromkeys([*tensors, *self._modules, *self._blocks]):
             self._alike.setdefault(_outline(name), []).append(name)
 
     def indices(self, rule: Rule) -> list[Indices]:
@@ -91,8 +101,10 @@ class Expander:
         return [found for given in listed for found in self._found(rule.sources[0], given)]
 
     def _found(self, source: str, given: Indices) -> Iterator[Indices]:
-        source = _BRACES.sub(lambda m: _filled(m[0], given) if m[2] in given else m[0], source)
-        indices = [each for each in _BRACES.finditer(source) if each[2]]
+        source = _BRACES.sub(
+            lambda index: _filled(index[0], given) if index["letter"] in given else index[0], source
+        )
+        indices = [each for each in _BRACES.finditer(source) if each["letter"]]
         if not (terms := list(map(_terms, indices))):
             yield given
             return
@@ -106,25 +118,34 @@ class Expander:
                 if min(found.values()) >= 0 and _filled(source, found) == name:
                     yield {**given, **found}
 
-    def pairs(self, rule: Rule) -> list[Pair]:
-        pairs: list[Pair] = []
+    def lines(self, rule: Rule) -> list[Pair]:
+        """Returns the rule for each value of its indices. Its sources may still be modules."""
+        lines = []
         for indices in self.indices(rule):
             sources, steps = (
                 tuple(_filled(text, indices) for text in texts)
                 for texts in (rule.sources, rule.steps)
             )
-            finding = Finding(rule.kind, rule.reason, stated=True)
-            pair = Pair(_filled(rule.name, indices), sources, steps, finding, rule.reason)
-            pairs += self.tensors_of(pair)
-        if not pairs:
+            name, finding = _filled(rule.name, indices), Finding(rule.kind, rule.reason, stated=True)
+            lines.append(Pair(name, sources, steps, finding, rule.reason))
+        if not lines:
             raise _refusal(f"this rule is idle: the checkpoint has no {rule.sources[0]}")
-        return pairs
+        return lines
+
+    def only_names_module(self, line: Pair) -> bool:
+        """Whether a line says which module goes where, and nothing of how."""
+        source, *others = line.sources
+        is_module = source in self._modules or source in self._blocks
+        return is_module and not (others or line.steps or line.kind or source in self._tensors)
 
     def tensors_of(self, pair: Pair) -> list[Pair]:
         """Expands a pair whose sources are modules into a pair for each of their tensors."""
         if all(name in self._tensors for name in pair.sources):
             return [pair]
         for name in pair.sources:
+            if name in self._blocks and name not in self._modules:
+                hint = Message("Give its layers a rule each, or add {match}", match=True)
+                raise ConversionError(f"{name} has no tensors of its own", hint=hint)
             if name not in self._modules and name not in self._tensors:
                 raise _refusal(f"this rule is idle: the checkpoint has no {name}")
         modules = [self._modules.get(name, {}) for name in pair.sources]

@@ -27,9 +27,9 @@ _PREAMBLE = f"""\
 # A plan for `burnstore convert --plan`. Each line of [tensors] makes a Burn tensor or module:
 #   from   PyTorch's tensor or module; several are joined by rows
 #   kind   as for --kind: a Linear's weight is transposed last, and a norm's becomes gamma
-#   do     split START STOP, reshape SIZE..., permute AXIS..., rotary HEAD_SIZE, add NUMBER,
-#          transpose, weight_norm
-#   {{i}}    every index that the source has, or those under `for`; {{i+1}} and {{2*i}} work too
+#   do     split START STOP, reshape SIZE..., permute AXIS..., rotary HEAD, unrotary HEAD,
+#          deinterleave ROWS..., interleave ROWS..., add NUMBER, transpose, weight_norm
+#   {{i}}    every index that the source has, or those under `for`; {{2*i+1}} and {{3-i}} work too
 version = {VERSION}
 """
 
@@ -118,7 +118,7 @@ def questions_about(port: Port, tensors: Mapping[str, TensorSnapshot]) -> list[Q
     """Turns the doubts into questions. One about a pair offers lines as well as options."""
     questions = []
     for doubt, text, lines in _fold_doubts(port, Expander(tensors)):
-        if doubt.options and doubt.subject is None:
+        if len(doubt.options) > 1 and doubt.subject is None:
             lines = []
         questions.append(Question(doubt.name, text, (*lines, *doubt.options), doubt.details))
     return questions
