@@ -6,9 +6,11 @@ It then imports each architecture on paper, and counts those that are stopped or
 """
 
 import json
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +19,23 @@ from burnstore.checkpoint.facts import Orientation, Origin
 from burnstore.checkpoint.snapshot import TensorSnapshot
 from burnstore.core.dtypes import NUMPY_NAMES
 from burnstore.core.errors import BurnstoreError
+from burnstore.core.folding import LAYER_INDEX
 from burnstore.core.limits import Limits
 from burnstore.core.names import join_path, parent_of
 from burnstore.core.payloads import Payload
 from burnstore.modules import families, vocabulary
-from burnstore.modules.families import AFFINE_OFFSET, ANY_PATH, MATRIX, SCALE_OFFSET, UNSURE, VECTOR
+from burnstore.modules.families import (
+    AFFINE_OFFSET,
+    ANY_PATH,
+    FUSED,
+    MATRIX,
+    ROTARY,
+    ROTARY_SHARE,
+    SCALE_OFFSET,
+    TIED,
+    UNSURE,
+    VECTOR,
+)
 from burnstore.modules.kinds import NORMS, PARAM
 from burnstore.modules.tree import grow_tree
 from burnstore.pytorch.evidence import Evidence
@@ -60,6 +74,37 @@ def list_facts(survey: Survey) -> Iterator[tuple[dict[str, Any], str, str, bool]
         if not has_bias:
             is_named = is_norm and vocabulary.names_norm(branch)
             yield module, VECTOR, kind or ("Norm" if is_norm else PARAM), is_named
+
+
+def list_probed(survey: Survey) -> Iterator[tuple[dict[str, Any], str, str, bool]]:
+    """Yields, as `list_facts` does, what running a small model showed.
+
+    A layer that could not be run is unsure, so that it gets no answer from a namesake.
+    """
+    probed: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for each in survey.get("conventions", ()):
+        path, (answer, _, share) = LAYER_INDEX.sub("#", each["path"]), each["answer"].partition(":")
+        probed[each["convention"], path].add(answer)
+        if share:
+            # An odd default size of head rounds the share, which then suits no other size.
+            is_round = (
+                share != UNSURE and abs(float(share) * 120 - round(float(share) * 120)) < 0.01
+            )
+            share = share if is_round else UNSURE
+            probed[ROTARY_SHARE, path].add(share)
+    for (convention, _), answers in probed.items():
+        if convention == ROTARY and len(answers) > 1:  # reordering does an unrotated layer no harm
+            answers.discard("none")
+    rotates = any(key[0] == ROTARY and answers != {"none"} for key, answers in probed.items())
+    rotates |= bool(re.search('["_](rope|rotary)', json.dumps(survey["config"])))
+    names = {(convention, path.rpartition(".")[2]) for convention, path in probed}
+    for module in survey["modules"]:
+        path, name = LAYER_INDEX.sub("#", module["path"]), module["path"].rpartition(".")[2]
+        is_query = "q" in vocabulary.read_name(name).words and module["kind"] not in NORMS
+        for convention in (FUSED, ROTARY, ROTARY_SHARE) if rotates else (FUSED,):
+            if (convention, name) in names or (convention == ROTARY and is_query):
+                answer, *others = probed.get((convention, path)) or [UNSURE]
+                yield module, convention, UNSURE if others else answer, False
 
 
 def shortest_endings(answers: Mapping[str, str], wanted: set[str]) -> dict[str, str]:
@@ -104,7 +149,7 @@ def make_table(surveys: Mapping[str, Survey]) -> dict[str, dict[str, dict[str, s
     built = {name: each for name, each in surveys.items() if "problem" not in each}
     facts: dict[str, dict[str, list[tuple[str, str, bool]]]] = {name: {} for name in built}
     for name, survey in built.items():
-        for module, convention, answer, is_usual in list_facts(survey):
+        for module, convention, answer, is_usual in chain(list_facts(survey), list_probed(survey)):
             for family in {name, name if module["tower"] in built else module["tower"]}:
                 listed = facts.setdefault(family, {}).setdefault(convention, [])
                 listed.append((module["path"], answer, is_usual))
@@ -112,6 +157,8 @@ def make_table(surveys: Mapping[str, Survey]) -> dict[str, dict[str, dict[str, s
     for name, conventions in facts.items():
         entries = {each: tabulate(each, conventions[each]) for each in sorted(conventions)}
         table[name] = {convention: entry for convention, entry in entries.items() if entry}
+        if name in built and built[name]["config"].get("tie_word_embeddings"):
+            table[name][TIED] = {"1": ANY_PATH}
     for name, survey in surveys.items():
         if survey.get("less_one"):
             table.setdefault(name, {SCALE_OFFSET: {UNSURE: ANY_PATH}})

@@ -4,7 +4,8 @@
 
 It writes a JSON file for each `model_type`, and skips those that are there already.
 `generate_families.py` makes burnstore's table from them. Models are built without their weights,
-with default widths and a few layers. Only norms are run.
+with default widths and a few layers, and their norms are run. Those with a rotary encoding or a
+fused layer are then built small, for `probe_conventions.py` to run.
 """
 
 import copy
@@ -12,6 +13,7 @@ import inspect
 import json
 import os
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -23,11 +25,12 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # some default configs name a backbone to do
 
 import torch
 import transformers
+from probe_conventions import FUSED_ATTENTION, FUSED_GATE, build_small, probe_conventions
 from torch import nn
 from transformers.models.auto import modeling_auto
 from transformers.pytorch_utils import Conv1D
 
-MOST_LAYERS = 4
+MOST_LAYERS, MOST_SECONDS = 4, 15
 LAYER_COUNT = re.compile(r"(num_|n_)?((hidden|encoder|decoder)_)?layers?|depth")
 # A model with a head holds the base model too.
 TASKS = (
@@ -185,6 +188,38 @@ def survey(model_type: str, class_names: list[str]) -> dict[str, Any]:
     }
 
 
+def has_conventions(found: dict[str, Any]) -> bool:
+    names = {name.split(".")[-2] for name in found["tensors"] if "." in name}
+    is_fused = any(FUSED_ATTENTION.fullmatch(each) or FUSED_GATE.fullmatch(each) for each in names)
+    return is_fused or bool(re.search('["_](rope|rotary)', json.dumps(found["config"])))
+
+
+class TooSlow(BaseException):
+    """It is no `Exception`, since the probes pass over those."""
+
+
+def give_up(*_: object) -> None:
+    raise TooSlow
+
+
+def run_small(model_type: str, class_names: list[str]) -> list[dict[str, str]]:
+    signal.signal(signal.SIGPROF, give_up)
+    for changes in ([drop_layers], [drop_layers, fill_gaps]):
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+        try:
+            config = transformers.AutoConfig.for_model(model_type)
+            for change in changes:
+                change(config)
+            return list(probe_conventions(build_small(config, class_names[0])))
+        except TooSlow:
+            break
+        except Exception:  # its sizes depend on each other in ways of its own
+            continue
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+    return []
+
+
 def main(folder: Path) -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
@@ -194,6 +229,10 @@ def main(folder: Path) -> None:
         file = folder / f"{model_type}.json"
         if not file.exists():
             file.write_text(json.dumps(survey(model_type, class_names), default=str))
+        found = json.loads(file.read_bytes())
+        if not found.keys() & {"problem", "conventions"} and has_conventions(found):
+            found["conventions"] = run_small(model_type, class_names)
+            file.write_text(json.dumps(found))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,13 @@ MATRIX, VECTOR = "matrix", "vector"
 """The kind of a module whose weight has that rank, where a conventional name does not give it."""
 SCALE_OFFSET, AFFINE_OFFSET = "scale_offset", "affine_offset"
 """What a norm adds to its stored scale, "0" or "1": one without a bias, and one with."""
+ROTARY, ROTARY_SHARE = "rotary", "rotary_share"
+"""Which rows of q and k pair up, "halves", "neighbours" or "none", and in how much of a head."""
+FUSED = "fused"
+"""The order of a fused layer's parts, as "up,gate". In "q,k,v/heads" they repeat for each head of
+the keys, and in "q,v,k/4" four times."""
+TIED = "tied"
+"""A family that has this entry takes its token table for its head, unless its config says no."""
 ANY_PATH, UNSURE = "*", "?"
 _DEEPEST_TOWER = 4
 _LONGEST_ENDING = 12
@@ -57,6 +64,16 @@ class Family:
         return next((answers[end] for end in (*endings_of(path), ANY_PATH) if end in answers), None)
 
 
+@cache
+def _family(name: str) -> Family:
+    return Family(name)
+
+
+def family_named(model_type: object) -> Family | None:
+    is_listed = isinstance(model_type, str) and model_type in _read_table()
+    return _family(model_type) if is_listed else None
+
+
 def _model_types(config: Mapping[str, Any], depth: int = 0) -> Iterator[str]:
     if isinstance(name := config.get("model_type"), str):
         yield name
@@ -74,7 +91,7 @@ class Families:
     @cached_property
     def listed(self) -> list[Family]:
         names = dict.fromkeys(_model_types(self._config))
-        return [Family(name) for name in names if name in _read_table()]
+        return list(filter(None, map(family_named, names)))
 
     def look_up(self, convention: str, path: str) -> tuple[str, Family] | None:
         """Returns the first family's answer for a module, and that family."""
