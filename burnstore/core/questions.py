@@ -7,6 +7,7 @@ from .messages import Message, Use
 
 MATCH = "match"
 NORM_ORDER = "norm-order"
+NORM_OFFSET = "norm-offset"
 CHANGED_MODULE = "changed-module"
 UNDERFLOW = "underflow"
 STRAY_BYTES = "stray-bytes"
@@ -27,6 +28,7 @@ READINGS = (*NULL_READINGS, *OPTIMIZER_READINGS)
 ACCEPTABLE = (
     MATCH,
     NORM_ORDER,
+    NORM_OFFSET,
     CHANGED_MODULE,
     UNDERFLOW,
     STRAY_BYTES,

@@ -203,8 +203,3 @@ def norm_named(branch: Branch) -> str | None:
 
 def names_batch_norm(branch: Branch) -> bool:
     return bool(re.search(r"(?i)(^|[._])(bn|batch_?norm)(s|[0-9]d)?[0-9_.]*$", branch.path))
-
-
-def is_interleaved(name: str) -> bool:
-    """Whether a layer of this name keeps each head's q, k and v together, in some way."""
-    return name in ("query_key_value", "wqkv")

@@ -151,7 +151,7 @@ def _config_of(neighbours: Neighbours, job: Job) -> Mapping[str, Any]:
     try:
         return neighbours.config
     except BurnstoreError as error:
-        if job.options.from_pytorch or job.plan:
+        if job.options.asks_for_port or job.plan:
             raise
         return _UnreadableConfig(error)
 
@@ -168,7 +168,7 @@ def imports_by_default(checkpoint: Checkpoint, job: Job, target: Target | None) 
 
 def _may_need_config(checkpoint: Checkpoint, job: Job) -> bool:
     options = job.options
-    if options.from_pytorch or job.plan or job.adapter:
+    if options.asks_for_port or job.plan or job.adapter:
         return True
     needs_weights = job.changes_layout or job.dequantizes or options.quantize
     may_be_imported = job.policy.may_change_layout or options.like is not None

@@ -91,7 +91,7 @@ class Job:
 
     @property
     def changes_layout(self) -> bool:
-        return bool(self.options.from_pytorch or self.options.to_pytorch or self.plan)
+        return bool(self.options.asks_for_port or self.options.to_pytorch or self.plan)
 
     @property
     def dequantizes(self) -> bool:

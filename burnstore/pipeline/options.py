@@ -409,13 +409,21 @@ class Options:
             if self.has(first) and self.has(second):
                 cause = Message("{} and {} contradict each other", mention(first), mention(second))
                 raise OptionError(cause, hint="Pass one")
-        if self.plan and self.from_pytorch is False:
-            cause = Message("{plan} and {from_pytorch} contradict each other", from_pytorch=False)
-            raise OptionError(cause, hint="Pass one")
+        for name in _IMPORTING:
+            if self.has(name) and self.from_pytorch is False:
+                cause = Message(
+                    "{} and {from_pytorch} contradict each other", mention(name), from_pytorch=False
+                )
+                raise OptionError(cause, hint="Pass one")
         for name, partners in _NEEDS:
             if self.has(name) and not any(map(self.has, partners)):
                 cause = Message("{} does nothing alone", mention(name))
                 raise OptionError(cause, hint=Message("Add {}", mention(partners[0])))
+
+    @property
+    def asks_for_port(self) -> bool:
+        """Whether an option was given that only a port can use."""
+        return bool(self.from_pytorch) or any(map(self.has, _IMPORTING))
 
     def has(self, name: str) -> bool:
         """Whether the option was given. A switch that is off was not."""
@@ -437,18 +445,17 @@ DECLARATIONS: dict[str, Declaration] = {
 _EXCLUSIVE = (
     ("half", "dtype"),
     ("from_pytorch", "to_pytorch"),
-    ("match", "plan"),
+    ("match", "to_pytorch"),
     ("save_plan", "to_pytorch"),
     ("plan", "kind"),
     ("quantize", "to_pytorch"),
     ("jobs", "cluster"),
 )
+_IMPORTING = ("plan", "match", "save_plan")
 _NEEDS = (
     ("fuse", ["to_pytorch"]),
-    ("match", ["from_pytorch"]),
     ("match", ["schema"]),
     ("block", ["quantize"]),
-    ("save_plan", ["from_pytorch", "plan"]),
 )
 """Each option that does nothing without one of some others."""
 

@@ -7,6 +7,7 @@ from typing import Any
 Config = Mapping[str, Any]
 _HEADS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 _SHARED_HEADS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads", "n_kv_head")
+_WIDTHS = ("hidden_size", "n_embd", "d_model", "dim")
 _NORM_FIRST_KEYS = (
     "norm_first",
     "do_layer_norm_before",
@@ -26,15 +27,14 @@ def count_in(config: Config, *keys: str) -> int | None:
 def head_counts(config: Config) -> tuple[int, int] | None:
     """Returns how many heads the queries have, and how many the keys."""
     heads = count_in(config, *_HEADS)
+    if heads and config.get("multi_query") is True and not config.get("new_decoder_architecture"):
+        return heads, 1
     return (heads, count_in(config, *_SHARED_HEADS) or heads) if heads else None
 
 
-def is_tied(config: Config) -> bool:
-    """Whether a language model's head is its token table, which transformers takes by default."""
-    classes, tied = config.get("architectures"), config.get("tie_word_embeddings")
-    if not classes:
-        return tied is True
-    return tied in (True, None) and bool(re.search("LM|Generation|PreTraining", str(classes)))
+def head_size(config: Config) -> int | None:
+    width, heads = count_in(config, *_WIDTHS), count_in(config, *_HEADS)
+    return count_in(config, "head_dim") or (width // heads if width and heads else None)
 
 
 def mentions_rotary(config: Config) -> bool:

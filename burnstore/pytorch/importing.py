@@ -23,9 +23,9 @@ from .evidence import Evidence, ModelView
 from .live import TorchSchema, torch_model_among
 from .optimizer_entries import require_model_alone
 from .orientation import require_orientation
-from .plan_file.reading import PlanFile, propose_by_plan
-from .plan_file.writing import plan_text, report_lines
-from .port import NO_PLACE, Port, Proposer, describe_recipe
+from .plan_file.reading import PlanFile, propose_by_plan, read_lines
+from .plan_file.writing import plan_text, proposal_lines, report_lines
+from .port import BY_PLAN, NO_PLACE, Port, Proposer, describe_recipe
 from .weight_norms import Folds, add_folds, as_if_folded, find_folds
 
 _PROPOSAL = "these pairs are a proposal, and no heuristic is always right, so read them"
@@ -54,8 +54,7 @@ def import_checkpoint(
     source: Checkpoint, request: ImportRequest, evidence: Evidence
 ) -> tuple[Checkpoint, Sequence[Schema]]:
     """Returns the tensors in Burn's layout, and the schemas that describe them."""
-    option = Message("{plan}") if request.plan else Use(from_pytorch=True)
-    require_orientation(source, Orientation.PYTORCH, option)
+    require_orientation(source, Orientation.PYTORCH, _option_behind(request))
     schemas, model = request.schemas, torch_model_among(request.schemas)
     if model and not (request.plan or request.match):
         source = _with_kinds_of(model, source)
@@ -79,7 +78,7 @@ def import_checkpoint(
     port.doubts = [each for each in port.doubts if each.name not in request.irrelevant_questions]
     if request.saves_plan:
         source.notices.plan_file = plan_text(port, source)
-    if schema and schemas and not request.plan:
+    if schema and schemas and port.proposer is not Proposer.PLAN_FILE:
         schemas = [schema]
 
     reasons = _explain(port, source) if evidence.dry_run or request.match else []
@@ -93,6 +92,14 @@ def import_checkpoint(
     return result, schemas if request.fitting else ()
 
 
+def _option_behind(request: ImportRequest) -> Message:
+    if request.plan:
+        return Message("{plan}")
+    if request.match:
+        return Use(match=True)
+    return Message("{save_plan}") if request.saves_plan else Use(from_pytorch=True)
+
+
 def _with_kinds_of(model: TorchSchema, source: Checkpoint) -> Checkpoint:
     if not model.is_mirror:
         hint = Message("Check {schema}, or use {rename} and {exclude}")
@@ -103,6 +110,11 @@ def _with_kinds_of(model: TorchSchema, source: Checkpoint) -> Checkpoint:
 def _propose(
     view: ModelView, schemas: Sequence[Schema], request: ImportRequest
 ) -> tuple[Port, Schema | None]:
+    if request.plan and request.match:
+        from .matching import propose_by_matching
+
+        settled = read_lines(request.plan, view.checkpoint, for_matching=True)
+        return propose_by_matching(view, schemas, settled)
     if request.plan:
         return propose_by_plan(request.plan, view.checkpoint), next(iter(schemas), None)
     if request.match and not any(fits(view.root, schema, view.rules) for schema in schemas):
@@ -147,12 +159,13 @@ def _fit(
 
 
 def _is_evident(port: Port) -> bool:
-    """Whether a matched port has only equal paths and nothing left over."""
+    """Whether a matched port has nothing left over, and only equal paths beside a plan's lines."""
     return NO_PLACE not in port.dropped.values() and all(
         len(pair.sources) == 1
         and parent_of(pair.name) == parent_of(pair.sources[0])
         and pair.sources[0].rpartition(".")[2] in ("weight", "bias", pair.name.rpartition(".")[2])
         for pair in port.pairs
+        if pair.reason != BY_PLAN
     )
 
 
@@ -160,7 +173,7 @@ def _require_settled(port: Port, view: ModelView, reasons: list[str]) -> None:
     """Raises all of the port's questions at once, if it has any."""
     notices, is_matched = view.checkpoint.notices, port.proposer is Proposer.MATCHING
     if is_matched and MATCH not in view.evidence.accept and not _is_evident(port):
-        notices.ask(ask_to_accept(MATCH, _PROPOSAL, reasons))
+        notices.ask(ask_to_accept(MATCH, _PROPOSAL, proposal_lines(port, view.checkpoint)))
     elif not port.doubts:
         return
     is_explained = view.evidence.dry_run and not is_matched

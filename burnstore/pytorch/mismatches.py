@@ -11,7 +11,8 @@ from ..core.messages import Message
 from ..core.names import parent_of
 from ..modules.vocabulary import read_name
 from ..schema.mismatch import Mismatch
-from .config import Config, is_tied
+from .config import Config
+from .conventions import is_tied
 from .matching.targets import TargetTree
 from .port import Port
 
@@ -64,7 +65,7 @@ def explain_import(port: Port, source: Checkpoint, mismatch: Mismatch, schema: S
     mismatch.unused = list(dict.fromkeys(origins.get(name, name) for name in mismatch.unused))
     mismatch.shapes |= {name: source[name].shape for name in mismatch.unused if name in source}
     if mismatch.unused and schema.tensors is None:
-        for node in TargetTree(schema, lambda _: False).root.walk():
+        for node in TargetTree(schema, lambda _: False, len(source)).root.walk():
             if node.make_item and not any(name.startswith(f"{node.path}.") for name in origins):
                 names = (unit.fields[own] for unit in node.sample for own in sorted(unit.required))
                 mismatch.missing += (f"{node.path}.N{name[len(node.path) + 2 :]}" for name in names)

@@ -17,7 +17,7 @@ from ..modules.kinds import CONV1D
 from ..modules.vocabulary import hints_at_table
 from ..transforms.casts import Caster
 from ..transforms.merge import merged_tensor
-from .config import is_tied
+from .conventions import is_tied
 from .evidence import Evidence, ModelView
 
 _WRAPPER = "base_model.model."
@@ -202,7 +202,8 @@ def _untie(base: Checkpoint, tuned: Checkpoint) -> Checkpoint:
     config = base.origin.config
     rows = config.get("vocab_size")
     tables = [each for each in base.values() if each.ndim == 2 and each.shape[0] == rows]
-    if not (is_tied(config) and len(tables) == 1 and hints_at_table(parent_of(tables[0].name))):
+    may_be_tied = is_tied(config) is not False
+    if not (may_be_tied and len(tables) == 1 and hints_at_table(parent_of(tables[0].name))):
         return tuned
     table, tensors = tables[0], tuned.tensors
     if _HEAD not in tuned:

@@ -17,6 +17,7 @@ from ..transforms.plan import Plan
 from .fused import kinds_of_parts
 
 NO_PLACE = "the schema has no place for it"
+BY_PLAN = "the plan says so"
 OWN_STRUCT = Finding(PARAM, "the schema has it in a struct of your own")
 NO_KIND = Finding(None, "")
 

@@ -19,7 +19,7 @@ HAS_BIAS = "bias"
 ANYWHERE = "*"
 
 # The members of `Usage.rotary`.
-SOME_ROTARY, BURNS_ROTARY, HALVES_ROTARY = "some", "Burn's", "halves"
+SOME_ROTARY, BURNS_ROTARY = "some", "Burn's"
 
 
 def setting_at(schema: Schema | None, setting: str, path: str, default: bool | None) -> bool | None:

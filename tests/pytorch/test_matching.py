@@ -50,24 +50,22 @@ def test_llama_gets_its_head_and_its_rotary_order(port):
 def test_rotary_order_is_the_authors_to_say(port):
     with asks("--rotary reorder"):
         port(llama(), TALKER, LLAMA)
-    with refuses("only a part of each head"):
-        port(llama(), TALKER, LLAMA | {"partial_rotary_factor": 0.5}, rotary="reorder")
+    with refuses("which rows of q and k are rotated"):
+        port(llama(), TALKER, LLAMA | {"qk_rope_head_dim": 2}, rotary="reorder")
 
 
 def test_a_head_is_tied_only_if_it_must_be_filled_and_the_config_says_so(port):
     optional = TALKER.replace("output: Linear", "output: Option<Linear>")
     assert "output.weight" not in port(llama(), optional, LLAMA, rotary="keep")[1]
-    with refuses("output: if this head is tied"):
+    with refuses("output: the checkpoint has no head"):
         port(llama(), TALKER, LLAMA | {"tie_word_embeddings": False}, rotary="keep")
 
 
 def test_a_tied_copy_does_not_take_the_place_of_a_heads_own_layer(port):
     shapes = {"word_embeddings.weight": (9, 4)} | layer("predictions.dense", 4, 4)
-    config = {"architectures": ["AlbertForMaskedLM"]}
+    config = {"architectures": ["AlbertForMaskedLM"], "model_type": "albert"}
     source, got = port(shapes, "struct Net { words: Embedding, mlm_dense: Linear }", config)
     same(got["mlm_dense.weight"], source["predictions.dense.weight"].T)
-    with refuses("tied table of tokens, or a layer"):
-        port(shapes, "struct Net { words: Embedding, mlm_linear: Linear }", config)
 
 
 FUSED = """
@@ -138,10 +136,13 @@ def test_an_unused_pooler_does_not_take_an_absent_layers_place(port):
         )
 
 
-def test_a_layer_that_lacks_a_field_is_another_model(port):
+def test_what_a_layer_has_no_field_for_heads_the_proposal(port):
     shapes = llama() | {f"model.layers.{i}.self_attn.q_norm.weight": (4,) for i in (0, 1)}
-    with refuses("no field of its layer takes"):
-        port(shapes, TALKER, LLAMA, rotary="keep")
+    with asks("--accept match") as caught:
+        port(shapes, TALKER, LLAMA, rotary="keep", accept=())
+    guess, dropped, *_ = caught.value.questions[0].details
+    assert guess.startswith("guess: ")
+    assert dropped.startswith("dropped: model.layers.*.self_attn.q_norm.*")
 
 
 def test_gemmas_norms_get_their_one_unless_the_code_adds_it(port):
@@ -253,6 +254,61 @@ def test_without_match_each_case_is_named_and_no_rename_is_offered(shapes, rust,
         port(shapes, f"struct Net {{ {rust} }}", LLAMA, match=False)
     assert "nearest" not in str(caught.value)
     assert "rename=" not in str(caught.value)
+
+
+def test_an_identical_path_wins_over_the_same_words(port):
+    names = ("attn_token_to_image", "attn_image_to_token")
+    shapes = {f"{a}.{n}_proj.weight": (2, 2) for a in names for n in "qkv"} | layer(
+        "neck.0", 2, 2, 1
+    )
+    rust = "struct A { q_proj: Linear, k_proj: Linear, v_proj: Linear }"
+    source, got = port(
+        shapes, f"{rust} struct Net {{ {names[1]}: A, {names[0]}: A, neck0: Conv1d }}"
+    )
+    same(got[f"{names[0]}.k_proj.weight"], source[f"{names[0]}.k_proj.weight"].T)
+
+
+def test_a_gap_does_not_unsettle_its_neighbours(port):
+    shapes = (
+        layer("a.body.0", 2, 2) | layer("a.body.1", 2, 2) | layer("b.0", 2, 2) | layer("b.1", 2, 2)
+    )
+    rust = "struct Two { one: Linear, two: Linear } struct A { body: Two, gone: Conv1d }"
+    with asks() as caught:
+        port(shapes, f"{rust} struct Net {{ a: A, b: Two }}")
+    assert [each.text.partition(":")[0] for each in caught.value.questions] == ["a.gone"]
+
+
+def test_nested_sequentials_align_in_order(port):
+    shapes = layer("body.0.0", 8, 2) | layer("body.0.2", 2, 4) | layer("body.1.0", 2, 2, 1)
+    rust = "struct Glu { wide: Linear, back: Linear } struct Net { feed: Glu, last: Conv1d }"
+    source, got = port(shapes, rust)
+    same(got["feed.back.weight"], source["body.0.2.weight"].T)
+
+
+def test_a_linear_and_a_pointwise_convolution_are_one_another(port):
+    shapes = layer("to_q", 3, 2) | layer("to_k", 3, 2, 1, 1)
+    source, got = port(shapes, "struct Net { q: Conv2d, k: Linear }")
+    same(got["q.weight"], source["to_q.weight"][..., None, None])
+    same(got["k.weight"], source["to_k.weight"][..., 0, 0].T)
+
+
+def test_a_long_proposal_fits_a_screen(port):
+    names = [a + b for a in "abcdefgh" for b in "xyzjmnpr"]
+    shapes = {name: (2,) for each in names for name in layer(f"{each}.ln", 2)}
+    fields = ", ".join(f"{each}: A" for each in names)
+    with asks("--accept match") as caught:
+        rust = f"struct A {{ norm: LayerNorm }} struct Net {{ {fields} }}"
+        port(shapes | layer("extra", 2, 2), rust, accept=())
+    dropped, pairs, rest = caught.value.questions[0].details
+    assert dropped.startswith("dropped: extra.*")
+    assert pairs.endswith("and 63 like it")
+    assert "65 lines" in rest
+
+
+def test_a_root_of_countless_fields_is_passed_over(port):
+    doubling = "".join(f"struct S{i + 1} {{ a: S{i}, b: S{i} }}" for i in range(40))
+    rust = f"struct Net {{ fc: Linear }} struct S0 {{ a: Conv1d }} {doubling}"
+    assert "fc.weight" in port(layer("lin", 2, 4), rust, root=None)[1]
 
 
 def test_a_pair_that_no_name_proves_is_never_silent(port):

@@ -8,7 +8,7 @@ from ...checkpoint.types import Builtin, Schema, Struct
 from ...core.folding import globs_covering
 from ...core.messages import Message, Use
 from ...core.names import join_path, parent_of
-from ...core.questions import NORM_ORDER
+from ...core.questions import NORM_OFFSET, NORM_ORDER
 from ...modules.families import AFFINE_OFFSET, SCALE_OFFSET, UNSURE
 from ...modules.kinds import NORM_ORDERS, NORMS, PARAM
 from ...modules.tree import Branch
@@ -20,7 +20,7 @@ from ..align import has_tensors
 from ..config import normalises_first
 from ..evidence import Evidence, ModelView
 from ..fused import layer_names
-from ..port import Doubt, Pair, Port, Proposer
+from ..port import BY_PLAN, Doubt, Pair, Port, Proposer
 
 _ORDER = "Burn uses the norms of a transformer layer in another order if it normalises first"
 _LESS_ONE = (
@@ -31,6 +31,11 @@ _PERHAPS_LESS_ONE = (
     "models like this store the scales of some norms less 1, and nothing shows whether these need"
     " the 1 added"
 )
+_UNLISTED = (
+    "burnstore does not know the family {}, and some families store the scale of a norm less 1."
+    " Add the 1 if PyTorch's code does, and accept the scales if it does not"
+)
+_BURNS_NORMS = (Builtin("RmsNorm"), Builtin("LayerNorm"))
 _OTHER_TOWER = re.compile(r"(?i)vis(ion|ual)|image|audio|speech|projector")
 
 
@@ -93,12 +98,16 @@ def check_norm_offsets(port: Port, view: ModelView, schema: Schema | None) -> No
     is_like_gemma = not view.clues.families.listed and any(
         ".pre_feedforward_layernorm." in name for name in view.checkpoint
     )
+    is_unlisted = "model_type" in view.config and not view.clues.families.listed
+    unlisted: list[Pair] = []
     doubted: dict[bool, list[Pair]] = {}
     for index, pair in enumerate(port.pairs):
         if not _is_open_scale(pair, view):
             continue
         module = view.module_holding(pair.sources[0])
         offset = UNSURE if is_like_gemma and "bias" not in module.leaves else _offset(module, view)
+        if offset == "0" and is_unlisted and _is_burns_norm(pair, schema):
+            unlisted.append(pair)
         if offset == "0":
             continue
         if step := _step_for(pair, port.proposer, offset == "1", schema):
@@ -108,10 +117,22 @@ def check_norm_offsets(port: Port, view: ModelView, schema: Schema | None) -> No
     for is_certain, pairs in doubted.items():
         by_kind = is_certain and not schema and port.proposer is Proposer.EQUAL_NAMES
         options = _kinds_to_state(pairs, view) if by_kind else ()
-        steps = (ADD_ONE, ADD_NOTHING)
-        choices = tuple(tuple(pair.with_step(step) for pair in pairs) for step in steps)
         text = _LESS_ONE if is_certain else _PERHAPS_LESS_ONE
-        port.doubts.append(Doubt("norm-offset", text, options=options, choices=choices))
+        port.doubts.append(Doubt(NORM_OFFSET, text, options=options, choices=_offsets(pairs)))
+    is_answered = port.proposer is Proposer.PLAN_FILE or NORM_OFFSET in view.evidence.accept
+    if unlisted and not is_answered:
+        text = _UNLISTED.format(repr(view.config["model_type"]))
+        agreement, choices = Use(accept=NORM_OFFSET), _offsets(unlisted)
+        port.doubts.append(Doubt(NORM_OFFSET, text, options=(agreement,), choices=choices))
+
+
+def _offsets(scales: list[Pair]) -> tuple[tuple[Pair, ...], ...]:
+    return tuple(tuple(pair.with_step(step) for pair in scales) for step in (ADD_ONE, ADD_NOTHING))
+
+
+def _is_burns_norm(pair: Pair, schema: Schema | None) -> bool:
+    holders = structs_holding(schema, pair.name) if schema else []
+    return bool(holders) and holders[-1] in _BURNS_NORMS
 
 
 def _offset(norm: Branch, view: ModelView) -> str:
@@ -152,7 +173,8 @@ def _step_for(
     pair: Pair, proposer: Proposer, is_certain: bool, schema: Schema | None
 ) -> str | None:
     """Returns the step that a scale needs, or None if that must be asked."""
-    if proposer is Proposer.PLAN_FILE:  # whose author may have left the step out on purpose
+    # The author of a plan's line may have left the step out on purpose.
+    if proposer is Proposer.PLAN_FILE or (pair.reason == BY_PLAN and pair.finding.stated):
         return None
     if pair.finding.stated:
         return ADD_ONE if is_certain else None
@@ -166,8 +188,7 @@ def _step_for(
         owner = holders[-2]
     if owner.name in adding:
         return ADD_NOTHING
-    is_burns = owner in (Builtin("RmsNorm"), Builtin("LayerNorm"))
-    return ADD_ONE if is_certain and is_burns and not adding else None
+    return ADD_ONE if is_certain and owner in _BURNS_NORMS and not adding else None
 
 
 def _only_wraps(holder: Struct | Builtin) -> bool:

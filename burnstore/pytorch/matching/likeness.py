@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 from ...core.dtypes import Shape
 from ...modules.kinds import CONV1D
-from ...modules.vocabulary import GENERIC, MARKS, OPPOSITES, OWN_OPPOSITES, is_interleaved
+from ...modules.vocabulary import GENERIC, MARKS, OPPOSITES, OWN_OPPOSITES
 from .nodes import BIAS, DIRECTION, GAIN, WEIGHT, Form, MatchNode
-from .roles import LOOSE_ROLES, UNCLEAR
+from .roles import LOOSE_ROLES
 from .sources import SourceNode
 from .targets import TargetNode
 
+_CONVOLUTIONS = ("Conv1d", "Conv2d", "Conv3d")
+_IDENTICAL = 100
 _ROLES = {"o": "attention's output", "token": "token table", "pos": "position table"}
 
 
@@ -28,11 +30,29 @@ def squeezed(shape: Shape, rank: int | None) -> Shape | None:
     return found.pop() if len(found) == 1 and len(shape) >= (rank or 0) else None
 
 
+def as_pointwise(target: TargetNode, source: SourceNode) -> Shape | None:
+    """The shape in which a Linear's matrix suits a 1x1 convolution, or that one's a Linear."""
+    if source.is_bare or WEIGHT not in source.pieces or not target.rank:
+        return None
+    if target.kind in _CONVOLUTIONS and source.rank == 2 and source.kind == "Linear":
+        return source.shape + (1,) * (target.rank - 2)
+    is_pointwise = source.shape[2:] and set(source.shape[2:]) == {1}
+    return source.shape[:2] if target.kind == "Linear" and is_pointwise else None
+
+
+def suits(target: TargetNode, source: SourceNode) -> bool:
+    """Whether the tensors of one layer fit another as they are, whatever the two are called."""
+    is_alike = _suits_tensors(target, source) and _suits_kind(target, source)
+    return is_alike and not as_pointwise(target, source)
+
+
 def _suits_tensors(target: TargetNode, source: SourceNode) -> bool:
     shapes = {own: piece.shape for own, piece in source.pieces.items()}
     if DIRECTION in shapes and DIRECTION not in target.fields:
         shapes[WEIGHT] = shapes.pop(DIRECTION)
         del shapes[GAIN]
+    if pointwise := as_pointwise(target, source):
+        shapes[WEIGHT] = pointwise
     if not target.required <= shapes.keys() <= target.fields.keys():
         return False
     for own, shape in shapes.items():
@@ -72,7 +92,7 @@ def _are_opposite(
 def _same_number(one: MatchNode, other: MatchNode) -> bool:
     """Numbers count from wherever their family does, if both families are whole."""
     if len(one.family) == len(other.family):
-        return one.family.index(one.numbers) == other.family.index(other.numbers)
+        return one.family[one.numbers] == other.family[other.numbers]
     return one.numbers == other.numbers
 
 
@@ -87,8 +107,6 @@ def has_same_name(one: MatchNode, other: MatchNode) -> bool:
 def _shared_role(target: TargetNode, source: SourceNode) -> str | bool:
     """Their one role; False if they have different ones, and True if that is not known."""
     roles, is_same = {target.role, source.role}, has_same_name(target, source)
-    if UNCLEAR in roles:
-        return False
     if target.place and source.place:
         if target.place[1] == source.place[1] and min(target.place[0], source.place[0]) >= 0:
             turn = f"norm {target.place[0] + 1} of the layer's {target.place[1]}"
@@ -97,8 +115,6 @@ def _shared_role(target: TargetNode, source: SourceNode) -> str | bool:
     if (target.role_is_guessed or source.role_is_guessed) and target.numbers and source.numbers:
         return is_same
     if len(roles) == 1 and target.role:
-        if " " in target.role and is_interleaved(target.name) != is_interleaved(source.name):
-            return False
         return f"the {_ROLES.get(target.role, target.role.replace(' ', ', '))}"
     if None not in roles or source.is_view:
         return False
@@ -122,12 +138,6 @@ def compare(target: TargetNode, source: SourceNode, depths: tuple[int, int]) -> 
     own = target.words | target.hints, source.words | source.hints
     if role is True and _are_opposite(*own, OWN_OPPOSITES):
         return None
-    if (
-        target.is_norm
-        and {"embed", "post"} <= ours ^ theirs
-        and ("embed" in ours) != ("post" in ours)
-    ):
-        return None  # the norm of the embeddings is not the final one
     paths = target.lineage[depths[0] :], source.lineage[depths[1] :]
     numbered = [[n for n in path[: None if role is True else -1] if n.numbers] for path in paths]
     if len(numbered[0]) == len(numbered[1]):
@@ -144,6 +154,11 @@ def compare(target: TargetNode, source: SourceNode, depths: tuple[int, int]) -> 
     is_same = has_same_name(target, source) or bool(target.own and target.own == source.own)
     score = len(shared) + len(counted) + is_same + 3 * isinstance(role, str)
     is_named = is_same or bool(target.own & source.own) or (target, source) in counted
+    if not (is_named or isinstance(role, str)) and as_pointwise(target, source):
+        return None
+    score -= bool(as_pointwise(target, source))
+    if target.path == source.path and not source.is_view:
+        return Likeness(score + _IDENTICAL, "the same path", True)
     if target.name == source.name and not is_placed:
         return Likeness(score, "the same name", True)
     if isinstance(role, str):

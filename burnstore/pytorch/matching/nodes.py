@@ -1,6 +1,6 @@
 """The one shape in which the matcher sees both models."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -89,11 +89,24 @@ class MatchNode:
         return () if is_index(self.name) else read_name(self.name).numbers
 
     @cached_property
-    def family(self) -> list[tuple[int, ...]]:
-        """The numbers of the siblings that differ from it in nothing else, its own included."""
-        siblings = self.parent.children if self.parent else []
-        alike = (each.numbers for each in siblings if each.numbers and each.words == self.words)
-        return sorted({self.numbers, *alike})
+    def _families(self) -> dict[frozenset[str], dict[tuple[int, ...], int]]:
+        families: dict[frozenset[str], dict[tuple[int, ...], int]] = {}
+        for child in sorted(self.children, key=lambda each: each.numbers):
+            if child.numbers:
+                family = families.setdefault(child.words, {})
+                family.setdefault(child.numbers, len(family))
+        return families
+
+    @cached_property
+    def family(self) -> dict[tuple[int, ...], int]:
+        """The numbers of the siblings that differ from it in nothing else, each with its rank."""
+        family = self.parent._families.get(self.words, {}) if self.parent else {}
+        return family if self.numbers in family else {self.numbers: 0}
+
+    def drop_children(self, gone: Container[Self]) -> None:
+        for child in self.children:
+            child.family  # noqa: B018  (which must still count its siblings)
+        self.children = [child for child in self.children if child not in gone]
 
     @property
     def rank(self) -> int | None:

@@ -10,7 +10,7 @@ from ..align import Site
 from ..evidence import ModelView
 from ..judge import Judge
 from ..port import NO_KIND, OWN_STRUCT, Pair
-from .likeness import squeezed
+from .likeness import as_pointwise, squeezed
 from .nodes import DIRECTION, GAIN, WEIGHT
 from .outcomes import Link
 from .roles import TOKENS
@@ -39,6 +39,8 @@ class PairMaker:
 
     def _finding(self, link: Link) -> Finding:
         target, source = link.target, link.source
+        if as_pointwise(target, source):
+            return Finding(target.kind, "the schema says so")
         if ruled := self._rule_for(source):
             return ruled
         if source.rank == 2 and source.branch:
@@ -87,6 +89,9 @@ def _pieces_for(link: Link) -> dict[str, Piece]:
     if DIRECTION in pieces and DIRECTION not in target.fields:
         gain, direction = pieces.pop(GAIN), pieces.pop(DIRECTION)
         pieces[WEIGHT] = Piece(gain.names + direction.names, direction.shape, (WEIGHT_NORM,))
+    if pointwise := as_pointwise(target, link.source):
+        steps = (*pieces[WEIGHT].steps, f"reshape {' '.join(map(str, pointwise))}")
+        pieces[WEIGHT] = pieces[WEIGHT]._replace(steps=steps)
     if target.is_bare and (piece := pieces.get(WEIGHT)):
         shape = target.shapes.get(WEIGHT) or squeezed(piece.shape, target.rank) or ()
         if shape != piece.shape:

@@ -7,8 +7,7 @@ from ...core.names import is_index
 from ...modules.vocabulary import GENERIC, read_name
 from .nodes import Form, MatchNode
 
-UNCLEAR, HEAD, TOKENS = "unclear", "head", "token"
-"""`UNCLEAR` is the role of a layer whose name and use disagree."""
+HEAD, TOKENS = "head", "token"
 LOOSE_ROLES = ("o", "up", "down", HEAD, TOKENS)
 """Roles that a layer may have although its name does not show it."""
 _TABLES = ("cls", "mask", "register", "type", "pos", TOKENS)
@@ -23,8 +22,11 @@ def assign_roles(top: _Node, gated: Gated[_Node], turns: Turns[_Node] = lambda _
     units = list(top.units())
     for unit in units:
         unit.role = _role_by_name(unit)
+    _forget_lone_parts(units)
     asking = {up for unit in units if "q" in (unit.role or "").split() for up in unit.lineage}
     attentions = {_holder(unit) for unit in units if unit.role and unit.role[0] == "q"}
+    gating = {_holder(unit) for unit in units if unit.own == {"gate"}}
+    gating &= {_holder(unit) for unit in units if unit.own == {"down"}}
     feeding: dict[MatchNode | None, list[_Node]] = {}
     for unit in units:
         if unit.role or unit.rank != 2 or unit.is_bare:
@@ -36,7 +38,11 @@ def assign_roles(top: _Node, gated: Gated[_Node], turns: Turns[_Node] = lambda _
             is_beside and unit.own == {"out"}
         ):
             unit.role = "o"
-        elif "mlp" in around or (not in_attention and _is_in_block(unit, asking)):
+        elif (
+            "mlp" in around
+            or _holder(unit) in gating
+            or (not in_attention and _is_in_block(unit, asking))
+        ):
             feeding.setdefault(_holder(unit), []).append(unit)
         elif not (unit.is_in_list or in_attention) and _names_head(unit):
             unit.role = HEAD
@@ -50,6 +56,17 @@ def assign_roles(top: _Node, gated: Gated[_Node], turns: Turns[_Node] = lambda _
     for block, inside in reversed(blocks.items()):
         if block in asking and len(inside) > 1 and not any(each.place for each in inside):
             _assign_places(block, inside, turns)
+
+
+def _forget_lone_parts(units: list[_Node]) -> None:
+    """A `value` with no query or key near it is no part of an attention, as a critic's is not."""
+    parts: dict[MatchNode | None, set[str]] = {}
+    for unit in units:
+        parts.setdefault(_holder(unit), set()).update((unit.role or "").split())
+    for unit in units:
+        is_alone = len(parts[_holder(unit)] & set(_ATTENTION)) == 1
+        if unit.role in _ATTENTION and is_alone and "attn" not in unit.all_words:
+            unit.role = None
 
 
 def _holder(unit: MatchNode) -> MatchNode | None:
@@ -114,15 +131,12 @@ def _assign_feeding(layers: list[_Node], gated: Gated[_Node], turns: Turns[_Node
     is_family = len(counted) == len(layers) and len({each.words for each in layers}) == 1
     roles = {each: None if each in counted else _feeding_role(each, len(layers)) for each in layers}
     if len(layers) == 2 and is_family:
-        roles = dict(zip(counted, ("up", "down"), strict=True))
-    if len(layers) == 2 and (order := turns(layers)) and roles[order[0]] == "down":
-        roles = dict.fromkeys(layers, UNCLEAR)
+        roles = dict(zip(turns(layers) or counted, ("up", "down"), strict=True))
     if len(layers) == 3:
         down, gate = gated(layers)
         if down and gate and down is not gate:
-            used = dict.fromkeys(layers, "up") | {down: "down", gate: "gate"}
-            agree = all(roles[each] in (None, used[each]) for each in layers)
-            roles = dict(used) if agree else dict.fromkeys(layers, UNCLEAR)
+            roles = dict.fromkeys(layers, "up")
+            roles |= {down: "down", gate: "gate"}
         elif is_family and down in (None, counted[1]) and gate in (None, counted[0]):
             # Meta's w1, w2 and w3, which most code follows. Other stems count in other ways.
             if counted[0].name == "w1":
@@ -133,7 +147,7 @@ def _assign_feeding(layers: list[_Node], gated: Gated[_Node], turns: Turns[_Node
             roles[down] = "down"
     found = list(roles.values())
     for layer, role in roles.items():
-        layer.role = role if role == UNCLEAR or found.count(role) == 1 else None
+        layer.role = role if found.count(role) == 1 else None
 
 
 def _turn_by_name(norm: MatchNode, block: MatchNode) -> tuple[int, ...] | None:
@@ -160,7 +174,6 @@ def _assign_places(block: MatchNode, norms: list[_Node], turns: Turns[_Node]) ->
     by_name, by_use = sorted(keys, key=keys.__getitem__) if is_ordered else None, turns(norms)
     if any(each.form is Form.LIST for each in block.children) and not is_index(block.name):
         return  # a whole model, whose own norms belong to no layer
-    order = None if by_name and by_use and by_name != by_use else by_name or by_use
+    order = by_use or by_name
     for norm in norms:
         norm.place = (order.index(norm) if order else -1), len(norms)
-        norm.role = UNCLEAR if by_name and not order else None

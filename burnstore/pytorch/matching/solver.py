@@ -1,5 +1,6 @@
 """Pairing two trees: the surest pairs first, and none while a rival is as good."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from ...core.dtypes import Shape
 from ...core.errors import listing
 from ...core.names import is_index
+from .generated import link_in_order
 from .likeness import Likeness, compare, has_same_name, squeezed
 from .nodes import WEIGHT, Form
 from .outcomes import Gap, Link, Outcome
@@ -18,7 +20,9 @@ _MOST_CHOICES = 4
 
 
 class Solver:
-    def __init__(self) -> None:
+    def __init__(self, keeps_order: bool) -> None:
+        self.keeps_order = keeps_order
+        """Whether the checkpoint lists its modules as they were declared."""
         self._solved: dict[tuple[TargetNode, SourceNode], Outcome] = {}
 
     def solve(self, target: TargetNode, source: SourceNode) -> Outcome:
@@ -62,7 +66,9 @@ class Solver:
         outcome = Outcome()
         for at, item in enumerate(source.children):
             keeps = not target.closes_gaps and is_index(item.name)
-            outcome.add(self.solve(target.item(int(item.name) if keeps else at), item))
+            outcome.add(
+                self.solve(target.item_at(int(item.name)) if keeps else target.item(at), item)
+            )
         if not outcome.is_clean and len(found := alignments(target, source, self.solve)) == 1:
             return found[0]
         if _runs_backwards(source) and not has_same_name(target, source):
@@ -84,7 +90,11 @@ def _runs_backwards(items: SourceNode) -> bool:
     ]
 
     def chains(order: list[list[Shape]]) -> bool:
-        return all({s[0] for s in one} & {s[1] for s in other} for one, other in pairwise(order))
+        # A gated activation halves the width between two layers.
+        return all(
+            {s[0] for s in one} & {s[1] * by for s in other for by in (1, 2)}
+            for one, other in pairwise(order)
+        )
 
     return not chains(shapes) and chains(shapes[::-1])
 
@@ -118,6 +128,45 @@ def _unstack(target: TargetNode, source: SourceNode) -> Outcome:
     return outcome
 
 
+def _namesakes(
+    ours: list[TargetNode], theirs: list[SourceNode]
+) -> Iterator[tuple[TargetNode, SourceNode]]:
+    """Yields the modules that share a name with just one other: to the letter, and then loosely."""
+    spelled: dict[str, list[SourceNode]] = {}
+    for source in theirs:
+        spelled.setdefault(source.name, []).append(source)
+    names, paired = Counter(each.name for each in ours), set[object]()
+    for target in ours:
+        same = spelled.get(target.name, [])
+        if len(same) == names[target.name] == 1 and has_same_name(target, same[0]):
+            paired |= {target, same[0]}
+            yield target, same[0]
+    alike: dict[object, list[SourceNode]] = {}
+    for source in theirs:
+        if source not in paired:
+            for key in _name_keys(source):
+                alike.setdefault(key, []).append(source)
+    pairs = {
+        (target, source): None
+        for target in ours
+        if target not in paired
+        for key in _name_keys(target)
+        for source in alike.get(key, ())
+        if has_same_name(target, source)
+    }
+    counts = Counter(node for pair in pairs for node in pair)
+    yield from (pair for pair in pairs if counts[pair[0]] == counts[pair[1]] == 1)
+
+
+def _name_keys(node: TargetNode | SourceNode) -> tuple[object, ...]:
+    """Two modules that have the same name share one of these."""
+    return (node.words, node.numbers), (node.words, node.family[node.numbers])
+
+
+def _is_repeated(link: Link, top: TargetNode) -> bool:
+    return any(each.form is not Form.GROUP for each in link.target.lineage[len(top.lineage) : -1])
+
+
 class _Edge(NamedTuple):
     target: TargetNode
     source: SourceNode
@@ -129,6 +178,7 @@ class _PairingPool:
 
     def __init__(self, solver: Solver, target: TargetNode, source: SourceNode) -> None:
         self._solve, self._target, self._source = solver.solve, target, source
+        self._keeps_order = solver.keeps_order
         self._depths = len(target.lineage), len(source.lineage)
         self._outcome = Outcome()
         self._filled: set[TargetNode] = set()
@@ -145,6 +195,10 @@ class _PairingPool:
         self._pair_best(Form.UNIT)
         if self._pair_in_order():
             self._pair_best(Form.UNIT)
+        if self._pair_around_gaps():
+            self._pair_best(Form.UNIT)
+            self._pair_in_order()
+        self._pair_generated()
         self._pair_nearest()
         self._note_gaps(self._target)
         free = (unit for unit in self._source.units() if not unit.cells <= self._taken)
@@ -191,17 +245,49 @@ class _PairingPool:
             ours = [each for each in ours if not is_index(each.name)]
         for is_deep in (False, True):
             if is_deep:
+                self._pair_alike_blocks()
                 ours = [t for t in self._targets() if t.children and not is_index(t.name)]
                 theirs = [s for s in self._sources(False) if s.children and not s.is_view]
-            pairs = [(t, s) for t in ours for s in theirs if has_same_name(t, s)]
-            for target, source in pairs:
-                is_alone = sum(t is target or s is source for t, s in pairs) == 1
-                if not (is_alone and self._is_free(target, source)):
+            for target, source in _namesakes(ours, theirs):
+                if not self._is_free(target, source):
                     continue
                 if is_deep and not compare(target, source, self._depths):
                     continue
                 if (outcome := self._solve(target, source)).is_clean:
                     self._take(target, source, outcome)
+
+    def _pair_alike_blocks(self) -> None:
+        """Siblings that fit each other wholly, and whose names differ as `mid` and `mid_block`."""
+        sides: dict[object, tuple[list[TargetNode], list[SourceNode]]] = {}
+        for target in self._target.children:
+            sides.setdefault((target.own, target.numbers), ([], []))[0].append(target)
+        for source in self._source.children:
+            sides.setdefault((source.own, source.numbers), ([], []))[1].append(source)
+        for ours, theirs in sides.values():
+            if len(ours) == len(theirs) == 1 and ours[0].own and ours[0].form is Form.GROUP:
+                target, source = ours[0], theirs[0]
+                if self._is_free(target, source) and self._solve(target, source).is_clean:
+                    self._take(target, source, self._solve(target, source))
+
+    def _pair_around_gaps(self) -> bool:
+        """Two modules of one name keep the pairs within them, although something there is amiss."""
+        count = len(self._outcome.links)
+        ours = [each for each in self._target.children if each.form is Form.GROUP]
+        theirs = [each for each in self._source.children if each.form is not Form.UNIT]
+        for target, source in _namesakes(ours, theirs):
+            if target in self._filled or is_index(target.name):
+                continue
+            for link in self._solve(target, source).links:
+                if self._is_free(link.target, link.source) and not _is_repeated(link, target):
+                    self._take(link.target, link.source, Outcome([link]))
+        return len(self._outcome.links) > count
+
+    def _pair_generated(self) -> None:
+        if self._keeps_order and not self._target.parent:
+            fields = [each for each in self._target.children if each not in self._begun]
+            layers = [each for each in self._source.units() if each.cells.isdisjoint(self._taken)]
+            for link in link_in_order(fields, layers):
+                self._take(link.target, link.source, Outcome([link]))
 
     def _edges(self, forms: tuple[Form, ...]) -> list[_Edge]:
         targets = [each for each in self._targets() if each.form in forms]

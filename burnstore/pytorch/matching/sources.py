@@ -1,10 +1,9 @@
 """The checkpoint as the matcher sees it, with the layers that joining and splitting could make."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ...checkpoint.recipes import split_steps
@@ -14,11 +13,10 @@ from ...core.names import is_index
 from ...modules.clues import Clues, why_dropped
 from ...modules.kinds import CONV1D
 from ...modules.tree import Branch, Leaf
-from ...modules.vocabulary import is_interleaved
-from ..config import head_counts
+from ..conventions import Conventions, FusedRows
 from ..fused import burn_forms
 from .nodes import BIAS, DIRECTION, GAIN, WEIGHT, Form, MatchNode, unit_fields
-from .roles import assign_roles
+from .roles import HEAD, TOKENS, assign_roles
 
 _JOINS = ("q k v", "k v", "q k", "gate up", "up gate")
 _TABLES = ("freqs", "inv_freq", "freqs_cis", "cos_cached", "sin_cached")
@@ -42,6 +40,8 @@ class SourceNode(MatchNode):
     """Other ways to see some of its children: joined, split, tied, or as a list."""
     own_cells: frozenset[tuple[str, int]] = frozenset()
     is_view: bool = False
+    layouts: tuple["SourceNode", ...] = ()
+    """For a part of a fused layer whose layout is not known, what it would be in each."""
 
     @cached_property
     def cells(self) -> frozenset[tuple[str, int]]:
@@ -55,6 +55,28 @@ class SourceNode(MatchNode):
     @property
     def names(self) -> list[str]:
         return [name for piece in self.pieces.values() for name in piece.names]
+
+    def leave_out(self, names: Container[str]) -> None:
+        """Forgets a bias, or the like, that a plan drops."""
+        for own, piece in list(self.pieces.items()):
+            if own not in (WEIGHT, GAIN, DIRECTION) and piece.names[0] in names:
+                del self.pieces[own]
+
+    def settle(self, gone: set["SourceNode"]) -> bool:
+        """Takes these nodes out from below it, and returns whether that leaves it empty."""
+        before = self.cells
+        emptied = {each for each in self.children if each.settle(gone) or each in gone}
+        self.drop_children(emptied)
+        del self.cells
+        lost = before - self.cells
+        for view in self.views:
+            if view.form is Form.LIST:
+                view.children = [each for each in view.children if each not in emptied]
+                view.__dict__.pop("cells", None)
+        self.views = [
+            e for e in self.views if (e.pieces or e.children) and lost.isdisjoint(e.cells)
+        ]
+        return bool(emptied) and not self.children
 
 
 def _piece(leaf: Leaf) -> Piece:
@@ -71,6 +93,28 @@ class SourceTree:
         assign_roles(self.root, _odd_one_out)
         for node in list(self.root.walk()):
             self._add_views(node)
+        self._all_units = list(self.root.units())
+        """These stay, whatever a plan settles."""
+
+    def tied_head(self) -> SourceNode | None:
+        """Returns the table of tokens as the head that a tied model's file leaves out."""
+        units = self._all_units
+        tables = [each for each in units if each.role == TOKENS and each.rank == 2 and each.branch]
+        if len(tables) > 1:
+            tables = [each for each in tables if "dec" in each.all_words]
+        if len(tables) != 1:
+            return None
+        [table] = tables
+        if any(
+            each.rank == 2 and each.shape == table.shape and each.role == HEAD for each in units
+        ):
+            return None
+        head = view_of(table, self.root, HEAD, table.pieces, frozenset())
+        head.name = "lm_head"
+        return head
+
+    def detach(self, nodes: Iterable[SourceNode]) -> None:
+        self.root.settle(set(nodes))
 
     def _node(self, branch: Branch, name: str, path: str, parent: SourceNode | None) -> SourceNode:
         if any(own.startswith("weight_ih") for own in branch.leaves):
@@ -146,37 +190,42 @@ class SourceTree:
             if layer.role in _JOINS:
                 node.views += self._split(node, layer)
         numbered = [each for each in node.children if len(each.numbers) == 1 < len(each.family)]
-        for words in dict.fromkeys(each.words for each in numbered):
-            items = sorted((e for e in numbered if e.words == words), key=lambda e: e.numbers)
+        families: dict[frozenset[str], list[SourceNode]] = {}
+        for each in sorted(numbered, key=lambda each: each.numbers):
+            families.setdefault(each.words, []).append(each)
+        for items in families.values():
             name = items[0].name.rstrip("0123456789")
             node.views.append(SourceNode(name, items[0].path, node, Form.LIST, items, is_view=True))
 
     def _split(self, node: SourceNode, layer: SourceNode) -> list[SourceNode]:
-        """The parts of a fused layer, where its rows are known to be whole runs of each."""
-        roles, shape = (layer.role or "").split(), layer.shape
-        is_turned = layer.kind == CONV1D
-        rows, columns = shape[::-1] if is_turned else (*shape, 0)[:2]
-        heads, shared = head_counts(self._config) or (1, 1)
-        weights = [heads if role == "q" else shared for role in roles]
-        is_plain = "q" not in roles or heads != shared or rows == len(roles) * columns
-        if (
-            not is_plain
-            or rows % sum(weights)
-            or is_interleaved(layer.name)
-            or "rotary_dim" in self._config
-        ):
+        """Returns the parts of a fused layer, as its family lays them out or as most do."""
+        roles, shape = tuple((layer.role or "").split()), layer.shape
+        rows, columns = shape[::-1] if layer.kind == CONV1D else (*shape, 0)[:2]
+        conventions = Conventions(self._config, layer.path)
+        known = conventions.fused_layout(roles, rows, columns)
+        if layer.branch and layer.branch.derived and not rows % len(roles):
+            known = FusedRows(roles, (rows // len(roles),) * len(roles))  # PyTorch's own attention
+        layouts = [known] if known else conventions.usual_layouts(roles, rows, columns)
+        if not layouts:
             return []
-        edges = [0, *accumulate(rows // sum(weights) * each for each in weights)]
         layer.own_cells = frozenset((layer.path, at) for at in range(len(roles)))
         parts = []
         for at, role in enumerate(roles):
-            step, pieces = f"split {edges[at]} {edges[at + 1]}", {}
-            for own, piece in layer.pieces.items():
-                turn = ("transpose",) * (is_turned and own == WEIGHT)
-                rest = piece.shape[::-1][1:] if turn else piece.shape[1:]
-                pieces[own] = Piece(piece.names, (edges[at + 1] - edges[at], *rest), (*turn, step))
-            parts.append(view_of(layer, node, role, pieces, frozenset({(layer.path, at)})))
+            cells = frozenset({(layer.path, at)})
+            ways = [view_of(layer, node, role, _part(layer, role, e), cells) for e in layouts]
+            if not known:
+                ways[0].layouts = tuple(ways)
+            parts.append(ways[0])
         return parts
+
+
+def _part(layer: SourceNode, role: str, layout: FusedRows) -> dict[str, Piece]:
+    pieces, rows = {}, layout.rows[layout.parts.index(role)]
+    for own, piece in layer.pieces.items():
+        turn = ("transpose",) * (layer.kind == CONV1D and own == WEIGHT)
+        rest = piece.shape[::-1][1:] if turn else piece.shape[1:]
+        pieces[own] = Piece(piece.names, (rows, *rest), (*turn, *layout.steps_for(role)))
+    return pieces
 
 
 def view_of(

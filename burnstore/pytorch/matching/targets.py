@@ -1,17 +1,21 @@
 """The schema as the matcher sees it. The items of a `Vec` are made as they are asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...checkpoint.types import EnumType, Items, Option, Schema, Struct, Tensor, Type, Unknown, Vec
 from ...core.dtypes import Shape, burn_shape
+from ...core.errors import LimitError
+from ...core.messages import Message
+from ...core.names import is_index
 from ...modules.vocabulary import read_name
 from ..align import has_tensors, resolved_type
 from ..fused import LAYERS
 from .nodes import WEIGHT, Form, MatchNode, unit_fields
 from .roles import assign_roles
 
+_SPARE_FIELDS = 5000
 _GLU = {"linear_inner": "gate", "linear_outer": "up"}
 
 
@@ -34,12 +38,34 @@ class TargetNode(MatchNode):
     """Of a list whose length the schema tells."""
     make_item: Callable[[int], "TargetNode"] | None = field(default=None, repr=False)
     _items: dict[int, "TargetNode"] = field(default_factory=dict, repr=False)
+    _settled: list[int] = field(default_factory=list, repr=False)
+    """The indices of the items that a plan fills, in order."""
 
-    def item(self, index: int) -> "TargetNode":
+    def item(self, place: int) -> "TargetNode":
+        """Returns an item by its place among those that are left to fill."""
+        for index in self._settled:
+            place += index <= place
+        return self.item_at(place)
+
+    def item_at(self, index: int) -> "TargetNode":
         assert self.make_item
         if index not in self._items:
             self._items[index] = self.make_item(index)
         return self._items[index]
+
+    def settle(self, gone: set["TargetNode"]) -> bool:
+        """Takes these nodes out from below it, and returns whether that leaves it empty."""
+        inner: list[TargetNode] = [*self.children, *self._items.values()]
+        emptied = {each for each in inner if each.settle(gone) or each in gone}
+        self.__dict__.pop("sample", None)
+        if not emptied:
+            return False
+        if self.make_item:
+            self._settled = sorted(at for at, each in self._items.items() if each in emptied)
+            self.length = self.length and self.length - len(emptied)
+            return self.length == 0
+        self.drop_children(emptied)
+        return not self.children or self.form is Form.CHOICE
 
     @cached_property
     def sample(self) -> list["TargetNode"]:
@@ -50,19 +76,53 @@ class TargetNode(MatchNode):
         return [unit for child in children for unit in child.sample]
 
 
-class TargetTree:
-    """`may_lack` tells by its name whether the output may lack a field."""
+class TooManyFields(LimitError):
+    """A few structs that each hold the last one twice make millions of fields."""
 
-    def __init__(self, schema: Schema, may_lack: Callable[[str], bool]) -> None:
+
+class TargetTree:
+    """`may_lack` tells by its name whether the output may lack a field.
+
+    `tensors` is how many there are to place, which bounds the fields that are worth looking at.
+    """
+
+    def __init__(self, schema: Schema, may_lack: Callable[[str], bool], tensors: int) -> None:
         self._schema, self._may_lack = schema, may_lack
+        self._most_fields, self._fields = _SPARE_FIELDS + 4 * tensors, 0
         self.unknown: list[Unknown] = []
         self.root = self._with_roles(self._node(schema.root, "", "", None))
 
+    def find(self, path: str) -> TargetNode | None:
+        node = self.root
+        while node.path != path:
+            step = path.removeprefix(node.path).lstrip(".").partition(".")[0]
+            if node.make_item and is_index(step) and (not node.length or int(step) < node.length):
+                node = node.item_at(int(step))
+                continue
+            below = (each for each in node.children if each.path != node.path)
+            inner = next((each for each in below if _leads_to(each.path, path)), None)
+            if inner is None:
+                return None
+            if inner.path.startswith(f"{path}."):  # a wrapper, which stands for its layer
+                return inner
+            node = inner
+        return node
+
+    def detach(self, nodes: Iterable[TargetNode]) -> None:
+        self.root.settle(set(nodes))
+
     def _with_roles(self, node: TargetNode) -> TargetNode:
+        self._fields = 0
         assign_roles(node, _gated_by_code, _turns)
         return node
 
     def _node(self, layout: Type, name: str, path: str, parent: TargetNode | None) -> TargetNode:
+        self._fields += 1
+        if self._fields > self._most_fields:
+            raise TooManyFields(
+                f"this model has over {self._most_fields:,} fields, far more than the checkpoint",
+                hint=Message("Name the right struct with {root}"),
+            )
         node = TargetNode(name, path, parent, is_optional=bool(path) and self._may_lack(path))
         while isinstance(layout := resolved_type(layout), Option):
             node.is_optional, layout = True, layout.inner
@@ -154,6 +214,10 @@ class TargetTree:
             if (known or has_tensors(layout, always=True)) and not self._may_lack(name):
                 node.required |= {role}
         node.is_optional |= WEIGHT in node.fields and self._may_lack(node.fields[WEIGHT])
+
+
+def _leads_to(one: str, other: str) -> bool:
+    return f"{other}.".startswith(f"{one}.") or one.startswith(f"{other}.")
 
 
 def _unwrapped(node: TargetNode) -> TargetNode:

@@ -20,12 +20,11 @@ from ...modules.kinds import NORM, kind_called
 from ...streams.text import decode_text
 from ...transforms.operations import move_of
 from ...transforms.plan import build_tensor
-from ..port import Pair, Port, Proposer
+from ..port import BY_PLAN, Pair, Port, Proposer
 from .rules import MOST_VALUES, Expander, Rule
 from .writing import VERSION
 
 _LARGEST = 16 << 20
-BY_PLAN = "the plan says so"
 _KEYS = ("from", "kind", "do", "for")
 
 

@@ -126,11 +126,17 @@ class Expander:
                 tuple(_filled(text, indices) for text in texts)
                 for texts in (rule.sources, rule.steps)
             )
-            name, finding = _filled(rule.name, indices), Finding(rule.kind, rule.reason, stated=True)
+            name, finding = (
+                _filled(rule.name, indices),
+                Finding(rule.kind, rule.reason, stated=True),
+            )
             lines.append(Pair(name, sources, steps, finding, rule.reason))
         if not lines:
             raise _refusal(f"this rule is idle: the checkpoint has no {rule.sources[0]}")
         return lines
+
+    def pairs(self, rule: Rule) -> list[Pair]:
+        return [pair for line in self.lines(rule) for pair in self.tensors_of(line)]
 
     def only_names_module(self, line: Pair) -> bool:
         """Whether a line says which module goes where, and nothing of how."""

@@ -22,6 +22,8 @@ from ..port import Doubt, Pair, Port
 from .rules import Expander, Rule, escape_braces
 
 VERSION = 1
+_SCREEN = 40
+_LAST_NAME = re.compile(r"[^.]+(?:\.[0-9]+)*$")
 _INNER_NUMBER = re.compile(r"(?<=[a-z_])(0|[1-9][0-9]{0,8})(?![^.])")
 _PREAMBLE = f"""\
 # A plan for `burnstore convert --plan`. Each line of [tensors] makes a Burn tensor or module:
@@ -124,19 +126,48 @@ def questions_about(port: Port, tensors: Mapping[str, TensorSnapshot]) -> list[Q
     return questions
 
 
+def _describe(rule: Rule) -> str:
+    ranges = [f"{letter} = {format_indices(values)}" for letter, values in rule.ranges.items()]
+    details = ", ".join([*filter(None, [rule.kind]), *rule.steps, *ranges]) or "kept"
+    line = f"{' + '.join(rule.sources)} -> {rule.name}: {details} ({rule.reason})"
+    return f"guess: {line}" if rule.is_guess else line
+
+
+def _drop_lines(port: Port, tensors: Iterable[str]) -> list[str]:
+    return [f"dropped: {pattern} ({why})" for pattern, why in _drops(port, tensors).items()]
+
+
 def report_lines(port: Port, tensors: Mapping[str, TensorSnapshot]) -> list[str]:
     """Describes the port in a line for each repeated module: guesses, then drops, then the rest."""
-    guesses, others = list[str](), list[str]()
-    for rule in fold_pairs(port.pairs, Expander(tensors)):
-        ranges = [f"{letter} = {format_indices(values)}" for letter, values in rule.ranges.items()]
-        details = ", ".join([*filter(None, [rule.kind]), *rule.steps, *ranges]) or "kept"
-        line = f"{' + '.join(rule.sources)} -> {rule.name}: {details} ({rule.reason})"
-        if rule.is_guess:
-            guesses.append(f"guess: {line}")
-        else:
-            others.append(line)
-    drops = [f"dropped: {pattern} ({why})" for pattern, why in _drops(port, tensors).items()]
-    return [*guesses, *drops, *others]
+    rules = fold_pairs(port.pairs, Expander(tensors))
+    guesses = [_describe(rule) for rule in rules if rule.is_guess]
+    others = [_describe(rule) for rule in rules if not rule.is_guess]
+    return [*guesses, *_drop_lines(port, tensors), *others]
+
+
+def _once_each(rules: Iterable[Rule]) -> list[str]:
+    """Gives one line to all the rules that pair the same last names in the same way."""
+    groups: dict[object, list[Rule]] = {}
+    for rule in rules:
+        ends = (_LAST_NAME.findall(name)[-1:] for name in (rule.name, *rule.sources))
+        verbs = tuple(step.split()[0] for step in rule.steps)
+        groups.setdefault((*map(tuple, ends), rule.kind, verbs), []).append(rule)
+    return [
+        _describe(first) + (f", and {len(more):,} like it" if more else "")
+        for first, *more in groups.values()
+    ]
+
+
+def proposal_lines(port: Port, tensors: Mapping[str, TensorSnapshot]) -> list[str]:
+    """Fits `report_lines` on a screen. Every sort of guess, and all that is dropped, stays."""
+    if len(lines := report_lines(port, tensors)) <= _SCREEN:
+        return lines
+    rules = fold_pairs(port.pairs, Expander(tensors))
+    doubtful = [*_once_each(rule for rule in rules if rule.is_guess), *_drop_lines(port, tensors)]
+    changed = (rule for rule in rules if rule.steps or rule.sources != (rule.name,))
+    others = _once_each(rule for rule in changed if not rule.is_guess)
+    rest = Message("{save_plan} writes all {} lines, with these and the rest", f"{len(lines):,}")
+    return [*doubtful, *others[: max(_SCREEN - len(doubtful) - 1, 0)], rest]
 
 
 def _drops(port: Port, tensors: Iterable[str]) -> dict[str, str]:

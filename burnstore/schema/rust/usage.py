@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from tree_sitter import Node
 
 from ...checkpoint.facts import Usage
-from ..settings import BURNS_ROTARY, HALVES_ROTARY, SOME_ROTARY
+from ..settings import BURNS_ROTARY, SOME_ROTARY
 from .items import Item, children, descendants, name_of, part, path_of, text
 
 _ACTIVATION = re.compile(r"(?i)(silu|gelu|swish|relu|sigmoid|\bact)\w*(\s*\.forward)?$")
@@ -60,9 +60,7 @@ def _rotary_in(code: str) -> frozenset[str]:
     if not _ROTARY.search(code) and "rotate_half" not in code:
         return frozenset()
     is_burns = "RotaryEncoding" in code and not re.search(r"struct\s+RotaryEncoding\b", code)
-    is_halves = "rotate_half" in code and not re.search("(?i)interleav|permute_|unpermute", code)
-    kinds = {SOME_ROTARY: True, BURNS_ROTARY: is_burns, HALVES_ROTARY: is_halves}
-    return frozenset(kind for kind, present in kinds.items() if present)
+    return frozenset([SOME_ROTARY, BURNS_ROTARY] if is_burns else [SOME_ROTARY])
 
 
 def read_usage(files: Iterable[Item]) -> Usage:
