@@ -2,13 +2,14 @@
 
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 from ..core.names import parent_of
 from ..core.notices import Notices
 from ..core.shown import Shown
 from .facts import Orientation, Origin
-from .kinds import label_kinds
+from .kinds import LazyKinds, label_kinds
 from .recipes import History
 from .record import Record
 from .snapshot import Provenance, TensorSnapshot
@@ -96,7 +97,11 @@ class Checkpoint(Shown, Mapping[str, TensorSnapshot]):
 
     def with_kinds(self, kinds: Mapping[str, str]) -> Self:
         """Adds module kinds, which prevail over those that it had."""
-        return replace(self, module_kinds={**self.module_kinds, **kinds}) if kinds else self
+        if not kinds:
+            return self
+        merge = partial(_merged, self.module_kinds, dict(kinds))
+        is_lazy = isinstance(self.module_kinds, LazyKinds)
+        return replace(self, module_kinds=LazyKinds(merge) if is_lazy else merge())
 
     def label_snapshots(self) -> Self:
         """Gives each snapshot the kinds of the modules that hold it, for a user to see."""
@@ -130,3 +135,7 @@ class Checkpoint(Shown, Mapping[str, TensorSnapshot]):
 
     def _ipython_key_completions_(self) -> list[str]:
         return list(self.tensors)
+
+
+def _merged(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    return {**old, **new}

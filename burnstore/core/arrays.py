@@ -13,6 +13,7 @@ from .payloads import CHUNK, InMemory, Payload
 
 Array = np.ndarray[Any, np.dtype[Any]]
 _BY_NAME = {name: dtype for dtype, name in NUMPY_NAMES.items()}
+_PLAIN = {np.dtype(name): dtype for name, dtype in _BY_NAME.items() if name != "bfloat16"}
 
 
 @cache
@@ -50,6 +51,11 @@ def _dtype_named(dtype: np.dtype[Any]) -> DType | None:
 
 
 def describe(value: object, name: str | None) -> tuple[DType, tuple[int, ...], Payload]:
+    # Most arrays are of this kind, for which the general way below takes three times as long.
+    if type(value) is np.ndarray and value.size:
+        dtype = _PLAIN.get(value.dtype)
+        if dtype is not None and (data := value.data).c_contiguous:
+            return dtype, value.shape, InMemory(data.cast("B"))
     try:
         array = as_array(value)
     except (TypeError, ValueError, RuntimeError) as error:

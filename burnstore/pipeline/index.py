@@ -3,7 +3,7 @@
 import gc
 import threading
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import ContextDecorator, closing
 from dataclasses import replace
 from itertools import chain
 
@@ -27,7 +27,7 @@ from .neighbours import Neighbours
 _SMALLEST_VISITED = 12 << 20
 
 
-class _CollectorPause:
+class _CollectorPause(ContextDecorator):
     """Stops the garbage collector while any thread builds an index, and then puts it back.
 
     An index is many objects and no cycle, so looking for cycles only doubles its cost.

@@ -21,7 +21,7 @@ from ..core.notices import Notices
 from ..core.payloads import SMALL, InMemory, Readable, Span
 from ..pytorch.orientation import orientation_of
 from ..streams.rerun import Visited
-from ..streams.sources import Progress
+from ..streams.sources import FileSource, Progress
 from ..streams.workers import Workers
 from .index import borrow, collector_paused
 
@@ -42,6 +42,18 @@ def _array_without_copy(tensor: TensorSnapshot) -> Array:
     is_as_stored = type(tensor.data) is Span and tensor.dtype is not DType.QFLOAT
     held = tensor.data.view() if is_as_stored else None
     return array_over(held, tensor.dtype, tensor.shape) if held else tensor.numpy()
+
+
+def read_small(tensors: Mapping[str, TensorSnapshot]) -> dict[str, Array]:
+    """Reads those tensors that are small and lie in a file as they are, many to a system call."""
+    offsets = {
+        name: data.offset
+        for name, tensor in tensors.items()
+        if type(data := tensor.data) is Span and isinstance(data.source, FileSource)
+    }
+    in_order = {name: tensors[name] for name in sorted(offsets, key=offsets.__getitem__)}
+    arrays, _ = _codec.read_small(in_order, Span, SMALL, np.empty, _PLAIN)
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def load_arrays(

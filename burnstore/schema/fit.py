@@ -36,7 +36,7 @@ from ..releases.modules import INSTANCE_NORM_LEVEL, WIDTHS
 from .builtins import builtin_type, resolve, unknown_type
 from .mismatch import Mismatch, only_reading
 from .roots import likeliest_root
-from .shapes import impossible_shapes
+from .shapes import Misshapen, impossible_shapes
 
 _VEC_ENDS = "these Vecs end with their last tensor"
 _DEFAULT_VARIANTS = "these activations are Burn's defaults"
@@ -187,6 +187,7 @@ class _Fitter:
             schema.has_types and schema.tensors is None and schema is not tensors.schema
         )
         self._needs: dict[int, bool] = {}
+        self._possible: set[tuple[object, ...]] = set()
 
     def assume(self, claim: str, path: str) -> None:
         self.assumptions.setdefault(claim, []).append(path)
@@ -211,6 +212,13 @@ class _Fitter:
         return self.place(kind, _child(node, step), example and _child(example, step), inner)
 
     def place(self, layout: Type, node: Node, example: Node, path: str) -> Node:
+        # Nearly all that a large model has is one of these three, which need no resolving.
+        if type(layout) is Tensor:
+            return self.tensor(layout, node, example, path)
+        if type(layout) is Option and type(layout.inner) is Tensor and isinstance(node, Slot):
+            return self.tensor(layout.inner, node, example, path) or SOME_CONSTANT
+        if layout is CONST and node is None:
+            return None
         if type(layout) is Collapsing and self.release.collapses_constants and _holds(node, Slot):
             # The tensors suit the model, though no record of this release can hold them.
             self.result.undecided.append(
@@ -228,7 +236,7 @@ class _Fitter:
             self.result.reach += node is not None
             return None
         match layout:
-            case Tensor():
+            case Tensor():  # from inside a Collapsing
                 return self.tensor(layout, node, example, path)
             case Struct():
                 return self.struct(layout, node, example, path)
@@ -268,21 +276,34 @@ class _Fitter:
             self.result.kinds[path] = layout.name
             node, example = _rewrap(layout, node), _rewrap(layout, example)
         was_in_builtin, self._in_builtin = self._in_builtin, self._in_builtin or layout.builtin
-        fields = {
-            name: self.descend(kind, node, example, path, name) for name, kind in layout.fields
-        }
+        prefix, fields = f"{path}." if path else "", {}
+        for name, kind in layout.fields:
+            child = _child(node, name)
+            shown = child if example is node else example and _child(example, name)
+            fields[name] = self.place(kind, child, shown, prefix + name)
         self._in_builtin = was_in_builtin
         if not layout.builtin and type(node) is dict and not self._is_flat:
             self.result.strays += len(node.keys() ^ fields.keys())
         elif layout.builtin and self._checks_shapes and not was_in_builtin:
-            for tensor, wanted in impossible_shapes(layout.name or "", fields, self.tensors):
+            for tensor, wanted in self.impossible_shapes(layout.name or "", fields):
                 shape = f"{wanted}, going by the rest of its {layout.name}"
                 self.result.mismatch.add_misshapen(tensor.name, tensor.dtype, tensor.shape, shape)
-        if type(node) is dict:
+        if type(node) is dict and node.keys() != fields.keys():
             for name in node:
                 if name.removeprefix("r#") not in fields and _holds(node[name], int | float | str):
                     self.homeless.append(f"{path}.{name}".lstrip("."))
         return fields
+
+    def impossible_shapes(self, kind: str, fields: dict[str, Node]) -> list[Misshapen]:
+        """Judges each set of shapes once, as a model repeats its layers."""
+        tensors = self.tensors.tensors
+        shapes = [tensors[n.name].shape if type(n) is Slot else type(n) for n in fields.values()]
+        if (kind, *shapes) in self._possible:
+            return []
+        faults = impossible_shapes(kind, fields, tensors)
+        if not (faults or dict in shapes or list in shapes):
+            self._possible.add((kind, *shapes))
+        return faults
 
     def length(self, layout: Vec, node: Node, example: Node, path: str) -> int:
         if type(node) is list and not self._is_flat:
@@ -298,7 +319,7 @@ class _Fitter:
         if not isinstance(node, Slot) or node.name in self.result.placed:
             self.result.mismatch.missing.append(path)
             return None
-        tensor = self.tensors[node.name]
+        tensor = self.tensors.tensors[node.name]
         self.result.placed[node.name] = layout
         self.result.reach += 1
         known = None

@@ -27,6 +27,7 @@ from ...checkpoint.types import Option, Schema, Tensor
 from ...core.errors import blame, listing
 from ...core.notices import warn
 from ...locations import PathLike
+from ...pipeline.index import collector_paused
 from ...pipeline.memory import from_arrays, in_memory
 from ..weights.adapters import Adapter
 from ..weights.apply import Transfer, apply_to, collect
@@ -145,6 +146,7 @@ class Module(Declared):
         """A copy of the weights, with their ids and their tree, for a recorder to write."""
         return in_memory(Survey(self).as_record())
 
+    @collector_paused
     def load_record(self, record: Mapping[str, Any], *, allow_unused: bool = False) -> Self:
         """Takes the record's values, in the module's own types, and its ids. Returns the module.
 
@@ -154,6 +156,7 @@ class Module(Declared):
         load_record(Survey(self), record, allow_unused)
         return self
 
+    @collector_paused
     def save_file(self, path: PathLike, recorder: _FileRecorder | None = None) -> None:
         """Writes a burnpack, as Burn 0.22 does, or else the recorder's format, as 0.21 does."""
         if recorder is None:
@@ -161,6 +164,7 @@ class Module(Declared):
         _expect(recorder, _FileRecorder, "a file recorder, such as CompactRecorder()")
         recorder.record(self, path)
 
+    @collector_paused
     def load_file(
         self, path: PathLike, recorder: _FileRecorder | None = None, *, allow_unused: bool = False
     ) -> Self:
@@ -172,14 +176,18 @@ class Module(Declared):
             load_burnpack(Survey(self), path, allow_unused)
             return self
         _expect(recorder, _FileRecorder, "a file recorder, such as CompactRecorder()")
-        with recorder.open_record(path, None if allow_unused else self) as record:
-            load_record(Survey(self), record, allow_unused)
+        survey = Survey(self)
+        like = None if allow_unused else survey.schema(with_sizes=False)
+        with recorder.open_record(path, like) as record:
+            load_record(survey, record, allow_unused)
         return self
 
+    @collector_paused
     def save_into(self, store: _Store) -> None:
         _expect(store, _Store, "a store, such as BurnpackStore.from_file(path)")
         store.collect_from(self)
 
+    @collector_paused
     def load_from(self, store: _Store) -> ApplyResult:
         """Takes the stored values, types and ids. A failure leaves the module as it was."""
         _expect(store, _Store, "a store, such as BurnpackStore.from_file(path)")

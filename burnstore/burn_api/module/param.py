@@ -116,12 +116,13 @@ class Param(Generic[Element]):
 
     def _snapshot(self, name: str) -> TensorSnapshot:
         held = self._held
+        if isinstance(held, np.ndarray):
+            dtype, shape, values = describe(held, name)
+            return TensorSnapshot(name, dtype, shape, values, self._id)
         if isinstance(held, _Quantized):
             data = InMemory(held.data)
             return TensorSnapshot(name, DType.QFLOAT, held.shape, data, self._id, held.tag)
-        if isinstance(held, Uninitialised):
-            return TensorSnapshot(name, DType.F32, held.shape, _Drawn(held), self._id)
-        return TensorSnapshot(name, *describe(held, name), self._id)
+        return TensorSnapshot(name, DType.F32, held.shape, _Drawn(held), self._id)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.value, dtype, copy=copy)

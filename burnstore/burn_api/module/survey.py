@@ -1,7 +1,9 @@
 """One walk over an instance, which finds its parameters, its schema and its record's tree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from ..._codec import Slot
@@ -22,9 +24,12 @@ from ...checkpoint.types import (
     Type,
     Vec,
 )
-from ...core.errors import ConversionError
+from ...core.arrays import Array
+from ...core.errors import BurnstoreError, ConversionError
 from ...core.ids import ParamId
 from ...core.names import with_raw_prefixes
+from ...pipeline.index import collector_paused
+from ...pipeline.memory import read_small
 from ...schema.infer import known_tensors
 from ...schema.settings import COLUMNS, NORM_FIRST
 from ...transforms.plan import apply_plan, plan_names
@@ -33,6 +38,8 @@ from ..weights.adapters import Adapter, may_transpose
 from ..weights.apply import Transfer, Weights
 from .fields import OPEN, Declared, Open, Spec, as_field, declared_type, has_backend, specs_of
 from .param import Held, Param, held_from
+
+_PLAIN_CONSTANTS = (bool, int, float, str, type(None))
 
 
 def params_in(value: object) -> Iterator[Param[Any]]:
@@ -64,12 +71,37 @@ class Place(NamedTuple):
     containers: tuple[str, ...] = ()
     """Each level as Burn's visitor is told of it, such as "Struct:Linear" or "Vec"."""
 
-    def down(self, key: str | int, kind: str | None = None, container: str = "Struct") -> "Place":
-        return Place(
-            f"{self.name}.{key}" if self.name else str(key),
-            (*self.kinds, kind),
-            (*self.containers, f"{container}:{kind}" if kind else container),
-        )
+    def down(self, key: str | int, container: str = "Struct") -> "Place":
+        name = f"{self.name}.{key}" if self.name else str(key)
+        return Place(name, (*self.kinds, None), (*self.containers, container))
+
+
+class _ClassFacts(NamedTuple):
+    """What is the same for each instance of a module's class."""
+
+    kind: str
+    container: str
+    specs: dict[str, Spec]
+    has_backend: bool
+    builtin: Builtin | None
+    elements: dict[str, str | None]
+    """The fields that are declared as a parameter, optional or not, and the elements of each."""
+    collapsing: list[str]
+    """The fields whose types do not mention the backend."""
+
+
+def _facts_of(cls: type[Declared]) -> _ClassFacts:
+    specs, kind = specs_of(cls), cls._builtin or cls.__name__
+    inner = {name: spec.inner if isinstance(spec, Option) else spec for name, spec in specs.items()}
+    return _ClassFacts(
+        kind,
+        f"{'Enum' if cls._is_enum else 'Struct'}:{kind}",
+        specs,
+        has_backend(cls),
+        Builtin(kind) if cls._builtin else None,
+        {name: spec.element for name, spec in inner.items() if isinstance(spec, Tensor)},
+        [name for name, spec in specs.items() if not has_backend(spec)],
+    )
 
 
 class Survey(Weights):
@@ -83,11 +115,18 @@ class Survey(Weights):
         self._kinds: dict[str, str] = {}
         self._settings: dict[tuple[str, str], bool | None] = {}
         self._staged: dict[int, tuple[str, Held]] = {}
+        self._read_ahead: dict[str, Array] = {}
+        self._facts_of: Callable[[type[Declared]], _ClassFacts] = cache(_facts_of)
         self._origin = type(root).__name__
-        self._root, self.tree = self.visit(OPEN, root, Place())
+        with collector_paused:
+            self._root, self.tree = self.visit(OPEN, root, Place())
 
     def visit(self, spec: Spec, value: Any, place: Place) -> tuple[Type, Node]:
         match spec:
+            case type():
+                if not isinstance(value, spec):
+                    raise self._wrong(place.name, f"a {spec.__name__}", value)
+                return self._module(value, place)
             case Open():
                 return self.visit(_spec_shown_by(value), value, place)
             case Collapsing(inner):
@@ -101,19 +140,10 @@ class Survey(Weights):
             case Vec() | Items():
                 return self._sequence(spec, value, place)
             case Tensor(element):
-                if not isinstance(value, Param):
-                    raise self._wrong(place, "an nn.Param", value)
-                tensor = self.add(value._snapshot(place.name), place)
-                if element not in (None, tensor.dtype.element):
-                    raise self._wrong(place, f"a Param of {element} elements", value)
-                self.params[place.name] = value
+                tensor = self._add_param(value, element, *place)
                 return Tensor(tensor.dtype.element, len(tensor.shape)), Slot(place.name, True)
-            case type():
-                if not isinstance(value, spec):
-                    raise self._wrong(place, f"a {spec.__name__}", value)
-                return self._module(value, place)
         if any(params_in(value)):
-            raise self._wrong(place, "a constant, whose weights would not be saved", value)
+            raise self._wrong(place.name, "a constant, whose weights would not be saved", value)
         return CONST, None
 
     def add(self, tensor: TensorSnapshot, place: Place) -> TensorSnapshot:
@@ -122,60 +152,78 @@ class Survey(Weights):
         self._containers[tensor.name] = place.containers
         return tensor
 
+    def _add_param(
+        self, param: Any, element: str | None, name: str, kinds: Kinds, containers: tuple[str, ...]
+    ) -> TensorSnapshot:
+        if not isinstance(param, Param):
+            raise self._wrong(name, "an nn.Param", param)
+        tensor = self.tensors[name] = param._snapshot(name)
+        if element is not None and element != tensor.dtype.element:
+            raise self._wrong(name, f"a Param of {element} elements", param)
+        tensor.kinds, self._containers[name], self.params[name] = kinds, containers, param
+        return tensor
+
     def containers_of(self, name: str) -> str:
         return ".".join(self._containers[name])
 
-    def _wrong(self, place: Place, expected: str, value: object) -> TypeError:
+    def _wrong(self, name: str, expected: str, value: object) -> TypeError:
         found = repr(value) if isinstance(value, Param | None) else f"a {type(value).__name__}"
-        return TypeError(f"{self._origin}.{place.name} is declared as {expected}, but is {found}")
+        return TypeError(f"{self._origin}.{name} is declared as {expected}, but is {found}")
 
     def _sequence(self, spec: Vec | Items, value: Any, place: Place) -> tuple[Type, Node]:
         if not isinstance(value, list | tuple):
-            raise self._wrong(place, "a list" if isinstance(spec, Vec) else "a tuple", value)
+            raise self._wrong(place.name, "a list" if isinstance(spec, Vec) else "a tuple", value)
         specs = spec.items if isinstance(spec, Items) else (spec.item,) * len(value)
         if len(specs) != len(value):
-            raise self._wrong(place, f"{len(specs)} items, not {len(value)}", value)
+            raise self._wrong(place.name, f"{len(specs)} items, not {len(value)}", value)
         form = spec.form if isinstance(spec, Items) else "vec"
         container = {"vec": "Vec", "tuple": "Tuple"}.get(form or "", "Array")
         visited = [
-            self.visit(each, value[n], place.down(n, None, container))
-            for n, each in enumerate(specs)
+            self.visit(each, value[n], place.down(n, container)) for n, each in enumerate(specs)
         ]
         return Items(tuple(layout for layout, _ in visited), form), [node for _, node in visited]
 
     def _module(self, module: Any, place: Place) -> tuple[Type, Node]:
         cls = type(module)
-        specs, kind = specs_of(cls), cls._builtin or cls.__name__
+        kind, container, specs, is_stored, builtin, elements, collapsing = self._facts_of(cls)
         values = {module.variant: module.value} if cls._is_enum else vars(module)
-        layouts, node = {}, {}
+        prefix = f"{place.name}." if place.name else ""
+        kinds, containers = (*place.kinds, kind), (*place.containers, container)
+        layouts: dict[str, Type] = {}
+        node: dict[str, Node] = {}
         for name in values if cls._is_enum else specs:
             if name not in values:
                 raise TypeError(f"{cls.__name__} has no value for its field {name!r}")
-            layouts[name], node[name] = self.visit(
-                specs[name],
-                values[name],
-                place.down(name, kind, "Enum" if cls._is_enum else "Struct"),
-            )
-        if not has_backend(cls):
-            return Builtin(kind) if cls._builtin else CONST, None
+            path, value, spec = prefix + name, values[name], specs[name]
+            # Most fields are a built-in's parameters and numbers, whose layouts go without saying.
+            if builtin and value is not None and name in elements:
+                self._add_param(value, elements[name], path, kinds, containers)
+                node[name] = Slot(path, True)
+            elif builtin and spec is CONST and type(value) in _PLAIN_CONSTANTS:
+                node[name] = None
+            else:
+                layouts[name], node[name] = self.visit(spec, value, Place(path, kinds, containers))
+        if not is_stored:
+            return builtin or CONST, None
         if cls._is_enum:
             self.variants[place.name] = module.variant
-        elif cls._builtin:
+        elif builtin:
             self._kinds[place.name] = kind
             if values.get("layout") == "col":
                 self._settings[COLUMNS, place.name] = True
             if values.get("norm_first") is not None:
                 self._settings[NORM_FIRST, place.name] = bool(values["norm_first"])
-        if cls._builtin:
-            return Builtin(kind), node
+        if builtin:
+            return builtin, node
         if cls._is_enum:
             absent = {name: declared_type(spec, strict=False) for name, spec in specs.items()}
             return EnumType(kind, tuple((absent | layouts).items())), node
-        fields = ((name, as_field(specs[name], layout)) for name, layout in layouts.items())
-        return Struct(kind, tuple(fields)), node
+        for name in collapsing:
+            layouts[name] = as_field(specs[name], layouts[name])
+        return Struct(kind, tuple(layouts.items())), node
 
-    def schema(self) -> Schema:
-        known, kinds = known_tensors(self.tensors), dict(self._kinds)
+    def schema(self, with_sizes: bool = True) -> Schema:
+        known, kinds = known_tensors(self.tensors) if with_sizes else None, dict(self._kinds)
         return Schema(
             self._root, self._origin, known, example=self.tree, kinds=kinds, settings=self._settings
         )
@@ -186,16 +234,20 @@ class Survey(Weights):
             self.tensors, origin=origin, orientation=Orientation.BURN, module_kinds=self._kinds
         )
 
-    def as_record(self) -> Checkpoint:
+    def as_record(self, with_sizes: bool = True) -> Checkpoint:
         """A checkpoint with the module's tree and schema, whose tensors are the module's memory."""
         return replace(
-            self._checkpoint(), record=Record(self.tree, tells_options=True), schema=self.schema()
+            self._checkpoint(),
+            record=Record(self.tree, tells_options=True),
+            schema=self.schema(with_sizes),
         )
 
     def for_store(self, transfer: Transfer) -> Checkpoint:
         checkpoint = self._checkpoint()
         if transfer.skip_variants or not transfer.release.counts_in_tuples:
             names = store_names(self._root, self.tree, transfer.release, transfer.skip_variants)
+        elif with_raw_prefixes(all_names := ".".join(checkpoint)) == all_names:
+            return checkpoint
         else:
             names = {name: with_raw_prefixes(name) for name in checkpoint}
         return apply_plan(plan_names(checkpoint, names), checkpoint)
@@ -207,8 +259,14 @@ class Survey(Weights):
             return PyTorchToBurnAdapter().adapt_checkpoint(checkpoint, self.schema())
         return checkpoint
 
+    def read_ahead(self, tensors: dict[str, TensorSnapshot]) -> None:
+        with suppress(BurnstoreError):  # `stage` meets it again, and can name the tensor
+            self._read_ahead = read_small(tensors)
+
     def stage(self, name: str, tensor: TensorSnapshot) -> tuple[Held, ParamId | None]:
-        held = held_from(tensor)
+        held: Held | None = self._read_ahead.get(name)
+        if held is None:
+            held = held_from(tensor)
         twin, other = self._staged.setdefault(id(self.params[name]), (name, held))
         if twin != name and _contents(other) != _contents(held):
             raise ConversionError(

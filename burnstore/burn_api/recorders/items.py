@@ -106,7 +106,7 @@ class _ItemSurvey(Survey):
 def as_record(item: Any) -> Checkpoint:
     """A module or plain data, uncopied."""
     survey = _ItemSurvey(item)
-    checkpoint = survey.as_record()
+    checkpoint = survey.as_record(with_sizes=False)  # its tensors need not be held to their own
     if isinstance(item, Declared):
         return checkpoint
     kind = "model" if survey.params else "other"

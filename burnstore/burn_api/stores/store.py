@@ -150,7 +150,7 @@ class ModuleStore:
             is_default = self._defaults_suit_pytorch and not is_for_module
             if self._settings.get("map_indices_contiguous", is_default):
                 found = apply_plan(plan_contiguous_indices(found, self._kept_lists.matches), found)
-            yield found.hand_over() if keep_open else found.label_snapshots()
+            yield found.hand_over() if keep_open else found
 
     def _transfer(self, adapter: Adapter | None, release: Release | None) -> Transfer:
         chosen = self._settings.get("filter")
@@ -179,9 +179,11 @@ class ModuleStore:
             )
             if self._settings.get("from_pytorch") is not None:
                 checkpoint = self._with_stated_layout(checkpoint, module)
-            return apply_to(
-                checkpoint, weights, self._transfer(self._settings.get("from_adapter"), release)
-            )
+            transfer = self._transfer(self._settings.get("from_adapter"), release)
+            is_as_stored = is_ours(module) and checkpoint.orientation is not Orientation.PYTORCH
+            if transfer.chosen is not None or transfer.adapter or not is_as_stored:
+                checkpoint = checkpoint.label_snapshots()  # filters and adapters go by the kinds
+            return apply_to(checkpoint, weights, transfer)
 
     def _with_stated_layout(self, checkpoint: Checkpoint, module: Any) -> Checkpoint:
         if self._settings["from_pytorch"]:

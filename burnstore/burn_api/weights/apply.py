@@ -77,6 +77,9 @@ class Weights:
         """A file's tensors, as the module lays them out."""
         raise NotImplementedError
 
+    def read_ahead(self, tensors: dict[str, TensorSnapshot]) -> None:
+        """Hears of all that will be staged, in case it is quicker to read them together."""
+
     def stage(self, name: str, tensor: TensorSnapshot) -> Any:
         """Reads a value for `name`, which has its shape and its elements. Changes nothing."""
         raise NotImplementedError
@@ -169,6 +172,8 @@ def _through_adapters(
 ) -> dict[str, TensorSnapshot]:
     stages = list(_stages(adapter))
     wanted = {target.name for target in targets.values()}
+    if not stages and checkpoint.keys() == wanted:
+        return dict(checkpoint.tensors)
     kinds = {parent_of(target.name): target.kinds for target in targets.values()}
     for stage in stages:
         if isinstance(stage, WholeAdapter):
@@ -303,6 +308,8 @@ def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> Ap
             transfer.chosen, target.name, weights.containers_of(name)
         ):
             result.skipped.append(target.name)
+        elif tensor.dtype is target.dtype and tensor.shape == target.shape:
+            fitting[name] = tensor
         elif misfit := _misfit(tensor, target):
             result.errors.append(misfit)
         else:
@@ -317,6 +324,7 @@ def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> Ap
     _require(result, lost, len(fitting), transfer, checkpoint.origin.name)
 
     staged = {}
+    weights.read_ahead(fitting)
     tensors = tracked(fitting.values(), "reading", transfer.progress)
     for name, tensor in zip(fitting, tensors, strict=True):
         try:
