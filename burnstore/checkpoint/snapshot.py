@@ -114,7 +114,7 @@ class TensorSnapshot:
 
     @property
     def param_id(self) -> int | None:
-        return None if self.stored_id is None else id_value(self.stored_id)
+        return id_value(self.stored_id) if isinstance(self.stored_id, str) else self.stored_id
 
     @property
     def kind(self) -> str | None:

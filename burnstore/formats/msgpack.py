@@ -3,14 +3,13 @@
 import struct
 from functools import lru_cache
 
-from .._codec import Float32, MsgpackScanner, Slot, pack_integer
+from .._codec import Float32, MsgpackScanner, Slot, encode_id, pack_integer
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..checkpoint.record import Node
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType, Shape
 from ..core.errors import ConversionError
-from ..core.ids import id_text
 from ..releases import Release
 from ..streams.readahead import hopping_reader
 from ..streams.sources import Source
@@ -26,6 +25,7 @@ _BINARY = (0, 0, 0xC4, 0xC5, 0xC6)
 _ARRAY = (0x90, 16, 0, 0xDC, 0xDD)
 _MAP = (0x80, 16, 0, 0xDE, 0xDF)
 _ID, _PARAM = b"\x82\xa2id", b"\xa5param"
+_NUMBERED_ID = _ID + b"\xad"  # a string of 13 digits follows
 
 
 def read(source: Source, request: Request) -> Checkpoint:
@@ -102,9 +102,13 @@ class _MessagePackWriter:
             before, _, after = once.finish()
             assert isinstance(before, bytes) and isinstance(after, bytearray)
             frame = self._frames[tensor.dtype, tensor.shape] = _PARAM + before, bytes(after)
-        assert tensor.stored_id is not None
-        text = id_text(tensor.stored_id).encode()
-        pieces.framed(_ID + _header(_STRING, len(text)) + text + frame[0], tensor.data, frame[1])
+        if isinstance(param_id := tensor.stored_id, int):
+            head = _NUMBERED_ID + encode_id(param_id).encode()
+        else:
+            assert param_id is not None
+            text = param_id.encode()
+            head = _ID + _header(_STRING, len(text)) + text
+        pieces.framed(head + frame[0], tensor.data, frame[1])
 
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:

@@ -66,6 +66,7 @@ class Recogniser:
     ) -> None:
         self._in_field_order = in_field_order
         self._leaves: dict[Struct, Struct] = {}
+        self._kinds: dict[object, str | None] = {}
         self._tensors, self._minor, self._declared = tensors, release.minor, declared
 
     def kind_of(self, node: dict[str, Node], path: str) -> str | None:
@@ -73,9 +74,28 @@ class Recogniser:
             candidates = _candidates(self._minor).get(frozenset(node), [])
         else:
             candidates = [(self._declared.get(path, ""), LAST)]
-        return next(
-            (name for name, minor in candidates if self.matches(Builtin(name), node, minor)), None
-        )
+        if not candidates:
+            return None
+        # Layers repeat, so the answer is kept for a struct that holds only tensors and constants.
+        outline = self._outline(node)
+        key = candidates[0], outline
+        if not outline or key not in self._kinds:
+            found = (name for name, at in candidates if self.matches(Builtin(name), node, at))
+            self._kinds[key] = next(found, None)
+        return self._kinds[key]
+
+    def _outline(self, node: dict[str, Node]) -> tuple[object, ...]:
+        """All that `matches` can see of a struct of tensors and constants. Empty for any other."""
+        parts: list[object] = []
+        for name, child in node.items():
+            if isinstance(child, Slot):
+                tensor = self._tensors[child.name]
+                parts.append((name, child.is_param, tensor.dtype.element, len(tensor.shape)))
+            elif child is None:
+                parts.append(name)
+            else:
+                return ()
+        return tuple(parts)
 
     def matches(self, layout: Type | None, node: Node, minor: int) -> bool:
         tensors_only = self._declared is not None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ..checkpoint import Checkpoint
@@ -125,9 +125,14 @@ def refuse_underflow(name: str, dtype: DType, error: float) -> None:
 def cast_floats(
     checkpoint: Checkpoint, dtype: DType, caster: Caster, chosen: Callable[[str], bool]
 ) -> Checkpoint:
-    return checkpoint.with_values(
-        caster.tensor(tensor, dtype) if tensor.dtype in FLOATS and chosen(tensor.name) else tensor
-        for tensor in checkpoint.values()
+    others = frozenset(FLOATS) - {dtype}
+    cast = {
+        name: caster.tensor(tensor, dtype)
+        for name, tensor in checkpoint.items()
+        if tensor.dtype in others and chosen(name)
+    }
+    return (
+        replace(checkpoint, tensors=checkpoint.tensors | cast, recast=True) if cast else checkpoint
     )
 
 
