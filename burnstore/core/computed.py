@@ -1,35 +1,13 @@
-"""Payloads that NumPy computes from others. Like a transpose, each holds one tensor at most."""
+"""Payloads that NumPy computes from others."""
 
 from collections.abc import Iterator
-from math import prod
 
 import numpy as np
 
-from .arrays import Array, array_over, bytes_of, describe
+from .arrays import Array, array_over, bytes_of
 from .dtypes import DType, Shape
-from .payloads import CHUNK, InMemory, Payload
-from .rearrange import Rearranged, strided
-
-
-class Permuted(Rearranged):
-    __slots__ = ("_axes", "_dtype", "_inner", "_shape")
-
-    def __init__(self, inner: Payload, dtype: DType, shape: Shape, axes: Shape) -> None:
-        self._inner, self._dtype, self._shape, self._axes = inner, dtype, shape, axes
-        self.nbytes = inner.nbytes
-
-    def narrow(self, start: int, nbytes: int) -> Payload | None:
-        axis = self._axes[0]
-        row, outer = self.nbytes // self._shape[axis], prod(self._shape[:axis])
-        if start % row or nbytes % row:
-            return None
-        shape = (*self._shape[:axis], nbytes // row, *self._shape[axis + 1 :])
-        part = strided(self._inner, outer, start // outer, nbytes // outer)
-        return part and Permuted(part, self._dtype, shape, self._axes)
-
-    def chunks(self) -> Iterator[memoryview]:
-        array = array_over(self._inner.read(), self._dtype, self._shape)
-        return describe(array.transpose(self._axes), None)[2].chunks()
+from .payloads import InMemory, Payload, in_multiples
+from .spools import needs_spool
 
 
 class Shifted(Payload):
@@ -56,22 +34,32 @@ class WeightNormed(Payload):
         self.nbytes = direction.nbytes
 
     def chunks(self) -> Iterator[memoryview]:
-        direction = array_over(self._direction.read(), DType.F64, self._shape)
+        if not self.nbytes:
+            return
+        # It is read twice, so it is held unless that takes too much memory.
+        direction = self._direction
+        if not needs_spool(direction):
+            direction = InMemory(direction.read())
         gain = array_over(self._gain.read(), DType.F64, self._gain_shape)
         axes = tuple(axis for axis, size in enumerate(gain.shape) if size == 1)
-        step = max(CHUNK // 8 // max(prod(self._shape[1:]), 1), 1)
-        bands = [slice(start, start + step) for start in range(0, len(direction), step)]
+
+        def bands() -> Iterator[tuple[slice, Array]]:
+            start = 0
+            for chunk in in_multiples(direction, self.nbytes // self._shape[0]):
+                values = np.frombuffer(chunk, "f8").reshape(-1, *self._shape[1:])
+                yield slice(start, start + len(values)), values
+                start += len(values)
 
         def rows(array: Array, band: slice) -> Array:
             return array if len(array) == 1 else array[band]
 
         squares = np.zeros_like(gain)
-        for band in bands:
+        for band, values in bands():
             total = rows(squares, band)
-            total += np.square(direction[band]).sum(axes, keepdims=True)
+            total += np.square(values).sum(axes, keepdims=True)
         with np.errstate(divide="ignore", invalid="ignore"):  # as in PyTorch, 0 / 0 is NaN
             factor = gain / np.sqrt(squares)
-        for band in bands:
+        for band, values in bands():
             with np.errstate(invalid="ignore"):
-                result = direction[band] * rows(factor, band)
+                result = values * rows(factor, band)
             yield from InMemory(bytes_of(result)).chunks()

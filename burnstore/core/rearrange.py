@@ -7,6 +7,7 @@ from .. import _codec
 from .dtypes import DType
 from .fading import FadingMeter, may_fade
 from .payloads import CHUNK, Cast, InMemory, OnLosses, Payload, Span, scratch
+from .spools import in_strips, needs_spool
 
 # The kernel reads whole cache lines only if a band takes this many of the source's columns.
 _NARROWEST_BAND = 32
@@ -22,6 +23,23 @@ class Rearranged(Payload):
     def narrow(self, start: int, nbytes: int) -> Payload | None:
         """Returns that range, or None if only the whole can be made."""
         raise NotImplementedError
+
+
+def band_size(line: int) -> int:
+    """How many bytes of a rearranged tensor to make at once, in whole lines of this size."""
+    lines = max(CHUNK // line // _NARROWEST_BAND, 1) * _NARROWEST_BAND
+    return line * min(lines, max(_LARGEST_BAND // line, 1))
+
+
+@contextmanager
+def held(data: Payload) -> Iterator[memoryview]:
+    """All the bytes in memory, for the length of the block."""
+    if isinstance(data, InMemory):
+        yield data.view()
+        return
+    with scratch(data.nbytes) as whole:
+        data.read_into(whole)
+        yield whole
 
 
 class Transposed(Rearranged):
@@ -65,11 +83,18 @@ class Transposed(Rearranged):
         return part and Transposed(part, self.rows, self.source_type)
 
     def chunks(self) -> Iterator[memoryview]:
+        old, new = self.source_type, self.target_type
+        if not needs_spool(self.inner):
+            return self._from_memory()
+        turned = _TransposedStrips(self.inner, self.rows, old)
+        return (
+            turned if old is new else Cast(turned, old, new, self.on_losses, self.clamp)
+        ).chunks()
+
+    def _from_memory(self) -> Iterator[memoryview]:
         line = self.rows * self.target_type.itemsize
-        lines = max(CHUNK // line // _NARROWEST_BAND, 1) * _NARROWEST_BAND
-        step = line * min(lines, max(_LARGEST_BAND // line, 1))
-        overflow = 0
-        with self._matrix() as matrix, scratch(min(step, self.nbytes)) as buffer:
+        step, overflow = band_size(line), 0
+        with held(self.inner) as matrix, scratch(min(step, self.nbytes)) as buffer:
             for start in range(0, self.nbytes, step):
                 band = buffer[: self.nbytes - start]
                 overflow += self._fill(matrix, band, start // line)
@@ -77,17 +102,8 @@ class Transposed(Rearranged):
             self._report(overflow, matrix)
 
     def read_into(self, out: memoryview) -> None:
-        with self._matrix() as matrix:
+        with held(self.inner) as matrix:
             self._report(self._fill(matrix, out, 0), matrix)
-
-    @contextmanager
-    def _matrix(self) -> Iterator[memoryview]:
-        if isinstance(self.inner, InMemory):
-            yield self.inner.view()
-            return
-        with scratch(self.inner.nbytes) as matrix:
-            self.inner.read_into(matrix)
-            yield matrix
 
     def _fill(self, matrix: memoryview, out: memoryview, first_column: int) -> int:
         """Returns the count of overflow."""
@@ -103,6 +119,22 @@ class Transposed(Rearranged):
             error = meter.error
         if self.on_losses and (overflow or error):
             self.on_losses(overflow, error)
+
+
+class _TransposedStrips(Payload):
+    """The transpose of a matrix that is too large to hold."""
+
+    __slots__ = ("_dtype", "_inner", "_rows")
+
+    def __init__(self, inner: Payload, rows: int, dtype: DType) -> None:
+        self._inner, self._rows, self._dtype, self.nbytes = inner, rows, dtype, inner.nbytes
+
+    def chunks(self) -> Iterator[memoryview]:
+        rows, width = self._rows, self._dtype.itemsize
+        for strip in in_strips(self._inner, rows, width):
+            yield from transposed(
+                strip, (rows, strip.nbytes // (rows * width)), self._dtype
+            ).chunks()
 
 
 def transposed(data: Payload, shape: Sequence[int], dtype: DType) -> Payload:

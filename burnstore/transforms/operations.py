@@ -11,6 +11,7 @@ from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import Shape, fits_array
 from ..core.errors import ConversionError, listing
 from ..core.limits import Limits
+from ..core.permutations import permuted
 from ..core.rearrange import Joined, Shuffled, sliced
 from .plan import Move, Operation, Term, Transpose, require_plain
 
@@ -72,11 +73,9 @@ class Permute:
     axes: Shape
 
     def apply(self, tensor: TensorSnapshot) -> TensorSnapshot:
-        from ..core.computed import Permuted
-
         possible = sorted(self.axes) == list(range(len(tensor.shape)))
         _require(possible, tensor, f"give the axes {list(self.axes)} to")
-        data = Permuted(require_plain(tensor).data, tensor.dtype, tensor.shape, self.axes)
+        data = permuted(require_plain(tensor).data, tensor.dtype, tensor.shape, self.axes)
         return tensor.replace(shape=tuple(tensor.shape[axis] for axis in self.axes), data=data)
 
 
