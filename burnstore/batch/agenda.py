@@ -12,6 +12,7 @@ from ..pipeline.gather import fingerprint, gather
 from ..pipeline.index import read_index
 from ..pipeline.job import Policy
 from ..pipeline.options import Options
+from ..pipeline.readers import is_later
 from ..training.recognition import (
     ModelNames,
     is_trainers_state,
@@ -136,8 +137,10 @@ class Agenda:
 
     def _is_current(self, burnpack: Location) -> bool:
         with suppress(BurnstoreError), read_index(burnpack, self._order.job) as index:
+            origin, wanted = index.origin, self._order.options.burn
+            assert wanted
             is_burnpack = index.format == self._order.ending
-            return is_burnpack and index.origin.release == self._order.options.burn
+            return is_burnpack and (origin.release == wanted or is_later(origin, wanted))
         return False
 
     def _output_name(self, found: Found) -> str:

@@ -33,6 +33,11 @@ from .readers import settle_reader
 from .side_outputs import check_side_output
 from .steps import run_steps
 
+_STAYS_LATER = (
+    "this file stays at Burn {}, since an upgrade lowers no release; to bring the others there too,"
+    " pass {burn}"
+)
+
 
 @dataclass(frozen=True, repr=False)
 class Report(Shown):
@@ -118,6 +123,8 @@ def write(
         with blame(origin.name if origin.sources else destination.name):
             like = origin if inputs.like is None else inputs.like.origin
             target = settle_reader(target, like, job)
+            if job.policy.upgrades and options.burn and target.release.minor > options.burn.minor:
+                notices.add(Message(_STAYS_LATER, str(target.release), burn=str(target.release)))
             job, advising = with_own_source(job, inputs.checkpoint, target, neighbours)
             advise_export(inputs.checkpoint, target, job)
             inputs = replace(

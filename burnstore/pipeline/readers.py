@@ -6,12 +6,15 @@ from ..checkpoint.facts import Format, Origin, Target
 from ..core.errors import unanswered
 from ..core.messages import Use
 from ..core.questions import Question
-from ..releases import OLDEST_WRITTEN, Release
+from ..releases import OLDEST_WRITTEN, Release, minor_of
 from .job import Job
 
 
 def settle_reader(target: Target, origin: Origin, job: Job) -> Target:
     """Follows the schema's Cargo.toml. Failing that, a record or a burnpack keeps its release."""
+    if job.policy.upgrades and is_later(origin, target.release):
+        assert origin.release
+        return replace(target, release=origin.release)
     if target.named or target.precision:
         return target
     if job.policy.in_batch and origin.release and not target.format.is_record:
@@ -31,6 +34,12 @@ def settle_reader(target: Target, origin: Origin, job: Job) -> Target:
             raise unanswered([Question("burn", text, answers)])
         return replace(target, release=asked, named=True)
     return replace(target, release=own, keeps_release=True) if own else target
+
+
+def is_later(origin: Origin, release: Release) -> bool:
+    """Whether a file says that a later release wrote it. Without a stamp, its release is a guess."""
+    is_stamped = minor_of(origin.stamp) is not None
+    return is_stamped and origin.release is not None and origin.release.minor > release.minor
 
 
 def _release_of_crate(target: Target, origin: Origin, job: Job) -> Release | None:

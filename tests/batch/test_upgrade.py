@@ -333,3 +333,14 @@ def test_workers_in_other_processes_find_crates_and_hand_back_parts(runs):
     found = burnstore.upgrade("runs", "new", jobs=2, sync=False)
     assert [each.status for each in found].count("converted") == 5
     assert tensors_in("new/m.bpk") == ["fc.weight", "fc.bias"]
+
+
+@pytest.mark.parametrize("options", [{}, {"burn": "0.21"}])
+def test_an_upgrade_lowers_no_release(runs, options):
+    later = bpk({"w": np.ones(2, "f4")}, {"producer": "burn", "version": "0.23.0-pre.1"})
+    make(runs, {"later.bpk": later, "old.mpk": weights()})
+    kept, moved = upgrade(**options)
+    assert bpk_header(Path("new/later.bpk").read_bytes())["metadata"]["version"].startswith("0.23")
+    assert "stays at Burn 0.23" in kept.notices[0] and not moved.notices
+    assert outcomes("runs", "runs", **options) == {"later.bpk": "done", "old.bpk": "converted"}
+    assert (runs / "later.bpk").read_bytes() == later
