@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 from ..core.digests import digest
 from ..core.errors import REPLACE_IT, BurnstoreError, OptionError
@@ -45,6 +46,11 @@ def make_order(out: Location, options: Options, policy: Policy) -> Order:
         )
     job = replace(gather(options, replace(policy, in_batch=True)), progress=None)
     return Order(out, job, fingerprint(job))
+
+
+@lru_cache(1)  # a source's output and its copy ask in turn
+def _digest_versions(*versions: tuple[object, ...]) -> str:
+    return digest(versions)
 
 
 class _Folder:
@@ -231,7 +237,7 @@ class Agenda:
             journal, name = (
                 (journal, below) if below else (source.real.parent(), source.real.basename)
             )
-        versions = digest([each.exact_version for each in (found.status, *found.shards)])
+        versions = _digest_versions(*[each.exact_version for each in (found.status, *found.shards)])
         facts = {"job": job, "source": versions}
         entry = JournalEntry(name, 0, 0, source.real.name, facts, order.options.verify)
         return Output(place, journal, entry, before, in_place)
@@ -244,11 +250,15 @@ class Agenda:
             if current and all(self._is_done(task, each, entry) for entry in current):
                 return done(task, each, current[-1])
         output, copy = (each and self._judge(task, each) for each in (task.output, task.copy))
+        if output is task.output and copy is task.copy:
+            return task
         return replace(task, output=output, copy=copy)
 
     def _judge(self, task: Task, output: Output) -> Output:
         """Decides what a worker may do about the file that lies in an output's place."""
         before = output.before
+        if not (before or output.place.key in self._current):
+            return output
         is_compared = bool(before and before.is_file and not (output.in_place or output.refusal))
         # An earlier release may have had a fault, so its outputs are made again in any case.
         if any(entry.migrated for entry in self._lineage.current(output.place, before)):
@@ -305,8 +315,10 @@ class Agenda:
             return task
         folder, name = self._folder(task.source), task.source.basename
         names = [each.basename for each in folder.named_like_model_of(name)]
-        task = replace(task, models=tuple(dict.fromkeys([*names, *folder.models.nearest(name)])))
-        if not (task.models and kind_named(name) == "optimizer" and task.output):
+        if not (models := tuple(dict.fromkeys([*names, *folder.models.nearest(name)]))):
+            return task
+        task = replace(task, models=models)
+        if not (kind_named(name) == "optimizer" and task.output):
             return task
         model = folder.files[task.models[0]]
         is_converted = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 
 from ..core.errors import BurnstoreError
 from ..locations.base import Location
@@ -14,6 +14,7 @@ from ..pipeline.parts import keys_of
 from ..reports.diff import Tolerance, compare_files
 from ..reports.folders import FilePair, FolderComparison
 from ..training.recognition import ENDINGS, strip_ending, suggests_checkpoint
+from .groups import map_on_cores
 from .learners import with_logs
 from .names import name_for_part, without_release
 from .skips import Skips
@@ -32,9 +33,33 @@ def _has_same_bytes(a: Found, b: Found) -> bool:
         )
 
 
+def _compare_bytes(a: Found, b: Found) -> FilePair:
+    pair = FilePair(a.place.name, b.place.name, False, error=a.error or b.error)
+    try:
+        pair.same = not pair.error and _has_same_bytes(a, b)
+    except BurnstoreError as error:
+        pair.error = str(error)
+    return pair
+
+
 def _files_in(folder: Location) -> dict[str, Found]:
     found = with_logs(with_shards(find([folder], reach=Reach.FILES)), folder, Skips(()))
     return {each.relative: each for each in found if each.status or each.error}
+
+
+def _compare_pair(tolerance: Tolerance, pair: tuple[Found, Found], job: Job) -> FilePair:
+    a, b = (each.place for each in pair)
+    try:
+        found = compare_files(a, b, job, tolerance, compares_ids=True)
+    except BurnstoreError as error:
+        return FilePair(a.name, b.name, False, error=str(error))
+    return FilePair(a.name, b.name, found.same, found)
+
+
+def _lost(pair: tuple[Found, Found], cause: str) -> FilePair:
+    a, b = (each.place.name for each in pair)
+    error = BurnstoreError(cause, path=a, hint="Compare these two files alone")
+    return FilePair(a, b, False, error=str(error))
 
 
 class FolderPair:
@@ -51,6 +76,8 @@ class FolderPair:
         }
         self._paired: set[str] = set()
         self._is_checkpoint = cache(self._judge)
+        self._compare_bytes = cache(_compare_bytes)
+        self._compared: dict[tuple[Found, Found], FilePair] = {}
 
     def _judge(self, found: Found) -> bool:
         if found.error or (found.passed_over and not found.is_alias):
@@ -62,6 +89,10 @@ class FolderPair:
     def compare(self) -> FolderComparison:
         result, lacking = FolderComparison(), []
         result.sources = self._folders[0].name, self._folders[1].name
+        likely = list(filter(None, map(self._likely_pair, self._ours.values())))
+        compare = partial(_compare_pair, self._tolerance)
+        compared = map_on_cores(compare, likely, tuple, self._job, _lost)
+        self._compared = dict(zip(likely, compared, strict=True))
         for found in self._ours.values():
             for pair in self._pairs_of(found):
                 if isinstance(pair, FilePair):
@@ -84,6 +115,17 @@ class FolderPair:
         )
         return result
 
+    def _likely_pair(self, found: Found) -> tuple[Found, Found] | None:
+        """Foresees which checkpoints `_pairs_of` will compare, so that all cores can do that."""
+        twin = None if self._is_one_folder else self._theirs.get(found.relative)
+        if (twin and self._compare_bytes(found, twin).same) or not self._is_checkpoint(found):
+            return None
+        partner = self._partner_of(found) or twin
+        return (found, partner) if partner else None
+
+    def _partner_of(self, found: Found) -> Found | None:
+        return next(filter(self._is_checkpoint, self._candidates(found)), None)
+
     def _is_needed(self, found: Found, has_others: bool) -> bool:
         """Whether it is a fault that a file has no partner."""
         if self._is_one_folder:
@@ -105,7 +147,7 @@ class FolderPair:
         if not self._is_checkpoint(found) or (self._is_one_folder and why_not_burns(found.place)):
             yield found.relative
             return
-        partner = next(filter(self._is_checkpoint, self._candidates(found)), None) or twin
+        partner = self._partner_of(found) or twin
         whole = self._compare(found, partner, None) if partner else None
         keys = [] if whole and whole.same else self._keys_of(found.place)
         if not keys:
@@ -137,19 +179,8 @@ class FolderPair:
             return keys_of(whole)
         return []
 
-    def _compare_bytes(self, a: Found, b: Found) -> FilePair:
-        pair = FilePair(a.place.name, b.place.name, False, error=a.error or b.error)
-        try:
-            pair.same = not pair.error and _has_same_bytes(a, b)
-        except BurnstoreError as error:
-            pair.error = str(error)
-        return pair
-
     def _compare(self, a: Found, b: Found, part: str | None) -> FilePair:
         self._paired.add(b.relative)
-        job = self._job.with_policy(part=part)
-        try:
-            found = compare_files(a.place, b.place, job, self._tolerance, compares_ids=True)
-        except BurnstoreError as error:
-            return FilePair(a.place.name, b.place.name, False, error=str(error))
-        return FilePair(a.place.name, b.place.name, found.same, found)
+        if part is None and (a, b) in self._compared:
+            return self._compared[a, b]
+        return _compare_pair(self._tolerance, (a, b), self._job.with_policy(part=part))

@@ -5,7 +5,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from queue import SimpleQueue
 
 from ..pipeline.doors import Report
-from .processes import run_locally
+from .local_workers import run_locally
 from .tasks import Events, Order, Task
 from .work import run_task
 

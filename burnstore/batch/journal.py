@@ -1,12 +1,13 @@
 """What a batch has written, so that the next run does only what is left.
 
 JSON lines in the output folder: a header with the version, then an entry for each output. A worker
-appends the entry just before the output takes its name, and an entry counts only while a file of
-that size and time has that name. So a kill at any moment leaves nothing wrongly taken for done.
+appends the entries of a group just before its outputs take their names, and an entry counts only
+while a file of that size and time has that name. So a kill leaves nothing wrongly taken for done.
 """
 
 import io
 import json
+import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import MISSING, dataclass, field, fields, replace
@@ -27,6 +28,7 @@ COPY = "copy"
 _VERSION_KEY = "burnstore_journal"
 _HEADER = json.dumps({_VERSION_KEY: VERSION}).encode() + b"\n"
 _NOT_RECALLED = ("source", "destination", "status", "bytes_written", "error", "plan", "questions")
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 _NOT_LOCKED = (
     "the file system has no locks, so the journal may miss an output that is finished at the same"
     " moment as another; a single job avoids that"
@@ -61,19 +63,34 @@ class JournalEntry:
     def describes(self, status: Status) -> bool:
         return (self.size, self.mtime_ns) == status.version
 
-    def with_report(self, report: Report) -> "JournalEntry":
+    def completed(
+        self, report: Report, status: Status, digests: dict[str, str], checksum: str
+    ) -> "JournalEntry":
+        """Adds what only the finished file shows, with the digests of the neighbours read."""
         said = {k: v for k, v in vars(report).items() if v and k not in _NOT_RECALLED}
         if report.notices:
             said["notices"] = list(map(_stored_notice, report.notices))
-        return replace(self, report=said)
+        return JournalEntry(
+            self.output,
+            status.size,
+            status.stamp or 0,
+            self.source,
+            self.fingerprint | digests,
+            self.verified,
+            written_ns=time.time_ns(),
+            checksum=checksum,
+            report=said,
+        )
 
     def recall(self, report: Report) -> Report:
         """Adds to the report what was said when the output was made."""
+        blanks = vars(report)
         said = {
-            name: self.report[name]
-            for name, blank in vars(report).items()
-            if name in self.report.keys() - _NOT_RECALLED
-            and (blank is None or type(blank) is type(self.report[name]))
+            name: value
+            for name, value in self.report.items()
+            if name in blanks
+            and name not in _NOT_RECALLED
+            and (blanks[name] is None or type(blanks[name]) is type(value))
         }
         said["notices"] = list(map(_recalled_notice, said.get("notices", ())))
         return replace(report, bytes_written=self.size, **said)
@@ -128,12 +145,13 @@ def _migrate(old: dict[str, Any]) -> dict[str, Any]:
     return old | {"fingerprint": {"job": job, "source": str(old["inputs"])}, "migrated": True}
 
 
-def _parse(line: bytes) -> JournalEntry | None:
+def _parse(line: bytes, folder: Location) -> JournalEntry | None:
     """A line that a full disk or a power cut has torn is no entry."""
     with suppress(ValueError, AttributeError, TypeError, KeyError, RecursionError):
-        found = json.loads(line)
+        found = json.loads(line.decode())
         if "fingerprint" not in found:
             found = _migrate(found)
+        found["source"] = folder.resolve(found["source"])
         return JournalEntry(**{k: v for k, v in found.items() if type(v) is _TYPES.get(k)})
     return None
 
@@ -153,8 +171,7 @@ class Journal:
             for number, line in enumerate(io.BytesIO(piece)):
                 if number == 0:
                     self._check_header(line)
-                elif entry := _parse(line):
-                    entry = replace(entry, source=self.folder.resolve(entry.source))
+                elif entry := _parse(line, self.folder):
                     entries.setdefault(entry.output, []).append(entry)
         return entries
 
@@ -179,10 +196,10 @@ class Journal:
     def _line(self, entry: JournalEntry) -> bytes:
         kept = {name: value for name, value in vars(entry).items() if value or name in _REQUIRED}
         kept["source"] = self.folder.shorten(entry.source)
-        return json.dumps(kept, separators=(",", ":")).encode() + b"\n"
+        return _encode(kept).encode() + b"\n"
 
-    def append(self, entry: JournalEntry) -> None:
-        self._log.append(self._line(entry))
+    def append(self, *entries: JournalEntry) -> None:
+        self._log.append(b"".join(map(self._line, entries)))
 
     def amend(self, entry: JournalEntry) -> None:
         """Completes the entry that was appended last."""

@@ -8,7 +8,6 @@ On resuming, the `Learner` reads the logs for its best epoch, and deletes the ol
 import posixpath
 import re
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 
 from ..core.errors import BurnstoreError
@@ -20,6 +19,7 @@ from .walk import Found, find
 
 _SPLITS = ("train", "valid")
 _EPOCH = re.compile("epoch-([0-9]+)")
+_EPOCH_IN_PATH = re.compile("(?<=/)epoch-[0-9]+(?=/|$)")
 _LOST = (
     "this is a run of Burn's Learner, which finds its best epoch from the logs in train/ and"
     " valid/. The output lacks them, so resuming there can delete the best checkpoint; name the"
@@ -42,24 +42,28 @@ def _run_of(model: Location) -> Location:
 
 def with_logs(found: list[Found], out: Location, skips: Skips) -> list[Found]:
     """Marks the logs of each `Learner`, and adds those that the user's paths did not take in."""
-    runs: dict[str, Location] = {}
+    runs: dict[str, Found] = {}
     for model in filter(_is_model, found):
         run, folder = posixpath.split(posixpath.dirname(model.relative))
         if folder == "checkpoint":  # or else the logs would lie outside the output folder
-            runs[run] = _run_of(model.place)
+            runs[run] = model
     homes = {
-        posixpath.join(relative, split) + "/": run.child(split)
-        for relative, run in runs.items()
+        posixpath.join(relative, split) + "/": (_run_of(model.place).child(split), model)
+        for relative, model in runs.items()
         for split in _SPLITS
-        if _epochs(run.child(split))
     }
     logs = {
-        home + log.relative: replace(log, relative=home + log.relative, is_log=True)
-        for home, folder in homes.items()
+        home + log.relative: log._replace(relative=home + log.relative, is_log=True)
+        for home, (folder, model) in homes.items()
+        if model.is_globbed and _epochs(folder)
         for log in find([folder], out, skips)
         if _EPOCH.fullmatch(log.relative.partition("/")[0])
     }
-    marked = [replace(each, is_log=True) if each.relative in logs else each for each in found]
+
+    def is_log(name: str) -> bool:
+        return any(name[: each.start()] in homes for each in _EPOCH_IN_PATH.finditer(name))
+
+    marked = [each._replace(is_log=True) if is_log(each.relative) else each for each in found]
     known = {each.relative for each in found}
     skipped = tuple(f"{each.relative}/" for each in found if each.passed_over and not each.status)
     return marked + [

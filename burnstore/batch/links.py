@@ -24,7 +24,7 @@ def set_links_aside(found: list[Found], order: Order) -> tuple[list[Found], list
         is_source = not each.is_link or bool(each.error)
         if each.is_link and each.status and not each.passed_over:
             is_source = not why_not_a_checkpoint(each.place, order.job)
-        (sources if is_source else links).append(replace(each, is_link=not is_source))
+        (sources if is_source else links).append(each._replace(is_link=not is_source))
     return sources, links
 
 

@@ -1,8 +1,9 @@
 """Worker processes on this machine.
 
 They are plain subprocesses, not multiprocessing's: those would run the caller's script again, or
-fork its threads, and one that died would take the whole pool with it. Each reads pickled tasks on
-its standard input, and answers with its progress and then a report.
+fork its threads, and one that died would take the whole pool with it. Each reads its work on its
+standard input, pickled, and then one group of items after another. It answers with lists of
+results, and for an item that is a group by itself also with its progress.
 """
 
 import os
@@ -13,17 +14,21 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import IO, NoReturn
+from typing import IO, Generic, NoReturn, TypeVar
 
 from ..core.errors import access_error
-from ..core.messages import Message
-from ..pipeline.doors import Report
-from ..streams.system import ask_to_stop, usable_cores
-from .tasks import Event, Events, Order, Task
-from .work import run_task
+from ..streams.sources import Progress
+from ..streams.system import ask_to_stop
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Work = Callable[[Sequence[Item], Progress | None], Iterator[list[Result]]]
+"""Yields the results for a group of items in their order, a few at a time. It can be pickled."""
+Lost = Callable[[Item, str], Result]
+"""Makes the result for an item whose worker has died, given how it died."""
 
 # Ctrl-C reaches every process of the terminal, and the parent alone is to answer it.
 _START = (
@@ -68,20 +73,23 @@ def serve() -> None:
             answer((len(stages) - 1 + share) / 2 if "inflating" in stages else share)
 
     with suppress(EOFError, pickle.UnpicklingError):
-        order = pickle.load(requests)
+        work = pickle.load(requests)
         while True:
-            task = pickle.load(requests)
+            group = pickle.load(requests)
             last_told = time.monotonic()
             stages.clear()
-            answer(run_task(order, task, progress))
+            for results in work(group, progress if len(group) == 1 else None):
+                answer(results)
 
 
-class _WorkerPool:
-    """A thread for each worker feeds it the next task, and replaces it if it dies."""
+class _WorkerPool(Generic[Item, Result]):
+    """A thread for each worker feeds it the next group, and replaces it if it dies."""
 
-    def __init__(self, order: Order, tasks: Sequence[Task]) -> None:
-        self.events: SimpleQueue[Event | BaseException] = SimpleQueue()
-        self._order, self._waiting = order, deque(tasks)
+    def __init__(
+        self, work: Work[Item, Result], groups: Sequence[Sequence[Item]], lost: Lost[Item, Result]
+    ) -> None:
+        self.events: SimpleQueue[tuple[Item, Result | float] | BaseException] = SimpleQueue()
+        self._work, self._waiting, self._lost = work, deque(groups), lost
         self._processes: list[subprocess.Popen[bytes]] = []
         self._lock, self._stopped = threading.Lock(), False
 
@@ -97,41 +105,48 @@ class _WorkerPool:
     def feed(self) -> None:
         process = None
         try:
-            while task := self._next():
+            while group := self._next():
                 is_new = process is None or process.poll() is not None
                 process = self._spawn() if process is None or is_new else process
-                self.events.put((task, self._ask(process, task, is_new)))
+                self._ask(process, group, is_new)
         except BaseException as error:
             self.events.put(error)
         finally:
             if process:
                 _close(process)
 
-    def _next(self) -> Task | None:
+    def _next(self) -> Sequence[Item] | None:
         try:
             return self._waiting.popleft()
         except IndexError:
             return None
 
-    def _ask(self, process: "subprocess.Popen[bytes]", task: Task, is_new: bool) -> Report:
+    def _ask(self, process: "subprocess.Popen[bytes]", group: Sequence[Item], is_new: bool) -> None:
         assert process.stdin and process.stdout
+        left = deque(group)
         try:
             if is_new:
-                _send(process.stdin, self._order)
-            _send(process.stdin, task)
-            while not isinstance(answer := pickle.load(process.stdout), Report):
+                _send(process.stdin, self._work)
+            _send(process.stdin, group)
+            while left:
+                if isinstance(answer := pickle.load(process.stdout), list):
+                    for result in answer:
+                        self.events.put((left.popleft(), result))
+                else:
+                    self.events.put((left[0], float(answer)))
                 if self._stopped:  # a worker that no signal reaches leaves once its pipe is closed
                     raise InterruptedError
-                self.events.put((task, answer))
-            return answer
+            return
         except (OSError, EOFError, pickle.UnpicklingError):
             _close(process)
-        code = process.returncode
-        how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-        hint = Message("Run the batch again, with fewer {jobs} if memory ran out")
-        return task.failure(f"its worker {how}", hint)
+        if len(group) > 1:  # any of them may be the cause, so each is tried by itself
+            self._waiting.extendleft([item] for item in reversed(left))
+        elif left:
+            code = process.returncode
+            how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
+            self.events.put((left[0], self._lost(left[0], f"its worker {how}")))
 
-    def next_event(self) -> Event | BaseException:
+    def next_event(self) -> tuple[Item, Result | float] | BaseException:
         while True:
             with suppress(Empty):  # on Windows, Ctrl-C does not end a wait that has no timeout
                 return self.events.get(timeout=_PROGRESS_SECONDS)
@@ -162,10 +177,15 @@ def _close(process: "subprocess.Popen[bytes]") -> None:
     _reap(process)
 
 
-def run_locally(order: Order, tasks: Sequence[Task], jobs: int | None = None) -> Events:
-    """Starts the tasks in their order. Closing the iterator stops the workers."""
-    pool, left = _WorkerPool(order, tasks), len(tasks)
-    count = min(jobs or usable_cores(), left)
+def run_in_workers(
+    work: Work[Item, Result], groups: Sequence[Sequence[Item]], lost: Lost[Item, Result], jobs: int
+) -> Generator[tuple[Item, Result | float], None, None]:
+    """Yields each item with its result, or before that with the share of it that is done.
+
+    The groups are started in their order. Closing the iterator stops the workers.
+    """
+    pool, left = _WorkerPool(work, groups, lost), sum(map(len, groups))
+    count = min(jobs, len(groups))
     threads = [threading.Thread(target=pool.feed, daemon=True) for _ in range(count)]
     try:
         for thread in threads:
@@ -176,7 +196,7 @@ def run_locally(order: Order, tasks: Sequence[Task], jobs: int | None = None) ->
                 raise access_error(event, sys.executable, "start a worker")
             if isinstance(event, BaseException):
                 raise event
-            left -= isinstance(event[1], Report)
+            left -= not isinstance(event[1], float)
             yield event
     finally:
         if left:

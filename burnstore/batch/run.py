@@ -13,6 +13,7 @@ from ..formats.registry import for_release, target_called
 from ..locations import locate
 from ..locations.base import Location
 from ..pipeline.doors import Report
+from ..pipeline.index import collector_paused
 from ..pipeline.job import Policy
 from ..pipeline.options import Options, mention
 from ..pipeline.side_outputs import check_side_output
@@ -24,7 +25,7 @@ from .idle import require_used_options
 from .journal import JOURNAL_NAME, Journal
 from .learners import notices_of_logs, with_logs
 from .links import mirror_links, set_links_aside
-from .processes import run_locally
+from .local_workers import run_locally
 from .skips import Skips
 from .tasks import CopyReport, Events, Order, Referral, Task
 from .walk import Found, Reach, find
@@ -105,14 +106,15 @@ def run_batch(
 
         runner = run_on_a_thread
     order, journal = make_order(out, options, policy or Policy()), Journal(out, options.sync)
-    skips, entries = Skips(options.skip), journal.read()
-    found = with_logs(find(given, out, skips, _reach_of(order)), out, skips)
     report_file = options.report and options.report.remembering()
-    if report_file:
-        found = _without_report(found, report_file)
-    found, links = set_links_aside(found, order)
-    agenda = Agenda(found, order, entries)
-    steps = agenda.steps()
+    with collector_paused:
+        skips, entries = Skips(options.skip), journal.read()
+        found = with_logs(find(given, out, skips, _reach_of(order)), out, skips)
+        if report_file:
+            found = _without_report(found, report_file)
+        found, links = set_links_aside(found, order)
+        agenda = Agenda(found, order, entries)
+        steps = agenda.steps()
     tasks = [step for step in steps if isinstance(step, Task)]
     outputs = [each.place for task in tasks for each in task.outputs]
     check_side_output("report", options, [*given, out.child(JOURNAL_NAME), *outputs])

@@ -56,6 +56,23 @@ def why_not_a_checkpoint(file: Location, job: Job) -> str | None:
     return None
 
 
+def why_unreadable(file: Location) -> str | None:
+    """Says why a file may be passed over, if its first bytes show that no reader would take it."""
+    if promises_checkpoint(file.basename):
+        return None
+    with closing(file.open()) as source:
+        head = bytes(source.read(0, HEAD))
+    try:
+        if not head.startswith(gzip.MAGIC):  # which the reader must judge, as it may be broken
+            detect(head)
+    except NotACheckpointError as error:
+        error.path = file.name
+        return excuse(file, error)
+    except FormatError:  # the reader says that better
+        return None
+    return None
+
+
 def why_not_burns(file: Location) -> str | None:
     """Says why a file is none of Burn's own checkpoints, if its first bytes or its name show it.
 

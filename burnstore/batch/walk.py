@@ -7,8 +7,8 @@ import re
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..core.errors import BurnstoreError, FileAccessError
@@ -38,8 +38,7 @@ class Reach(Enum):
     """The same, with each link as a link: one to a folder is not followed."""
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     place: Location
     relative: str
     """Its place below the folder that was named, or below a glob's last plain folder."""
@@ -60,6 +59,8 @@ class Found:
     """Whether it is a link that may be kept as one."""
     is_log: bool = False
     """Whether it is a log of Burn's `Learner`, which goes wherever the checkpoints go."""
+    is_globbed: bool = False
+    """Whether a glob found it, and so may have left out what lies around it."""
     error: str | None = None
 
     @property
@@ -75,7 +76,10 @@ class _Step(NamedTuple):
     linked: bool = False
 
     def into(self, child: Location, pattern: tuple[str, ...]) -> "_Step":
-        relative = posixpath.normpath(posixpath.join(self.relative, child.basename))
+        if (name := child.basename) not in ("", ".", ".."):
+            relative = f"{self.relative}/{name}" if self.relative else name
+            return _Step(child, relative, pattern, self.linked)
+        relative = posixpath.normpath(posixpath.join(self.relative, name))
         if relative.partition("/")[0] == "..":  # or its output would leave the output folder
             relative = posixpath.basename(relative)
         return _Step(child, "" if relative in (".", "..") else relative, pattern, self.linked)
@@ -110,10 +114,12 @@ class Projects:
 
 def in_numeric_order(path: str) -> list[tuple[list[str | int], str]]:
     """A key that sorts paths step by step, with `model-9` before `model-10`."""
-    return [
-        ([int(part) if odd % 2 else part for odd, part in enumerate(_NUMBER.split(step))], step)
-        for step in path.split("/")
-    ]
+    return list(map(_numbers_in, path.split("/")))
+
+
+@lru_cache(1024)
+def _numbers_in(step: str) -> tuple[list[str | int], str]:
+    return [int(part) if odd % 2 else part for odd, part in enumerate(_NUMBER.split(step))], step
 
 
 class _FolderWalk:
@@ -143,22 +149,23 @@ class _FolderWalk:
     def _visit(self, step: _Step) -> Iterator[Found]:
         place, is_wanted = step.place, not step.pattern
         is_named = place is self._source
-        here = Found(place, step.relative or place.basename, named=is_named, linked=step.linked)
+        relative = step.relative or place.basename
+        here = Found(place, relative, None, is_named, step.linked, is_globbed=bool(self._pattern))
         if _is_ours(place.basename):
             if is_named:
-                yield replace(here, passed_over="it is a batch's own journal or partial file")
+                yield here._replace(passed_over="it is a batch's own journal or partial file")
             return
         if self._reach is Reach.FILES_AND_LINKS and is_wanted and not is_named and place.is_link():
-            here = replace(here, is_link=True)
+            here = here._replace(is_link=True)
         try:
             status = place.status()
         except FileAccessError as error:
             is_absent = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
             if is_absent and not (is_named or (is_wanted and place.is_link())):
                 return
-            here = replace(here, error=str(error))
+            here = here._replace(error=str(error))
             if is_absent and not (is_named or suggests_checkpoint(place.basename)):
-                here = replace(here, error=None, passed_over="it is a link to nothing")
+                here = here._replace(error=None, passed_over="it is a link to nothing")
             status = None
         is_folder = status is not None and status.is_folder
         if status and not (is_folder or is_wanted):
@@ -170,18 +177,18 @@ class _FolderWalk:
         elif status is None:
             yield here
         elif place is not self._base and (reason := self._why_left_out(place, is_folder)):
-            yield replace(here, passed_over=reason, is_left_out=True, is_link=False)
+            yield here._replace(passed_over=reason, is_left_out=True, is_link=False)
         elif is_folder and here.is_link:
-            yield replace(here, passed_over="it is a link to a folder")
+            yield here._replace(passed_over="it is a link to a folder")
         elif is_folder:
             try:
                 yield from self._enter(step, here, status)
             except FileAccessError as error:
-                yield replace(here, error=str(error))
+                yield here._replace(error=str(error))
         elif status.is_file:
-            yield replace(here, status=status)
+            yield here._replace(status=status)
         else:
-            yield replace(here, passed_over="it is a pipe, a socket or a device", is_left_out=True)
+            yield here._replace(passed_over="it is a pipe, a socket or a device", is_left_out=True)
 
     def _why_left_out(self, place: Location, is_folder: bool) -> str | None:
         """Says why a walk of whole projects leaves this out, if it does."""
@@ -198,17 +205,17 @@ class _FolderWalk:
                 return
             if folder.is_link() and folder.parent().is_within(folder):
                 if not folder.is_within(self._base):
-                    yield replace(here, passed_over="it is a link to a folder above", is_alias=True)
+                    yield here._replace(passed_over="it is a link to a folder above", is_alias=True)
                 return
             # Git keeps a copy of each LFS file under a name of its own.
             is_hidden = step.relative and here.relative.rpartition("/")[2][0] == "."
             if is_hidden and not step.pattern and self._reach is Reach.CHECKPOINTS:
                 reason = "a hidden folder is entered only if it is named"
-                yield replace(here, passed_over=reason, is_left_out=True)
+                yield here._replace(passed_over=reason, is_left_out=True)
                 return
         if first := self._visited.get((status.identity, step.pattern)):
             if step.linked and first.name != folder.name:
-                yield replace(here, passed_over=f"it is the same as {first.name}", is_alias=True)
+                yield here._replace(passed_over=f"it is the same as {first.name}", is_alias=True)
             return
         self._visited[status.identity, step.pattern] = folder
         for child, pattern in _matches(folder, step.pattern):
@@ -275,14 +282,14 @@ def _shards_of(index: Location) -> tuple[Status, ...]:
 def with_shards(found: list[Found]) -> list[Found]:
     """An index stands for its shards, which are then no checkpoints of their own."""
     found = [
-        replace(each, shards=_shards_of(each.place))
+        each._replace(shards=_shards_of(each.place))
         if each.size and each.place.basename.endswith(_INDEX)
         else each
         for each in found
     ]
     index_of = {shard.identity: each.place.basename for each in found for shard in each.shards}
     return [
-        replace(each, passed_over=f"it is a shard of {index_of[each.status.identity]}")
+        each._replace(passed_over=f"it is a shard of {index_of[each.status.identity]}")
         if each.status and not each.shards and each.status.identity in index_of
         else each
         for each in found
@@ -301,7 +308,7 @@ def _without_repeats(found: list[Found]) -> list[Found]:
         key = each.place.absolute().name, identity(each)
         first = by_path.setdefault(key, each)
         if each.named and not first.named:
-            by_path[key] = replace(first, named=True)
+            by_path[key] = first._replace(named=True)
     unique = list(by_path.values())
     chosen: dict[Hashable, Found] = {}
     for each in sorted(unique, key=lambda each: each.linked):
@@ -309,5 +316,5 @@ def _without_repeats(found: list[Found]) -> list[Found]:
     for number, each in enumerate(unique):
         if each.status and not each.passed_over and (first := chosen[identity(each)]) is not each:
             reason = f"it is the same as {first.place.name}"
-            unique[number] = replace(each, passed_over=reason, is_alias=True)
+            unique[number] = each._replace(passed_over=reason, is_alias=True)
     return unique

@@ -1,44 +1,106 @@
-"""One file of a batch, as a worker does it, wherever that worker runs."""
+"""The files of a batch, as a worker does them, wherever that worker runs."""
 
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 
 from ..core.errors import BurnstoreError, ExistingFileError, FileAccessError, NotACheckpointError
-from ..locations.base import Location, Status
+from ..locations.base import Location
+from ..locations.preloaded import Preloaded, preload
 from ..pipeline.doors import Report, write
 from ..pipeline.job import Job
+from ..pipeline.layouts import Layouts
 from ..pipeline.neighbours import Neighbours
 from ..pipeline.parts import SeveralPartsError
+from ..streams.atomic import Replacement
 from ..streams.sources import Progress
+from .commits import Finished, commit, require_as_before
 from .comparing import ExistingOutput, OutputDiffersError
 from .journal import Journal, JournalEntry, checksum_of, describing
 from .pending import Pending
 from .tasks import CopyReport, Order, Output, Referral, Task, done, ignored
-from .triage import NO_WEIGHTS, excuse, is_pytorchs, why_not_a_checkpoint, why_not_burns
+from .triage import (
+    NO_WEIGHTS,
+    excuse,
+    is_pytorchs,
+    why_not_a_checkpoint,
+    why_not_burns,
+    why_unreadable,
+)
 
 Writer = Callable[[Location, Job, Neighbours], Report]
 _COPY_STEP = 1 << 20
+_LONGEST_HELD_SECONDS = 0.5
+"""About as much work as a kill can undo, beyond the file at hand."""
 
 
-def run_task(order: Order, task: Task, progress: Progress | None = None) -> Report:
-    """Converts or copies one file. Whatever goes wrong fails this file alone."""
-    started, job = time.perf_counter(), replace(order.job, progress=progress)
-    job, output = job.with_policy(part=task.part), task.output
-    try:
-        result = _convert(task, job)
-        if isinstance(result, str) and (output := task.copy):
-            result = _make(task, output, job, partial(_copy, task.source))
-        report = ignored(task.source, result) if isinstance(result, str) else result
-    except SeveralPartsError as error:
-        report = Referral(task.source.name, None, "referred", parts=tuple(error.keys))
-    except BurnstoreError as error:
-        report = task.failed(error, output)
-    except Exception as error:
-        report = task.failure(f"unexpected {order.quote(error)}", "Please report this as a bug")
-    return replace(report, seconds=report.seconds or time.perf_counter() - started)
+class BatchWorker:
+    """Does one group of tasks after another, and remembers the layouts that it has met."""
+
+    def __init__(self, order: Order) -> None:
+        self._order, self._layouts = order, Layouts()
+
+    def __call__(self, tasks: Sequence[Task], progress: Progress | None) -> Iterator[list[Report]]:
+        """Yields the tasks' reports in order, as many at a time as were committed together."""
+        job, left = replace(self._order.job, progress=progress), list(reversed(tasks))
+        while left:
+            deadline = time.monotonic() + _LONGEST_HELD_SECONDS
+            with ExitStack() as drafts:
+                results = [self._attempt(left.pop(), job, drafts)]
+                while left and time.monotonic() < deadline:
+                    results.append(self._attempt(left.pop(), job, drafts))
+                reports = self._settle(results, job)
+            yield reports
+
+    def _attempt(self, task: Task, job: Job, drafts: ExitStack) -> Report | Finished:
+        """Converts or copies one file. Whatever goes wrong fails this file alone."""
+        started, output = time.perf_counter(), task.output
+        if task.part is not None:
+            job = job.with_policy(part=task.part)
+        try:
+            source = preload(task.source, task.size)
+            result = _convert(task, source, job, drafts, self._layouts)
+            if isinstance(result, str) and (output := task.copy):
+                result = _make(task, output, job, partial(_copy, source), drafts)
+            if isinstance(result, Finished):
+                return result
+            report = ignored(task.source, result) if isinstance(result, str) else result
+        except SeveralPartsError as error:
+            report = Referral(task.source.name, None, "referred", parts=tuple(error.keys))
+        except Exception as error:
+            report = self._report_on(error, task, output, job)
+        return replace(report, seconds=report.seconds or time.perf_counter() - started)
+
+    def _settle(self, results: list[Report | Finished], job: Job) -> list[Report]:
+        """Commits the files among the results, and returns a report for each result."""
+        files = [each for each in results if isinstance(each, Finished)]
+        outcomes = dict(zip(files, commit(files, job.options.sync), strict=True))
+
+        def report_on(file: Finished) -> Report:
+            if isinstance(outcome := outcomes[file], Exception):
+                return self._report_on(outcome, file.task, file.output, job)
+            return outcome
+
+        return [report_on(each) if isinstance(each, Finished) else each for each in results]
+
+    def _report_on(self, error: Exception, task: Task, output: Output | None, job: Job) -> Report:
+        if not isinstance(error, BurnstoreError):
+            return task.failure(
+                f"unexpected {self._order.quote(error)}", "Please report this as a bug"
+            )
+        if isinstance(error, ExistingFileError) and output and not output.refusal:
+            with suppress(BurnstoreError):
+                if entry := _made_meanwhile(task, output, job):
+                    return done(task, output, entry)
+        return task.failed(error, output)
+
+
+def run_task(order: Order, task: Task) -> Report:
+    """Does a single task, for workers that are not ours."""
+    ((report,),) = BatchWorker(order)([task], None)
+    return report
 
 
 def why_not_converted(task: Task, job: Job) -> str | None:
@@ -48,9 +110,11 @@ def why_not_converted(task: Task, job: Job) -> str | None:
     return None if task.was_checkpoint else why_not_a_checkpoint(task.source, job)
 
 
-def _convert(task: Task, job: Job) -> Report | str:
-    """Returns the report on a checkpoint, or else the reason why the file is none."""
-    source, output = task.source, task.output
+def _convert(
+    task: Task, source: Location, job: Job, drafts: ExitStack, layouts: Layouts
+) -> Report | Finished | str:
+    """Returns what became of a checkpoint, or else the reason why the file is none."""
+    output = task.output
     is_doubtful = not output or output.refusal or task.is_trainers
     if is_doubtful and (reason := why_not_converted(task, job)):
         return reason
@@ -58,49 +122,37 @@ def _convert(task: Task, job: Job) -> Report | str:
         return ignored(task.source, task.instead)
     if job.policy.upgrades and not task.was_checkpoint and (reason := why_not_burns(source)):
         return reason
+    is_cheap_to_ask = isinstance(source, Preloaded) and not task.was_checkpoint
+    if is_cheap_to_ask and (reason := why_unreadable(source)):
+        return reason
     try:
-        return _make(task, output, job, partial(write, source))
+        return _make(task, output, job, partial(write, source, layouts=layouts), drafts)
     except NotACheckpointError as error:
         if task.was_checkpoint:
             raise
         return excuse(source, error)
 
 
-def _make(task: Task, output: Output, job: Job, writer: Writer) -> Report:
-    journal = Journal(output.journal.fresh(), job.options.sync)
-    if output.is_compared and (entry := _adopt_if_equal(task, output, journal, job, writer)):
+def _make(
+    task: Task, output: Output, job: Job, writer: Writer, drafts: ExitStack
+) -> Report | Finished:
+    if output.is_compared and (entry := _adopt_if_equal(task, output, job, writer)):
         return done(task, output, entry)
     if output.is_original and task.part is None:
         return Referral(task.source.name, None, "referred")
     if output.refusal:
         raise ExistingFileError(output.refusal[0], path=output.place.name, hint=output.refusal[1])
-    try:
-        return _write(task, output, journal, job, writer)
-    except ExistingFileError:
-        # Another batch, or a worker that was given up for lost, may have finished this very task.
-        entries = journal.read().get(output.entry.output, [])
-        for entry in describing(entries, output.place, output.place.fresh().peek()):
-            if output.is_made_by(entry, task.neighbours(job)):
-                return done(task, output, entry)
-        raise
+    return _write(task, output, job, writer, drafts)
 
 
-def _entry_for(
-    output: Output, report: Report, neighbours: Neighbours, status: Status, checksum: str
-) -> JournalEntry:
-    return replace(
-        output.entry.with_report(report),
-        size=status.size,
-        mtime_ns=status.stamp or 0,
-        fingerprint=output.entry.fingerprint | neighbours.digests,
-        written_ns=time.time_ns(),
-        checksum=checksum,
-    )
+def _made_meanwhile(task: Task, output: Output, job: Job) -> JournalEntry | None:
+    """Another batch, or a worker that was given up for lost, may have finished this very task."""
+    entries = Journal(output.journal.fresh()).read().get(output.entry.output, [])
+    current = describing(entries, output.place, output.place.fresh().peek())
+    return next((each for each in current if output.is_made_by(each, task.neighbours(job))), None)
 
 
-def _adopt_if_equal(
-    task: Task, output: Output, journal: Journal, job: Job, writer: Writer
-) -> JournalEntry | None:
+def _adopt_if_equal(task: Task, output: Output, job: Job, writer: Writer) -> JournalEntry | None:
     """Enters the file in the output's place as done, if it has the bytes that would be written."""
     assert output.before
     neighbours = task.neighbours(job)
@@ -115,53 +167,42 @@ def _adopt_if_equal(
         except OutputDiffersError:
             return None
     checksum = f"{destination.sink.sum:08x}" if output.place.is_remote else ""
-    entry = _entry_for(output, report, neighbours, output.before, checksum)
+    entry = output.entry.completed(report, output.before, neighbours.digests, checksum)
     if not job.options.dry_run:
-        _require_as_before(output)
-        journal.append(entry)
+        require_as_before(output)
+        Journal(output.journal.fresh(), job.options.sync).append(entry)
     return entry
 
 
-def _write(task: Task, output: Output, journal: Journal, job: Job, writer: Writer) -> Report:
-    """Writes an output, and enters it in the journal just before it takes its name."""
+def _write(
+    task: Task, output: Output, job: Job, writer: Writer, drafts: ExitStack
+) -> Report | Finished:
+    """Writes an output, and leaves it without a name among the `drafts`."""
     if output.in_place:
-        _require_as_before(output)
+        require_as_before(output)
     # The checksum tells an upload that has no stamp yet, and a replaced source after a `touch`.
     sums, neighbours = output.in_place or output.place.is_remote, task.neighbours(job)
-    with Pending(output.place.fresh(), bool(output.before), sums) as pending:
+    with ExitStack() as stack:
+        pending = stack.enter_context(Pending(output.place.fresh(), bool(output.before), sums))
         report = writer(pending, job, neighbours)
         if job.options.dry_run:
             return report
-        promised = pending.final_status()
-        entry = _entry_for(output, report, neighbours, promised, pending.checksum)
-        _require_as_before(output)
-        journal.append(entry)
-        pending.draft.last_check = partial(_require_as_before, output)
-        notices = pending.draft.commit()
-    is_unstamped = promised.stamp is None
-    if is_unstamped and (status := output.place.fresh().peek()) and status.size == promised.size:
-        with suppress(BurnstoreError):  # without it, the next run reads the output to know it
-            journal.amend(replace(entry, mtime_ns=status.stamp or 0))
-    return replace(report, notices=[*report.notices, *notices])
-
-
-def _require_as_before(output: Output) -> None:
-    now = output.before and output.place.fresh().peek()
-    if output.before and now and now.version != output.before.version:
-        raise ExistingFileError(
-            "something else wrote this file after the batch began",
-            path=output.place.name,
-            hint="Run the batch again",
-        )
+        status = pending.final_status()
+        entry = output.entry.completed(report, status, neighbours.digests, pending.checksum)
+        if isinstance(pending.draft, Replacement):
+            pending.draft.start_syncing()
+        drafts.push(stack.pop_all())
+    return Finished(task, output, pending.draft, entry, report)
 
 
 def _copy(file: Location, destination: Location, job: Job, _neighbours: Neighbours) -> Report:
     started, options = time.perf_counter(), job.options
     spool_folder = destination.check_writable(options.overwrite, options.verify)
     with closing(file.open(spool_folder)) as source:
-        report = CopyReport(file.name, destination.name, "planned", bytes_read=source.size)
+        size = source.size
         if options.dry_run and not destination.only_compares:
-            return replace(report, plan=["would copy it"])
+            plan = ["would copy it"]
+            return CopyReport(file.name, destination.name, "planned", bytes_read=size, plan=plan)
         with destination.create(options.overwrite, options.sync, options.verify) as draft:
             if isinstance(destination, Pending):
                 file.hand_on_permissions(destination.draft)
@@ -177,4 +218,4 @@ def _copy(file: Location, destination: Location, job: Job, _neighbours: Neighbou
             source.require_unchanged()
             draft.commit()
     seconds = time.perf_counter() - started
-    return replace(report, status="copied", bytes_written=source.size, seconds=seconds)
+    return CopyReport(file.name, destination.name, "copied", 0, size, size, seconds)

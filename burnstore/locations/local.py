@@ -7,9 +7,9 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PureWindowsPath
-from typing import Self
+from typing import Self, cast
 
 from ..core.errors import FormatError, OptionError, access_error
 from ..streams import system
@@ -20,6 +20,14 @@ from .base import Address, Draft, Location, Status
 from .file_objects import FileObject
 
 _ABANDONED_SECONDS = 600
+_DEEPEST_SHARED = 64  # a path asks its folder, and that the one above, on Python's stack
+
+
+@lru_cache(256)
+def _way_to(folder: str, start: str) -> str:
+    """Returns what precedes the name of a file in `folder`, in its path relative to `start`."""
+    way = os.path.relpath(folder, start).replace(os.sep, "/")
+    return "" if way == os.curdir else f"{way}/"
 
 
 class _LocalDraft(Replacement):
@@ -30,6 +38,7 @@ class _LocalDraft(Replacement):
 
 class LocalPath(Address):
     is_local = True
+    _real: Self | None = None
 
     def __init__(self, path: str, is_real: bool = False) -> None:
         self.name, self._is_real = path, is_real
@@ -91,18 +100,27 @@ class LocalPath(Address):
     def globbable(self) -> str:
         return self.name
 
-    @cached_property
+    @property
     def real(self) -> Self:
-        return self if self._is_real else type(self)(os.path.realpath(self.name), is_real=True)
+        if self._is_real:
+            return self
+        if self._real is None:
+            self._real = self._resolve()
+            self._real._is_real = True
+        return self._real
 
-    @cached_property
+    def _resolve(self) -> Self:
+        return type(self)(os.path.realpath(self.name))
+
+    @property
     def key(self) -> str:
         return self.real.name.casefold() if system.FOLDS_CASE else self.real.name
 
     def shorten(self, real_name: str) -> str:
         if os.path.isabs(real_name):  # unlike a URL
+            folder, name = os.path.split(real_name)
             with suppress(ValueError):  # they lie on different drives
-                return os.path.relpath(real_name, self.real.name).replace(os.sep, "/")
+                return _way_to(folder, self.real.name) + name
         return real_name
 
     def resolve(self, name: str) -> str:
@@ -147,7 +165,7 @@ class LocalPath(Address):
     def remembering(self) -> Self:
         if not self.name:  # as from a shell variable that is not set
             raise OptionError("a path is empty", hint="Write . for the current folder")
-        return self
+        return cast(Self, _WalkedPath(self.name))
 
     def remove(self) -> None:
         try:
@@ -192,9 +210,105 @@ class LocalPath(Address):
     def check_writable(self, overwrite: bool, read_back: bool, binary: bool = True) -> str:
         check_destination(self.name, overwrite)
         self._require_file_name()
-        return existing_folder(self.name)  # the temporary folder may be RAM
+        return existing_folder(self._target())  # the temporary folder may be RAM
 
     def create(
         self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE
     ) -> _LocalDraft:
-        return _LocalDraft(self.name, overwrite, sync, mode)
+        return _LocalDraft(self.name, overwrite, sync, mode, self._target())
+
+    def _target(self) -> str:
+        """Returns the real path to write, by the links and the current folder of this moment."""
+        return os.path.realpath(self.name)
+
+
+class _WalkedPath(LocalPath):
+    """A path of one walk. The files of a folder share what was found out about the way to it."""
+
+    _is_link: bool | None = None
+    _parent: Self | None = None
+    _basename: str | None = None
+    """Set where the path is its parent's and one plain name."""
+
+    def child(self, name: str) -> Self:
+        above, _, last = name.rpartition("/")
+        if not above:
+            return self._step(last)
+        if above.count("/") > _DEEPEST_SHARED:
+            return super().child(name)
+        if above not in self._subfolders:
+            self._subfolders[above] = self.child(above)
+        return self._subfolders[above]._step(last)
+
+    @cached_property
+    def _subfolders(self) -> dict[str, Self]:
+        return {}
+
+    @cached_property
+    def _prefix(self) -> str | None:
+        """What precedes a child's name, if taking that off again gives this very path."""
+        if not system.RESOLVES_STEPWISE or self.name.count(os.sep) > _DEEPEST_SHARED:
+            return None
+        prefix = os.path.join(self.name, "")
+        return prefix if os.path.dirname(prefix) == self.name else None
+
+    def _step(self, name: str) -> Self:
+        if self._prefix is None or name in ("", os.curdir, os.pardir):
+            return super().child(name)
+        child = type(self)(self._prefix + name)
+        child._parent, child._basename = self, name
+        return child
+
+    def children(self) -> list[Self]:
+        try:
+            with os.scandir(self.name or os.curdir) as entries:
+                links = {entry.name: entry.is_symlink() for entry in entries}
+        except OSError as error:
+            raise access_error(error, self.name, "read") from None
+        children = []
+        for name in sorted(links):
+            children.append(child := self._step(name))
+            child._is_link = links[name]
+        return children
+
+    def is_link(self) -> bool:
+        return super().is_link() if self._is_link is None else self._is_link
+
+    @property
+    def basename(self) -> str:
+        return self._basename or super().basename
+
+    def parent(self) -> Self:
+        if self._parent is None:
+            self._parent = super().parent()
+        return self._parent
+
+    def _resolve(self) -> Self:
+        if self._basename and not self.is_link():
+            return self.parent().real._step(self._basename)
+        return super()._resolve()
+
+    def absolute(self) -> Self:
+        return (
+            self.parent()._absolute._step(self._basename) if self._basename else super().absolute()
+        )
+
+    @cached_property
+    def _absolute(self) -> Self:
+        return self.absolute()
+
+    def remembering(self) -> Self:
+        return self
+
+    def _target(self) -> str:
+        return self.real.name
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return (_walked, (self.name, self._real.name)) if self._real else (type(self), (self.name,))
+
+
+def _walked(name: str, real_name: str) -> _WalkedPath:
+    """Rebuilds a path in a worker, which writes where the batch has checked for clashes."""
+    path = _WalkedPath(name)
+    path._real = _WalkedPath(real_name, is_real=True)
+    return path

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Target
@@ -15,9 +16,11 @@ from ..core.questions import Question
 from ..core.shown import Shown
 from ..formats.registry import for_release, target_for, write_format
 from ..locations.base import Location, Status
+from ..locations.preloaded import Preloaded
 from ..streams.sources import mode_for_output
 from .advice import advise, advise_export
 from .closures import computed_once
+from .decision import Decision
 from .extras import tell_of_lost_metadata
 from .gather import SourceInputs, gather_source
 from .idle import refuse_idle_options
@@ -33,10 +36,8 @@ from .readers import settle_reader
 from .side_outputs import check_side_output
 from .steps import run_steps
 
-_STAYS_LATER = (
-    "this file stays at Burn {}, since an upgrade lowers no release; to bring the others there too,"
-    " pass {burn}"
-)
+if TYPE_CHECKING:
+    from .layouts import Layouts
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,10 +105,13 @@ def write(
     destination: Location,
     job: Job,
     neighbours: Neighbours | None = None,
+    layouts: "Layouts | None" = None,
 ) -> Report:
-    """Writes the source, with the options applied, whole or not at all."""
+    """Writes the source, with the options applied, whole or not at all.
+
+    `layouts` has earlier decisions of the same job, one of which may hold for this source too.
+    """
     started, options, written = time.perf_counter(), job.options, 0
-    proof: list[str] = []
     target = for_release(_target_at(destination, options), options.burn)
     is_binary = target.gzipped or target.format is not Format.JSON
     spool_folder = destination.check_writable(options.overwrite, options.verify, is_binary)
@@ -115,48 +119,37 @@ def write(
     check_side_output("save_plan", options, [place, destination])
     replaced = _source_to_replace(place, destination) if options.overwrite else None
     with ExitStack() as files:
-        inputs = gather_source(source, job, files, target, spool_folder, neighbours)
-        origin, notices = inputs.checkpoint.origin, inputs.checkpoint.notices
-        notices.accepted = options.accept
-        if not isinstance(source, Checkpoint):
-            notice_idle_key([inputs.checkpoint], job)
-        with blame(origin.name if origin.sources else destination.name):
-            like = origin if inputs.like is None else inputs.like.origin
-            target = settle_reader(target, like, job)
-            if job.policy.upgrades and options.burn and target.release.minor > options.burn.minor:
-                notices.add(Message(_STAYS_LATER, str(target.release), burn=str(target.release)))
-            job, advising = with_own_source(job, inputs.checkpoint, target, neighbours)
-            advise_export(inputs.checkpoint, target, job)
-            inputs = replace(
-                inputs,
-                checkpoint=computed_once(inputs.checkpoint, target, options, spool_folder, files),
-            )
-            with _deciding(notices, job):
-                if options.check and (destination.only_compares or not options.dry_run):
-                    job, proof = _prove(inputs, job, target, spool_folder)
-                with collector_paused:
-                    checkpoint = run_steps(inputs, job, target)
-                    del inputs  # the index of a large source takes as much room as the result's
-                    pieces = write_format(checkpoint, target)
-                refuse_idle_options(notices, job)
-                if target.format.is_record:
-                    tell_of_lost_metadata(checkpoint, options, is_in_place=replaced is not None)
-                advise(checkpoint, pieces, target, advising)
-            if destination.only_compares or not options.dry_run:
-                mode = mode_for_output(origin.sources)
-                with destination.create(
-                    options.overwrite, options.sync, options.verify, mode
-                ) as draft:
-                    written = fill(draft, pieces, checkpoint, target, job, spool_folder)
-                    files.close()  # Windows cannot replace a file that is open
-                    draft.last_check = partial(_require_same, destination, replaced)
-                    for notice in draft.commit():
-                        notices.add(notice)
+        decide = partial(
+            _decide, destination, target, job, files, spool_folder, neighbours, replaced is not None
+        )
+        if layouts and neighbours and isinstance(source, Preloaded) and not replaced:
+            decision = files.enter_context(layouts.deciding(source, job, neighbours, decide))
+        else:
+            decision = decide(source, None)
+        checkpoint, origin = decision.checkpoint, decision.origin
+        name = source.name if isinstance(source, Preloaded) else origin.name
+        if destination.only_compares or not options.dry_run:
+            mode = mode_for_output(origin.sources)
+            with (
+                blame(name if origin.sources else destination.name),
+                destination.create(options.overwrite, options.sync, options.verify, mode) as draft,
+            ):
+                written = fill(
+                    draft, decision.pieces, checkpoint, decision.target, job, spool_folder
+                )
+                files.close()  # Windows cannot replace a file that is open
+                draft.last_check = partial(_require_same, destination, replaced)
+                lacks = draft.commit()
+        else:
+            lacks = []
+    notices = decision.notices
+    for notice in lacks:
+        notices.add(notice)
     told = list(notices)
     if job.policy.listener:
         notices.deliver(job.policy.listener)
     return Report(
-        origin.name,
+        name,
         destination.name,
         "planned" if options.dry_run else "converted",
         len(checkpoint),
@@ -164,9 +157,53 @@ def write(
         written,
         time.perf_counter() - started,
         told,
-        plan=_describe_plan(checkpoint, target, options) + proof,
-        quantized=summarise_quantizing(checkpoint, options, target.release),
+        plan=_describe_plan(checkpoint, decision.target, options) + decision.proof,
+        quantized=summarise_quantizing(checkpoint, options, decision.target.release),
     )
+
+
+def _decide(
+    destination: Location,
+    target: Target,
+    job: Job,
+    files: ExitStack,
+    spool_folder: str | None,
+    neighbours: Neighbours | None,
+    is_in_place: bool,
+    source: Location | Checkpoint,
+    on_indexed: Callable[[], None] | None,
+) -> Decision:
+    """Gathers, and runs every step. `files` closes what stays open."""
+    options, proof = job.options, list[str]()
+    inputs = gather_source(source, job, files, target, spool_folder, neighbours)
+    if on_indexed:
+        on_indexed()
+    origin, notices = inputs.checkpoint.origin, inputs.checkpoint.notices
+    notices.accepted = options.accept
+    if not isinstance(source, Checkpoint):
+        notice_idle_key([inputs.checkpoint], job)
+    with blame(origin.name if origin.sources else destination.name):
+        like = origin if inputs.like is None else inputs.like.origin
+        target = settle_reader(target, like, job)
+        _notice_later_release(target, job, notices)
+        job, advising = with_own_source(job, inputs.checkpoint, target, neighbours)
+        advise_export(inputs.checkpoint, target, job)
+        inputs = replace(
+            inputs,
+            checkpoint=computed_once(inputs.checkpoint, target, options, spool_folder, files),
+        )
+        with _deciding(notices, job):
+            if options.check and (destination.only_compares or not options.dry_run):
+                job, proof = _prove(inputs, job, target, spool_folder)
+            with collector_paused:
+                checkpoint = run_steps(inputs, job, target)
+                del inputs  # the index of a large source takes as much room as the result's
+                pieces = write_format(checkpoint, target)
+            refuse_idle_options(notices, job)
+            if target.format.is_record:
+                tell_of_lost_metadata(checkpoint, options, is_in_place)
+            advise(checkpoint, pieces, target, advising)
+    return Decision(origin, notices, checkpoint, target, pieces, proof)
 
 
 def _prove(
@@ -199,6 +236,19 @@ def _prove(
     job, outcome = prove(job, attempt, f"draft.{target.label}", folder)
     notices.accepted = job.options.accept
     return job, [printable(outcome)]
+
+
+def _notice_later_release(target: Target, job: Job, notices: Notices) -> None:
+    asked, kept = job.options.burn, target.release
+    if job.policy.upgrades and asked and kept.minor > asked.minor:
+        notices.add(
+            Message(
+                "this file stays at Burn {}, since an upgrade lowers no release; to bring the"
+                " others there too, pass {burn}",
+                str(kept),
+                burn=str(kept),
+            )
+        )
 
 
 def notice_idle_key(sources: Sequence[Checkpoint], job: Job) -> None:

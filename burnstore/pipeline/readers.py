@@ -37,7 +37,7 @@ def settle_reader(target: Target, origin: Origin, job: Job) -> Target:
 
 
 def is_later(origin: Origin, release: Release) -> bool:
-    """Whether a file says that a later release wrote it. Without a stamp, its release is a guess."""
+    """Whether a file says that a later release wrote it. An unstamped release is a guess."""
     is_stamped = minor_of(origin.stamp) is not None
     return is_stamped and origin.release is not None and origin.release.minor > release.minor
 

@@ -4,10 +4,11 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self
 
+from .. import _codec
 from ..core.errors import BurnstoreError, access_error
 from . import system
 from .sinks import FileSink
@@ -22,17 +23,21 @@ _FOLDER_NOT_SYNCED = "the folder could not be synced, so a power cut may undo th
 
 def check_destination(path: str, overwrite: bool) -> None:
     """Refuses before any work what `Replacement` would refuse after it."""
-    if os.path.isdir(path):
+    try:
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return
+    if stat.S_ISDIR(mode):
         raise access_error(errno.EISDIR, path, "write")
-    if os.path.exists(path) and not overwrite:
+    if not overwrite:
         raise access_error(errno.EEXIST, path, "write")
-    if os.path.exists(path) and not os.path.isfile(path):
+    if not stat.S_ISREG(mode):
         raise access_error(OSError(None, "it is a pipe or a device"), path, "replace it")
 
 
-def existing_folder(path: str) -> str:
-    """The folder that will hold `path`, or its nearest ancestor that is already there."""
-    return _folders_gaining_a_name(os.path.realpath(path))[-1]
+def existing_folder(target: str) -> str:
+    """The folder that will hold a real path, or its nearest ancestor that is already there."""
+    return _folders_gaining_a_name(target)[-1]
 
 
 def _folders_gaining_a_name(target: str) -> list[str]:
@@ -53,19 +58,28 @@ class Replacement:
     last_check: Check | None = None
 
     def __init__(
-        self, path: str, overwrite: bool = False, sync: bool = True, mode: int = ANYONE
+        self,
+        path: str,
+        overwrite: bool = False,
+        sync: bool = True,
+        mode: int = ANYONE,
+        target: str | None = None,
     ) -> None:
+        """`target` is the real path, if the caller knows it already."""
         check_destination(path, overwrite)
         self._path, self._overwrite, self._sync = path, overwrite, sync
-        self._target = os.path.realpath(path)
+        self._target = target or os.path.realpath(path)
         self._folders = _folders_gaining_a_name(self._target)
         folder = self._folders[0]
         self._partial = os.path.join(folder, f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
         self._readers: list[FileSource] = []
         self._promised: os.stat_result | None = None
+        self._old: os.stat_result | None = None
+        self._is_synced = False
         try:
-            with suppress(FileExistsError):  # a file in the folder's place fails just below
-                os.makedirs(folder, exist_ok=True)
+            if len(self._folders) > 1:
+                with suppress(FileExistsError):  # a file in the folder's place fails just below
+                    os.makedirs(folder, exist_ok=True)
             old = self._old_status()
             self._mode = stat.S_IMODE(old.st_mode) if old else mode
             descriptor = system.create_nameless(folder, self._mode)
@@ -101,30 +115,40 @@ class Replacement:
 
         On Windows, nobody may hold the old file open.
         """
+        (outcome,) = commit_together([self])
+        if isinstance(outcome, BurnstoreError):
+            raise outcome
+        return outcome
+
+    def start_syncing(self) -> None:
+        """Sets the disk to work on the finished file, so that its commit has less to wait for."""
+        if self._sync:
+            _codec.start_writeback(self._descriptor, 0, self.sink.size)
+
+    def _make_durable(self) -> None:
         self.sink.flush()
-        try:
-            self._close_readers()
-            old = self._old_status() if self._overwrite else None
-            is_synced = self._finish_file(old)
-            if self.last_check:
-                self.last_check()
-            if self._nameless and not old and system.link_nameless(self._descriptor, self._target):
-                self._file.close()
-            else:
-                if self._nameless and not system.link_nameless(self._descriptor, self._partial):
-                    self._copy_to_partial()
-                    is_synced = self._finish_file(old)
-                self._rename_partial()
-        except BurnstoreError:
-            raise
-        except OSError as error:
-            raise access_error(error, self._path, "write") from None
+        self._close_readers()
+        self._old = self._old_status() if self._overwrite else None
+        self._finish_file()
+
+    def _take_name(self) -> None:
+        if self.last_check:
+            self.last_check()
+        is_free = self._nameless and not self._old
+        if is_free and system.link_nameless(self._descriptor, self._target):
+            self._file.close()
+            return
+        if self._nameless and not system.link_nameless(self._descriptor, self._partial):
+            self._copy_to_partial()
+            self._finish_file()
+        self._rename_partial()
+
+    def _notices(self, unsynced_folders: set[str]) -> list[str]:
         if not self._sync:
             return []
-        unsynced_folders = [folder for folder in self._folders if not system.sync_folder(folder)]
-        if not is_synced:
+        if not self._is_synced:
             return [_FILE_NOT_SYNCED]
-        return [_FOLDER_NOT_SYNCED] if unsynced_folders else []
+        return [] if unsynced_folders.isdisjoint(self._folders) else [_FOLDER_NOT_SYNCED]
 
     @property
     def _descriptor(self) -> int:
@@ -134,13 +158,13 @@ class Replacement:
         while self._readers:
             self._readers.pop().close()
 
-    def _finish_file(self, old: os.stat_result | None) -> bool:
-        """Sets the permissions and syncs. Returns whether the data is durable."""
-        if old:
-            system.copy_permissions(old, self._descriptor)
+    def _finish_file(self) -> None:
+        """Sets the permissions and syncs."""
+        if self._old:
+            system.copy_permissions(self._old, self._descriptor)
         if self._nameless:  # it is linked while open, but FUSE reports a failed write on closing
             os.close(os.dup(self._descriptor))
-        return self._sync and system.sync_file(self._descriptor)
+        self._is_synced = self._sync and system.sync_file(self._descriptor)
 
     def _copy_to_partial(self) -> None:
         """Saves a nameless file that may not be linked, as in some sandboxes."""
@@ -169,3 +193,23 @@ class Replacement:
         for tidy in (self._close_readers, self._file.close, lambda: os.unlink(self._partial)):
             with suppress(OSError):
                 tidy()
+
+
+def commit_together(drafts: Sequence[Replacement]) -> list[list[str] | BurnstoreError]:
+    """Syncs every file, then names each, then syncs each of their folders once.
+
+    Returns each file's notices, or else the error that has kept it from its name.
+    """
+    errors: dict[Replacement, BurnstoreError] = {}
+    for step in (Replacement._make_durable, Replacement._take_name):
+        for draft in (each for each in drafts if each not in errors):
+            try:
+                step(draft)
+            except BurnstoreError as error:
+                errors[draft] = error
+            except OSError as error:
+                errors[draft] = access_error(error, draft._path, "write")
+    named = (draft for draft in drafts if draft._sync and draft not in errors)
+    folders = dict.fromkeys(folder for draft in named for folder in draft._folders)
+    unsynced = {folder for folder in folders if not system.sync_folder(folder)}
+    return [errors.get(draft) or draft._notices(unsynced) for draft in drafts]

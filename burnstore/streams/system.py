@@ -22,6 +22,9 @@ CAN_REPLACE_OPEN_FILES = sys.platform != "win32"
 FOLDS_CASE = sys.platform in ("darwin", "win32")
 """Whether names that differ only in case are, as a rule, one file."""
 
+RESOLVES_STEPWISE = sys.platform != "win32"
+"""Whether only links change a path's real name. Windows also has junctions and short names."""
+
 FileIdentity = tuple[int, int] | str
 
 # EPERM is a sandbox's answer. EROFS and EACCES are left out: they also report a write that failed.
@@ -41,6 +44,14 @@ def usable_cores() -> int:
             cores = len(os.sched_getaffinity(0))
         cores = min(cores, _quota_in_cores(_OWN_PROCESS) or cores)
     return cores
+
+
+def most_open_files() -> int:
+    """How many files this process may hold open."""
+    if sys.platform == "win32":
+        return 512
+    most = os.sysconf("SC_OPEN_MAX")
+    return most if most > 0 else sys.maxsize
 
 
 @cache

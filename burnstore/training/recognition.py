@@ -33,7 +33,7 @@ _SUGGESTIVE = re.compile(
 _LEARNERS_MODEL = re.compile(r"model-[0-9]+\..+")
 _TRAINERS_OWN = re.compile(r"training_args\.bin|rng_state(_[0-9]+)?\.pth")
 _TRAINERS_STATE = re.compile(r"(optimizer|scheduler|scaler)\.(pt|bin)")
-_TRAINERS_MARKS = ("trainer_state.json", "training_args.bin", "rng_state.pth")
+TRAINERS_MARKS = ("trainer_state.json", "training_args.bin", "rng_state.pth")
 
 
 def kind_named(file_name: str) -> str | None:
@@ -66,7 +66,7 @@ def is_learners_model(folder_name: str, file_name: str) -> bool:
 def is_trainers_state(file_name: str, beside: Collection[str]) -> bool:
     """Whether Hugging Face's `Trainer` keeps something other than weights under this name."""
     if _TRAINERS_STATE.fullmatch(file_name):
-        return any(mark in beside for mark in _TRAINERS_MARKS)
+        return any(mark in beside for mark in TRAINERS_MARKS)
     return _TRAINERS_OWN.fullmatch(file_name) is not None
 
 

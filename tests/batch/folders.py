@@ -1,8 +1,10 @@
 """Making folders of checkpoints, and running batches over them without starting a process."""
 
 import os
+import pickle
 import sys
 from concurrent.futures import Executor, Future
+from itertools import chain
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +14,9 @@ from click.testing import CliRunner
 from support import bpk_header, mpk, param
 
 import burnstore
-from burnstore.batch.executors import run_on_executor
+from burnstore.batch.groups import form_groups
+from burnstore.batch.local_workers import size_in_group
+from burnstore.batch.work import BatchWorker
 from burnstore.cli import main
 
 JOURNAL = ".burnstore-journal.jsonl"
@@ -23,6 +27,18 @@ class Inline(Executor):
     def submit(self, function, *arguments):
         (future := Future()).set_result(function(*arguments))
         return future
+
+
+def run_here(order, tasks, jobs=None):
+    """Does what one worker process would, with all the tasks that can be as a single group."""
+    worker = pickle.loads(pickle.dumps(BatchWorker(order)))
+    for group in form_groups([*tasks], size_in_group, most=len(tasks)):
+        found = chain.from_iterable(worker(pickle.loads(pickle.dumps(group)), None))
+        yield from zip(group, found, strict=True)
+
+
+def in_this_process():
+    return mock.patch("burnstore.batch.run.run_locally", run_here)
 
 
 def weights(value=1, count=4):
@@ -50,7 +66,8 @@ def names(path):
 
 
 def reports(sources="runs", out="out", to="bpk", sync=False, **options):
-    return burnstore.convert_many(sources, out, to=to, executor=Inline(), sync=sync, **options)
+    with in_this_process():
+        return burnstore.convert_many(sources, out, to=to, sync=sync, **options)
 
 
 def statuses(*arguments, **options):
@@ -58,8 +75,5 @@ def statuses(*arguments, **options):
 
 
 def command(line):
-    def run_inline(order, tasks, jobs):
-        return run_on_executor(order, tasks, Inline())
-
-    with mock.patch("burnstore.batch.run.run_locally", run_inline):
+    with in_this_process():
         return CliRunner().invoke(main, line.split(), catch_exceptions=False)

@@ -146,7 +146,7 @@ def test_a_stop_between_the_entry_and_the_rename(runs, monkeypatch):
     make(runs, {"m.mpk": weights()})
     statuses(dtype="f16")
     with monkeypatch.context() as patch:
-        patch.setattr("burnstore.streams.atomic.Replacement.commit", lambda self: 1 / 0)
+        patch.setattr("burnstore.streams.atomic.Replacement._take_name", lambda self: 1 / 0)
         assert statuses(dtype="f64") == {"m.mpk": "failed"}
     assert statuses(dtype="f16") == {"m.mpk": "done"}
     assert statuses(dtype="f64") == {"m.mpk": "converted"}
@@ -259,8 +259,9 @@ def test_a_process_pool_even_one_that_breaks(runs, breaks):
 def slow_batch(runs):
     """The command, and its one worker once that has finished a file and is well into the next."""
     noise = np.random.default_rng(0).random(1 << 19, "f4")
-    files = {"slow.bpk": bpk({"w": noise}), "last.bpk": bpk({"w": noise[:9]})}
-    make(runs, files | {"first.bpk": bpk({"w": noise[:9]}) + bytes(4 << 20)})
+    # A small file would be read at once and closed, so padding makes it large.
+    files = {"slow.bpk": bpk({"w": noise}) + bytes(4 << 20), "last.bpk": bpk({"w": noise[:9]})}
+    make(runs, files | {"first.bpk": bpk({"w": noise[:9]}) + bytes(8 << 20)})
     arguments = ["convert", "runs", "--out-dir", "out", "--to", "json.gz", "--gzip-level", "9"]
     process = subprocess.Popen(
         [sys.executable, "-m", "burnstore", *arguments, "--jobs", "1"],

@@ -113,6 +113,8 @@ def test_a_worker_killed_midway_costs_no_file(cluster, tmp_path):
     """Last of those that use the cluster, which it leaves a worker short."""
     address, (victim, _) = cluster
     make_runs(tmp_path / "runs", 6)
+    for file in (tmp_path / "runs").glob("*.bpk"):  # a small file would be read at once and closed
+        file.write_bytes(file.read_bytes() + bytes(4 << 20))
     arguments = ["convert", "runs", "--out-dir", "out", "--to", "json.gz", "--gzip-level", "9"]
     command = [sys.executable, "-m", "burnstore", *arguments, "--cluster", address, "--verify"]
 

@@ -21,7 +21,6 @@ from batch.folders import (
 from support import ROOT, bpk, bpk_header
 
 import burnstore
-from burnstore.locations.local import LocalPath
 
 PACK = bpk({"w": np.ones(2, "f4")})
 RENAMING = {"rename": ("^", "net."), "overwrite": True}
@@ -165,13 +164,14 @@ def test_a_ladder_of_links_is_not_walked_along_every_path(runs):
 
 
 def test_a_folder_is_listed_no_more_often_for_more_optimizers(runs, monkeypatch):
-    listed_folders, list_names = [], LocalPath.names
-    monkeypatch.setattr(
-        LocalPath, "names", lambda self: listed_folders.append(self) or list_names(self)
-    )
+    listed_folders = []
+    for name, call in {"listdir": os.listdir, "scandir": os.scandir}.items():
+        monkeypatch.setattr(
+            os, name, lambda path, call=call: listed_folders.append(path) or call(path)
+        )
     optimizer = (FIXTURES / "0.21" / "optimizer-sgd-full.mpk").read_bytes()
     make(runs, {f"optim-{number}.mpk": optimizer for number in range(12)})
-    assert set(statuses().values()) == {"converted"} and len(listed_folders) == 2
+    assert set(statuses().values()) == {"converted"} and listed_folders.count("runs") == 2
 
 
 def test_a_rerun_reports_what_the_first_run_said(runs):

@@ -21,12 +21,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from support import bpk, bpk_header
 
+from burnstore.batch.journal import Journal
 from burnstore.core.errors import OptionError
 from burnstore.streams.atomic import Replacement
 
 FOLDERS = st.sampled_from(["runs", "runs/a", "runs/b"])
 FILES = st.builds("{}/{}".format, FOLDERS, st.sampled_from(["m.bpk", "n.mpk", "m.mpk", "log"]))
 SOURCES = ["runs/a", "runs/**/*", "runs/*/m.*", "runs/link", "runs/b/..", "out", "."]
+KILLS = st.none() | st.integers(0, 13)
 BATCHES = st.fixed_dictionaries(
     {
         "sources": st.lists(st.sampled_from(["runs"] * 4 + SOURCES), min_size=1, max_size=2),
@@ -71,17 +73,27 @@ class Killed(BaseException):
 
 @contextmanager
 def killed_at(moment):
-    """Stops a batch just before or just after one of its files takes its name."""
-    moments, commit = count(), Replacement.commit
+    """Stops a batch before or after a step: a group's entries, or a file's sync or its name."""
+    moments = count()
 
-    def commit_or_die(draft):
-        if next(moments) != moment:
-            notices = commit(draft)
+    def deadly(owner, name):
+        step = getattr(owner, name)
+
+        def do_or_die(*arguments):
             if next(moments) != moment:
-                return notices
-        raise Killed
+                step(*arguments)
+                if next(moments) != moment:
+                    return
+            raise Killed
 
-    with mock.patch.object(Replacement, "commit", commit_or_die), suppress(Killed):
+        return mock.patch.object(owner, name, do_or_die)
+
+    with (
+        deadly(Journal, "append"),
+        deadly(Replacement, "_make_durable"),
+        deadly(Replacement, "_take_name"),
+        suppress(Killed),
+    ):
         yield
 
 
@@ -128,12 +140,12 @@ class Histories(RuleBasedStateMachine):
         (link := Path(folder, f"best{Path(path).suffix}")).unlink(missing_ok=True)
         link.symlink_to(Path(path).absolute())
 
-    @rule(batch=BATCHES, kill=st.none() | st.integers(0, 3))
+    @rule(batch=BATCHES, kill=KILLS)
     def run_another(self, batch, kill):
         self.last = batch
         self.run_again(kill)
 
-    @rule(batch=BATCHES, folder=FOLDERS, kill=st.none() | st.integers(0, 3))
+    @rule(batch=BATCHES, folder=FOLDERS, kill=KILLS)
     def run_in_place(self, batch, folder, kill):
         self.run_another(batch | {"sources": [folder], "out": folder, "overwrite": True}, kill)
 
@@ -141,7 +153,7 @@ class Histories(RuleBasedStateMachine):
     def run_with_one_change(self, change, name):
         self.run_another(self.last | {name: change[name]}, None)
 
-    @rule(kill=st.none() | st.integers(0, 3))
+    @rule(kill=KILLS)
     def run_again(self, kill):
         before, found = survey(), None
         try:

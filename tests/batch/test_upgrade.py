@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from batch.folders import JOURNAL, Inline, command, listed, make, needs_links, weights
+from batch.folders import JOURNAL, command, in_this_process, listed, make, needs_links, weights
 from support import ROOT, bpk, bpk_header, mpk, param, tensor
 
 import burnstore
@@ -34,7 +34,8 @@ def crate(folder="", source=None):
 
 
 def upgrade(source="runs", destination="new", **options):
-    return burnstore.upgrade(source, destination, executor=Inline(), sync=False, **options)
+    with in_this_process():
+        return burnstore.upgrade(source, destination, sync=False, **options)
 
 
 def outcomes(*arguments, **options):

@@ -1,0 +1,136 @@
+"""Small files are committed in groups, with the promises that hold for one file."""
+
+import errno
+import os
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from batch.folders import JOURNAL, listed, make, reports, statuses, weights
+
+import burnstore
+from burnstore.batch import groups
+from burnstore.batch.processes import run_in_workers
+from burnstore.streams import system
+
+NAMES = ["a/1", "a/2", "b/3"]
+OUTPUTS = [f"{name}.bpk" for name in NAMES]
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="watches Linux's calls")
+
+
+@pytest.fixture
+def three(runs):
+    return make(runs, {f"{name}.mpk": weights(int(name[-1])) for name in NAMES})
+
+
+def assert_right(outputs):
+    for name in outputs:
+        assert burnstore.load(f"out/{name}")["w"][0] == int(Path(name).stem)
+
+
+def kind_of(descriptor):
+    if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+        return "folder"
+    return "journal" if os.readlink(f"/proc/self/fd/{descriptor}").endswith(JOURNAL) else "data"
+
+
+@on_linux
+def test_the_order_is_journal_data_names_folders(three, monkeypatch):
+    seen, fsync = [], os.fsync
+
+    def watch(descriptor):
+        entries = len(Path("out", JOURNAL).read_text().splitlines()) - 1
+        seen.append((kind_of(descriptor), entries, len(listed("out"))))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", watch)
+    monkeypatch.setattr("burnstore.batch.work._LONGEST_HELD_SECONDS", 600)
+    assert set(statuses(sync=True).values()) == {"converted"}
+    # The folders are a/, b/, and the one that has gained those two.
+    assert seen == [("journal", 3, 0), *[("data", 3, 0)] * 3, *[("folder", 3, 3)] * 3]
+
+
+@on_linux
+@pytest.mark.parametrize("nameless", [True, False])
+@pytest.mark.parametrize(("failing", "lost"), [(0, OUTPUTS), (1, OUTPUTS[:1]), (3, OUTPUTS[2:])])
+def test_a_disk_that_is_full_at_any_sync(three, monkeypatch, failing, lost, nameless):
+    calls, fsync = iter(range(99)), os.fsync
+
+    def fill_up(descriptor):
+        if next(calls) == failing:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(descriptor)
+
+    monkeypatch.setattr("burnstore.batch.work._LONGEST_HELD_SECONDS", 600)
+    if not nameless:
+        monkeypatch.delattr(os, "O_TMPFILE")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fill_up)
+        failed = [each for each in reports(sync=True) if each.status == "failed"]
+    assert [each.destination for each in failed] == [f"out/{name}" for name in lost]
+    assert all("no space left" in each.error for each in failed)
+    assert listed("out") == sorted({*OUTPUTS} - {*lost})
+    assert [each.status for each in reports()] == [
+        "converted" if name in lost else "done" for name in OUTPUTS
+    ]
+    assert_right(OUTPUTS)
+
+
+def test_a_file_that_appears_while_its_group_waits_is_kept(three, monkeypatch):
+    def sync_file(_descriptor):
+        make(Path("out"), {"a/2.bpk": b"mine"})
+        return True
+
+    monkeypatch.setattr(system, "sync_file", sync_file)
+    assert list(statuses(sync=True).values()) == ["converted", "failed", "converted"]
+    assert Path("out/a/2.bpk").read_bytes() == b"mine"
+
+
+def test_only_the_files_of_an_unsynced_folder_get_the_notice(three, monkeypatch):
+    monkeypatch.setattr(system, "sync_folder", lambda folder: Path(folder).name != "b")
+    assert [len(each.notices) for each in reports(sync=True)] == [0, 0, 1]
+
+
+class DyingAtSeven:
+    def __call__(self, group, _progress):
+        if 7 in group:
+            os._exit(3)
+        yield [str(number) for number in group]
+
+
+def test_a_worker_that_dies_in_a_group_fails_one_item():
+    events = run_in_workers(DyingAtSeven(), [[5, 7, 9], [1]], lambda _, cause: cause, jobs=1)
+    assert dict(events) == {5: "5", 7: "its worker ended with status 3", 9: "9", 1: "1"}
+
+
+@on_linux
+def test_a_group_keeps_within_the_limit_on_open_files(runs):
+    make(runs, {f"{number}.mpk": weights(number) for number in range(300)})
+    line = f"ulimit -n 40; {sys.executable} -m burnstore convert runs --out-dir out --to bpk"
+    subprocess.run(f"{line} --jobs 1 --no-sync", shell=True, check=True, capture_output=True)
+    assert_right(f"{number}.bpk" for number in range(300))
+
+
+def test_workers_verify_and_compare_as_one_process_does(three, monkeypatch):
+    statuses()
+    make(three, {"a/2.mpk": weights(np.nan), "cut.mpk": weights()[:-9], "log": b"text"})
+
+    def look():
+        pairs = burnstore.diff("runs", "out").files
+        stats = [each.non_finite for each in burnstore.inventory("runs/a", stats=True)]
+        return burnstore.verify("runs"), [(each.a, each.same) for each in pairs], stats
+
+    verdicts, pairs, stats = alone = look()
+    assert [each.status for each in verdicts] == ["ok", "non-finite", "ok", "failed", "ignored"]
+    assert [same for _, same in pairs] == [True, False, True] and stats == [[], ["w"]]
+    started = []
+    monkeypatch.setattr(groups, "usable_cores", lambda: 2)
+    monkeypatch.setattr(groups, "_WEIGHT_OF_A_START", 1)
+    monkeypatch.setattr(
+        "burnstore.batch.processes.run_in_workers",
+        lambda *arguments: started.append(True) or run_in_workers(*arguments),
+    )
+    assert look() == alone and len(started) == 3
