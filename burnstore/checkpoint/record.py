@@ -6,11 +6,11 @@ absent option), a number, bool or string stored by value, or the `Slot` of a ten
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from .._codec import Float32, Slot, name_slots
 from ..core.errors import ConversionError, damaged
+from ..core.frozen import frozen
 from ..core.ids import id_value
 from ..core.limits import Limits
 from ..core.messages import Message
@@ -34,7 +34,7 @@ class SomeConstant:
 SOME_CONSTANT = SomeConstant()
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """The tree, with the details of spelling that an unchanged rewrite repeats."""
 
@@ -54,7 +54,7 @@ class Record:
     """Whether an `Option` that holds a constant differs here from an absent one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents:
     """What a tree holds, under the names that a flat file would use."""
 

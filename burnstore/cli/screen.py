@@ -7,7 +7,6 @@ import click
 
 from ..core.shown import Shown
 from ..reports.page import Page
-from ..reports.pages import draw
 from ..reports.table import Column, table_lines
 
 
@@ -17,6 +16,8 @@ def is_terminal() -> bool:
 
 def show_result(result: Shown, is_all: bool = False) -> None:
     """Prints one screen about a result, or with `is_all` every row."""
+    from ..reports.pages import draw
+
     page = Page(is_all, "--all")
     draw(result, page)
     click.echo(page.styled_text())

@@ -15,7 +15,18 @@ def frozen(cls: type[_Instance]) -> type[_Instance]:
     conversion's time. This compiles only `__init__`. Nothing refuses an assignment at run time, so
     it is not for classes that users hold.
     """
-    made: Any = dataclass(eq=False, repr=False)(cls)
+    return _define(cls, slots=False)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def frozen_with_slots(cls: type[_Instance]) -> type[_Instance]:
+    """Does what `frozen` does, for a class of which each tensor has an instance."""
+    return _define(cls, slots=True)
+
+
+def _define(cls: type[_Instance], slots: bool) -> type[_Instance]:
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work out a signature for it
+    made: Any = dataclass(eq=False, repr=False, slots=slots)(cls)
     identity_of = attrgetter("__class__", *(each.name for each in fields(made) if each.compare))
 
     def equals(self: object, other: object) -> bool:
@@ -27,9 +38,9 @@ def frozen(cls: type[_Instance]) -> type[_Instance]:
         return hash(identity_of(self))
 
     for name, method in (("__eq__", equals), ("__hash__", hash_fields), ("__repr__", _describe)):
-        if not vars(cls).get(name):
-            setattr(cls, name, method)
-    return cls
+        if not vars(made).get(name):
+            setattr(made, name, method)
+    return made  # type: ignore[no-any-return]
 
 
 def _describe(self: Any) -> str:

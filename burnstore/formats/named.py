@@ -6,7 +6,7 @@ A parameter is `{id, param: tensor}`. A tensor is `{bytes, shape, dtype}` from B
 before that `{value, shape}`, which does not name its type.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from .. import _codec
@@ -18,10 +18,10 @@ from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.tags import PLAIN_TAGS, encode_tensor
 from ..core.dtypes import DType
 from ..core.errors import NotACheckpointError, damaged
+from ..core.frozen import frozen_with_slots
 from ..core.ids import id_text
 from ..core.payloads import Payload, Span
 from ..releases import Release, minors_where
-from ..schema.fit import best_fit
 from ..schema.infer import kinds_in_record
 from ..streams.sources import Source
 from .checks import element_count, release_showing, scan, snapshots_of, tagged_tensor
@@ -146,6 +146,8 @@ def _settle_integers(
         return checkpoint
     tensors, placed = dict(checkpoint.tensors), {}
     if request.schemas:
+        from ..schema.fit import best_fit
+
         placed = best_fit(request.schemas, checkpoint.record.item, checkpoint, release).placed
     for slot in doubtful:
         kind = checkpoint.kind_holding(slot.name)
@@ -170,7 +172,7 @@ def _settle_integers(
     return replace(checkpoint, tensors=tensors, module_kinds=kinds)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_with_slots
 class Data:
     """A tensor's `bytes`, where `dtype` is None, or else its `value`."""
 

@@ -1,18 +1,18 @@
 """Tensors that are spelled number by number: in JSON, and in any record before Burn 0.14."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from .. import _codec
 from ..core.dtypes import DType
 from ..core.errors import ConversionError, damaged
+from ..core.frozen import frozen_with_slots
 from ..core.messages import Message
 from ..core.payloads import CHUNK, Payload, Readable, scratch
 
 _TEXT_STEP = 256 << 10
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_with_slots
 class Numbers:
     """`spelling` is "msgpack", "json" or "varint"; `tensor` is for messages."""
 
@@ -70,7 +70,7 @@ class Decoded(Payload):
         return damaged(cause, path=self._source.name, tensor=self._numbers.tensor, offset=offset)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_with_slots
 class Spelled:
     """A payload to be written as numbers. In JSON, `separator` is a comma and what follows it."""
 

@@ -13,7 +13,6 @@ from weakref import WeakSet
 
 from ..core.errors import BurnstoreError, OptionError, access_error
 from ..core.messages import Message
-from ..streams.ranges import RangedSource
 from ..streams.sinks import StreamSink
 from ..streams.sources import ANYONE, Borrowed, FileSource, MemorySource, Source, changed, spool
 from .base import Draft, Location, StreamDraft
@@ -140,6 +139,8 @@ class FileObject(Location):
                 if left or self._end() != end:
                     raise changed(self.name)
             return b"".join(pieces)
+
+        from ..streams.ranges import RangedSource
 
         return RangedSource(self.name, max(end - start, 0), fetch, in_parallel=False)
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import KnownTensor
 from ..core.dtypes import Shape
+from ..core.frozen import frozen_with_slots
 from ..core.limits import Limits
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_with_slots
 class Leaf:
     """A tensor, or one of `parts` equal runs of its rows."""
 

@@ -31,7 +31,6 @@ _PHRASES = {
     r"point_?wise|pw_?conv": "pw",
     r"(embed_out|unembed(ding)?|vocab_projector|to_logits)": "lm_head",
 }
-_PATTERNS = [(re.compile(rf"(?<![^_])(?:{a})(?![^_])"), b) for a, b in _PHRASES.items()]
 _SYNONYMS = {
     "norm": "ln bn gn normalization norms",
     "attn": "attention att mha sa attentions",
@@ -88,8 +87,8 @@ def read_name(name: str) -> ParsedName:
     # The digits of `conv2d`, `1x1` and `4h` count nothing.
     text = re.sub("(?<=conv)[123]d", "", text.lower())
     text = re.sub("(?<=[a-z])(?<![0-9]x)([0-9]+)(?![^_])", r"_\1", text)
-    for pattern, replacement in _PATTERNS:
-        text = pattern.sub(replacement, text)
+    for phrase, replacement in _PHRASES.items():
+        text = re.sub(rf"(?<![^_])(?:{phrase})(?![^_])", replacement, text)
     parts = [part for part in text.split("_") if part and part not in _EMPTY]
     numbers = [part for part in parts if re.fullmatch("[0-9]{1,9}", part)]
     words = (_CANONICAL.get(part, part) for part in parts if part not in numbers)

@@ -11,7 +11,6 @@ from ..core.questions import HALF_FLOATS
 from ..formats.pieces import Piece
 from ..releases import readers
 from ..training.optimizers import is_state
-from .crossings import tell_changes_crossed
 from .job import Job
 from .options import Options
 
@@ -35,12 +34,16 @@ def advise(checkpoint: Checkpoint, pieces: list[Piece], target: Target, job: Job
         for notice in _precision(checkpoint, target, options):
             checkpoint.notices.add(notice)
     if not (options.to_pytorch or is_state(checkpoint)):
+        from .crossings import tell_changes_crossed
+
         tell_changes_crossed(checkpoint, target, job)
 
 
 def advise_export(source: Checkpoint, target: Target, job: Job) -> None:
     """Does so for PyTorch as the reader, while the source still shows Burn's modules."""
     if job.options.to_pytorch and not is_state(source):
+        from .crossings import tell_changes_crossed
+
         tell_changes_crossed(source, target, job)
 
 

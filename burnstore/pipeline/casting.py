@@ -1,13 +1,13 @@
 """The steps that change element types: dequantizing, quantizing and casting."""
 
 from collections.abc import Container
-from dataclasses import dataclass
 from functools import partial
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..checkpoint.lora import find_lora_factors, without_factors
 from ..core.dtypes import FLOATS, DType
+from ..core.frozen import frozen
 from ..core.messages import Message
 from ..core.names import glob_matcher
 from ..core.notices import Notices
@@ -24,7 +24,7 @@ _VANISHING_SQUARES = Message(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class TypeChanges:
     """Which of the options for element types reach one checkpoint."""
 

@@ -25,7 +25,6 @@ from ..releases import LAST_KNOWN, minor_of
 from ..releases.changes import CHANGES, Change, Harm
 from ..releases.modules import CONSTANTS
 from ..schema.builtins import builtin_type
-from ..schema.fit import best_fit
 from ..schema.infer import tree_of
 from .job import Job
 
@@ -136,6 +135,8 @@ def _tensorless_modules(
     found = [dict(_tensorless_in(schema.root, "")) for schema in schemas]
     if all(each == found[0] for each in found):
         return found[0] if found else {}
+    from ..schema.fit import best_fit
+
     try:
         fit = best_fit(
             schemas, tree_of(checkpoint, job.limits, schemas), checkpoint, target.release

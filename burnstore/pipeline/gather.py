@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation, Target
 from ..core.digests import digest
 from ..core.errors import BurnstoreError, OptionError, SchemaError
+from ..core.frozen import frozen
 from ..core.messages import Message
 from ..core.names import with_raw_prefixes
 from ..core.questions import READINGS
@@ -56,7 +57,7 @@ def fingerprint(job: Job) -> str:
     return digest([sorted(shaping.items()), job.schemas, plan, job.policy.upgrades])
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelBeside:
     """The model that an optimizer's state belongs to, as far as it was found."""
 
@@ -72,7 +73,7 @@ class ModelBeside:
     """The model that the names pair it with, if that has none of its ids."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceInputs:
     """A source as its file has it, with all else that decides what becomes of it."""
 

@@ -1,10 +1,11 @@
 """All that a passage through the pipeline goes by, apart from its source."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..checkpoint.types import Schema
 from ..core.dtypes import Precision
+from ..core.frozen import frozen
 from ..core.limits import Limits
 from ..core.notices import Listener
 from ..locations import locate
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from .crates import NearbyCrates
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     """What a front decides on its user's behalf."""
 
@@ -59,7 +60,7 @@ class Policy:
     """Hears the notices when a door closes. Without one, they stay for a report."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AdapterFiles:
     """A PEFT adapter. Its tensors may be large, so they are opened with each source."""
 
@@ -67,7 +68,7 @@ class AdapterFiles:
     settings: "LoraSettings"
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """The user's options, the front's policy, and the inputs that all sources of a run share."""
 

@@ -15,7 +15,6 @@ from ..core.names import Selection
 from ..formats.packed import require_unpacked
 from ..formats.unreadable import require_readable
 from ..pytorch.orientation import require_orientation
-from ..schema.fitting import Fitting
 from ..schema.infer import schema_of
 from ..training import optimizers
 from ..training.optimizers import is_state
@@ -29,6 +28,7 @@ from .options import Options
 
 if TYPE_CHECKING:
     from ..pytorch.evidence import Evidence
+    from ..schema.fitting import Fitting
 
 
 @frozen
@@ -164,7 +164,9 @@ def _rename(checkpoint: Checkpoint, changes: NameChanges) -> Checkpoint:
     return apply_plan(plan_renames(checkpoint, changes.renames, checkpoint.notices), checkpoint)
 
 
-def _fitting(job: Job) -> Fitting:
+def _fitting(job: Job) -> "Fitting":
+    from ..schema.fitting import Fitting
+
     return Fitting(job.limits, job.options.burn, job.options.allow_missing)
 
 

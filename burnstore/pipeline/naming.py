@@ -16,7 +16,6 @@ from ..core.errors import (
     SchemaError,
 )
 from ..locations.base import Location
-from ..schema.fitting import Fitting
 from ..training.optimizers import is_state
 from .index import borrow, read_index
 from .job import Job
@@ -81,6 +80,8 @@ def with_own_source(
     needs_tuples = not (has_indices and target.release.counts_in_tuples)
     # Only what is asked of the neighbours enters the fingerprint.
     models = neighbours.crate if needs_tuples else crates.nearest(origin.location)
+    from ..schema.fitting import Fitting
+
     for schemas in models.choices:
         with suppress(BurnstoreError):
             fit = Fitting(job.limits, None, ()).fit(borrow(checkpoint), schemas).require()

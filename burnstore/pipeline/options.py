@@ -7,12 +7,13 @@ The command line, the checking of keywords and a batch's fingerprint all follow 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..core.dtypes import DType, float_type
 from ..core.errors import OptionError
+from ..core.frozen import frozen
 from ..core.limits import Limits
 from ..core.messages import Message, Use
 from ..core.names import Selection
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
     from .parsers import CheckFunction
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     """What the user gave, checked. No step changes it."""
 

@@ -13,17 +13,13 @@ from ..core.errors import ConversionError, OptionError
 from ..core.messages import Message, Use
 from ..core.names import glob_matcher
 from ..core.questions import BACKEND, Question
-from ..modules.kinds import CONV1D
-from ..quantization.codes import Coded
 from ..quantization.schemes import FIRST_SHARED, FIRST_WITH_TILES, Scheme, spell
 from ..releases import RELEASES, Release
 from ..releases.backends import backends_seen, ndarray_refuses
-from ..transforms.columns import columns_by_bias, columns_test
 from .job import Job
 from .options import Options
 
 _DEFAULT_BLOCK, _LONGEST_BLOCK, _WORD_BITS = 32, 255, 32
-_KINDS = {"Linear", CONV1D, "Embedding"}
 _UNDECIDED = Message(
     "{quantize} cannot tell whether a Linear or an Embedding holds {{tensors}}, and left floats;"
     " pass {schema} or {kind}"
@@ -85,6 +81,7 @@ def require_quantizable(options: Options, target: Target) -> None:
 def _weights(checkpoint: Checkpoint, job: Job) -> Iterator[tuple[TensorSnapshot, bool]]:
     """Yields the weights of Linears and Embeddings that are not kept, and which are tables."""
     from ..modules.findings import ModuleKinds
+    from ..modules.kinds import CONV1D
 
     kept = glob_matcher(job.options.keep)
     schemas = filter(None, (*job.schemas, checkpoint.schema))
@@ -99,13 +96,15 @@ def _weights(checkpoint: Checkpoint, job: Job) -> Iterator[tuple[TensorSnapshot,
                 continue
             finding = kinds.of(module)
             possible = {finding.kind} if finding.kind else set(finding.choices)
-            if field == "weight" and possible and possible <= _KINDS:
+            if field == "weight" and possible and possible <= {"Linear", CONV1D, "Embedding"}:
                 yield tensor, finding.kind == "Embedding"
             elif not (module.kind or is_complete):
                 checkpoint.notices.tally(_UNDECIDED, tensor.name)
 
 
 def _coded(tensor: TensorSnapshot, scheme: Scheme) -> TensorSnapshot:
+    from ..quantization.codes import Coded
+
     floats = tensor.data
     if tensor.dtype is not DType.F32:  # what overflows becomes infinite, which coding refuses
         floats = floats.cast(tensor.dtype, DType.F32, lambda *losses: None, False)
@@ -115,6 +114,8 @@ def _coded(tensor: TensorSnapshot, scheme: Scheme) -> TensorSnapshot:
 
 def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
     """Quantizes the weights of Linears and Embeddings, without reading them yet."""
+    from ..transforms.columns import columns_by_bias, columns_test
+
     options, notices = job.options, checkpoint.notices
     bits, block = _bits_and_block(options)
     minors = release.minor, release.minor
@@ -167,7 +168,11 @@ def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
 def summarise_quantizing(
     checkpoint: Checkpoint, options: Options, release: Release
 ) -> QuantizeSummary | None:
-    tensors = checkpoint.items() if options.quantize else ()
+    if not options.quantize:
+        return None
+    from ..quantization.codes import Coded
+
+    tensors = checkpoint.items()
     coded = {name: each.data for name, each in tensors if isinstance(each.data, Coded)}
     if not coded:
         return None

@@ -9,7 +9,7 @@ from ..core.errors import BurnstoreError, ConversionError, counted
 from ..core.messages import Message
 from ..core.names import with_raw_prefixes
 from ..releases import DEFAULT_FOR_FLAT
-from ..training import optimizers, schedulers
+from ..training import optimizers
 from ..training.recognition import kind_named
 from ..transforms.raw_names import spell_as_declared
 from ..transforms.trees import with_current_fields
@@ -62,6 +62,8 @@ def retarget_state(
             hint=f"Write it for {DEFAULT_FOR_FLAT}, or write a record",
         )
     if checkpoint.kind == "scheduler":
+        from ..training import schedulers
+
         insists = not job.policy.in_batch
         return schedulers.retarget(checkpoint, target, job.options.lr_schedule, insists)
     if checkpoint.kind == "optimizer" and target.format.is_burns and not job.policy.in_batch:

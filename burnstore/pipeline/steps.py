@@ -16,7 +16,6 @@ from ..training import optimizers
 from ..training.optimizers import is_state
 from ..transforms.casts import cast_to_precision
 from ..transforms.declared_types import with_declared_types
-from ..transforms.like import take_place_of
 from ..transforms.renames import notice_idle_selection, rename_all
 from ..transforms.trees import for_record, for_store
 from .adapters import with_adapter
@@ -55,6 +54,8 @@ def run_steps(
     if job.policy.precision:
         checkpoint = cast_to_precision(checkpoint, job.policy.precision, options.on_overflow)
     if like is not None and _describes_source(like, checkpoint, options):
+        from ..transforms.like import take_place_of
+
         checkpoint, like = take_place_of(like, checkpoint), None
     if target and target.format.is_record:
         checkpoint = with_constant_schedule(checkpoint, job)
@@ -74,6 +75,8 @@ def run_steps(
     notice_idle_selection(source_names, name_changes.selection, checkpoint.notices)
     checkpoint, schemas = change_names(checkpoint, name_changes, job)
     if like is not None:
+        from ..transforms.like import take_place_of
+
         checkpoint = take_place_of(like, checkpoint)
     if target is None:
         return change_types(checkpoint, type_changes, job, None)

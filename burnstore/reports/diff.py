@@ -20,7 +20,7 @@ from ..locations.base import Location
 from ..pipeline.job import Job
 from ..pipeline.progress import tracked
 from ..schema.mismatch import compare_names
-from ..training import optimizers, schedulers
+from ..training import optimizers
 from ..transforms.renames import rename_all
 from .comparison import Comparison as Comparison
 from .comparison import Difference as Difference
@@ -81,6 +81,8 @@ def _scalars(checkpoint: Checkpoint, other: Checkpoint) -> Mapping[str, Scalar]:
     if not checkpoint.record or are_counters:
         return checkpoint.scalars
     if checkpoint.kind == "scheduler":
+        from ..training import schedulers
+
         state = schedulers.state_of(checkpoint)
         scalars = schedulers.as_scalars(state)
         # Of the schedules that a bare counter could be, those count that the other side has.

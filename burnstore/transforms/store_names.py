@@ -16,7 +16,6 @@ from ..core.messages import Message
 from ..core.names import has_keywords, with_raw_prefixes, without_raw_prefixes
 from ..releases import LAST_KNOWN, Release
 from ..schema.builtins import builtin_type, child_type, without_options
-from ..schema.fit import best_fit
 from ..schema.infer import schema_of, tree_of
 from .plan import Plan, plan_names
 
@@ -38,6 +37,8 @@ def plan_store_names(
     has_indices = origin.envelope or (origin.release and origin.release.counts_in_tuples)
     names = {}
     if not (has_indices and release.counts_in_tuples) and (checkpoint.record or schemas):
+        from ..schema.fit import best_fit
+
         candidates = schemas or [schema_of(checkpoint, limits)]
         fit = best_fit(candidates, tree_of(checkpoint, limits, candidates), checkpoint, release)
         names = store_names(fit.schema.root, fit.tree, release)

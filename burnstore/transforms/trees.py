@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from .._codec import Slot
 from ..checkpoint import Checkpoint
@@ -17,12 +18,13 @@ from ..core.names import parent_of
 from ..core.questions import CHANGED_MODULE, ask_to_accept
 from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import INSTANCE_NORM_LEVEL
-from ..schema.fit import Fit, best_fit
 from ..schema.infer import schema_of, tree_of
-from ..schema.mismatch import several_roots
 from .plan import Plan, apply_plan, plan_names
 from .raw_names import ask_about_gen, spell_as_declared
 from .store_names import plan_record_names, plan_store_names
+
+if TYPE_CHECKING:
+    from ..schema.fit import Fit
 
 _STAMPS = {"format", "producer", "version", KINDS_KEY, HISTORY_KEY}
 _SALT_BYTES = 256
@@ -103,6 +105,8 @@ def with_current_fields(
         )
         checkpoint.notices.ask(ask_to_accept(CHANGED_MODULE, text))
     if schemas or checkpoint.schema or checkpoint.record:
+        from ..schema.fit import best_fit
+
         candidates = schemas or [checkpoint.schema or schema_of(checkpoint, limits)]
         fit = best_fit(
             candidates, tree_of(checkpoint, limits, candidates), checkpoint, DEFAULT_FOR_RECORDS
@@ -150,6 +154,8 @@ def metadata_beyond_records(checkpoint: Checkpoint) -> list[str]:
 def _lay_out(
     checkpoint: Checkpoint, target: Target, schemas: Sequence[Schema], limits: Limits
 ) -> Checkpoint:
+    from ..schema.fit import best_fit
+
     if candidates := schemas or [*filter(None, [checkpoint.schema])]:
         tree = tree_of(checkpoint, limits, candidates)
     elif target.format.has_names and not (checkpoint.record or checkpoint.module_kinds):
@@ -165,6 +171,8 @@ def _lay_out(
             hint=Message("Choose another release with {burn}"),
         )
     if result.require().rivals:
+        from ..schema.mismatch import several_roots
+
         raise several_roots([result.schema, *result.rivals])
     if result.undecided:
         raise SchemaError(
@@ -183,6 +191,8 @@ def _lay_out(
 
 def _nested(checkpoint: Checkpoint, target: Target, limits: Limits) -> Checkpoint:
     """Lays out tensors of which only the names are known, so that there is nothing to fit."""
+    from ..schema.fit import Fit
+
     bare = Schema(CONST, checkpoint.origin.name, has_constants=False)
     _notice_gaps(checkpoint, Fit(bare), target, has_schema=False)
     checkpoint = _with_tree(checkpoint, tree_of(checkpoint, limits), None)
@@ -200,7 +210,7 @@ def _is_from_pytorch(checkpoint: Checkpoint) -> bool:
     return checkpoint.history is not None or checkpoint.orientation is Orientation.PYTORCH
 
 
-def _notice_gaps(checkpoint: Checkpoint, result: Fit, target: Target, has_schema: bool) -> None:
+def _notice_gaps(checkpoint: Checkpoint, result: "Fit", target: Target, has_schema: bool) -> None:
     checkpoint.notices.ask(*result.questions)
     if result.schema.features:
         checkpoint.notices.reasons.append(result.schema.build)
