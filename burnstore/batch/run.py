@@ -101,7 +101,7 @@ def run_batch(
         raise OptionError(
             "this is not a folder", path=out.name, hint=Message("Give {out_dir} a folder")
         )
-    if any(place.is_in_memory for place in (*given, out)):
+    if callable(options.check) or any(place.is_in_memory for place in (*given, out)):
         from .executors import run_on_a_thread
 
         runner = run_on_a_thread

@@ -25,6 +25,7 @@ from .parsers import CheckFunction
 
 MOST_RUNS = 8
 _LAST_LINES, _LAST_BYTES = 12, 8 << 10
+_CONVENTION_OPTIONS = {"rotary", "norm_first", "kind"}
 _TO_FILL_IN = re.compile(r'do = .* [A-Z_]{3,}[" ]')
 _NO_CONVENTIONS = ("pair", "variant")
 
@@ -83,14 +84,12 @@ def _alternatives(question: Question) -> Sequence[str]:
     """Returns the answers that a check can choose among: options, and lines of a plan."""
     if question.name in _NO_CONVENTIONS:
         return []
-    offered = [each for each in question.answers if not isinstance(each, Use)]
+    offered = (each for each in question.answers if not isinstance(each, Use))
     lines = [each for each in offered if not _TO_FILL_IN.search(each)]
-    # Lines say all that a kind could. Agreeing counts only as one side of a convention.
-    keywords = {"rotary", "norm_first"} | ({"accept"} if offered else {"kind"})
-    if question.name == "norm-offset":
-        keywords.add("accept")
+    if len(lines) > 1:  # then an option only repeats one of them
+        return lines
     options = (each for each in question.answers if isinstance(each, Use))
-    return [*(each for each in options if each.keywords.keys() <= keywords), *lines]
+    return [*(each for each in options if each.keywords.keys() <= _CONVENTION_OPTIONS), *lines]
 
 
 def _candidates(start: _Candidate, attempt: Attempt) -> Iterator[_Candidate]:

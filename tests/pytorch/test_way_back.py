@@ -134,3 +134,19 @@ def test_the_rotary_order_is_asked_about_where_nothing_remembers_it():
     assert_same(export(schema="net.rs", rotary="keep"), as_trained)
     with pytest.raises(BurnstoreError, match="size of a head"):
         export(schema="net.rs", rotary="reorder")
+
+
+@pytest.mark.parametrize("schema", [None, "hf"])
+def test_every_operation_of_a_plan_is_undone(schema):
+    shapes = {"blocks.0.cube": (2, 3, 4), "blocks.1.cube": (2, 3, 4)} | layer("w", 24, 5)
+    source = lay_out(Path(), shapes | layer("norm", 3), "")
+    Path("plan.toml").write_text("""version = 1
+        [tensors]
+        "up.{1-i}.cube" = { from = "blocks.{i}.cube", do = ["permute 1 2 0"] }
+        q = { from = "w", kind = "Linear", do = ["deinterleave 4 4 4", "split 0 8", "rotary 2/4"] }
+        kv = { from = "w", kind = "Linear", do = ["deinterleave 4 4 4", "split 8 24"] }
+        last = { from = "norm", kind = "LayerNorm" }
+    """)
+    burnstore.convert("hf", "ported.bpk", plan="plan.toml")
+    train()
+    assert_same(export(plan="plan.toml", schema=schema), doubled(source))
