@@ -10,18 +10,20 @@ from typing import Any, NoReturn
 import click
 
 from ..core.messages import for_shell
+from .wrapping import fit_to_terminal, say
 
 _COMMANDS = ("convert", "diff", "fuzz", "inspect", "schema", "upgrade", "verify")
 """Each is defined in the module of its name."""
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 _URLS = "burnstore.urls"
+_USAGE_LABEL = "Error: "  # which click puts before the message
 
 
 def _fail_to_print(error: OSError) -> NoReturn:
     from ..core.errors import access_error
 
     with suppress(OSError):
-        click.echo(f"error: {access_error(error, 'standard output', 'write')}", err=True)
+        say(f"error: {access_error(error, 'standard output', 'write')}", err=True)
     # Python would try what is still buffered again as it exits, and report that too.
     for stream in (sys.stdout, sys.stderr):
         try:
@@ -72,15 +74,16 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            cause = _hide_secrets(error.format_message(), ctx)
+            line = _USAGE_LABEL + _hide_secrets(error.format_message(), ctx)
+            cause = fit_to_terminal(line).removeprefix(_USAGE_LABEL.rstrip()).lstrip()
             if cause != error.format_message():
                 raise click.UsageError(cause, error.ctx) from None
             raise
         except BurnstoreError as error:
-            click.echo(f"error: {_hide_secrets(for_shell(str(error)), ctx)}", err=True)
+            say(f"error: {_hide_secrets(for_shell(str(error)), ctx)}", err=True)
             ctx.exit(2 if isinstance(error, OptionError) else 1)
         except KeyboardInterrupt as interrupt:
-            click.echo("\n".join(["interrupted", *getattr(interrupt, "__notes__", ())]), err=True)
+            say("\n".join(["interrupted", *getattr(interrupt, "__notes__", ())]), err=True)
             ctx.exit(130)
 
 

@@ -5,8 +5,6 @@ import time
 from collections import Counter
 from typing import Any
 
-import click
-
 from ..batch.run import BatchResult, run_batch
 from ..batch.tasks import CopyReport
 from ..core.errors import BurnstoreError, listing, unanswered
@@ -20,6 +18,7 @@ from ..reports.page import Page, size_text
 from ..reports.report_page import quantizing_lines
 from .display import progress_bar, show_notices
 from .screen import is_terminal
+from .wrapping import fit_to_terminal, say
 
 _MOST_ALIKE = 3
 _STATUSES = {
@@ -53,7 +52,7 @@ def upgrade_batch(source: str, destination: str, given: dict[str, Any], every_ro
     page = Page(every_row or not is_terminal(), "--all")
     draw_upgrade(outcome, lines_to_edit(outcome), page, is_folded=not every_row)
     if text := page.styled_text():
-        click.echo(text)
+        say(text)
     _summarise(outcome.reports, time.perf_counter() - started)
     _exit_by(outcome)
 
@@ -67,7 +66,7 @@ def _run(paths: tuple[str, ...], given: dict[str, Any], policy: Policy) -> Batch
         known.append(each)
         if each.error and not each.questions:
             # While the bar shows, `sys.stderr` prints above it, and click's own stream would not.
-            print(f"error: {for_shell(each.error)}", file=sys.stderr)
+            print(fit_to_terminal(f"error: {for_shell(each.error)}"), file=sys.stderr)
 
     try:
         with progress_bar() as progress:
@@ -75,7 +74,7 @@ def _run(paths: tuple[str, ...], given: dict[str, Any], policy: Policy) -> Batch
             outcome = run_batch(paths, options, None, on_report, for_shell, policy)
     except KeyboardInterrupt:
         _summarise(known, time.perf_counter() - started)
-        click.echo("Run the same command again to do what is left.", err=True)
+        say("Run the same command again to do what is left.", err=True)
         raise
     show_notices(map(printable, outcome.notices))
     return outcome
@@ -84,8 +83,8 @@ def _run(paths: tuple[str, ...], given: dict[str, Any], policy: Policy) -> Batch
 def _show_plans(reports: list[Report]) -> None:
     for each in reports:
         if each.plan:
-            click.echo(printable(f"{each.source} -> {each.destination}"))
-            click.echo("\n".join(f"  {for_shell(line)}" for line in each.plan))
+            say(printable(f"{each.source} -> {each.destination}"))
+            say("\n".join(f"  {for_shell(line)}" for line in each.plan))
 
 
 def _exit_by(outcome: BatchResult) -> None:
@@ -126,11 +125,9 @@ def _show_questions(reports: list[Report]) -> None:
         if len(others) <= _MOST_ALIKE:
             error = unanswered(asked)
             error.path = files
-            click.echo(f"error: {for_shell(str(error))}", err=True)
+            say(f"error: {for_shell(str(error))}", err=True)
     for files in (listing(each[_MOST_ALIKE:], 3) for each in alike.values() if each[_MOST_ALIKE:]):
-        click.echo(
-            f"error: {printable(files)}: more such questions, with the same answers", err=True
-        )
+        say(f"error: {printable(files)}: more such questions, with the same answers", err=True)
 
 
 def _summarise(reports: list[Report], seconds: float) -> None:
@@ -143,9 +140,9 @@ def _summarise(reports: list[Report], seconds: float) -> None:
         read = sum(each.bytes_read for each in converted)
         written = sum(each.bytes_written for each in converted)
         summary += f"; {size_text(read)} to {size_text(written)} in {seconds:.2f} s"
-    click.echo(summary)
+    say(summary)
     for line in quantizing_lines(converted):
-        click.echo(line)
+        say(line)
     failed = dict.fromkeys(each.source for each in reports if each.status == "failed")
     for path, _ in group_by_number(failed, str):
-        click.echo(f"  failed: {printable(path)}")
+        say(f"  failed: {printable(path)}")

@@ -8,9 +8,12 @@ from ..core.messages import for_shell
 from ..pipeline.declarations import Group
 from ..pipeline.options import DECLARATIONS, mention
 from . import flags
+from .wrapping import say
 
 
-@click.command(short_help="Convert checkpoints to another format or precision.")
+@click.command(
+    cls=flags.WithHeadings, short_help="Convert checkpoints to another format or precision."
+)
 @click.argument(
     "paths", metavar="SRC DST | SRC... --out-dir DIR --to FORMAT", nargs=-1, required=True
 )
@@ -21,8 +24,13 @@ def convert(paths: tuple[str, ...], **given: Any) -> None:
     A source's format comes from its content, and a destination's from its name: .bpk, .mpk,
     .mpk.gz, .bin, .bin.gz, .json, .json.gz or .safetensors.
 
-    A batch mirrors the tree under --out-dir and passes over files that are no checkpoints. Run
-    again, it does only what is left.
+    With --out-dir, the output has the same tree of folders as the sources. Files that are not
+    checkpoints are skipped. If you run the command again, it does only what is left.
+
+    \b
+    Examples:
+      burnstore convert model.mpk model.bpk --dtype f16
+      burnstore convert runs/ --out-dir new/ --to safetensors
     """
     for_batch = (name for name in given if DECLARATIONS[name].group is Group.BATCH)
     if given["out_dir"] is not None:
@@ -51,10 +59,10 @@ def _convert_one(source: str, destination: str, given: dict[str, Any]) -> None:
         report = write(locate(source), place, job)
     show_notices(report.notices)
     if report.status == "planned":
-        click.echo("\n".join(map(for_shell, report.plan)))
+        say("\n".join(map(for_shell, report.plan)))
         return
     for line in report.plan:
-        click.echo(for_shell(line), err=True)
-    click.echo(summary_of(report), err=place.is_standard_output)
+        say(for_shell(line), err=True)
+    say(summary_of(report), err=place.is_standard_output)
     for line in quantizing_lines([report]):
-        click.echo(line, err=place.is_standard_output)
+        say(line, err=place.is_standard_output)

@@ -6,12 +6,15 @@ import click
 
 from ..pipeline.declarations import Group
 from . import flags
+from .wrapping import say
 
 if TYPE_CHECKING:
     from ..reports.comparison import Comparison, Difference
 
 
-@click.command(short_help="Compare two checkpoints of any formats, or two folders.")
+@click.command(
+    cls=flags.WithHeadings, short_help="Compare two checkpoints of any formats, or two folders."
+)
 @click.argument("a")
 @click.argument("b")
 @click.option("--atol", type=float, metavar="X", help="The absolute error to allow.")
@@ -30,17 +33,17 @@ def diff(
 ) -> None:
     """Compare the checkpoints A and B by name. The exit status is 1 if they differ.
 
-    Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). Without a tolerance the types must
-    be the same too; with one, a checkpoint can equal its cast.
+    Two values agree if |a - b| <= atol + rtol * max(|a|, |b|). Without a tolerance, the types must
+    also be the same. With one, a checkpoint can equal its cast.
 
-    Options that rename or change layout act on A, so those that converted A to B will check that
-    conversion.
+    Options that rename tensors or change their layout act on A. To check a conversion from A to B,
+    pass the options that you converted with.
 
-    If one is a trace, it compares the layers that both hold, within the error of f32 arithmetic,
-    and names the first that differs.
+    If A or B is a trace from burnstore.trace, the command compares the layers that both hold, and
+    names the first one that differs by more than f32 rounding.
 
-    Of two folders it pairs the files whatever their endings. Then an exact cast is no difference,
-    and a missing file or another parameter id is one.
+    If A and B are folders, their files are paired by name, whatever their formats. Equal values in
+    another type then count as the same. A missing file or a changed parameter id is a difference.
     """
     from dataclasses import asdict
 
@@ -57,7 +60,7 @@ def diff(
     show_notices(result.notices)
     pairs = result.files if isinstance(result, FolderComparison) else []
     for error in filter(None, (pair.error for pair in pairs)):
-        click.echo(f"error: {for_shell(error)}", err=True)
+        say(f"error: {for_shell(error)}", err=True)
     if as_json:
         show_json(asdict(result))
     elif isinstance(result, FolderComparison):
@@ -107,4 +110,4 @@ def _show_plainly(result: "Comparison") -> None:
         measures = ["max abs error", "max rel error", "mismatched", "rms error", "cosine"]
         heads = ["name", "dtype", "shape", *measures, ""]
         show_table(columns_of(heads, map(_row, ranked), numeric=measures))
-    click.echo(verdict_of(result))
+    say(verdict_of(result))

@@ -16,15 +16,14 @@ from ..pipeline.arguments import parse_options
 from ..pipeline.gather import gather
 from ..pipeline.job import Job, Policy
 from ..streams.sources import Progress
+from .wrapping import say
 
 _QUIET_SECONDS = 0.25
 
 
 def show_notices(notices: Iterable[str], path: str | None = None) -> None:
     for notice in map(for_shell, notices):
-        click.echo(
-            f"notice: {printable(path)}: {notice}" if path else f"notice: {notice}", err=True
-        )
+        say(f"notice: {printable(path)}: {notice}" if path else f"notice: {notice}", err=True)
 
 
 def _finite(value: Any) -> Any:

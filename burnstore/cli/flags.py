@@ -17,6 +17,30 @@ every_row = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 
+_HEADINGS = {
+    Group.BATCH: "Converting many files",
+    Group.WRITING: "Writing the output",
+    Group.CHANGING: "Changing the tensors",
+    Group.PORTING: "Porting to and from PyTorch",
+    Group.NAMING: "Choosing tensors, names and layout",
+    Group.READING: "Reading the source",
+}
+
+
+class WithHeadings(click.Command):
+    """A command with so many flags that its help lists them under the headings of their groups."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for flag in self.get_params(ctx):
+            declaration = DECLARATIONS.get(flag.name or "")
+            heading = _HEADINGS.get(declaration.group if declaration else Group.OWN, "Options")
+            if isinstance(flag, click.Option) and (row := flag.get_help_record(ctx)):
+                sections.setdefault(heading, []).append(row)
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows, col_max=22)
+
 
 def taking(last: Group, *others: str) -> Callable[[Command], Command]:
     """Gives a command the flags of each group up to `last`, and of some other options by name.

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from .flags import Command
+from .wrapping import say
 
 _SECONDS_BETWEEN_LINES = {True: 0.1, False: 5}
 """On a terminal, where a line replaces the last, and in a log."""
@@ -106,7 +107,7 @@ def fuzz(format: str, command: tuple[str, ...], corpus: str | None, **flags: Any
             else:
                 count = write_corpus(corpus, format, progress=counter, **given)
     except ReaderError as error:
-        click.echo(f"fault: {error}")
+        say(f"fault: {error}")
         if error.path and "replay" not in given:
             click.echo(f"To try it again: {_replay_line(format, command, str(error.path), given)}")
         raise SystemExit(1) from None
@@ -115,7 +116,7 @@ def fuzz(format: str, command: tuple[str, ...], corpus: str | None, **flags: Any
             f"passed: {counted(count, 'file')} in {time.monotonic() - counter.started:.1f} s"
         )
     else:
-        click.echo(f"wrote {counted(count, 'file')} to {corpus}, each with its expected result")
+        say(f"wrote {counted(count, 'file')} to {corpus}, each with its expected result")
 
 
 def _check_usage(command: tuple[str, ...], corpus: str | None, given: dict[str, Any]) -> None:

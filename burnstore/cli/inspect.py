@@ -6,6 +6,7 @@ import click
 
 from ..pipeline.declarations import Group
 from . import flags
+from .wrapping import say
 
 if TYPE_CHECKING:
     from ..locations.base import Location
@@ -25,8 +26,8 @@ def inspect(
 
     A terminal gets one screen, with repeated layers folded, and a pipe gets every tensor.
 
-    Of a folder, or of several files, it lists the checkpoints by project and run. Then --stats
-    names the epoch and the layer where each run first has a NaN or an infinity.
+    Given a folder or several files, the command lists the checkpoints by project and training run.
+    With --stats, it names the epoch and the layer where each run first has a NaN or an infinity.
     """
     from ..batch.places import is_collection
     from ..locations import locate
@@ -55,7 +56,7 @@ def _inspect_many(
         raise BurnstoreError("no checkpoint was found", hint="Check the paths")
     errors = [entry.error for entry in inventory if entry.error]
     for error in errors:
-        click.echo(f"error: {for_shell(error)}", err=True)
+        say(f"error: {for_shell(error)}", err=True)
     if as_json:
         show_json(list(map(asdict, inventory)))
     else:

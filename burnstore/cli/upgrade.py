@@ -8,19 +8,23 @@ from ..pipeline.declarations import Group
 from . import flags
 
 
-@click.command(short_help="Upgrade a folder of Burn projects to the newest Burn.")
+@click.command(
+    cls=flags.WithHeadings, short_help="Upgrade a folder of Burn projects to the newest Burn."
+)
 @click.argument("source")
 @click.argument("destination")
 @flags.every_row
 @flags.taking(Group.BATCH)
 def upgrade(source: str, destination: str, every_row: bool, **given: Any) -> None:
-    """Mirror the folder SOURCE in DESTINATION, with each of Burn's checkpoints as a burnpack.
+    """Copy the folder SOURCE to DESTINATION, converting each Burn checkpoint to a burnpack.
 
-    Give the same folder twice to write beside the originals, which are never changed. Each output
-    is verified. Half-precision records are widened, and a .bin takes its names from its crate.
-    All else comes along, but for build output and version control.
+    The originals are never changed. Give the same folder twice to write the burnpacks beside them.
 
-    Run again, it does only what is left.
+    Each output is compared with its source. Half-precision records are widened to f32. A .bin
+    stores no names, so it takes them from the Rust source of its crate. Other files are copied,
+    except build output and version control.
+
+    If you run the command again, it does only what is left.
     """
     from .batch import upgrade_batch
 

@@ -7,6 +7,7 @@ import click
 from ..core.messages import for_shell
 from ..pipeline.declarations import Group
 from . import flags
+from .wrapping import say
 
 
 @click.command(short_help="Read checkpoints to the last byte, for damage, NaN and infinity.")
@@ -34,7 +35,7 @@ def verify(paths: tuple[str, ...], every_row: bool, as_json: bool, **given: Any)
     for verdict in checked:
         show_notices(verdict.notices, verdict.path)
         if verdict.error:
-            click.echo(f"error: {for_shell(verdict.error)}", err=True)
+            say(f"error: {for_shell(verdict.error)}", err=True)
     if checked and not as_json:
         each_file = (line for verdict in checked for line in verdict_lines(verdict))
         click.echo("\n".join(each_file if every_row else folded_verdict_lines(checked)))
