@@ -2,8 +2,9 @@
 
 A page runs from top to bottom in one namespace, in a folder of its own that holds examples/ and
 tests/fixtures/. In a `console` block each `$ burnstore ...` line runs in a shell, and must exit
-with 0 unless it ends in `# exits N`. A block fenced as `python notest` or `console notest` does
-not run.
+with 0 unless it ends in `# exits N`. Any output shown under it must be what it prints, apart from
+line breaks and timings; `...` stands for any text. A block fenced as `python notest` or
+`console notest` does not run.
 """
 
 import os
@@ -19,7 +20,7 @@ from collections import Counter
 
 import click
 import pytest
-from support import ROOT, ignoring_notices, run_cli
+from support import ROOT, ignoring_notices
 
 from burnstore.cli import main
 
@@ -27,7 +28,7 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 OPTIONAL = {"torch", "dask", "distributed", "hypothesis"}
 BLOCK = re.compile(r"^( *)```([^\n]*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"^\$ (burnstore\b(?:.*\\\n)*.*)", re.MULTILINE)
+COMMAND = re.compile(r"^\$ (burnstore\b(?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
 def run_python(code, place, namespace):
@@ -40,14 +41,21 @@ def run_python(code, place, namespace):
         raise
 
 
+def comparable(output):
+    return re.sub(r"in [\d.]+ s\b", "in no time", " ".join(output.split()))
+
+
 def run_commands(text, place):
-    prelude = f'burnstore() {{ {shlex.quote(sys.executable)} -m burnstore "$@"; }}\n'
-    for command in COMMAND.findall(text):
+    prelude = f'burnstore() {{ {shlex.quote(sys.executable)} -m burnstore "$@"; }}\nexec 2>&1\n'
+    for command, shown in COMMAND.findall(text):
         status = re.search(r"# exits (\d+)$", command)
         shell = ["bash", "-o", "pipefail", "-c", prelude + command]
         result = subprocess.run(shell, capture_output=True, text=True, timeout=120, check=False)
-        expected = int(status[1]) if status else 0
-        assert result.returncode == expected, f"{place}: {command}\n{result.stdout}{result.stderr}"
+        failure = f"{place}: {command}\n{result.stdout}"
+        assert result.returncode == (int(status[1]) if status else 0), failure
+        if shown:
+            pattern = ".*".join(re.escape(comparable(part)) for part in shown.split("..."))
+            assert re.fullmatch(pattern, comparable(result.stdout)), failure
 
 
 def run_page(page, monkeypatch):
@@ -76,7 +84,12 @@ def test_page(page, folder, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "broken", ["```python\nassert False\n```", "```console\n$ burnstore inspect \\\n absent\n```"]
+    "broken",
+    [
+        "```python\nassert False\n```",
+        "```console\n$ burnstore inspect \\\n absent\n```",
+        "```console\n$ burnstore --version\nanother program ...\n```",
+    ],
 )
 def test_a_broken_example_fails_its_page(broken, tmp_path, monkeypatch):
     page = tmp_path / "page.md"
@@ -119,10 +132,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles}
-
-
-@pytest.mark.usefixtures("folder")
-def test_the_readme_shows_real_output():
-    [block] = [b[3] for b in BLOCK.finditer(PAGES[0].read_text()) if b[2] == "console"]
-    command, _, shown = block.partition("\n")
-    assert run_cli(*shlex.split(command)[2:]).stdout == shown
