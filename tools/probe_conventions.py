@@ -26,6 +26,7 @@ FUSED_ATTENTION = re.compile(r"(?i).*(qkv|query_key_value|c_attn).*|in_proj|w_pa
 FUSED_GATE = re.compile(r".*(gate_up|up_gate).*")
 QUERY = re.compile(r"(w|to_|linear_)?(q|query)(_proj|_lin)?")
 KEY = re.compile(r"(w|to_|linear_)?(k|key)(_proj|_lin)?")
+HEAD_NORM = re.compile(r"(q|k|query|key)_(ln|layer_?norm|norm)")
 HEAD_COUNT = re.compile(r"(num_|n_|(en|de)coder_(num_)?)(attention_)?heads?")
 WIDTH = re.compile(r"hidden_size|d_model|n_embd|embed_dim")
 SMALL = re.compile(r".*(intermediate_size|ffn_dim|ffn_hidden_size|d_ff|n_inner|mlp_dim)(_mlp)?")
@@ -48,6 +49,9 @@ def shrink(config: Any) -> None:
             setattr(config, key, 32)
         elif key == "pad_token_id":
             config.pad_token_id = 0
+    for key, value in vars(config).items():
+        if SMALL.fullmatch(key) and isinstance(value, list):
+            setattr(config, key, [32] * len(value))
     if hasattr(config, "n_inner"):
         config.n_inner = 32
     if getattr(config, "multi_query", False):  # with one key, every layout looks the same
@@ -161,6 +165,9 @@ def name_layout(labels: str, heads: int) -> str | None:
 
 def find_rotary(holder: nn.Module, call: Call, rows: dict[nn.Module, str], heads: int) -> str:
     """Returns "none", or the order of pairs with the rotated share of a head, as "halves:0.5"."""
+    for name, _ in list(holder.named_children()):
+        if HEAD_NORM.fullmatch(name):  # a LayerNorm would notice every sign
+            setattr(holder, name, nn.Identity())
     size = "".join(rows.values()).count("q") // heads
     usual = run(holder, call, {})
     if not usual.any() or not usual.isfinite().all():

@@ -76,6 +76,14 @@ def fill_gaps(config: Any) -> None:
             setattr(config, key, GAPS[key])
 
 
+def fit_sections(config: Any) -> None:
+    """Makes the three sections of a multimodal rotary encoding add up, as some defaults do not."""
+    config = config.get_text_config()
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    pairs = int(size * config.rope_parameters.get("partial_rotary_factor", 1)) // 2
+    config.rope_parameters["mrope_section"] = [pairs // 3, pairs // 3, pairs - pairs // 3 * 2]
+
+
 def build_model(model_type: str, class_names: list[str]) -> Any:
     problem = None
     for name in class_names[:2]:
@@ -204,20 +212,24 @@ def give_up(*_: object) -> None:
 
 def run_small(model_type: str, class_names: list[str]) -> list[dict[str, str]]:
     signal.signal(signal.SIGPROF, give_up)
-    for changes in ([drop_layers], [drop_layers, fill_gaps]):
+    best: list[dict[str, str]] = []
+    for changes in ([drop_layers], [drop_layers, fill_gaps], [drop_layers, fit_sections], []):
+        if any(each["convention"] == "rotary" for each in best):
+            break
         signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
         try:
             config = transformers.AutoConfig.for_model(model_type)
             for change in changes:
                 change(config)
-            return list(probe_conventions(build_small(config, class_names[0])))
+            found = list(probe_conventions(build_small(config, class_names[0])))
+            best = max(best, found, key=len)
         except TooSlow:
             break
         except Exception:  # its sizes depend on each other in ways of its own
             continue
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
-    return []
+    return best
 
 
 def main(folder: Path) -> None:
