@@ -13,7 +13,7 @@ from .tree import Branch
 _PHRASES = {
     r"(layer|layr|rms|batch|group|instance)_?norm(_?[123]d)?": "norm",
     r"feed_?forward|dense_relu_dense": "mlp",
-    r"(encoder|enc_dec|multihead|x|cross)_?att(n|ention)": "cross_attn",
+    r"(encoder|enc_dec|multihead|x|cross|src|source)_?att(n|ention)": "cross_attn",
     r"(token_)?types?|segments?": "type",
     r"layer_?scale|ls|gamma(?=_[0-9])": "layerscale",
     r"(dense_)?h_to_4h|c_fc": "up",
@@ -63,7 +63,7 @@ _CANONICAL = {word: first for first, others in _SYNONYMS.items() for word in oth
 _EMPTY = frozenset("self to model module orig mod transformer net weight weights".split())  # noqa: SIM905
 GENERIC = frozenset({"norm", "conv", "linear", "layer", "embed"})
 """Words that say no more than a module's kind does."""
-MARKS = frozenset({"cross", "shortcut", "pool", "ema"})
+MARKS = frozenset({"cross", "shortcut", "pool", "ema", "log"})
 """Words that a path has on both sides, or on neither."""
 OPPOSITES = tuple(
     frozenset(words.split())

@@ -285,6 +285,20 @@ def test_nested_sequentials_align_in_order(port):
     same(got["feed.back.weight"], source["body.0.2.weight"].T)
 
 
+def test_a_vec_leaves_the_ends_of_a_sequential_to_its_neighbours(port):
+    shapes = {name: shape for at in range(4) for name, shape in layer(f"net.{at}", 2, 2).items()}
+    source, got = port(shapes, "struct Net { input: Linear, hidden: Vec<Linear>, output: Linear }")
+    same(got["hidden.1.weight"], source["net.2.weight"].T)
+
+
+def test_the_order_of_use_is_followed_into_other_methods(port):
+    rust = """struct Net { b: Linear, a: Linear } impl Net {
+        fn first(&self, x: T) -> T { self.a.forward(x) }
+        fn forward(&self, x: T) -> T { self.b.forward(self.first(x)) } }"""
+    with refuses("several ways"):
+        port(layer("net.0", 2, 2) | layer("net.2", 2, 2), rust)
+
+
 def test_a_linear_and_a_pointwise_convolution_are_one_another(port):
     shapes = layer("to_q", 3, 2) | layer("to_k", 3, 2, 1, 1)
     source, got = port(shapes, "struct Net { q: Conv2d, k: Linear }")

@@ -11,6 +11,7 @@ from .sources import SourceNode
 from .targets import TargetNode
 
 _CONVOLUTIONS = ("Conv1d", "Conv2d", "Conv3d")
+_TRANSPOSED = ("deconv", "transpose", "convt", "convtr")
 _IDENTICAL = 100
 _ROLES = {"o": "attention's output", "token": "token table", "pos": "position table"}
 
@@ -72,6 +73,8 @@ def _suits_tensors(target: TargetNode, source: SourceNode) -> bool:
 
 
 def _suits_kind(target: TargetNode, source: SourceNode) -> bool:
+    if target.kind in _CONVOLUTIONS and not source.words.isdisjoint(_TRANSPOSED):
+        return target.name == source.name
     if target.name == source.name:
         return True
     if (source.rank or 0) > 2:

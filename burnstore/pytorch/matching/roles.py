@@ -135,8 +135,10 @@ def _assign_feeding(layers: list[_Node], gated: Gated[_Node], turns: Turns[_Node
     if len(layers) == 3:
         down, gate = gated(layers)
         if down and gate and down is not gate:
-            roles = dict.fromkeys(layers, "up")
-            roles |= {down: "down", gate: "gate"}
+            used = dict.fromkeys(layers, "up") | {down: "down", gate: "gate"}
+            for each in layers:
+                each.role_is_guessed = roles[each] not in (None, used[each])
+            roles = dict(used)
         elif is_family and down in (None, counted[1]) and gate in (None, counted[0]):
             # Meta's w1, w2 and w3, which most code follows. Other stems count in other ways.
             if counted[0].name == "w1":
@@ -177,3 +179,4 @@ def _assign_places(block: MatchNode, norms: list[_Node], turns: Turns[_Node]) ->
     order = by_use or by_name
     for norm in norms:
         norm.place = (order.index(norm) if order else -1), len(norms)
+        norm.role_is_guessed = by_name not in (None, order)

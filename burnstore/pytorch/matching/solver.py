@@ -35,9 +35,17 @@ class Solver:
             elif target.form is source.form is Form.UNIT:
                 outcome = _pair_units(target, source)
             else:
-                outcome = _PairingPool(self, target, source).settle()
+                outcome = self._mix(target, source)
             self._solved[target, source] = outcome
         return self._solved[target, source]
+
+    def _mix(self, target: TargetNode, source: SourceNode) -> Outcome:
+        outcome = _PairingPool(self, target, source).settle()
+        if outcome.gaps and any(each.form is Form.LIST for each in target.children):
+            # A Vec may have taken a whole Sequential, of which its neighbours need the ends.
+            shared = _PairingPool(self, target, source).settle(order_first=True)
+            return shared if shared.is_clean else outcome
+        return outcome
 
     def _choose(self, target: TargetNode, source: SourceNode) -> Outcome:
         names = {variant: variant.path.rpartition(".")[2] for variant in target.children}
@@ -69,7 +77,8 @@ class Solver:
             outcome.add(
                 self.solve(target.item_at(int(item.name)) if keeps else target.item(at), item)
             )
-        if not outcome.is_clean and len(found := alignments(target, source, self.solve)) == 1:
+        may_flatten = not (outcome.is_clean or (source.is_view and _has_twin(target)))
+        if may_flatten and len(found := alignments(target, source, self.solve)) == 1:
             return found[0]
         if _runs_backwards(source) and not has_same_name(target, source):
             cause = "the widths of its items chain only backwards, so the Vec may be reversed"
@@ -81,6 +90,13 @@ class Solver:
             return Outcome(gaps=[gap], unused=list(source.units()))
         outcome.strays, outcome.unused = outcome.strays + outcome.unused, []
         return outcome
+
+
+def _has_twin(items: TargetNode) -> bool:
+    """Whether a sibling is a Vec of the same type, which could take some of several lists."""
+    siblings = items.parent.children if items.parent else []
+    others = (each for each in siblings if each.make_item and each is not items)
+    return any(each.item(0).type_name == items.item(0).type_name for each in others)
 
 
 def _runs_backwards(items: SourceNode) -> bool:
@@ -188,7 +204,9 @@ class _PairingPool:
         self._wishes: dict[TargetNode, SourceNode | bool | None] = {}
         self._orders: dict[TargetNode, list[Outcome]] = {}
 
-    def settle(self) -> Outcome:
+    def settle(self, order_first: bool = False) -> Outcome:
+        if order_first:
+            self._pair_in_order()
         self._pair_namesakes()
         self._pair_best(Form.LIST, Form.CHOICE)
         self._pair_in_order()

@@ -21,7 +21,9 @@ _ROTARY = re.compile(r"(?i:rotary)|(?<![A-Za-z])(?:rope|ROPE)(?![a-z])|Ro(?:pe|P
 class _ForwardTrace:
     """Follows one function in the order in which it runs."""
 
-    def __init__(self, body: Node | None) -> None:
+    def __init__(self, body: Node | None, methods: dict[str, Node | None]) -> None:
+        self._methods = dict(methods)
+        """The bodies of the struct's other methods. Each is followed once."""
         self.order: dict[str, None] = {}
         self.activated: set[str] = set()
         self._variables: dict[str, str | None] = {}
@@ -46,6 +48,12 @@ class _ForwardTrace:
 
     def _call(self, function: Node | None, arguments: Node | None) -> str | None:
         callee = text(function)
+        if callee.startswith("self.") and callee[5:] in self._methods:
+            self._origin(arguments)
+            outer, self._variables = self._variables, {}
+            self._origin(self._methods.pop(callee[5:]))
+            self._variables = outer
+            return None
         if "(" in callee:  # a chain, whose start runs first
             receiver, given = self._origin(function), self._origin(arguments)
         else:
@@ -78,10 +86,13 @@ def read_usage(files: Iterable[Item]) -> Usage:
             continue
         for block in descendants(file.node, ("impl_item",)):
             owner = "".join(path_of(part(block, "type"))[-1:])
-            for function in children(part(block, "body")):
+            functions = children(part(block, "body"))
+            methods = {name_of(part(each, "name")): part(each, "body") for each in functions}
+            methods.pop("forward", None)
+            for function in functions:
                 if name_of(part(function, "name")) == "forward":
                     try:
-                        walk = _ForwardTrace(part(function, "body"))
+                        walk = _ForwardTrace(part(function, "body"), methods)
                     except RecursionError:
                         continue
                     orders.setdefault(owner, set()).add(tuple(walk.order))
