@@ -14,6 +14,7 @@ from ..core.messages import Message, printable
 from ..core.notices import Notices
 from ..core.questions import Question
 from ..core.shown import Shown
+from ..core.spools import spooling_in
 from ..formats.registry import for_release, target_for, write_format
 from ..locations.base import Location, Status
 from ..locations.preloaded import Preloaded
@@ -118,7 +119,7 @@ def write(
     place = source.origin.location if isinstance(source, Checkpoint) else source
     check_side_output("save_plan", options, [place, destination])
     replaced = _source_to_replace(place, destination) if options.overwrite else None
-    with ExitStack() as files:
+    with ExitStack() as files, spooling_in(spool_folder):
         decide = partial(
             _decide, destination, target, job, files, spool_folder, neighbours, replaced is not None
         )
