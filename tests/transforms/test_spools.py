@@ -93,7 +93,7 @@ def test_no_room_for_the_spool(little_memory, tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     source = tmp_path / "a.safetensors"
-    save_file({"fc.weight": counting((40, 30), "f4"), "fc.bias": np.ones(40, "f4")}, source)
+    save_file({"fc.weight": counting((90, 70), "f4"), "fc.bias": np.ones(90, "f4")}, source)
     monkeypatch.setattr(spools._Spool, "write", refuse)
     with pytest.raises(burnstore.BurnstoreError, match="rearrange a large tensor there: no space"):
         burnstore.convert(source, tmp_path / "a.bpk", from_pytorch=True)
