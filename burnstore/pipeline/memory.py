@@ -1,7 +1,7 @@
 """From a checkpoint to arrays, and from arrays to a checkpoint."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,9 +16,11 @@ from ..checkpoint.snapshot import Provenance, TensorSnapshot, provenance_of
 from ..core.arrays import Array, array_over, numpy_dtype
 from ..core.dtypes import NUMPY_NAMES, DType
 from ..core.errors import ConversionError, listing
+from ..core.fading import plain_size
 from ..core.messages import Message
 from ..core.notices import Notices
-from ..core.payloads import SMALL, InMemory, Readable, Span
+from ..core.payloads import SMALL, Cast, InMemory, Readable, Span
+from ..core.rearrange import Transposed
 from ..pytorch.orientation import orientation_of
 from ..streams.rerun import Visited
 from ..streams.sources import FileSource, Progress
@@ -26,7 +28,10 @@ from ..streams.workers import Workers
 from .index import borrow, collector_paused
 
 # bf16 has no buffer format, and is slow to import.
-_PLAIN = {dtype: numpy_dtype(dtype) for dtype in NUMPY_NAMES if dtype is not DType.BF16}
+_PLAIN: dict[DType, np.dtype[Any]] = {
+    dtype: numpy_dtype(dtype) for dtype in NUMPY_NAMES if dtype is not DType.BF16
+}
+_OURS = {theirs: ours for ours, theirs in _PLAIN.items()}
 _SLICE = 8 << 20
 _SMALLEST_JOB = 2 << 20  # handing a job to a thread costs as much as reading 100 kB
 _Read = tuple[Readable, int, memoryview]
@@ -45,15 +50,21 @@ def _array_without_copy(tensor: TensorSnapshot) -> Array:
 
 
 def read_small(tensors: Mapping[str, TensorSnapshot]) -> dict[str, Array]:
-    """Reads those tensors that are small and lie in a file as they are, many to a system call."""
-    offsets = {
-        name: data.offset
-        for name, tensor in tensors.items()
-        if type(data := tensor.data) is Span and isinstance(data.source, FileSource)
-    }
-    in_order = {name: tensors[name] for name in sorted(offsets, key=offsets.__getitem__)}
-    arrays, _ = _codec.read_small(in_order, Span, SMALL, np.empty, _PLAIN)
-    return {name: array for name, array in arrays.items() if array is not None}
+    """Reads the small tensors that come from a file, cast or not, many to a system call."""
+    offsets = {}
+    for name, tensor in tensors.items():
+        span = tensor.data.inner if type(tensor.data) is Cast else tensor.data
+        if type(span) is Span and span.nbytes <= SMALL and isinstance(span.source, FileSource):
+            offsets[name] = span.offset
+    arrays = {}
+    gatherer = _codec.Gatherer(Span, InMemory, SMALL, Cast, Transposed, plain_size(SMALL // 2))
+    for name in sorted(offsets, key=offsets.__getitem__):
+        tensor = tensors[name]
+        if (dtype := _PLAIN.get(tensor.dtype)) is not None:
+            array: Any = np.empty(tensor.shape, dtype)
+            if gatherer.gather([tensor.data], 0, array) == (1, array.nbytes):
+                arrays[name] = array
+    return arrays
 
 
 def load_arrays(
@@ -134,15 +145,19 @@ class Wrapped:
     """Of the snapshots that came from a checkpoint whose layout is known."""
 
 
+def snapshots_of(
+    arrays: Mapping[str, Any], otherwise: Callable[[Any, Any], TensorSnapshot]
+) -> dict[str, TensorSnapshot]:
+    """Wraps each plain array, and leaves any other value, with its name, to `otherwise`."""
+    return _codec.wrap_arrays(arrays, np.ndarray, _OURS, TensorSnapshot, InMemory, otherwise)
+
+
 def wrap(arrays: Mapping[str, Any]) -> Wrapped:
     if not isinstance(arrays, Mapping):
         raise TypeError(f"expected a mapping of names to arrays, not a {type(arrays).__name__}")
-    dtypes = {theirs: ours for ours, theirs in _PLAIN.items()}
     users: dict[str, TensorSnapshot] = {}
     with collector_paused:
-        tensors = _codec.wrap_arrays(
-            arrays, np.ndarray, dtypes, TensorSnapshot, InMemory, partial(_snapshot, users)
-        )
+        tensors = snapshots_of(arrays, partial(_snapshot, users))
     _drop_copied_ids(tensors, users)
     layouts: dict[str, Orientation] = {
         name: provenance.orientation

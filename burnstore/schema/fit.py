@@ -187,6 +187,7 @@ class _Fitter:
             schema.has_types and schema.tensors is None and schema is not tensors.schema
         )
         self._needs: dict[int, bool] = {}
+        self._builtins: dict[str, Struct] = {}
         self._possible: set[tuple[object, ...]] = set()
 
     def assume(self, claim: str, path: str) -> None:
@@ -212,13 +213,17 @@ class _Fitter:
         return self.place(kind, _child(node, step), example and _child(example, step), inner)
 
     def place(self, layout: Type, node: Node, example: Node, path: str) -> Node:
-        # Nearly all that a large model has is one of these three, which need no resolving.
+        # Nearly all that a large model has is one of these, which need no resolving.
         if type(layout) is Tensor:
             return self.tensor(layout, node, example, path)
         if type(layout) is Option and type(layout.inner) is Tensor and isinstance(node, Slot):
             return self.tensor(layout.inner, node, example, path) or SOME_CONSTANT
         if layout is CONST and node is None:
             return None
+        if type(layout) is Builtin and layout.name in self._builtins:
+            return self.struct(self._builtins[layout.name], node, example, path)
+        if type(layout) is Struct:
+            return self.struct(layout, node, example, path)
         if type(layout) is Collapsing and self.release.collapses_constants and _holds(node, Slot):
             # The tensors suit the model, though no record of this release can hold them.
             self.result.undecided.append(
@@ -230,7 +235,7 @@ class _Fitter:
                 if _holds(node, Slot):
                     raise unknown_type(layout)
                 self.result.unseen[path] = layout
-            layout = resolve(layout, self.release, path)
+            given, layout = layout, resolve(layout, self.release, path)
         except (ConversionError, SchemaError) as error:
             self.result.refusal = self.result.refusal or error
             self.result.reach += node is not None
@@ -239,6 +244,8 @@ class _Fitter:
             case Tensor():  # from inside a Collapsing
                 return self.tensor(layout, node, example, path)
             case Struct():
+                if type(given) is Builtin:
+                    self._builtins[given.name] = layout
                 return self.struct(layout, node, example, path)
             case Option():
                 is_part = self._in_builtin and getattr(layout.inner, "name", "") in WIDTHS
@@ -274,12 +281,15 @@ class _Fitter:
     def struct(self, layout: Struct, node: Node, example: Node, path: str) -> Node:
         if layout.builtin and layout.name:
             self.result.kinds[path] = layout.name
+        if layout.builtin and layout.name == "InstanceNorm":
             node, example = _rewrap(layout, node), _rewrap(layout, example)
         was_in_builtin, self._in_builtin = self._in_builtin, self._in_builtin or layout.builtin
         prefix, fields = f"{path}." if path else "", {}
+        children = node if type(node) is dict else {}
+        examples = example if type(example) is dict else {}
         for name, kind in layout.fields:
-            child = _child(node, name)
-            shown = child if example is node else example and _child(example, name)
+            child = children.get(name) or _child(node, name)
+            shown = examples.get(name) or (example and _child(example, name))
             fields[name] = self.place(kind, child, shown, prefix + name)
         self._in_builtin = was_in_builtin
         if not layout.builtin and type(node) is dict and not self._is_flat:
@@ -400,7 +410,7 @@ class _Fitter:
 
 def _rewrap(layout: Struct, node: Node) -> Node:
     """Adds or removes the level that an InstanceNorm has in only some releases."""
-    if layout.name != "InstanceNorm" or type(node) is not dict:
+    if type(node) is not dict:
         return node
     inner = node.get(INSTANCE_NORM_LEVEL, node)
     return {INSTANCE_NORM_LEVEL: inner} if layout.fields[0][0] == INSTANCE_NORM_LEVEL else inner

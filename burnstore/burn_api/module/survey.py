@@ -29,7 +29,7 @@ from ...core.errors import BurnstoreError, ConversionError
 from ...core.ids import ParamId
 from ...core.names import with_raw_prefixes
 from ...pipeline.index import collector_paused
-from ...pipeline.memory import read_small
+from ...pipeline.memory import read_small, snapshots_of
 from ...schema.infer import known_tensors
 from ...schema.settings import COLUMNS, NORM_FIRST
 from ...transforms.plan import apply_plan, plan_names
@@ -40,6 +40,8 @@ from .fields import OPEN, Declared, Open, Spec, as_field, declared_type, has_bac
 from .param import Held, Param, held_from
 
 _PLAIN_CONSTANTS = (bool, int, float, str, type(None))
+_NOT_YET: Any = None
+"""Keeps a tensor's place in the order of the fields."""
 
 
 def params_in(value: object) -> Iterator[Param[Any]]:
@@ -116,10 +118,12 @@ class Survey(Weights):
         self._settings: dict[tuple[str, str], bool | None] = {}
         self._staged: dict[int, tuple[str, Held]] = {}
         self._read_ahead: dict[str, Array] = {}
-        self._facts_of: Callable[[type[Declared]], _ClassFacts] = cache(_facts_of)
+        self._waiting: dict[str, tuple[str | None, Kinds]] = {}
+        self._facts_of: Callable[[Any], _ClassFacts] = cache(_facts_of)
         self._origin = type(root).__name__
         with collector_paused:
             self._root, self.tree = self.visit(OPEN, root, Place())
+            self._add_waiting()
 
     def visit(self, spec: Spec, value: Any, place: Place) -> tuple[Type, Node]:
         match spec:
@@ -140,7 +144,11 @@ class Survey(Weights):
             case Vec() | Items():
                 return self._sequence(spec, value, place)
             case Tensor(element):
-                tensor = self._add_param(value, element, *place)
+                if not isinstance(value, Param):
+                    raise self._wrong(place.name, "an nn.Param", value)
+                self.params[place.name] = value
+                tensor = self.add(value._snapshot(place.name), place)
+                self._require_elements(tensor, element)
                 return Tensor(tensor.dtype.element, len(tensor.shape)), Slot(place.name, True)
         if any(params_in(value)):
             raise self._wrong(place.name, "a constant, whose weights would not be saved", value)
@@ -152,16 +160,23 @@ class Survey(Weights):
         self._containers[tensor.name] = place.containers
         return tensor
 
-    def _add_param(
-        self, param: Any, element: str | None, name: str, kinds: Kinds, containers: tuple[str, ...]
-    ) -> TensorSnapshot:
-        if not isinstance(param, Param):
-            raise self._wrong(name, "an nn.Param", param)
-        tensor = self.tensors[name] = param._snapshot(name)
-        if element is not None and element != tensor.dtype.element:
-            raise self._wrong(name, f"a Param of {element} elements", param)
-        tensor.kinds, self._containers[name], self.params[name] = kinds, containers, param
-        return tensor
+    def _require_elements(self, tensor: TensorSnapshot, element: str | None) -> None:
+        if element not in (None, tensor.dtype.element):
+            param = self.params[tensor.name]
+            raise self._wrong(tensor.name, f"a Param of {element} elements", param)
+
+    def _add_waiting(self) -> None:
+        """Makes the snapshots of the built-ins' parameters, which a kernel does all at once."""
+        params, waiting = self.params, self._waiting
+        held = {name: params[name]._held for name in waiting}
+        made = snapshots_of(held, lambda name, _: params[name]._snapshot(name))
+        for name, tensor in made.items():
+            element, tensor.kinds = waiting[name]
+            tensor.stored_id = params[name]._id
+            if element != tensor.dtype.element:
+                self._require_elements(tensor, element)
+        self.tensors |= made
+        waiting.clear()
 
     def containers_of(self, name: str) -> str:
         return ".".join(self._containers[name])
@@ -196,8 +211,9 @@ class Survey(Weights):
                 raise TypeError(f"{cls.__name__} has no value for its field {name!r}")
             path, value, spec = prefix + name, values[name], specs[name]
             # Most fields are a built-in's parameters and numbers, whose layouts go without saying.
-            if builtin and value is not None and name in elements:
-                self._add_param(value, elements[name], path, kinds, containers)
+            if builtin and name in elements and isinstance(value, Param):
+                self.tensors[path], self._waiting[path] = _NOT_YET, (elements[name], kinds)
+                self.params[path], self._containers[path] = value, containers
                 node[name] = Slot(path, True)
             elif builtin and spec is CONST and type(value) in _PLAIN_CONSTANTS:
                 node[name] = None

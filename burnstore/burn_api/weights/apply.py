@@ -298,6 +298,7 @@ def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> Ap
     result, notices = ApplyResult(), checkpoint.notices
     targets = dict(zip(weights.tensors, weights.for_store(transfer).values(), strict=True))
     found = _through_adapters(checkpoint, weights, targets, transfer.adapter, result.errors)
+    caster = Caster(notices, ways_out="Widen the module")
     failed, fitting = {error.path for error in result.errors}, {}
     for name, target in targets.items():
         tensor = found.pop(target.name, None)
@@ -313,10 +314,11 @@ def apply_to(checkpoint: Checkpoint, weights: Weights, transfer: Transfer) -> Ap
         elif misfit := _misfit(tensor, target):
             result.errors.append(misfit)
         else:
-            quantized = DType.QFLOAT in (tensor.dtype, target.dtype)
+            quantized = tensor.dtype is DType.QFLOAT or target.dtype is DType.QFLOAT
             if target.dtype is DType.BOOL or (transfer.keeps_dtypes and not quantized):
-                tensor = Caster(notices, ways_out="Widen the module").tensor(tensor, target.dtype)
-            fitting[name] = tensor.replace(shape=target.shape)
+                tensor = caster.tensor(tensor, target.dtype)
+            is_shaped = tensor.shape == target.shape
+            fitting[name] = tensor if is_shaped else tensor.replace(shape=target.shape)
     result.unused = sorted(found)
     result.missing.sort()
     result.skipped.sort()
