@@ -43,7 +43,8 @@ cdef enum:
 
 
 cdef Element element_of(object name) except *:
-    return <Element><int>ELEMENTS[name]
+    # An enum's member would be compared with the key in Python, which tiny tensors feel.
+    return <Element><int>ELEMENTS[getattr(name, "_value_", name)]
 
 
 cdef inline bint is_float(Element element) noexcept nogil:

@@ -48,7 +48,7 @@ cdef class SmallReader:
     def shows_sound(self, payload, dtype):
         """Whether it has read the payload, and found none of the faults of `faulty_types`."""
         cdef uint64_t[13] faults
-        if dtype not in ELEMENTS or not self.fetch(payload):
+        if not (dtype.itemsize and self.fetch(payload)):
             return False
         find_faults(self.data, self.size, faults)
         return not faults[<int>element_of(dtype)]

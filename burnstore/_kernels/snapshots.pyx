@@ -100,10 +100,12 @@ def read_small(dict snapshots, span_class, uint64_t largest, empty, dict dtypes)
     cdef list others = []
     cdef Cursor cursor = None
     cdef Borrowed out
-    source = None
+    source = stored_type = dtype = None
     for name, tensor in snapshots.items():
         span = tensor.data
-        dtype = dtypes.get(tensor.dtype)
+        if tensor.dtype is not stored_type:
+            stored_type = tensor.dtype
+            dtype = dtypes.get(stored_type)
         if type(span) is not span_class or dtype is None or <uint64_t>span.nbytes > largest:
             arrays[name] = None
             others.append(tensor)

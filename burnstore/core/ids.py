@@ -31,12 +31,12 @@ def hashed_ids(salt: bytes, seeds: Iterable[bytes]) -> list[int]:
     """The `hashed_id` of the salt followed by each seed."""
     import hashlib
 
-    salted, ids = hashlib.blake2b(salt, digest_size=8).copy, []
+    salted, digests = hashlib.blake2b(salt, digest_size=8).copy, bytearray()
     for seed in seeds:
         state = salted()
         state.update(seed)
-        ids.append(int.from_bytes(state.digest(), "little"))
-    return ids
+        digests += state.digest()
+    return memoryview(digests).cast("Q").tolist()
 
 
 def id_value(param_id: ParamId) -> int:

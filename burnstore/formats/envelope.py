@@ -49,7 +49,7 @@ def element_types(envelope: dict[str, str]) -> tuple[DType, DType]:
 
 def _float_type(tensors: Iterable[TensorSnapshot]) -> DType | None:
     """The narrowest type that holds every float, so that Burn loses nothing on loading."""
-    found = {tensor.dtype for tensor in tensors if tensor.dtype in RUST_FLOATS}
+    found = {tensor.dtype for tensor in tensors} & {*RUST_FLOATS}
     if len(found) > 1:
         return DType.F64 if DType.F64 in found else DType.F32
     return next(iter(found), None)

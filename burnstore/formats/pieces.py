@@ -52,11 +52,6 @@ class Pieces:
         return [*self._pieces, self._literal]
 
 
-def size_of(pieces: list[Piece]) -> int | None:
-    """The file's size, unless it has numbers that are yet to be spelled."""
-    return None if Spelled in set(map(type, pieces)) else weigh(pieces)
-
-
 def is_mostly_computed(pieces: list[Piece]) -> bool:
     """Whether enough has to be cast or spelled, rather than copied, to occupy a second thread."""
     if (total := weigh(pieces)) <= _LEAST_COMPUTED:

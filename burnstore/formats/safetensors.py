@@ -109,13 +109,12 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     shared: dict[tuple[DType, Shape], str] = {}
     for tensor in tensors:
         dtype, shape = form = tensor.dtype, tensor.shape
-        if form not in shared or dtype is DType.U16 or tensor.name == _METADATA:
+        if (fields := shared.get(form)) is None or tensor.name == _METADATA:
             _check(tensor, target)
-            shared[form] = f'"dtype":"{dtype.upper()}","shape":[{",".join(map(str, shape))}]'
+            fields = f'"dtype":"{dtype.upper()}","shape":[{",".join(map(str, shape))}]'
+            shared[form] = fields
         start, end = end, end + tensor.data.nbytes
-        header += (
-            f'{_quote(tensor.name)}:{{{shared[form]},"data_offsets":[{start},{end}]}},'.encode()
-        )
+        header += f'{_quote(tensor.name)}:{{{fields},"data_offsets":[{start},{end}]}},'.encode()
     header[max(len(header) - 1, 1) :] = b"}"
     header += b" " * (-len(header) % 8)
     return [len(header).to_bytes(8, "little"), header, *map(attrgetter("data"), tensors)]

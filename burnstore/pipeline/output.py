@@ -2,9 +2,10 @@
 
 from contextlib import closing
 
+from .._codec import weigh
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
-from ..formats.pieces import Piece, is_mostly_computed, pour, size_of
+from ..formats.pieces import Piece, is_mostly_computed, pour
 from ..locations.base import Draft, Opened
 from ..streams.direct import past_the_cache
 from ..streams.gzip import GzipSink
@@ -47,8 +48,7 @@ def fill(
 
 def _pour_plainly(pieces: list[Piece], sink: Sink, job: Job) -> None:
     # Reading an output back from the disk costs more than passing the cache saves.
-    size = None if job.options.verify else size_of(pieces)
-    with past_the_cache(sink, size or 0) as direct:
+    with past_the_cache(sink, 0 if job.options.verify else weigh(pieces)) as direct:
         if not direct and job.threads and isinstance(sink, FileSink) and is_mostly_computed(pieces):
             with Workers[None](1, backlog=4) as writer:
                 background = BackgroundSink(sink, writer)

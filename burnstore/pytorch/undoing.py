@@ -1,5 +1,6 @@
 """Running recipes backwards, which is the only way from Burn's layout to PyTorch's."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from math import prod
@@ -153,7 +154,13 @@ def find_diverged_copies(
         move = Move(piece.source, (piece.term,), None, taking, computes(piece.term.operations))
         return build_tensor(move, checkpoint).data
 
-    for source, pieces in _pieces_by_source(checkpoint, recipes).items():
+    uses = Counter(name for recipe in recipes.values() for name, _ in recipe.sources)
+    sharing = {
+        name: recipe
+        for name, recipe in recipes.items()
+        if len(recipe.sources) != 1 or uses[recipe.sources[0][0]] > 1
+    }
+    for source, pieces in _pieces_by_source(checkpoint, sharing).items():
         widest = pieces[0]
         for piece in pieces[1:]:
             rows = piece.start, min(piece.stop, widest.stop)

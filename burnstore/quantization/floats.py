@@ -10,8 +10,9 @@ import numpy as np
 
 from .. import _codec
 from ..core.arrays import Array
-from ..core.dtypes import Shape
-from ..core.payloads import CHUNK, InMemory, Payload, Span, scratch
+from ..core.dtypes import DType, Shape
+from ..core.payloads import CHUNK, Payload, Span, scratch
+from ..core.permutations import permuted
 from .packings import (
     Packing,
     bytes_in_rows,
@@ -190,7 +191,7 @@ class _Stored:
 
 
 class Swapped(Payload):
-    """The floats of a tensor that is packed along an outer axis, held whole while they are read.
+    """The floats of a tensor that is packed along an outer axis.
 
     Its values and its scales are stored as if that axis had changed places with the last.
     """
@@ -211,5 +212,5 @@ class Swapped(Payload):
         return tuple(swapped)
 
     def chunks(self) -> Iterator[memoryview]:
-        stored = np.frombuffer(self._floats.read(), np.float32).reshape(self._stored_shape)
-        return InMemory(stored.swapaxes(self._axis, -1).ravel().view(np.uint8).data).chunks()
+        axes = self._swap(tuple(range(len(self._stored_shape))))
+        return permuted(self._floats, DType.F32, self._stored_shape, axes).chunks()

@@ -107,7 +107,7 @@ class DirectSink(Sink):
 
 @contextmanager
 def past_the_cache(sink: Sink, size: int) -> Iterator[DirectSink | None]:
-    """Gives a sink for all `size` bytes of an empty file, or None where that gains nothing."""
+    """Gives a sink for about `size` bytes of an empty file, or None where that gains nothing."""
     if not (
         isinstance(sink, FileSink)
         and sink.is_durable

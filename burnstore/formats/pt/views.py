@@ -3,10 +3,13 @@
 from array import array
 from collections.abc import Iterator
 from math import prod
+from operator import itemgetter
 
+from ...core.dtypes import DType
 from ...core.errors import damaged
 from ...core.payloads import CHUNK, InMemory, Payload, Span
-from ...core.rearrange import sliced, transposed
+from ...core.permutations import permuted
+from ...core.rearrange import sliced
 from .checksums import CheckedEntry
 from .constructors import PickledTensor
 
@@ -47,14 +50,17 @@ def payload_of(name: str, tensor: PickledTensor, storage: Payload, big_endian: b
             nbytes < storage.nbytes or prod(tensor.shape) * width < nbytes
         )
     data = sliced(storage, start, nbytes)
-    match axes:
-        case [] | [(_, 1)]:
-            pass
-        case [(columns, 1), (rows, stride)] if stride == columns:
-            data = transposed(data, (rows, columns), tensor.dtype)
-        case _:
-            data = _Gathered(data, axes, width)
+    if [stride for _, stride in axes] != [1]:
+        data = _straightened(data, axes, tensor.dtype)
     return _Swapped(data, width) if big_endian and width > 1 else data
+
+
+def _straightened(data: Payload, axes: Axes, dtype: DType) -> Payload:
+    stored = sorted(axes, key=itemgetter(1), reverse=True)
+    shape = tuple(size for size, _ in stored)
+    if all(stride == prod(shape[place + 1 :]) for place, (_, stride) in enumerate(stored)):
+        return permuted(data, dtype, shape, tuple(map(stored.index, axes)))
+    return _Gathered(data, axes, dtype.itemsize)  # it has gaps, or repeats elements
 
 
 class _Gathered(Payload):
