@@ -12,7 +12,7 @@ from .tasks import Output, Task, ignored
 from .work import why_not_converted
 
 _REPLACES_OTHER = (
-    "this file is among the sources, and is no checkpoint",
+    "this file is among the sources, and is not a checkpoint",
     "Convert to another folder",
 )
 

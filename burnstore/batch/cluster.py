@@ -115,7 +115,7 @@ def run_on_cluster(order: Order, tasks: Sequence[Task], address: str) -> Events:
         try:
             client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except ValueError as error:
-            cause = f"{address!r} is no address of a scheduler ({error})"
+            cause = f"{address!r} is not the address of a scheduler ({error})"
             raise OptionError(cause, hint="Write it as tcp://HOST:PORT") from None
         with client:
             # An adaptive cluster starts a worker only for a task that waits.

@@ -85,4 +85,4 @@ def _keyword_value(
     except WrongValueError as error:
         raise click.BadParameter(str(error)) from None
     except ValueError:
-        raise click.BadParameter(f"{given!r} is no number") from None
+        raise click.BadParameter(f"{given!r} is not a number") from None

@@ -125,7 +125,11 @@ class Clues:
         if branch.bias_axis is not None or _has_square_bias(branch):
             return self.linear(branch, "it is square, with a bias")
         shape, parent = branch.shape("weight") or (), branch.parent
-        undecided = Finding(None, "a matrix without a bias shows no kind", ("Linear", "Embedding"))
+        undecided = Finding(
+            None,
+            "a matrix without a bias could be a Linear or an Embedding",
+            ("Linear", "Embedding"),
+        )
         if "bias" in branch.leaves:
             return Finding(None, "its bias suits neither dimension", ("Linear", PARAM))
         if listed := self._by_family(MATRIX, branch, ("Linear", PARAM)):

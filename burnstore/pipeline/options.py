@@ -78,7 +78,7 @@ class Options:
     source_burn: Release | None = option(
         None,
         Group.READING,
-        "The Burn release that wrote the source, where its bytes leave doubt.",
+        "The Burn release that wrote the source, if the file does not show it.",
         accepts="str",
         parse=parse_release,
         metavar="VERSION",
@@ -94,7 +94,7 @@ class Options:
     limits: Limits = option(
         Limits(),
         Group.READING,
-        "Change a bound on untrusted files, such as depth=500.",
+        "Change a limit on untrusted files, such as depth=500.",
         accepts="Limits",
         parse=parse_limits,
         metavar="NAME=N",
@@ -117,7 +117,7 @@ class Options:
     accept: tuple[str, ...] = option(
         (),
         Group.READING,
-        "Agree to what the question of this name describes.",
+        "Answer yes to the question of this name.",
         accepts="Globs",
         parse=parse_accepted,
         metavar="NAME",
@@ -163,7 +163,7 @@ class Options:
     kind: tuple[tuple[str, object], ...] = option(
         (),
         Group.NAMING,
-        "Declare a module's kind, such as Embedding.",
+        "Say which of Burn's modules these are, such as Linear or Embedding.",
         accepts="KindRules",
         parse=parse_pairs,
         metavar="GLOB KIND",
@@ -175,7 +175,11 @@ class Options:
         "Whether the transformer layers normalise first, which reorders their norms.",
         flag="--norm-first/--no-norm-first",
     )
-    strict: bool = option(False, Group.NAMING, "Stop where a name alone would decide a tensor.")
+    strict: bool = option(
+        False,
+        Group.NAMING,
+        "Fail instead of inferring a layer's kind from its name, such as Linear from q_proj.",
+    )
     merge_lora: float | None = option(
         None,
         Group.NAMING,
@@ -197,12 +201,14 @@ class Options:
 
     fuse: bool = option(False, Group.PORTING, "Join gates and attention weights as PyTorch does.")
     match: bool = option(
-        False, Group.PORTING, "Propose pairs of tensors and the schema's fields of other names."
+        False,
+        Group.PORTING,
+        "Propose which tensor goes to which field of the schema, where their names differ.",
     )
     rotary: str | None = option(
         None,
         Group.PORTING,
-        "Whether q and k change from paired halves to paired neighbours.",
+        "Reorder the rows of q and k for Burn's RotaryEncoding, or keep their order.",
         choices=("reorder", "keep"),
     )
     allow_missing: tuple[str, ...] = option(
@@ -217,7 +223,7 @@ class Options:
     plan: Location | None = option(
         None,
         Group.PORTING,
-        "Carry out a saved plan, or with --to-pytorch undo it.",
+        "Follow a saved plan. With --to-pytorch, undo it.",
         accepts="PathLike",
         locate=parse_place,
         metavar="FILE",
@@ -241,11 +247,15 @@ class Options:
         parse=float_type,
         metavar="f16|bf16|f32|f64",
     )
-    half: bool = option(False, Group.CHANGING, "Narrow the usual modules to f16; not BatchNorm.")
+    half: bool = option(
+        False,
+        Group.CHANGING,
+        "Cast Linears, Embeddings, convolutions and norms to f16, but not BatchNorm.",
+    )
     keep: tuple[str, ...] = option(
         (),
         Group.CHANGING,
-        "Exempt tensors from --quantize, or else from the cast.",
+        "Do not quantize these tensors. Without --quantize, do not cast them.",
         accepts="Globs",
         parse=parse_texts,
         metavar="GLOB",
@@ -273,7 +283,7 @@ class Options:
     block: int | None = option(
         None,
         Group.WRITING,
-        "Values that share a scale; 0 is the whole tensor.  [default: 32]",
+        "How many quantized values share a scale; 0 means the whole tensor.  [default: 32]",
         accepts="int",
         parse=parse_count,
         metavar="N",
@@ -299,7 +309,7 @@ class Options:
     lr_schedule: str | None = option(
         None,
         Group.WRITING,
-        "The scheduler, where its record does not tell: linear, cosine, noam or step.",
+        "The scheduler, if its record does not show which: linear, cosine, noam or step.",
         accepts="Schedule",
         parse=parse_lr_schedule,
         metavar="KIND",
@@ -328,8 +338,8 @@ class Options:
     check: tuple[str, ...] | CheckFunction | None = option(
         None,
         Group.WRITING,
-        "Write only a draft that this command passes, given the draft's path. It settles open"
-        " conventions by trying them.",
+        "Run this command on a draft of the output, and keep the draft only if it exits with"
+        " 0. If a convention such as the rotary order is unknown, try each answer.",
         accepts="Check",
         parse=parse_check,
         metavar="COMMAND",
@@ -345,7 +355,7 @@ class Options:
     jobs: int | None = option(
         None,
         Group.BATCH,
-        "Worker processes.  [default: one for each core]",
+        "Worker processes.  [default: one per core]",
         accepts="int",
         parse=partial(parse_count, least=1),
         metavar="N",
@@ -363,7 +373,7 @@ class Options:
         shapes_output=False,
     )
     copy_others: bool = option(
-        False, Group.BATCH, "Also copy the files that are no checkpoints.", shapes_output=False
+        False, Group.BATCH, "Also copy the files that are not checkpoints.", shapes_output=False
     )
     skip: tuple[str, ...] = option(
         (),
@@ -388,7 +398,7 @@ class Options:
     to: Target | None = option(
         None,
         Group.OWN,
-        "The format to write, where no name tells it.",
+        "The format to write, if DST's name does not give it.",
         parse=parse_target,
         metavar="FORMAT",
     )

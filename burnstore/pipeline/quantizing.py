@@ -21,13 +21,13 @@ from .options import Options
 
 _DEFAULT_BLOCK, _LONGEST_BLOCK, _WORD_BITS = 32, 255, 32
 _UNDECIDED = Message(
-    "{quantize} cannot tell whether a Linear or an Embedding holds {{tensors}}, and left floats;"
-    " pass {schema} or {kind}"
+    "{quantize} cannot tell whether a Linear or an Embedding holds {{tensors}}, and left"
+    " those as floats; pass {schema} or {kind}"
 )
 _ALREADY = Message("already quantized: {{tensors}}; {dequantize} starts afresh", dequantize=True)
 _TURNED = Message(
     "before Burn {}, a backend for CPUs misplaces the blocks of a Linear with the column"
-    " layout, so these stay floats: {{tensors}}; {block} takes them",
+    " layout, so these stay floats: {{tensors}}; to quantize them, pass {block}",
     RELEASES[FIRST_WITH_TILES],
     block=0,
 )
@@ -132,7 +132,8 @@ def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
             notices.tally(_ALREADY, tensor.name)
         elif tensor.shape[1] % length:
             notices.tally(
-                f"rows that are no multiple of {length} stay floats: {{tensors}}", tensor.name
+                f"not quantized, as their row length is not a multiple of {length}: {{tensors}}",
+                tensor.name,
             )
         elif misplaces_columns and not is_table and has_columns(tensor.name) is not False:
             notices.tally(_TURNED, tensor.name)
@@ -148,7 +149,10 @@ def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
         else:
             notices.idle["quantize"] = idle
     elif ndarray_refuses(release, bits):
-        text = f"Burn {release}'s NdArray backend cannot load {options.quantize}. Use another?"
+        text = (
+            f"Burn {release}'s NdArray backend cannot load {options.quantize}. Will you use"
+            " another backend?"
+        )
         notices.ask(Question(BACKEND, text, (Use(quantize="q8"), Use(accept=BACKEND))))
     if has_tables and release.keeps_stored_dtypes:
         asked = DType.F16 if options.half else options.dtype

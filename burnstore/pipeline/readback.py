@@ -46,7 +46,7 @@ def verify_output(
         raise ConversionError(cause, path=written.name, tensor=error.tensor, hint=hint) from None
     with found:
         for place, cause in _faults(meant, found, target):
-            cause = f"the output does not read back as it was meant: {cause}"
+            cause = f"the output does not read back as it should: {cause}"
             raise ConversionError(cause, path=written.name, tensor=place or None, hint=hint)
 
 

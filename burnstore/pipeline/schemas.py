@@ -54,7 +54,7 @@ def read_rust_at(places: Sequence[Location], root: str | None) -> tuple[Schema, 
             raise SchemaError("Rust is read only from a path", path=each.name, hint=hint)
         if len(places) > 1 and not is_rust(each):
             raise OptionError(
-                Message("{schema} can be repeated only for Rust source, and this is none"),
+                Message("{schema} can be repeated only for Rust source, and this is not Rust"),
                 path=each.name,
                 hint="Give .rs files and folders of them, or a single checkpoint",
             )

@@ -37,5 +37,5 @@ def check_side_output(option: str, options: Options, others: Iterable[object]) -
         return
     with closing(place.open()) as source:
         if not re.match(beginning, source.read(0, _HEAD)):
-            cause = f"the {noun} would replace this file, which is no earlier {noun}"
+            cause = f"the {noun} would replace this file, which is not an earlier {noun}"
             raise OptionError(cause, path=place.name, hint=hint)

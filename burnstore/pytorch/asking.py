@@ -21,7 +21,7 @@ def raise_questions(port: Port, source: Checkpoint, details: Sequence[str] = ())
     hint = None
     if not all(isinstance(answer, Use) for each in questions for answer in each.answers):
         hint = Message(
-            "An answer that is no option is a line of a plan. Write the plan with {save_plan}, edit"
+            "Some answers are lines for a plan. Write the plan with {save_plan}, edit"
             " it, and pass it as {plan}"
         )
     is_about_schema = port.proposer is Proposer.MATCHING or any(

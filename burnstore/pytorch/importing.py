@@ -28,7 +28,7 @@ from .plan_file.writing import plan_text, proposal_lines, report_lines
 from .port import BY_PLAN, NO_PLACE, Port, Proposer, describe_recipe
 from .weight_norms import Folds, add_folds, as_if_folded, find_folds
 
-_PROPOSAL = "these pairs are a proposal, and no heuristic is always right, so read them"
+_PROPOSAL = "matching proposes these pairs, and it can be wrong, so check each one"
 
 
 @dataclass(frozen=True)

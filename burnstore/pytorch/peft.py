@@ -146,7 +146,7 @@ def _take_apart(adapter: Checkpoint) -> tuple[list[_Factors], dict[str, TensorSn
         elif ".original_module." in path or ".modules_to_save." in path:
             continue  # PEFT saves such a bias a second time, under its module's own name
         elif ".lora_" in path:
-            cause = "this is no part of a plain LoRA adapter"
+            cause = "this is not part of a plain LoRA adapter"
             raise ConversionError(cause, tensor=name, hint=_MERGE_ELSEWHERE)
         else:
             saved[path] = tensor

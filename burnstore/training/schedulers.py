@@ -216,8 +216,9 @@ def _with_parts_settled(state: State, named: str | None) -> State:
     parts, places = list(state.parts or ()), state.doubtful_parts
     if not named:
         text = (
-            "The Burn that saved this composed schedule called its cosine parts linear, and Burn"
-            " panics on loading one so. Which are its linear and cosine parts, in order?"
+            "The Burn that saved this composed schedule called its cosine parts linear, and"
+            " Burn panics if it loads a part under the wrong name. Which are its linear and"
+            " cosine parts, in order?"
         )
         orders = islice(product(_CONFUSED, repeat=len(places)), _MOST_ANSWERS)
         answers = tuple(Use(lr_schedule=",".join(order)) for order in orders)
@@ -268,7 +269,7 @@ def _as_item(state: State, release: Release, is_bincode: bool) -> Node:
     # A step scheduler's record is beyond an older release whichever way it is spelled.
     unreadable = any(release.minor < SCHEDULED_SINCE[k] for k in state.readings if k != "step")
     if len(values) > 1 or unreadable:
-        text = "the record does not tell which scheduler wrote it, and here that matters"
+        text = "the record does not tell which scheduler wrote it, and this output depends on that"
         answers = tuple(Use(lr_schedule=name) for name in state.schedules)
         raise unanswered([Question("lr-schedule", text, answers)])
     return values.pop()
@@ -286,7 +287,7 @@ def _notice_changes(state: State, source: Checkpoint) -> None:
     if len(state.readings) > 1:
         source.notices.reasons.append(
             "the record does not tell which scheduler wrote it, so its counter is written for each"
-            f" of {', '.join(state.schedules)}, and Burn takes its own"
+            f" of {', '.join(state.schedules)}, and Burn reads the one that it needs"
         )
     cosines = [each for each in state.parts or [state.readings] if "cosine" in each]
     text = (

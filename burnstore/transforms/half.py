@@ -76,6 +76,8 @@ def narrowed_by_default(
         )
     elif not narrowed and not any(tensor.dtype.itemsize == 2 for tensor in checkpoint.values()):
         checkpoint.notices.idle["half"] = Message(
-            "{half} found no module that it covers; {dtype} casts all", half=True, dtype="f16"
+            "{half} found no module that it covers; {dtype} casts every float",
+            half=True,
+            dtype="f16",
         )
     return narrowed

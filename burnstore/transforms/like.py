@@ -83,7 +83,7 @@ def ask_about_reversed(names: list[str], earlier: str, layout: Orientation) -> Q
     """Asks about matrices with the reverse shape. Their square siblings would be wrong unseen."""
     change = Use(to_pytorch=True) if layout is Orientation.PYTORCH else Use(from_pytorch=True)
     text = (
-        f"{earlier} has {listing(fold_layers(names))} the other way round. Is the layout another?"
+        f"{earlier} has {listing(fold_layers(names))} the other way round. Has the layout changed?"
     )
     return Question(REVERSED, text, (change, Use(accept=REVERSED)))
 

@@ -79,7 +79,7 @@ def test_verify_catches_a_writer_that_errs(source, to, old, new, tmp_path, monke
         return [p.replace(old, new) if isinstance(p, bytes | bytearray) else p for p in pieces]
 
     monkeypatch.setattr(doors, "write_format", faulty)
-    with pytest.raises(burnstore.BurnstoreError, match="does not read back as it was meant"):
+    with pytest.raises(burnstore.BurnstoreError, match="does not read back as it should"):
         burnstore.convert(source, tmp_path / f"bad.{to}", verify=True)
     assert not (tmp_path / f"bad.{to}").exists()
 

@@ -151,7 +151,7 @@ def test_gemmas_norms_get_their_one_unless_the_code_adds_it(port):
     same(got["norm.gamma"], source["model.norm.weight"] + 1)
     own = TALKER.replace("RmsNorm", "Rms") + "struct Rms { weight: Param<Tensor<1>> }"
     own = f"use burn::{{module::Param, tensor::Tensor}};{own}"
-    with refuses("less 1"):
+    with refuses("minus 1"):
         port(llama(1), own, config, rotary="keep")
     own += "impl Rms { fn forward(&self, x: Tensor<1>) { x * (self.weight.val() + 1.0) } }"
     same(port(llama(1), own, config, rotary="keep")[1]["norm.weight"], source["model.norm.weight"])

@@ -97,7 +97,7 @@ def test_what_is_left_a_float_is_named():
     data, report = convert(arrays | {"empty.weight": noise(0, 32)}, quantize="q8")
     assert quantized_in(data) == {"fc.weight"}
     rows, undecided = sorted(report.notices, key=lambda text: ("own" in text, "odd" in text))
-    assert "no multiple of 32" in rows
+    assert "not a multiple of 32" in rows
     assert "schema= or kind=" in undecided
 
 

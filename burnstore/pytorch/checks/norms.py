@@ -24,16 +24,16 @@ from ..port import BY_PLAN, Doubt, Pair, Port, Proposer
 
 _ORDER = "Burn uses the norms of a transformer layer in another order if it normalises first"
 _LESS_ONE = (
-    "this model stores the scale of a norm less 1, and nothing shows whether the Rust code adds"
-    " the 1, which Burn's own norms do not"
+    "this model stores each norm's scale minus 1, and nothing shows whether your Rust code"
+    " adds the 1 back. Burn's own norms do not"
 )
 _PERHAPS_LESS_ONE = (
-    "models like this store the scales of some norms less 1, and nothing shows whether these need"
+    "models like this store the scales of some norms minus 1, and nothing shows whether these need"
     " the 1 added"
 )
 _UNLISTED = (
-    "burnstore does not know the family {}, and some families store the scale of a norm less 1."
-    " Add the 1 if PyTorch's code does, and accept the scales if it does not"
+    "burnstore does not know the family {}, and some families store the scale of a norm minus"
+    " 1. Add the 1 if PyTorch's code does, and accept the scales if it does not"
 )
 _BURNS_NORMS = (Builtin("RmsNorm"), Builtin("LayerNorm"))
 _OTHER_TOWER = re.compile(r"(?i)vis(ion|ual)|image|audio|speech|projector")

@@ -20,9 +20,9 @@ from ..evidence import ModelView
 from ..port import Doubt, Pair, Port, Proposer
 
 _QUESTION = (
-    "q and k are in an order that depends on the rotary encoding: reorder them if the checkpoint"
-    " pairs the halves of a head, as Hugging Face's Llama does, and the Rust code pairs neighbours,"
-    " as Burn's RotaryEncoding does, and keep them if both pair alike"
+    "the order of the rows of q and k depends on the rotary encoding. Hugging Face's Llama"
+    " pairs the halves of a head, and Burn's RotaryEncoding pairs neighbours. Reorder them if"
+    " the checkpoint pairs halves and your Rust code pairs neighbours. Keep them if both pair alike"
 )
 _FROM_NEIGHBOURS = (
     "this checkpoint's q and k pair neighbours, as Burn's RotaryEncoding does: keep them if the"

@@ -20,8 +20,8 @@ from .targets import TargetNode
 
 PAIR = "pair"
 _FUSED = (
-    "no listed family shows how this fused layer lays out its rows: each part may lie in one run,"
-    " in either order, or a little of each may repeat for every head"
+    "burnstore does not know how this model orders the rows of this fused layer. Its parts"
+    " may follow one another, in either order, or be interleaved head by head"
 )
 _BY_HEAD = ("query_key_value", "wqkv")
 """Names under which most models keep the q, k and v of each head together."""
@@ -62,10 +62,12 @@ def _doubt_about(gap: Gap, maker: PairMaker, notes: tuple[str, ...]) -> Doubt:
     if gap.cause:
         return Doubt(PAIR, gap.cause, target.path, choices=choices)
     if choices:
-        text = "nothing shows that it is one of these, or that the model makes it"
+        text = "nothing shows whether it is one of these, or whether your model computes it"
     else:
         what = target.kind or target.type_name or ("Vec" if target.form is Form.LIST else "tensor")
-        text = f"nothing in the checkpoint fits this {what}, which is right if the model makes it"
+        text = (
+            f"nothing in the checkpoint fits this {what}, which is right if your model computes it"
+        )
     return Doubt(PAIR, text, target.path, (_excuse(target),), choices, notes)
 
 
@@ -120,7 +122,7 @@ def _doubt_fused(link: Link, maker: PairMaker, view: ModelView) -> Doubt | None:
         if layout.sorting and layout.parts == parts and source.kind != CONV1D:
             step = f"interleave {layout.runs}" if is_plain else layout.sorting[0]
             choices.append(tuple(pair.with_step(step) for pair in whole))
-    text = "one model may keep each part's rows in one run, and the other in another order"
+    text = "the two models may order the rows of this fused layer differently"
     return Doubt("fused-rows", text, target.path, choices=tuple(choices))
 
 

@@ -42,7 +42,7 @@ def _texts(value: Any, key: str) -> tuple[str, ...]:
 def _values(given: Any) -> tuple[int, ...]:
     runs = [re.fullmatch(r" *(\d{1,4})(?:\.\.(\d{1,4}))? *", run) for run in str(given).split(",")]
     if not all(runs):
-        raise _refusal(f'{given!r} is no range of indices, such as "0..11" or "0,2..5"')
+        raise _refusal(f'{given!r} is not a range of indices, such as "0..11" or "0,2..5"')
     values = (n for run in runs if run for n in range(int(run[1]), int(run[2] or run[1]) + 1))
     return tuple(islice(values, MOST_VALUES + 1))  # one too many is enough to be refused
 
@@ -166,7 +166,9 @@ def read_lines(file: PlanFile, checkpoint: Checkpoint, for_matching: bool) -> Se
     for pattern in file.drops:
         with file.blame_line(pattern, is_key=False):
             if not (names := list(_named_by(pattern, ordered))):
-                raise _refusal(f"this rule is idle: the checkpoint has no {pattern} to drop")
+                raise _refusal(
+                    f"this rule matches nothing: the checkpoint has no {pattern} to drop"
+                )
         port.dropped |= {name: BY_PLAN for name in names if name not in used}
     return Settled(port, blocks)
 

@@ -132,7 +132,7 @@ class Expander:
             )
             lines.append(Pair(name, sources, steps, finding, rule.reason))
         if not lines:
-            raise _refusal(f"this rule is idle: the checkpoint has no {rule.sources[0]}")
+            raise _refusal(f"this rule matches nothing: the checkpoint has no {rule.sources[0]}")
         return lines
 
     def pairs(self, rule: Rule) -> list[Pair]:
@@ -153,7 +153,7 @@ class Expander:
                 hint = Message("Give its layers a rule each, or add {match}", match=True)
                 raise ConversionError(f"{name} has no tensors of its own", hint=hint)
             if name not in self._modules and name not in self._tensors:
-                raise _refusal(f"this rule is idle: the checkpoint has no {name}")
+                raise _refusal(f"this rule matches nothing: the checkpoint has no {name}")
         modules = [self._modules.get(name, {}) for name in pair.sources]
         if any(module.keys() != modules[0].keys() for module in modules):
             raise _refusal("the modules to join do not have the same tensors")
