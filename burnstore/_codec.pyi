@@ -250,6 +250,20 @@ class Gatherer(SmallReader):
     ) -> None: ...
     def gather(self, pieces: list[Any], index: int, out: WriteableBuffer) -> tuple[int, int]: ...
 
+def give_ids(
+    snapshots: dict[str, _Snapshot],
+    names: Sequence[str],
+    ids: Sequence[int],
+    snapshot_class: type[_Snapshot],
+) -> dict[str, _Snapshot]: ...
+def frame_params(
+    labels: list[bytes],
+    nodes: list[Any],
+    index: int,
+    snapshots: dict[str, _Snapshot],
+    frame_of: Callable[[_Snapshot], tuple[bytes, bytes]],
+    out: list[Any],
+) -> int: ...
 def put_descriptor(
     out: bytearray,
     name: str,

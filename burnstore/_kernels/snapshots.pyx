@@ -5,6 +5,11 @@ cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* cls, Py_ssize_t items)
 
 PLAIN_RANK = 8
+# How a parameter starts in MessagePack, by the length of its id.
+cdef list PARAM_STARTS = [
+    b"\x82\xa2id" + bytes([0xA0 | length] if length < 32 else [0xD9, length])
+    for length in range(256)
+]
 
 
 cdef bint fills(tuple shape, uint64_t itemsize, uint64_t nbytes) except -1:
@@ -145,6 +150,44 @@ def wrap_arrays(
         tensor.data, tensor.stored_id, tensor.tag, tensor.kinds = data, None, None, ()
         snapshots[name] = tensor
     return snapshots
+
+
+def give_ids(dict snapshots, names, ids, type snapshot_class not None):
+    """The same snapshots, but for copies of those with these names, which have these ids."""
+    cdef dict result = snapshots.copy()
+    for name, param_id in zip(names, ids):
+        old = result[name]
+        new = PyType_GenericAlloc(<PyTypeObject*>snapshot_class, 0)
+        new.name, new.dtype, new.shape, new.data = old.name, old.dtype, old.shape, old.data
+        new.stored_id, new.tag, new.kinds = param_id, old.tag, old.kinds
+        result[name] = new
+    return result
+
+
+def frame_params(list labels, list nodes, Py_ssize_t index, dict snapshots, frame_of, list out):
+    """Appends the MessagePack of a run of parameters, each after its label, as pieces of a file.
+
+    `frame_of` gives the bytes from a tensor's id to its data, and those after its data. Returns the
+    index of the first node that it left.
+    """
+    cdef bytes text, start
+    dtype = shape = before = after = None
+    while 0 <= index < min(len(nodes), len(labels)):
+        node = nodes[index]
+        if not (isinstance(node, Slot) and (<Slot>node).is_param):
+            break
+        tensor = snapshots[(<Slot>node).name]
+        param_id = tensor.stored_id
+        text = (<str>(param_id if isinstance(param_id, str) else encode_id(param_id))).encode()
+        if tensor.tag is not None or len(text) >= len(PARAM_STARTS):
+            break
+        if tensor.dtype is not dtype or tensor.shape != shape:
+            dtype, shape = tensor.dtype, tensor.shape
+            before, after = frame_of(tensor)
+        start = PARAM_STARTS[len(text)]
+        out += (b"".join((labels[index], start, text, before)), tensor.data, after)
+        index += 1
+    return index
 
 
 cdef int put_cbor_head(bytearray out, uint8_t major, uint64_t number) except -1:

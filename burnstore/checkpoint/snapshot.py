@@ -107,11 +107,6 @@ class TensorSnapshot:
             setattr(copy, field, value)
         return copy
 
-    def with_id(self, stored_id: ParamId) -> "TensorSnapshot":
-        return TensorSnapshot(
-            self.name, self.dtype, self.shape, self.data, stored_id, self.tag, self.kinds
-        )
-
     @property
     def param_id(self) -> int | None:
         return id_value(self.stored_id) if isinstance(self.stored_id, str) else self.stored_id

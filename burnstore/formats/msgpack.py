@@ -3,7 +3,7 @@
 import struct
 from functools import lru_cache
 
-from .._codec import Float32, MsgpackScanner, Slot, encode_id, pack_integer
+from .._codec import Float32, MsgpackScanner, Slot, frame_params, pack_integer
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..checkpoint.record import Node
@@ -24,8 +24,7 @@ _STRING = (0xA0, 32, 0xD9, 0xDA, 0xDB)
 _BINARY = (0, 0, 0xC4, 0xC5, 0xC6)
 _ARRAY = (0x90, 16, 0, 0xDC, 0xDD)
 _MAP = (0x80, 16, 0, 0xDE, 0xDF)
-_ID, _PARAM = b"\x82\xa2id", b"\xa5param"
-_NUMBERED_ID = _ID + b"\xad"  # a string of 13 digits follows
+_PARAM = b"\xa5param"
 
 
 def read(source: Source, request: Request) -> Checkpoint:
@@ -75,26 +74,30 @@ class _MessagePackWriter:
 
     def spell(self, node: Node, pieces: Pieces) -> None:
         if isinstance(node, Slot):
-            tensor = self._checkpoint.tensors[node.name]
-            if node.is_param and tensor.tag is None and self._release.dtype_names:
-                return self._spell_plain(tensor, pieces)
             node = named.expand(node, self._checkpoint, self._release, phantom=[])
         if isinstance(node, dict):
             pieces.literal(_header(_MAP, len(node)))
-            for field, child in node.items():
-                pieces.literal(_string(field))
-                self.spell(child, pieces)
+            self._spell_children(list(map(_string, node)), list(node.values()), pieces)
         elif isinstance(node, list):
             pieces.literal(_header(_ARRAY, len(node)))
-            for child in node:
-                self.spell(child, pieces)
+            self._spell_children([b""] * len(node), node, pieces)
         elif isinstance(node, named.Data):
             _spell_data(node, pieces)
         else:
             pieces.literal(_scalar(node))
-        return None
 
-    def _spell_plain(self, tensor: TensorSnapshot, pieces: Pieces) -> None:
+    def _spell_children(self, labels: list[bytes], children: list[Node], pieces: Pieces) -> None:
+        """A kernel takes each run of plain parameters."""
+        tensors, done = self._checkpoint.tensors, 0
+        while done < len(children):
+            if isinstance(children[done], Slot) and self._release.dtype_names:
+                done = frame_params(labels, children, done, tensors, self._frame, pieces.so_far())
+            if done < len(children):
+                pieces.literal(labels[done])
+                self.spell(children[done], pieces)
+                done += 1
+
+    def _frame(self, tensor: TensorSnapshot) -> tuple[bytes, bytes]:
         """Tensors of one type and shape have the same bytes round them, which are spelled once."""
         if not (frame := self._frames.get((tensor.dtype, tensor.shape))):
             bare, once = Slot(tensor.name, False), Pieces()
@@ -102,13 +105,7 @@ class _MessagePackWriter:
             before, _, after = once.finish()
             assert isinstance(before, bytes) and isinstance(after, bytearray)
             frame = self._frames[tensor.dtype, tensor.shape] = _PARAM + before, bytes(after)
-        if isinstance(param_id := tensor.stored_id, int):
-            head = _NUMBERED_ID + encode_id(param_id).encode()
-        else:
-            assert param_id is not None
-            text = param_id.encode()
-            head = _ID + _header(_STRING, len(text)) + text
-        pieces.framed(head + frame[0], tensor.data, frame[1])
+        return frame
 
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:

@@ -42,19 +42,23 @@ class Pieces:
         self._end_literal()
         self._pieces.append(piece)
 
-    def framed(self, before: bytes, piece: Payload | Spelled, after: bytes) -> None:
-        """A tensor with the bytes round it, of which `after` is shared with others already."""
+    def so_far(self) -> list[Piece]:
+        """The list itself, for a kernel to append to."""
         if self._literal:
             self._end_literal()
-        self._pieces += before, piece, after
+        return self._pieces
+
+    def framed(self, before: bytes, piece: Payload | Spelled, after: bytes) -> None:
+        """A tensor with the bytes round it, of which `after` is shared with others already."""
+        self.so_far().extend((before, piece, after))
 
     def finish(self) -> list[Piece]:
         return [*self._pieces, self._literal]
 
 
-def is_mostly_computed(pieces: list[Piece]) -> bool:
+def is_mostly_computed(pieces: list[Piece], total: int) -> bool:
     """Whether enough has to be cast or spelled, rather than copied, to occupy a second thread."""
-    if (total := weigh(pieces)) <= _LEAST_COMPUTED:
+    if total <= _LEAST_COMPUTED:
         return False
     computed = weigh([piece for piece in pieces if type(piece) not in _COPIED])
     return computed > max(_LEAST_COMPUTED, total // 2)

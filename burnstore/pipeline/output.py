@@ -47,9 +47,11 @@ def fill(
 
 
 def _pour_plainly(pieces: list[Piece], sink: Sink, job: Job) -> None:
+    size = weigh(pieces)
+    is_shared = job.threads and isinstance(sink, FileSink)
     # Reading an output back from the disk costs more than passing the cache saves.
-    with past_the_cache(sink, 0 if job.options.verify else weigh(pieces)) as direct:
-        if not direct and job.threads and isinstance(sink, FileSink) and is_mostly_computed(pieces):
+    with past_the_cache(sink, 0 if job.options.verify else size) as direct:
+        if is_shared and not direct and is_mostly_computed(pieces, size):
             with Workers[None](1, backlog=4) as writer:
                 background = BackgroundSink(sink, writer)
                 pour(pieces, background, job.progress)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 
 from .._codec import Slot
 from ..checkpoint import Checkpoint
@@ -200,7 +201,7 @@ def tree_of(checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = 
     release = checkpoint.origin.release
     paths = full_names(checkpoint, schemas, release is not None and not release.counts_in_tuples)
     slots = ((paths.get(name, name), Slot(name, True)) for name in checkpoint)
-    return nest([*slots, *checkpoint.scalars.items()], limits)
+    return nest(chain(slots, checkpoint.scalars.items()), limits)
 
 
 def known_tensors(tensors: Mapping[str, TensorSnapshot]) -> dict[str, KnownTensor]:

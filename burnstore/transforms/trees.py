@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from .._codec import Slot
+from .._codec import Slot, give_ids
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Orientation, Target
 from ..checkpoint.record import Node, Record, children_of, name_contents
@@ -45,10 +45,14 @@ def with_ids(checkpoint: Checkpoint) -> Checkpoint:
         salt += chunk[: _SALT_BYTES - len(salt)]
         if len(salt) == _SALT_BYTES:
             break
-    bare = {name: each for name, each in checkpoint.items() if each.stored_id is None}
-    ids = hashed_ids(salt, map(str.encode, bare))
-    named = zip(bare, map(TensorSnapshot.with_id, bare.values(), ids), strict=True)
-    return replace(checkpoint, tensors=checkpoint.tensors | dict(named))
+    bare = [name for name, each in checkpoint.items() if each.stored_id is None]
+    return _with_these_ids(checkpoint, bare, hashed_ids(salt, map(str.encode, bare)))
+
+
+def _with_these_ids(checkpoint: Checkpoint, names: list[str], ids: list[int]) -> Checkpoint:
+    if not names:
+        return checkpoint
+    return replace(checkpoint, tensors=give_ids(checkpoint.tensors, names, ids, TensorSnapshot))
 
 
 def without_rank_zero(checkpoint: Checkpoint) -> Checkpoint:
@@ -246,9 +250,5 @@ def _with_numbered_ids(checkpoint: Checkpoint) -> Checkpoint:
     if checkpoint.kind == "optimizer" and checkpoint.is_from_record and type(record.item) is dict:
         item = {id_text(id_value(owner)): state for owner, state in record.item.items()}
         checkpoint = replace(checkpoint, record=replace(record, item=item))
-    numbered = {
-        name: tensor.with_id(id_value(tensor.stored_id))
-        for name, tensor in checkpoint.items()
-        if type(tensor.stored_id) is str
-    }
-    return replace(checkpoint, tensors=checkpoint.tensors | numbered) if numbered else checkpoint
+    texts = {n: t.stored_id for n, t in checkpoint.items() if type(t.stored_id) is str}
+    return _with_these_ids(checkpoint, list(texts), list(map(id_value, texts.values())))
