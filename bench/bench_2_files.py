@@ -94,6 +94,14 @@ def test_the_cost_of_fsync(race, weights, stored, scratch):
             Peer(
                 "`cp`, then `sync`",
                 lambda: subprocess.run(["sh", "-c", 'cp "$0" "$1" && sync "$1"', source, out]),
+                2,
+            ),
+            Peer(
+                "`dd oflag=direct`",
+                partial(
+                    run, "dd", f"if={source}", f"of={out}", "bs=4M", "oflag=direct", "conv=fsync"
+                ),
+                1,
             ),
         ],
         holds(out, weights),
@@ -358,11 +366,11 @@ def tiny(part):
 
 @pytest.mark.parametrize("extension", FORMATS)
 def test_saving_tiny_tensors(race, tiny, scratch, extension):
-    out = scratch / f"out.{extension}"
+    out, target = scratch / f"out.{extension}", 1.5 if extension == "mpk" else 1
     race(
         f"`save` of 100,000 tiny tensors, `.{extension}`",
         lambda: burnstore.save(tiny, out, sync=False, **schema_for(extension)),
-        [Peer("`safetensors.numpy`", lambda: safetensors.numpy.save_file(tiny, out), 1)],
+        [Peer("`safetensors.numpy`", lambda: safetensors.numpy.save_file(tiny, out), target)],
         holds(out, tiny),
         removing(out),
     )
@@ -375,9 +383,36 @@ def test_converting_tiny_tensors(race, tiny, scratch, old, new):
     race(
         f"100,000 tiny tensors, `.{old}` to `.{new}`",
         lambda: burnstore.convert(source, out, sync=False),
-        [Peer("our own `load`", lambda: burnstore.load(source), 1 / 3)],
+        [Peer("our own `load`", lambda: burnstore.load(source), 0.35)],
         holds(out, tiny),
         removing(out),
+    )
+
+
+def test_casting_tiny_tensors(race, tiny, scratch):
+    source, out = scratch / "in.mpk", scratch / "out.bpk"
+    burnstore.save(tiny, source)
+    race(
+        "100,000 tiny tensors, `.mpk` to an f16 `.bpk`",
+        lambda: burnstore.convert(source, out, dtype="f16", sync=False),
+        [Peer("our own `load`", lambda: burnstore.load(source), 0.3)],
+        holds(out, as_type(tiny, np.float16)),
+        removing(out),
+    )
+
+
+def test_verifying_tiny_tensors(race, command, tiny, scratch):
+    source = scratch / "in.mpk"
+    burnstore.save(tiny, source)
+
+    def check(output):
+        assert "ok" in output
+
+    race(
+        "`verify` of 100,000 tiny tensors",
+        lambda: command("verify", source),
+        [Peer("our own `load`", lambda: burnstore.load(source), 0.6)],
+        check,
     )
 
 

@@ -108,6 +108,22 @@ def growth(statement):
     return int(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
+def peak_memory(*arguments):
+    """The peak memory of Python with these arguments, in bytes. Linux only.
+
+    A small process starts it, since a child's peak counts what its parent held.
+    """
+    command = [sys.executable, "-c", _PEAK, *arguments]
+    return int(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
 def bytes_written(run):
     """How much this process writes to files while it runs. Linux only."""
 
