@@ -169,3 +169,12 @@ def test_pretrained_models_need_no_options(name, count, norms, transposed, embed
                 assert np.array_equal(array, expected.T), path
                 turned += 1
     assert turned == transposed
+
+
+def test_a_distributed_checkpoint_is_named_for_what_it_is(tmp_path):
+    from torch.distributed import checkpoint
+
+    with pytest.warns(UserWarning):
+        checkpoint.save(torch.nn.Linear(3, 2).state_dict(), checkpoint_id=tmp_path)
+    with pytest.raises(burnstore.FormatError, match=r"torch\.distributed\.checkpoint"):
+        burnstore.load((tmp_path / "__0_0.distcp").read_bytes())

@@ -113,12 +113,3 @@ def test_dora_is_refused(tmp_path):
     tune(model, tmp_path / "lora", target_modules=["q_proj"], use_dora=True)
     with pytest.raises(burnstore.ConversionError, match="use_dora"):
         burnstore.load(tmp_path / "base", adapter=tmp_path / "lora")
-
-
-def test_a_distributed_checkpoint_is_named_for_what_it_is(tmp_path):
-    from torch.distributed import checkpoint
-
-    with pytest.warns(UserWarning):
-        checkpoint.save(torch.nn.Linear(3, 2).state_dict(), checkpoint_id=tmp_path)
-    with pytest.raises(burnstore.FormatError, match=r"torch\.distributed\.checkpoint"):
-        burnstore.load((tmp_path / "__0_0.distcp").read_bytes())

@@ -264,3 +264,11 @@ def test_the_links_of_the_hubs_cache_are_followed(sharded, tmp_path):
     for blob in blobs.iterdir():
         (snapshot / blob.name).symlink_to(f"../../blobs/{blob.name}")
     assert_same(burnstore.load(snapshot), MODEL)
+
+
+def test_an_index_may_have_long_metadata(tmp_path):
+    shard = "model-00001-of-00001.safetensors"
+    burnstore.save({"a": np.ones(2, "f4")}, tmp_path / shard)
+    index = {"metadata": {"note": "x" * 5000}, "weight_map": {"a": shard}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert list(burnstore.load(tmp_path)) == ["a"]

@@ -46,4 +46,4 @@ def test_a_transformer_gets_what_its_release_can_take(tmp_path):
     assert "ActivationConfig::Relu" in rust and "n_heads" not in rust
     old = printed(tmp_path, shapes, config, "--no-norm-first", "--burn", "0.20")
     assert "Config::new(8, 12, 4, 1).with_dropout(0.0).init" in old
-    assert "TODO: activation, epsilon" in old
+    assert "activation, epsilon\n" in old

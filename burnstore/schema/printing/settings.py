@@ -60,7 +60,7 @@ def settings_at(settings: Settings, path: str) -> Settings:
 
 
 def _number(settings: Settings, keys: tuple[str, ...]) -> float | None:
-    values = (settings.get(key) for key in keys)
+    values = (settings[key] for key in keys if key in settings)
     return next((v for v in values if type(v) in (int, float) and 0 <= v < math.inf), None)
 
 
