@@ -258,7 +258,7 @@ def test_members_and_stray_bytes(either):
     )
     assert b"".join(chunks) == b"".join(parts)
     assert max(map(len, chunks)) == 9999
-    assert list(notices) == ["ignored 3 stray bytes after the gzip stream"]
+    assert notices.reasons == ["ignored 3 stray bytes after the gzip stream"]
 
 
 def test_a_member_cannot_reach_into_the_one_before(by_kernel):
