@@ -26,7 +26,7 @@ from .journal import COPY, Entries, JournalEntry
 from .lineage import Lineage, is_derived
 from .names import name_beside_burnpack, name_for_part
 from .tasks import Order, Output, Referral, Task, done, ignored
-from .triage import why_not_a_checkpoint, why_not_burns
+from .triage import METRIC, why_not_a_checkpoint, why_not_burns
 from .walk import Found
 
 _CONVERTED_BEFORE = (
@@ -84,7 +84,9 @@ class Agenda:
             self._lineage.consult_above(each.place)
         self._shards = {shard.identity for each in found for shard in each.shards}
         self._writers: dict[str, list[Found]] = {}
-        self._destinations = {key: self._destination(e) for key, e in self._sources.items()}
+        self._destinations = {
+            key: self._destination(e) for key, e in self._sources.items() if not e.is_metric
+        }
         for key, destination in self._destinations.items():
             self._writers.setdefault(destination.key, []).append(self._sources[key])
         self._derived = self._find_derived()
@@ -188,7 +190,8 @@ class Agenda:
         if found.error:
             return Report(place.name, None, "failed", error=found.error)
         if found.status and (original := self._derived.get(place.key)):
-            is_its_output = self._destinations[original].key == place.key or self._is_beside(found)
+            made = self._destinations.get(original)
+            is_its_output = (made and made.key == place.key) or self._is_beside(found)
             if is_its_output and not found.named:
                 return None
             return ignored(place, f"a batch made it from {self._sources[original].place.name}")
@@ -200,6 +203,9 @@ class Agenda:
             if copy and found.is_alias:  # two runs that share a config each need theirs
                 return Task(place, found.size, None, copy, instead=found.passed_over)
             return ignored(place, found.passed_over)
+        if found.is_metric:
+            task = Task(place, found.size, None, copy, is_metric=True)
+            return task if copy else ignored(place, METRIC)
         folder, name = self._folder(place), place.basename
         destination, fingerprint = self._destinations[place.key], self._order.fingerprint
         output = self._output(found, destination, self._output_name(found), fingerprint)

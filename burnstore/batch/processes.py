@@ -6,6 +6,7 @@ standard input, pickled, and then one group of items after another. It answers w
 results, and for an item that is a group by itself also with its progress.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -74,6 +75,7 @@ def serve() -> None:
 
     with suppress(EOFError, pickle.UnpicklingError):
         work = pickle.load(requests)
+        gc.freeze()  # what was imported lasts, so no collection need visit it, even the last
         while True:
             group = pickle.load(requests)
             last_told = time.monotonic()

@@ -99,6 +99,8 @@ class Task:
     """Whether an earlier run converted it, so that it cannot be passed over now."""
     is_trainers: bool = False
     """Whether a PyTorch file of this name holds no weights."""
+    is_metric: bool = False
+    """Whether it is a `Learner`'s log, by its name and its place."""
     models: tuple[str, ...] = ()
     """The files beside it that may be its model, if it is an optimizer."""
     model_is_converted: bool = False

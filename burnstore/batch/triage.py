@@ -17,6 +17,7 @@ from ..streams.text import decode_text
 from ..training.recognition import promises_checkpoint, suggests_checkpoint
 
 NO_WEIGHTS = "this is a Hugging Face Trainer's own state, which holds no weights"
+METRIC = "this is a log of Burn's Learner"
 _ERROR_PAGE = re.compile(
     r"""\s*(
         <[!?a-z][^\0\ufffd]*>

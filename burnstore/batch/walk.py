@@ -64,6 +64,11 @@ class Found(NamedTuple):
     error: str | None = None
 
     @property
+    def is_metric(self) -> bool:
+        """Whether it is one of the `Learner`'s own lists of numbers, which need not be opened."""
+        return self.is_log and self.relative.endswith(".log")
+
+    @property
     def size(self) -> int:
         return sum(each.size for each in self.shards or [self.status] if each)
 

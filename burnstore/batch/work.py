@@ -22,6 +22,7 @@ from .journal import Journal, JournalEntry, checksum_of, describing
 from .pending import Pending
 from .tasks import CopyReport, Order, Output, Referral, Task, done, ignored
 from .triage import (
+    METRIC,
     NO_WEIGHTS,
     excuse,
     is_pytorchs,
@@ -105,6 +106,8 @@ def run_task(order: Order, task: Task) -> Report:
 
 def why_not_converted(task: Task, job: Job) -> str | None:
     """Says why the task's source is no checkpoint, if it is none. Nothing is written."""
+    if task.is_metric:
+        return METRIC
     if task.is_trainers and is_pytorchs(task.source):
         return NO_WEIGHTS
     return None if task.was_checkpoint else why_not_a_checkpoint(task.source, job)

@@ -239,27 +239,51 @@ def exclusive_lock(file: IO[bytes]) -> Iterator[bool]:
 
     Windows and SMB also keep whoever lacks the lock from reading the file.
     """
-    import portalocker
-
-    flags = portalocker.LockFlags.EXCLUSIVE
-    if sys.platform == "win32":  # whose own waiting sleeps a second at a time, and then gives up
-        flags |= portalocker.LockFlags.NON_BLOCKING
-    held = None
-    while held is None:
-        try:
-            portalocker.lock(file, flags)
-            held = True
-        except portalocker.LockException as error:
-            if flags & flags.NON_BLOCKING and isinstance(error, portalocker.AlreadyLocked):
-                time.sleep(_LOCK_PAUSE)
-            else:
-                held = False
+    held = _lock(file)
     try:
         yield held
     finally:
         if held:
-            with suppress(portalocker.LockException):  # closing the file releases it too
-                portalocker.unlock(file)
+            _unlock(file)
+
+
+if sys.platform == "win32":
+
+    def _lock(file: IO[bytes]) -> bool:
+        import portalocker
+
+        while True:  # Windows' own waiting sleeps a second at a time, and then gives up
+            try:
+                portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
+            except portalocker.AlreadyLocked:
+                time.sleep(_LOCK_PAUSE)
+            except portalocker.LockException:
+                return False
+            else:
+                return True
+
+    def _unlock(file: IO[bytes]) -> None:
+        import portalocker
+
+        with suppress(portalocker.LockException):  # closing the file releases it too
+            portalocker.unlock(file)
+
+else:  # importing portalocker would take a sixth of a worker's start
+
+    def _lock(file: IO[bytes]) -> bool:
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError:
+            return False
+        return True
+
+    def _unlock(file: IO[bytes]) -> None:
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def ask_to_stop(process: "Popen[bytes]") -> None:

@@ -46,16 +46,16 @@ def test_the_journal_is_locked_while_an_entry_is_appended(tmp_path, monkeypatch)
 
 
 def test_appending_and_reading_wait_for_the_lock(tmp_path, monkeypatch):
-    journal, asked, lock = Journal(node(tmp_path)), threading.Semaphore(0), portalocker.lock
+    journal, asked, lock = Journal(node(tmp_path)), threading.Semaphore(0), system._lock
     journal.append(entry("a"))
 
-    def announce(file, flags):
+    def announce(file):
         asked.release()
-        lock(file, flags)
+        return lock(file)
 
     with ThreadPoolExecutor(2) as pool:
         with open(journal.path, "a+b") as file, system.exclusive_lock(file):
-            monkeypatch.setattr(portalocker, "lock", announce)
+            monkeypatch.setattr(system, "_lock", announce)
             appending, reading = pool.submit(journal.append, entry("c")), pool.submit(journal.read)
             assert asked.acquire(timeout=60) and asked.acquire(timeout=60)
             file.write(journal._line(entry("b")))
@@ -84,7 +84,7 @@ def test_a_refused_lock_is_a_notice_and_stops_the_tidying(tmp_path, monkeypatch)
     def refuse(descriptor, flags):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr("portalocker.portalocker.LOCKER", refuse)
+    monkeypatch.setattr("fcntl.flock", refuse)
     journal = Journal(node(tmp_path))
     for _ in range(5):
         journal.append(entry("a"))
