@@ -88,6 +88,10 @@ class Race:
         for peer, taken in zip(peers, times, strict=True):
             self._rows.append(Row(job, peer.name, best, min(taken), peer.target))
 
+    def clocked(self, job, against, ours, theirs, target):
+        """Adds a row of seconds that the benchmark has measured by itself."""
+        self._rows.append(Row(job, against, ours, theirs, target))
+
     def size(self, job, against, ours, theirs, at_most):
         self._rows.append(Row(job, against, ours, theirs, at_most, "B"))
 

@@ -201,3 +201,10 @@ def test_progress_stays_with_the_caller(runs):
         "runs", "out", to="bpk", jobs=1, progress=lambda *each: seen.append(each)
     )
     assert seen == sorted(seen) and seen[-1] == ("converting", total, total)
+
+
+def test_a_learners_log_is_copied_whatever_it_holds_and_a_checkpoint_beside_it_converted(runs):
+    make(runs, RUN | {"valid/epoch-1/Odd.log": b"NRUB", "valid/epoch-1/best.mpk": weights()})
+    found = statuses()
+    assert (found["Odd.log"], found["best.mpk"]) == ("copied", "converted")
+    assert Path("out/valid/epoch-1/Odd.log").read_bytes() == b"NRUB"
