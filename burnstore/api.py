@@ -112,7 +112,9 @@ def load(
     if framework == "torch":
         require_torch()
     elif framework not in ("numpy", None):
-        raise OptionError(f"{framework!r} is no value of framework", hint='Use "numpy" or "torch"')
+        raise OptionError(
+            f"{framework!r} is not a valid value of framework", hint='Use "numpy" or "torch"'
+        )
     job = _job(options, LoadKeywords, listener=warn)
     if options.keys() <= {*ReadKeywords.__annotations__, "rename"}:
         # Every tensor is wanted as it is stored, so it can be kept as soon as it is seen.

@@ -67,7 +67,7 @@ def read_folder(folder: Address, request: Request) -> Checkpoint:
     found = weight_files(folder)
     if not found:
         raise NotACheckpointError(
-            "this folder is no Hugging Face model: it is a Learner's, or holds no"
+            "this folder is not a Hugging Face model: it is a Learner's, or holds no"
             " model.safetensors, pytorch_model.bin or index of shards",
             hint=Message(
                 "Name a file, or convert all that the folder holds with {out_dir} and {to}"

@@ -11,7 +11,7 @@ from .kinds import CONV1D, NORM, PARAM, Finding
 from .tree import Branch, Leaf
 from .widths import output_axes
 
-BARE = Finding(PARAM, "it is no built-in module's parameter")
+BARE = Finding(PARAM, "it is not a built-in module's parameter")
 _EITHER_WAY = Finding(None, "it could be [out, in] or [in, out]", ("Linear", CONV1D))
 
 

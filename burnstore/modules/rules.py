@@ -22,7 +22,7 @@ class _KindRule:
         kind = kind_called(name)
         if kind is None:
             raise OptionError(
-                f"{name!r} is no kind of module",
+                f"{name!r} is not a kind of module",
                 hint="Use Linear, Embedding, Conv1D (GPT-2's), LayerNorm, RmsNorm, PRelu, another"
                 " of Burn's modules, or Param to leave its tensors alone",
             )

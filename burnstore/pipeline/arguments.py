@@ -49,7 +49,7 @@ def _parse(name: str, given: Any, storage_options: Mapping[str, Any]) -> Any:
             raise WrongValueError(f"Use {' or '.join(declaration.choices)}")
         return given
     except WrongValueError as error:
-        cause = Message("{} is no value of {}", repr(given), mention(name))
+        cause = Message("{} is not a valid value of {}", repr(given), mention(name))
         raise OptionError(cause, hint=str(error)) from None
 
 

@@ -148,7 +148,7 @@ def read_config(file: Address) -> dict[str, Any]:
     else:
         if isinstance(table, dict):
             return table
-        problem = "this is no JSON object"
+        problem = "this is not a JSON object"
     raise FormatError(
         f"{problem}, and the weights depend on what it says",
         path=file.name,

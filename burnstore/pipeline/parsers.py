@@ -50,7 +50,7 @@ KindRules: TypeAlias = (
 
 def parse_flag(name: str, given: object) -> bool:
     if given not in (True, False, None):
-        raise OptionError(f"{given!r} is no value of {name}", hint="Use True or False")
+        raise OptionError(f"{given!r} is not a valid value of {name}", hint="Use True or False")
     return bool(given)
 
 
@@ -81,7 +81,7 @@ def parse_scalars(given: Mapping[str, Any]) -> dict[str, Scalar]:
         fits = isinstance(number, int) and -(1 << 63) <= number < 1 << 64
         if not (isinstance(name, str) and (fits or isinstance(number, float))):
             raise OptionError(
-                f"{number!r} is no value of the scalar {name!r}",
+                f"{number!r} is not a valid value of the scalar {name!r}",
                 hint="Give a float, bool or 64-bit int",
             )
         scalars[name] = number

@@ -73,7 +73,7 @@ def _faults(meant: Checkpoint, found: Checkpoint, target: Target) -> Iterator[Fa
     bare = {slot.name for slot in slots if not slot.is_param and meant.kind != "optimizer"}
     for name, other in zip(meant, found if by_order else meant, strict=True):
         if meant[name].param_id != found[other].param_id and name not in bare:
-            yield name, "its parameter id is another"
+            yield name, "its parameter id differs"
         if cause := _fault(meant[name], found[other], target.release):
             yield name, cause
     if found.orientation is not meant.orientation and meant.orientation is Orientation.PYTORCH:
@@ -90,7 +90,7 @@ def _faults(meant: Checkpoint, found: Checkpoint, target: Target) -> Iterator[Fa
                 yield name, f"it is {values[0]}, not {values[1]}"
         for key, text in meant.flat_metadata.items():
             if key.isdigit() and found.flat_metadata.get(key) != text:  # an optimizer's paths
-                yield key, "the path of this parameter is another"
+                yield key, "the path of this parameter differs"
 
 
 def _tree_faults(meant: Node, found: Node, path: str) -> Iterator[Fault]:
@@ -130,5 +130,5 @@ def _fault(meant: TensorSnapshot, found: TensorSnapshot, release: Release) -> st
         tag, expected = encode_tensor(meant, release)
         found_tag, actual = encode_tensor(found, release)
         if tag != found_tag:
-            return "its quantization scheme is another"
+            return "its quantization scheme differs"
     return None if same_bytes(expected, actual) else "its values are not the same"

@@ -50,7 +50,7 @@ def record_layers(module: Any, inputs: Any) -> dict[str, Any]:
     torch = require_torch()
     if not isinstance(module, torch.nn.Module):
         raise OptionError(
-            f"a {type(module).__name__} is no torch module", hint="Give a torch.nn.Module"
+            f"a {type(module).__name__} is not a torch module", hint="Give a torch.nn.Module"
         )
     layers = dict(module.named_modules())
     first, last = (name + _RESERVED * (name in layers) for name in ("input", "output"))

@@ -40,7 +40,7 @@ def call_order(trace: Checkpoint) -> list[str]:
     except (ValueError, RecursionError):
         names = None
     if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
-        raise damaged(f"the metadata {TRACE_KEY} is no list of layers", path=trace.origin.name)
+        raise damaged(f"the metadata {TRACE_KEY} is not a list of layers", path=trace.origin.name)
     return names
 
 

@@ -120,7 +120,8 @@ def parse_schedule(given: object) -> str:
     schedule = str(given).lower()
     if schedule not in _NAMES and not set(schedule.split(",")) <= set(_CONFUSED):
         raise OptionError(
-            Message("{} is no value of {lr_schedule}", repr(given)), hint=f"Use {', '.join(_NAMES)}"
+            Message("{} is not a valid value of {lr_schedule}", repr(given)),
+            hint=f"Use {', '.join(_NAMES)}",
         )
     return schedule
 

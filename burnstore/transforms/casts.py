@@ -60,7 +60,8 @@ class Caster(NamedTuple):
 def parse_on_overflow(given: object) -> str:
     if given not in ("error", "inf", "clamp"):
         raise OptionError(
-            Message("{} is no value of {on_overflow}", repr(given)), hint="Use error, inf or clamp"
+            Message("{} is not a valid value of {on_overflow}", repr(given)),
+            hint="Use error, inf or clamp",
         )
     return str(given)
 

@@ -208,7 +208,7 @@ def parse_step(step: str) -> Operation:
                 return Deinterleave(runs, backwards=name == "interleave")
     except ValueError:
         pass
-    cause = "must come first" if step == WEIGHT_NORM else "is no operation"
+    cause = "must come first" if step == WEIGHT_NORM else "is not an operation"
     raise ConversionError(f"{step!r} {cause}", hint=f"Use {USAGE}")
 
 

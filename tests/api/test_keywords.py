@@ -42,14 +42,14 @@ def test_help_lists_the_keywords(name):
     [{"overwrite": "no"}, {"sync": "false"}, {"half": [1]}, {"include": 3}, {"root": 1}, {"to": 3}],
 )
 def test_a_wrong_value_is_an_error(options, tmp_path):
-    with pytest.raises(ValueError, match="no value|not a format"):
+    with pytest.raises(ValueError, match="not a valid value|not a format"):
         burnstore.convert(DATA, tmp_path / "a.bpk", **options)
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("setting", ["overwrite", "allow_partial", "validate"])
 def test_a_stores_settings_are_checked_too(setting):
-    with pytest.raises(ValueError, match="no value"):
+    with pytest.raises(ValueError, match="not a valid value"):
         burnstore.BurnpackStore.from_bytes(**{setting: "no"})
 
 

@@ -138,7 +138,7 @@ def test_the_users_rule_comes_first_and_the_most_exact_wins(imported):
     assert turned(*imported(shapes, kind=[*kind, ("bare", "Linear")])[:2]) == {"b", "bare"}
     with pytest.raises(ValueError, match="does not suit b.weight"):
         imported(shapes, kind={"b": "Conv1d"})
-    with pytest.raises(ValueError, match="no kind of module"):
+    with pytest.raises(ValueError, match="not a kind of module"):
         imported(shapes, kind={"b": "Dense"})
 
 

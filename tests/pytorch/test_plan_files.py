@@ -144,7 +144,7 @@ def test_weight_norm_is_folded(names, gain, tmp_path):
 @pytest.mark.parametrize(
     ("rule", "told"),
     [
-        ('y = { from = "x", do = ["flip"] }', "'flip' is no operation"),
+        ('y = { from = "x", do = ["flip"] }', "'flip' is not an operation"),
         ('y = { from = "x", do = ["reshape 5"] }', "cannot give the shape"),
         ('y = { from = "x", do = ["split 1 9"] }', "cannot take rows"),
         ('y = { from = "x", do = ["rotary 2"] }', "cannot find heads"),
@@ -153,7 +153,7 @@ def test_weight_norm_is_folded(names, gain, tmp_path):
         ('"y.{i}" = "x"', "gives i a value"),
         ('"y.{i**2}" = "x"', "not of the form"),
         ('y.z = { from = "x" }', "in quotes"),
-        ('y = { from = "x", kind = "Dense" }', "no kind of module"),
+        ('y = { from = "x", kind = "Dense" }', "not a kind of module"),
         ("y = { from = 3 }", "takes a string"),
     ],
 )

@@ -67,7 +67,7 @@ def test_views_survive_streaming_and_a_cast(suffix, tmp_path):
 def test_nested_entries_get_dotted_names(suffix):
     source = FIXTURES / f"training{suffix}"
     plan = burnstore.convert(source, io.BytesIO(), to="safetensors", dry_run=True).plan
-    assert "left out what is no tensor: epoch, args" in plan[0]
+    assert "left out what is not a tensor: epoch, args" in plan[0]
     arrays = burnstore.load(source)
     expected = {f"model.{name}": array for name, array in MODEL.items()}
     expected |= {"optimizer.state.0.exp_avg": BASE[1], "history.0": BASE[2], "history.1.0": BASE[3]}

@@ -217,7 +217,7 @@ def test_a_bare_counter_is_written_for_every_scheduler(tmp_path):
 def test_a_contradicted_schedule_is_refused_alone_and_unused_in_a_batch(run, tmp_path):
     with pytest.raises(burnstore.BurnstoreError, match="exponential"):
         converted(tmp_path, scheduler(0.5), lr_schedule="linear")
-    with pytest.raises(burnstore.BurnstoreError, match="no value of lr_schedule="):
+    with pytest.raises(burnstore.BurnstoreError, match="not a valid value of lr_schedule="):
         converted(tmp_path, scheduler(9), lr_schedule="cyclic")
     (run / "scheduler-4.mpk").write_bytes(scheduler(0.5))
     headers = batch(run, lr_schedule="linear")

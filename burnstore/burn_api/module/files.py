@@ -39,7 +39,7 @@ def save_burnpack(survey: Survey, path: PathLike) -> None:
     ending = next((label for label in TARGETS if place.basename.endswith(f".{label}")), "bpk")
     if ending != "bpk":
         raise OptionError(
-            f"without a recorder this writes a burnpack, which is no .{ending} file",
+            f"without a recorder this writes a burnpack, which is not a .{ending} file",
             path=place.name,
             hint="Pass that format's recorder, or use burnstore.save",
         )

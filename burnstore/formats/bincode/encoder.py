@@ -47,7 +47,7 @@ _PASS_SOURCE = Message("Pass the model's Rust source as {schema}")
 def _id(param_id: ParamId, place: str) -> bytes:
     if type(param_id) is str and not could_be_id(param_id):
         raise ConversionError(
-            f"the id {param_id[:40]!r} is none that Burn makes, and could not be read back",
+            f"the id {param_id[:40]!r} is not one that Burn makes, and could not be read back",
             tensor=place,
             hint="The source is probably damaged. To keep its tensors, write a .bpk",
         )

@@ -82,7 +82,7 @@ class Scan:
             length = (find.opening if find else wire.source.size) - offset
             held += length
             if length > room:
-                raise wire.over_limit("values", "too much of the record is no tensor")
+                raise wire.over_limit("values", "too much of the record is not tensors")
             self.gaps.append(window[:length] if length <= 128 else self._bytes(offset, length))
             if find is None:
                 break
@@ -154,7 +154,7 @@ class Scan:
         if gap_start is None:
             return None
         if not self._is_patient():
-            raise mismatch(offset, "too much here looks like a parameter and is none")
+            raise mismatch(offset, "too much here looks like a parameter and is not one")
         is_word = found_id[1:].isalpha() and len(found_id) < 12
         if is_word or self._has_strings or offset - gap_start > _NEAR:
             return None

@@ -112,7 +112,7 @@ def read_tag(cursor: Cursor, layout: Any) -> Any:
     if isinstance(layout, _Choice):
         index = cursor.byte()
         if index >= len(layout.variants):
-            raise mismatch(cursor.offset - 1, f"{index} is no index within a dtype")
+            raise mismatch(cursor.offset - 1, f"{index} is not an index within a dtype")
         name, payload = layout.variants[index]
         return name if payload is None else {name: read_tag(cursor, payload)}
     if isinstance(layout, dict):

@@ -177,7 +177,7 @@ def read(source: Source, request: Request) -> Checkpoint:
     if total > limits.inflated_bytes + PLAUSIBLE_RATIO * source.size:
         raise limits.exceeded("inflated_bytes", f"the tensors expand to {total:,} bytes")
     if names := _left_out(leaves):
-        request.notices.reasons.append(f"left out what is no tensor: {listing(names)}")
+        request.notices.reasons.append(f"left out what is not a tensor: {listing(names)}")
     if names := [
         name for name, leaf in leaves if type(leaf) is Inert and leaf.what.endswith(_ARRAYS)
     ]:

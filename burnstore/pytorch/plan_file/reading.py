@@ -59,7 +59,7 @@ def _rule(name: str, given: Any) -> Rule:
     kind = table.get("kind")
     if kind not in (None, NORM) and not (kind := kind_called(kind)):
         hint = "Use Linear, Embedding, LayerNorm or another of Burn's modules"
-        raise _refusal(f"{table['kind']!r} is no kind of module", hint)
+        raise _refusal(f"{table['kind']!r} is not a kind of module", hint)
     if type(ranges := table.get("for", {})) is not dict:
         raise _refusal('`for` takes a table, such as { i = "0..11" }')
     steps = tuple(" ".join(step.split()) for step in _texts(table.get("do", []), "do"))

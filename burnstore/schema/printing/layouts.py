@@ -194,7 +194,7 @@ class _Builder:
 
 def _no_field(path: str, step: str, name: str) -> ConversionError:
     return ConversionError(
-        "this is no name for a field in Rust",
+        "this is not a valid name for a field in Rust",
         tensor=path,
         hint=Message(
             "Here and when converting, pass {rename}",
