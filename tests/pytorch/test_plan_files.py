@@ -149,7 +149,7 @@ def test_weight_norm_is_folded(names, gain, tmp_path):
         ('y = { from = "x", do = ["split 1 9"] }', "cannot take rows"),
         ('y = { from = "x", do = ["rotary 2"] }', "cannot find heads"),
         ('y = { from = "x", do = ["reshape 6", "transpose"] }', "cannot transpose"),
-        ('"y.{i}" = "z.{i}"', "idle"),
+        ('"y.{i}" = "z.{i}"', "matches nothing"),
         ('"y.{i}" = "x"', "gives i a value"),
         ('"y.{i**2}" = "x"', "not of the form"),
         ('y.z = { from = "x" }', "in quotes"),
@@ -164,7 +164,10 @@ def test_a_bad_rule_is_refused_with_its_line(rule, told, tmp_path):
 
 @pytest.mark.parametrize(
     ("head", "told"),
-    [("version = 2", "line 1: .*version 1"), ('version = 1\ndrop = ["z*"]', "line 2: .*idle")],
+    [
+        ("version = 2", "line 1: .*version 1"),
+        ('version = 1\ndrop = ["z*"]', "line 2: .*matches nothing"),
+    ],
 )
 def test_a_bad_head_is_refused_with_its_line(head, told, tmp_path):
     with pytest.raises(burnstore.BurnstoreError, match=told):
