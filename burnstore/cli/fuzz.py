@@ -109,7 +109,8 @@ def fuzz(format: str, command: tuple[str, ...], corpus: str | None, **flags: Any
     except ReaderError as error:
         say(f"fault: {error}")
         if error.path and "replay" not in given:
-            click.echo(f"To try it again: {_replay_line(format, command, str(error.path), given)}")
+            replay = _replay_line(format, command, str(error.path), given)
+            say(f"To try it again: {replay}", is_command=True)
         raise SystemExit(1) from None
     if corpus is None:
         click.echo(

@@ -30,8 +30,8 @@ def _pieces(line: str, room: int) -> Iterator[tuple[str, str, str]]:
             yield spaces, "", phrase
 
 
-def wrap_line(line: str, width: int) -> str:
-    """Breaks a line to a width, and indents what follows each break."""
+def wrap_line(line: str, width: int, is_command: bool = False) -> str:
+    """Breaks a line to a width, and indents what follows. A command continues after each break."""
     from ..reports.table import text_width
 
     if text_width(line) <= width:
@@ -41,14 +41,14 @@ def wrap_line(line: str, width: int) -> str:
     lines = [""]
     for spaces, mark, piece in _pieces(line, room - len(indent)):
         if lines[-1] and text_width(lines[-1] + spaces + piece) > room:
-            lines[-1] += mark
+            lines[-1] += _CONTINUED if is_command else mark
             lines.append(indent + piece)
         else:
             lines[-1] += spaces + piece
     return "\n".join(lines)
 
 
-def fit_to_terminal(text: str, err: bool = True) -> str:
+def fit_to_terminal(text: str, err: bool = True, is_command: bool = False) -> str:
     """Wraps text for standard error, or else standard output, if that is a terminal."""
     stream = sys.stderr if err else sys.stdout
     if stream is None or not stream.isatty():
@@ -56,9 +56,9 @@ def fit_to_terminal(text: str, err: bool = True) -> str:
     from shutil import get_terminal_size  # which brings three compressors with it
 
     width = get_terminal_size().columns
-    return "\n".join(wrap_line(line, width) for line in text.split("\n"))
+    return "\n".join(wrap_line(line, width, is_command) for line in text.split("\n"))
 
 
-def say(text: str, err: bool = False) -> None:
+def say(text: str, err: bool = False, is_command: bool = False) -> None:
     """Prints sentences, as opposed to a table or to data."""
-    click.echo(fit_to_terminal(text, err), err=err)
+    click.echo(fit_to_terminal(text, err, is_command), err=err)

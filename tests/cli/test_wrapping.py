@@ -55,6 +55,15 @@ def test_a_long_answer_is_the_same_command(width):
 
 
 @pytest.mark.parametrize("width", WIDTHS)
+def test_a_whole_command_continues_after_each_break(width):
+    command = "burnstore fuzz mpk --replay failing-06f02b4c8545.mpk -- node 'my reader.js' " * 2
+    wrapped = wrap_line(command, width, is_command=True)
+    assert max(map(len, wrapped.splitlines())) <= width
+    assert wrapped.count("\n") == wrapped.count("\\\n")
+    assert shlex.split(wrapped.replace("\\\n", "")) == shlex.split(command)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
 def test_an_option_in_a_sentence_stays_with_its_values(width):
     line = "error: " + "the model's layers differ, " * 3 + "so pass --rename 'a b' c to go on"
     wrapped = wrap_line(line, width)
