@@ -49,7 +49,10 @@ def _parse(name: str, given: Any, storage_options: Mapping[str, Any]) -> Any:
             raise WrongValueError(f"Use {' or '.join(declaration.choices)}")
         return given
     except WrongValueError as error:
-        cause = Message("{} is not a valid value of {}", repr(given), mention(name))
+        # The shell's user typed one value, although a flag that repeats arrives as a tuple.
+        typed = given[0] if isinstance(given, tuple) and len(given) == 1 else given
+        value = Message.of(repr(given), repr(typed))
+        cause = Message("{} is not a valid value of {}", value, mention(name))
         raise OptionError(cause, hint=str(error)) from None
 
 
