@@ -30,6 +30,7 @@ from ..core.dtypes import burn_shape, holds_elements
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, listing
 from ..core.folding import exact_glob
 from ..core.messages import Message, Use
+from ..core.names import join_path, parent_of
 from ..core.questions import DEFAULTS, LOST_VALUES, Question, ask_to_accept
 from ..releases import DEFAULT_FOR_FLAT, DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import INSTANCE_NORM_LEVEL, WIDTHS
@@ -376,7 +377,8 @@ class _Fitter:
         """Returns a recurrent layer's activation, which has no tensors, as its config sets it."""
         schema, setting = self.result.schema, path.rpartition(".")[2]
         if not schema.has_types:
-            if self._is_flat:  # a record lacks it only if its release had no choice
+            # A record lacks it only if its release had no choice.
+            if self._is_flat and not self._is_pytorchs_gated_layer(parent_of(path)):
                 self.assume(_DEFAULT_VARIANTS, path)
             return default
         calls = [call for call in schema.config_calls if call.module.endswith(_RECURRENT)]
@@ -387,6 +389,13 @@ class _Fitter:
         places = listing(call.place for call in calls if setting in call.settings)
         self.result.undecided.append(f"{path}: which activation it is, as set at {places}")
         return None
+
+    def _is_pytorchs_gated_layer(self, path: str) -> bool:
+        """Whether it was imported from an LSTM or a GRU, whose activations are Burn's defaults."""
+        history = self.tensors.history or {}
+        weights = (f"{gate}.hidden_transform.weight" for gate in ("cell_gate", "new_gate"))
+        recipes = (history.get(join_path(path, weight)) for weight in weights)
+        return any(recipe and recipe.fused for recipe in recipes)
 
     def holds_tensors(self, layout: Type) -> bool:
         match layout:

@@ -4,11 +4,12 @@ The expected tensors are computed here with NumPy. A route may refuse only where
 """
 
 import io
+import json
 from dataclasses import dataclass, field
 
 import pytest
 from pytorch.ports import batch_norm, lay_out, layer, neighbours
-from support import assert_same
+from support import asks, assert_same
 
 import burnstore
 from burnstore import Module, nn
@@ -213,3 +214,14 @@ def test_every_way_into_the_torch_module_gives_the_source(case, source, route, w
         adapter = burnstore.BurnToPyTorchAdapter() if way == "adapter" else None
         burnstore.BurnpackStore.from_bytes(output, from_adapter=adapter).apply_to(model)
     assert_same({name: model.state_dict()[name].numpy() for name in source}, source)
+
+
+def test_only_an_rnn_leaves_its_activation_open(tmp_path):
+    """PyTorch's LSTM has no choice of activations, and its RNN has."""
+    lay_out(tmp_path, LSTM, "")
+    burnstore.convert(tmp_path / "hf", tmp_path / "lstm.json")
+    lstm = json.loads((tmp_path / "lstm.json").read_text())["item"]["r"]
+    assert list(lstm["gate_activation"]) == ["Sigmoid"]
+    lay_out(tmp_path, {name: (2, *shape[1:]) for name, shape in LSTM.items()}, "")
+    with asks("--accept defaults"):
+        burnstore.convert(tmp_path / "hf", tmp_path / "rnn.json")
