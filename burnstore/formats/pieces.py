@@ -91,8 +91,13 @@ def _pour_piece(piece: Piece, sink: Sink) -> Iterator[int]:
         yield from _pour_chunks(piece if isinstance(piece, Payload) else InMemory(piece), sink)
 
 
+def make_gatherer() -> Gatherer:
+    """Returns a kernel that reads, casts and transposes small payloads if nothing is lost."""
+    return Gatherer(Span, InMemory, SMALL, Cast, Transposed, plain_size(SMALL // 2))
+
+
 def _pour_all(pieces: list[Piece], sink: Sink) -> Iterator[int]:
-    gatherer, index = Gatherer(Span, InMemory, SMALL, Cast, Transposed, plain_size(SMALL // 2)), 0
+    gatherer, index = make_gatherer(), 0
     with scratch(CHUNK // 4) as buffer:
         while index < len(pieces):
             following, count = gatherer.gather(pieces, index, buffer)

@@ -16,11 +16,10 @@ from ..checkpoint.snapshot import Provenance, TensorSnapshot, provenance_of
 from ..core.arrays import Array, array_over, numpy_dtype
 from ..core.dtypes import NUMPY_NAMES, DType
 from ..core.errors import ConversionError, listing
-from ..core.fading import plain_size
 from ..core.messages import Message
 from ..core.notices import Notices
 from ..core.payloads import SMALL, Cast, InMemory, Readable, Span
-from ..core.rearrange import Transposed
+from ..formats.pieces import make_gatherer
 from ..pytorch.orientation import orientation_of
 from ..streams.rerun import Visited
 from ..streams.sources import FileSource, Progress
@@ -56,8 +55,7 @@ def read_small(tensors: Mapping[str, TensorSnapshot]) -> dict[str, Array]:
         span = tensor.data.inner if type(tensor.data) is Cast else tensor.data
         if type(span) is Span and span.nbytes <= SMALL and isinstance(span.source, FileSource):
             offsets[name] = span.offset
-    arrays = {}
-    gatherer = _codec.Gatherer(Span, InMemory, SMALL, Cast, Transposed, plain_size(SMALL // 2))
+    arrays, gatherer = {}, make_gatherer()
     for name in sorted(offsets, key=offsets.__getitem__):
         tensor = tensors[name]
         if (dtype := _PLAIN.get(tensor.dtype)) is not None:
