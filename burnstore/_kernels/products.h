@@ -8,6 +8,7 @@
 #include "cpu.h"
 
 #define BS_SUMS 256
+#define BS_MOST_RANK 512 /* for the vector path */
 
 /* `values` and `out` are [rows, columns], `left` is [rows, rank], and `right` is [rank, columns]. */
 typedef struct {
@@ -41,38 +42,42 @@ BS_PRODUCT_ROW(f32, float)
 BS_PRODUCT_ROW(f64, double)
 
 #if defined(BS_X86)
-/* Takes four rows, sixteen columns at a time. Returns how many columns it has done. */
-BS_AVX2 static size_t bs_product_rows_vector(bs_product p, size_t row) {
-    size_t column = 0;
+/* Takes whole tiles of four rows and sixteen columns. Returns how many columns those cover. */
+BS_AVX2 static size_t bs_product_tiles(bs_product p) {
+    /* Rows of `right` are a power of two apart, and would compete for few sets of the cache. */
+    float panel[16 * BS_MOST_RANK];
     __m256 scale = _mm256_set1_ps((float)p.scale);
-    for (; p.columns - column >= 16; column += 16) {
-        __m256 sums[8];
-        for (int n = 0; n < 8; n++) sums[n] = _mm256_setzero_ps();
-        for (size_t k = 0; k < p.rank; k++) {
-            const float *line = (const float *)(p.right + 4 * (k * p.columns + column));
-            for (int n = 0; n < 8; n++) {
-                __m256 factor = _mm256_set1_ps(bs_load_f32(p.left + 4 * ((row + n / 2) * p.rank + k)));
-                sums[n] = _mm256_add_ps(sums[n], _mm256_mul_ps(factor, _mm256_loadu_ps(line + n % 2 * 8)));
+    size_t column = 0;
+    for (; p.rank <= BS_MOST_RANK && p.columns - column >= 16; column += 16) {
+        for (size_t k = 0; k < p.rank; k++)
+            memcpy(panel + 16 * k, p.right + 4 * (k * p.columns + column), 64);
+        for (size_t row = 0; p.rows - row >= 4; row += 4) {
+            __m256 sums[8];
+            for (int n = 0; n < 8; n++) sums[n] = _mm256_setzero_ps();
+            for (size_t k = 0; k < p.rank; k++) {
+                for (int n = 0; n < 8; n++) {
+                    float factor = bs_load_f32(p.left + 4 * ((row + n / 2) * p.rank + k));
+                    __m256 line = _mm256_loadu_ps(panel + 16 * k + n % 2 * 8);
+                    sums[n] = _mm256_add_ps(sums[n], _mm256_mul_ps(_mm256_set1_ps(factor), line));
+                }
             }
-        }
-        for (int n = 0; n < 8; n++) {
-            size_t at = 4 * ((row + n / 2) * p.columns + column + n % 2 * 8);
-            __m256 own = _mm256_loadu_ps((const float *)(p.values + at));
-            _mm256_storeu_ps((float *)(p.out + at), _mm256_add_ps(_mm256_mul_ps(sums[n], scale), own));
+            for (int n = 0; n < 8; n++) {
+                size_t at = 4 * ((row + n / 2) * p.columns + column + n % 2 * 8);
+                __m256 own = _mm256_loadu_ps((const float *)(p.values + at));
+                _mm256_storeu_ps((float *)(p.out + at), _mm256_add_ps(_mm256_mul_ps(sums[n], scale), own));
+            }
         }
     }
     return column;
 }
 #else
-#define bs_product_rows_vector(p, row) 0
+#define bs_product_tiles(p) 0
 #endif
 
 static inline void bs_add_product(bs_product p, int wide, int vector) {
-    for (size_t row = 0; row < p.rows; row += 4) {
-        size_t done = vector && !wide && p.rows - row >= 4 ? bs_product_rows_vector(p, row) : 0;
-        for (size_t each = row; each < row + 4 && each < p.rows; each++)
-            (wide ? bs_product_row_f64 : bs_product_row_f32)(p, each, done);
-    }
+    size_t done = vector && !wide ? bs_product_tiles(p) : 0;
+    for (size_t row = 0; row < p.rows; row++)
+        (wide ? bs_product_row_f64 : bs_product_row_f32)(p, row, row < p.rows / 4 * 4 ? done : 0);
 }
 
 #endif

@@ -12,7 +12,9 @@ both_paths = pytest.mark.parametrize("scalar", [False, True])
 
 @both_paths
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
-@pytest.mark.parametrize("rows,rank,columns", [(1, 1, 1), (4, 8, 16), (7, 3, 531), (64, 33, 48)])
+@pytest.mark.parametrize(
+    "rows,rank,columns", [(1, 1, 1), (4, 8, 16), (7, 3, 531), (64, 33, 48), (5, 600, 20)]
+)
 def test_adding_a_product(rows, rank, columns, dtype, scalar):
     random, wide = np.random.default_rng(0), f"float{dtype[1:]}"
     shapes = (rows, columns), (rows, rank), (rank, columns)
