@@ -98,7 +98,9 @@ def why_not_burns(file: Location) -> str | None:
         return "it is not in one of Burn's own formats"
     # The start of any JSON with a key "metadata" looks like that of a record.
     is_other_json = format is Format.JSON and not _JSON_ENVELOPE.search(decode_text(head))
-    return "this is no Burn record" if is_other_json and not name.endswith(_JSON_ENDINGS) else None
+    return (
+        "this is not a Burn record" if is_other_json and not name.endswith(_JSON_ENDINGS) else None
+    )
 
 
 def _is_named_as_burns(name: str) -> bool:

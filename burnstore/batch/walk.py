@@ -210,12 +210,14 @@ class _FolderWalk:
                 return
             if folder.is_link() and folder.parent().is_within(folder):
                 if not folder.is_within(self._base):
-                    yield here._replace(passed_over="it is a link to a folder above", is_alias=True)
+                    yield here._replace(
+                        passed_over="it is a link to a parent folder", is_alias=True
+                    )
                 return
             # Git keeps a copy of each LFS file under a name of its own.
             is_hidden = step.relative and here.relative.rpartition("/")[2][0] == "."
             if is_hidden and not step.pattern and self._reach is Reach.CHECKPOINTS:
-                reason = "a hidden folder is entered only if it is named"
+                reason = "a hidden folder is skipped unless you pass it as a source"
                 yield here._replace(passed_over=reason, is_left_out=True)
                 return
         if first := self._visited.get((status.identity, step.pattern)):

@@ -107,5 +107,5 @@ def _unknown(head: bytes, text: str) -> FormatError:
     if re.match(r"\s*[{\[]", text):
         return NotACheckpointError("this is JSON, but not a Burn record", hint=_READS)
     return NotACheckpointError(
-        f"this is no known checkpoint format (it starts with {bytes(head[:8])!r})", hint=_READS
+        f"this is not a known checkpoint format (it starts with {bytes(head[:8])!r})", hint=_READS
     )

@@ -168,7 +168,7 @@ def test_a_run_that_found_no_checkpoint_exits_with_1(runs, line):
 def test_a_named_file_is_not_passed_over_in_silence(runs):
     make(runs, {"m.mpk": weights(), "notes": b"hello"})
     result = command("convert runs/m.mpk runs/notes --out-dir out --to bpk")
-    assert result.exit_code == 0 and "notes: passed over: this is no known" in result.stderr
+    assert result.exit_code == 0 and "notes: passed over: this is not a known" in result.stderr
 
 
 def as_torch_saves(value):

@@ -117,7 +117,7 @@ CASES = {
         lambda: safetensors_with({"__metadata__": {"burnstore.scalars": "[" * 10**6}}),
         "nesting",
     ),
-    "gzip, 10 GiB of zeros": (lambda: bomb(b"", b"\0", 10 << 10), "no known"),
+    "gzip, 10 GiB of zeros": (lambda: bomb(b"", b"\0", 10 << 10), "not a known"),
     "gzip, 10 GiB of zeros in a record": (
         lambda: bomb(mpk_with(b"\x83\xa5bytes\xc6" + _FOUR_GIB), b"\0", 10 << 10),
         "`inflated_bytes`",
