@@ -55,8 +55,10 @@ def write_format(checkpoint: Checkpoint, target: Target) -> list[Piece]:
             from .bincode.encoder import write
         case Format.JSON:
             from .json import write
-        case _:
+        case Format.SAFETENSORS:
             from .safetensors import write
+        case _:
+            raise NotImplementedError(f"{target.format} has no writer")
     return write(checkpoint, target)
 
 

@@ -17,8 +17,9 @@ def settle_reader(target: Target, origin: Origin, job: Job) -> Target:
         return replace(target, release=origin.release)
     if target.named or target.precision:
         return target
-    if job.policy.in_batch and origin.release and not target.format.is_record:
-        return target  # a batch brings all of Burn's files to one release
+    is_flat_batch = job.policy.in_batch and not target.format.is_record
+    if is_flat_batch and origin.release and not is_later(origin, target.release):
+        return target  # a batch brings all of Burn's earlier files to one release
     is_alike = origin.format and (
         origin.format is target.format or origin.format.is_record & target.format.is_record
     )

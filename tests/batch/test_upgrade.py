@@ -6,7 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from batch.folders import JOURNAL, command, in_this_process, listed, make, needs_links, weights
+from batch.folders import (
+    JOURNAL,
+    command,
+    in_this_process,
+    listed,
+    make,
+    needs_links,
+    reports,
+    weights,
+)
 from support import ROOT, bpk, bpk_header, mpk, param, tensor
 
 import burnstore
@@ -345,3 +354,12 @@ def test_an_upgrade_lowers_no_release(runs, options):
     assert "stays at Burn 0.23" in kept.notices[0] and not moved.notices
     assert outcomes("runs", "runs", **options) == {"later.bpk": "done", "old.bpk": "converted"}
     assert (runs / "later.bpk").read_bytes() == later
+
+
+def test_a_plain_batch_lowers_a_release_only_if_asked(runs):
+    later = bpk({"w": np.ones(2, "f4")}, {"producer": "burn", "version": "0.23.0-pre.1"})
+    make(runs, {"later.bpk": later})
+    for burn, expected in ((None, "0.23"), ("0.22", "0.22")):
+        reports(burn=burn)
+        header = bpk_header(Path("out/later.bpk").read_bytes())
+        assert header["metadata"]["version"].startswith(expected)

@@ -52,7 +52,9 @@ def test_a_coupled_lstm_loads_once_its_gate_is_left_out(old, tmp_path):
     record, before = old
     refused, notices = in_0_22(record, tmp_path, check=False)
     assert refused.returncode and "Unused tensors" in refused.stderr
-    assert f'exclude="{WITHOUT_GATE}"' in notices
+    assert not notices  # no file shows the setting, and few models have it
+    plan = burnstore.convert(record, tmp_path / "dry.bpk", dry_run=True).plan
+    assert f'exclude="{WITHOUT_GATE}"' in " ".join(plan)
     after, notices = in_0_22(record, tmp_path, exclude=WITHOUT_GATE)
     np.testing.assert_allclose(after["lstm"], before["lstm"], atol=1e-5)
     assert not notices

@@ -54,7 +54,11 @@ def test_a_burnpack_remembers_the_way_back(build, tmp_path):
     burnstore.convert(tmp_path / "a.bpk", tmp_path / "a.safetensors", to_pytorch=True, fuse=True)
     assert_same_state(load_file(tmp_path / "a.safetensors"), model.state_dict())
     burnstore.convert(
-        tmp_path / "a.safetensors", tmp_path / "b.mpk", from_pytorch=True, norm_first=False
+        tmp_path / "a.safetensors",
+        tmp_path / "b.mpk",
+        from_pytorch=True,
+        norm_first=False,
+        accept="defaults",
     )
     burnstore.load_into(other, tmp_path / "b.mpk")
     assert_same_state(other.state_dict(), model.state_dict())
