@@ -77,3 +77,10 @@ def statuses(*arguments, **options):
 def command(line):
     with in_this_process():
         return CliRunner().invoke(main, line.split(), catch_exceptions=False)
+
+
+class DyingAtSeven:
+    def __call__(self, group, _progress):
+        if 7 in group:
+            os._exit(3)
+        yield [str(number) for number in group]

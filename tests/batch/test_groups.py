@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from batch.folders import JOURNAL, listed, make, reports, statuses, weights
+from batch.folders import JOURNAL, DyingAtSeven, listed, make, reports, statuses, weights
 
 import burnstore
 from burnstore.batch import groups
@@ -92,13 +92,6 @@ def test_a_file_that_appears_while_its_group_waits_is_kept(three, monkeypatch):
 def test_only_the_files_of_an_unsynced_folder_get_the_notice(three, monkeypatch):
     monkeypatch.setattr(system, "sync_folder", lambda folder: Path(folder).name != "b")
     assert [len(each.notices) for each in reports(sync=True)] == [0, 0, 1]
-
-
-class DyingAtSeven:
-    def __call__(self, group, _progress):
-        if 7 in group:
-            os._exit(3)
-        yield [str(number) for number in group]
 
 
 def test_a_worker_that_dies_in_a_group_fails_one_item():
