@@ -145,6 +145,7 @@ __all__ = [
     "save",
     "snapshot_to_tensor",
     "tensor_to_snapshot",
+    "trace",
     "upgrade",
     "verify",
 ]
