@@ -12,7 +12,15 @@ import click
 from ..core.messages import for_shell
 from .wrapping import fit_to_terminal, say
 
-_COMMANDS = ("convert", "diff", "fuzz", "inspect", "schema", "upgrade", "verify")
+_COMMANDS = {
+    "convert": "Convert checkpoints to another format or precision.",
+    "diff": "Compare two checkpoints of any formats, or two folders.",
+    "fuzz": "Check a reader, in any language, on valid and damaged files.",
+    "inspect": "List a checkpoint's tensors, or a folder's checkpoints.",
+    "schema": "Show a model's tree, or write its Rust structs.",
+    "upgrade": "Upgrade a folder of Burn projects to the newest Burn.",
+    "verify": "Read checkpoints to the last byte, for damage, NaN and infinity.",
+}
 """Each is defined in the module of its name."""
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 _URLS = "burnstore.urls"
@@ -54,6 +62,11 @@ class _Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Lists the commands without loading them and their options."""
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
 
     def main(self, *arguments: Any, **keywords: Any) -> Any:
         try:

@@ -11,9 +11,7 @@ from . import flags
 from .wrapping import say
 
 
-@click.command(
-    cls=flags.WithHeadings, short_help="Convert checkpoints to another format or precision."
-)
+@click.command(cls=flags.WithHeadings)
 @click.argument(
     "paths", metavar="SRC DST | SRC... --out-dir DIR --to FORMAT", nargs=-1, required=True
 )

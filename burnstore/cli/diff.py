@@ -12,9 +12,7 @@ if TYPE_CHECKING:
     from ..reports.comparison import Comparison, Difference
 
 
-@click.command(
-    cls=flags.WithHeadings, short_help="Compare two checkpoints of any formats, or two folders."
-)
+@click.command(cls=flags.WithHeadings)
 @click.argument("a")
 @click.argument("b")
 @click.option("--atol", type=float, metavar="X", help="The absolute error to allow.")

@@ -55,7 +55,7 @@ def _listing(flag: str, metavar: str, help: str) -> Callable[[Command], Command]
     return click.option(flag, metavar=metavar, multiple=True, callback=_names, help=help)
 
 
-@click.command(short_help="Check a reader, in any language, on valid and damaged files.")
+@click.command()
 @click.argument("format")
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @click.option("--files", type=int, metavar="N", help="Go on until so many files were tried.")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..reports.description import Description
 
 
-@click.command(short_help="List a checkpoint's tensors, or a folder's checkpoints.")
+@click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--stats", is_flag=True, help="Read the data: ranges, and NaN and infinity counts.")
 @flags.every_row

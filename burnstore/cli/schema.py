@@ -15,7 +15,7 @@ from . import flags
 _NAMING = ("include", "exclude", "rename", "from_pytorch", "kind", "norm_first")
 
 
-@click.command(short_help="Show a model's tree, or write its Rust structs.")
+@click.command()
 @click.argument("source")
 @click.option("--rust", is_flag=True, help="Print structs and an init for the checkpoint.")
 @flags.as_json

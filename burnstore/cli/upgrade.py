@@ -8,9 +8,7 @@ from ..pipeline.declarations import Group
 from . import flags
 
 
-@click.command(
-    cls=flags.WithHeadings, short_help="Upgrade a folder of Burn projects to the newest Burn."
-)
+@click.command(cls=flags.WithHeadings)
 @click.argument("source")
 @click.argument("destination")
 @flags.every_row

@@ -10,7 +10,7 @@ from . import flags
 from .wrapping import say
 
 
-@click.command(short_help="Read checkpoints to the last byte, for damage, NaN and infinity.")
+@click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @flags.every_row
 @flags.as_json
