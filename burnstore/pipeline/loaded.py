@@ -21,6 +21,7 @@ from ..core.payloads import Payload
 from ..core.questions import REVERSED, Question
 from ..formats.marks import marked_orientation, may_have_ids_or_mark
 from ..locations.base import Address, Location
+from ..modules.kinds import NORM, burn_fields
 from ..transforms.like import ask_about_reversed, drop_repeated_ids, is_reversed
 from ..transforms.renames import rename_all
 from .index import borrow, collector_paused, read_index
@@ -30,7 +31,6 @@ from .options import Options
 
 _Value = TypeVar("_Value")
 _MANY_TENSORS = 10_000
-_NORM_FIELDS = {"weight": "gamma", "bias": "beta"}
 
 
 class _Memory:
@@ -254,10 +254,10 @@ def with_facts_of_replaced(
     old = _read_replaced(destination, options)
     if old is None or old.kind != "model" or old.origin.positional:
         return given
-    namesakes = {}
+    namesakes, norm_fields = {}, burn_fields(NORM)
     for name, final in rename_all(given, options.rename).items():
         path, dot, field = final.rpartition(".")
-        as_norm = f"{path}{dot}{_NORM_FIELDS.get(field, field)}"
+        as_norm = f"{path}{dot}{norm_fields.get(field, field)}"
         for each in (final, with_raw_prefixes(final), without_raw_prefixes(final), as_norm):
             if each in old and given[name].stored_id is None:
                 namesakes[name] = old[each]
