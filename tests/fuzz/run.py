@@ -63,7 +63,7 @@ def _fuzz(name, folder, minutes, environment):
     command += ["-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-print_final_stats=1"]
     started, cpu_seconds, crashes = time.monotonic(), 0.0, 0
     with (folder / "log").open("w") as log:
-        while crashes < _MOST_CRASHES and (left := started + 60 * minutes - time.monotonic()) > 0:
+        while crashes < _MOST_CRASHES and (left := 60 * minutes - cpu_seconds) > 0:
             limit = f"-max_total_time={int(left) + 1}"
             fuzzer = subprocess.Popen([*command, limit], env=environment, stdout=log, stderr=log)
             _, fuzzer.returncode, usage = os.wait4(fuzzer.pid, 0)
@@ -99,7 +99,7 @@ def main():
     commands.add_parser("test", help="run the kernel and damaged-input tests, or those named")
     fuzz = commands.add_parser("fuzz", help="fuzz every parser, or those named")
     fuzz.add_argument("targets", nargs="*", help=", ".join(TARGETS))
-    fuzz.add_argument("--minutes", type=float, default=10, help="for each target (default: 10)")
+    fuzz.add_argument("--minutes", type=float, default=10, help="of CPU for each (default: 10)")
     fuzz.add_argument("--jobs", type=int, default=os.cpu_count(), help="targets at a time")
     replay = commands.add_parser("replay", help="run a target on one input, with no sanitizer")
     replay.add_argument("target", choices=TARGETS)
