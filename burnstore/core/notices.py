@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from .errors import BurnstoreError, BurnstoreWarning, ConversionError, listing, unanswered
 from .messages import Use, in_both_spellings, printable
@@ -28,7 +28,7 @@ class Notices:
     A `listener` hears each tally at once, for a checkpoint that stays open and is cast later.
     """
 
-    def __init__(self, listener: Listener | None = None) -> None:
+    def __init__(self, listener: Listener | None = None, accepted: Iterable[str] = ()) -> None:
         self.listener = listener
         self.reasons: list[str] = []
         """What was decided about tensors and why, for a dry run to show."""
@@ -36,7 +36,7 @@ class Notices:
         """What the reader put up with that Burn's own would not, for `verify` to tell."""
         self.plan_file: str | None = None
         """The text of the plan file for an import, if the user asked to save one."""
-        self.accepted: Collection[str] = ()
+        self.accepted = set(accepted)
         """The names of the questions that the user has agreed to."""
         self.idle: dict[str, str] = {}
         """Each option that did nothing, with the reason. They are notices, and stop a write."""

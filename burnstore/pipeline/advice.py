@@ -25,7 +25,7 @@ def advise(checkpoint: Checkpoint, pieces: list[Piece], target: Target, job: Job
     is_respelled = target.keeps_release and target.format.has_names and not checkpoint.recast
     if is_respelled and not target.release.dtype_names:
         # Such a record spells floats and integers alike, so nobody need say which they are.
-        checkpoint.notices.accepted = (*options.accept, HALF_FLOATS)
+        checkpoint.notices.accepted.add(HALF_FLOATS)
     _require_readable_header(checkpoint, pieces, target)
     if target.format is Format.BURNPACK:
         _require_readable_sizes(checkpoint, pieces, target)

@@ -83,7 +83,6 @@ def read(
     check_side_output("save_plan", job.options, [source])
     with ExitStack() as files:
         inputs = gather_source(source, job, files)
-        inputs.checkpoint.notices.accepted = job.options.accept
         notice_idle_key([inputs.checkpoint], job)
         if keep_open and isinstance(source, Location):
             make_picklable(inputs.checkpoint, source, job)
@@ -180,13 +179,11 @@ def _decide(
     if on_indexed:
         on_indexed()
     origin, notices = inputs.checkpoint.origin, inputs.checkpoint.notices
-    notices.accepted = options.accept
     if not isinstance(source, Checkpoint):
         notice_idle_key([inputs.checkpoint], job)
     with blame(origin.name if origin.sources else destination.name):
         like = origin if inputs.like is None else inputs.like.origin
-        target = settle_reader(target, like, job)
-        _notice_later_release(target, job, notices)
+        target = settle_reader(target, like, job, notices)
         job, advising = with_own_source(job, inputs.checkpoint, target, neighbours)
         advise_export(inputs.checkpoint, target, job)
         inputs = replace(
@@ -217,10 +214,9 @@ def _prove(
     notices.require_answers()
 
     def attempt(trial: Job, place: Location | None, spoils: bool) -> None:
-        source = borrow(inputs.checkpoint)
+        source = borrow(inputs.checkpoint, trial.options.accept)
         if spoils and trial.options.quantize:  # whose result has few floats left to spoil
             source, spoils = spoil(source), False
-        source.notices.accepted = trial.options.accept
         try:
             checkpoint = run_steps(replace(inputs, checkpoint=source), trial, target)
             checkpoint = spoil(checkpoint) if spoils else checkpoint
@@ -235,21 +231,8 @@ def _prove(
                 draft.commit()
 
     job, outcome = prove(job, attempt, f"draft.{target.label}", folder)
-    notices.accepted = job.options.accept
+    notices.accepted.update(job.options.accept)
     return job, [printable(outcome)]
-
-
-def _notice_later_release(target: Target, job: Job, notices: Notices) -> None:
-    asked, kept = job.options.burn, target.release
-    if job.policy.upgrades and asked and kept.minor > asked.minor:
-        notices.add(
-            Message(
-                "this file stays at Burn {}, since an upgrade lowers no release; to bring the"
-                " others there too, pass {burn}",
-                str(kept),
-                burn=str(kept),
-            )
-        )
 
 
 def notice_idle_key(sources: Sequence[Checkpoint], job: Job) -> None:

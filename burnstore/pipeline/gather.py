@@ -95,7 +95,7 @@ def gather_source(
     model = None
     if isinstance(source, Checkpoint):  # which stays the caller's to close
         neighbours = neighbours or Neighbours(source.origin.location)
-        checkpoint = borrow(source)
+        checkpoint = borrow(source, job.options.accept)
     else:
         neighbours = neighbours or Neighbours(source, crates=job.policy.crates)
         needs_names = target is not None and target.format.has_names

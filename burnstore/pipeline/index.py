@@ -2,7 +2,7 @@
 
 import gc
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import ContextDecorator, closing
 from dataclasses import replace
 from itertools import chain
@@ -71,8 +71,8 @@ def read_index(
         options.key,
         spool_folder,
         named_kind,
+        notices=Notices(accepted=options.accept),
     )
-    request.notices.accepted = options.accept
     try:
         with blame(location.name), collector_paused:
             checkpoint = _read_any(request, job, neighbours or Neighbours(location))
@@ -131,8 +131,7 @@ def _read_gzipped(stored: Source, request: Request, job: Job) -> tuple[Format, C
             source = spool(chunks_from_start, stored.name, request.spool_folder, job.threads > 0)
             return format, read_format(format, request.keep(source), request)
     while True:
-        request.notices = Notices()
-        request.notices.accepted = job.options.accept
+        request.notices = Notices(accepted=job.options.accept)
         stream = inflate, stored.name, size
         request.keep(rerun := Visited(*stream, visitor) if visitor else Rerun(*stream))
         try:
@@ -155,6 +154,6 @@ def _is_worth_visiting(format: Format, head: bytes, size: int) -> bool:
     return shows_raw_tensors(head)
 
 
-def borrow(checkpoint: Checkpoint) -> Checkpoint:
+def borrow(checkpoint: Checkpoint, accepted: Iterable[str] = ()) -> Checkpoint:
     """Returns a caller's checkpoint with notices of its own, for one passage."""
-    return replace(checkpoint, notices=Notices())
+    return replace(checkpoint, notices=Notices(accepted=accepted))

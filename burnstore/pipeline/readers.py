@@ -4,16 +4,23 @@ from dataclasses import replace
 
 from ..checkpoint.facts import Format, Origin, Target
 from ..core.errors import unanswered
-from ..core.messages import Use
+from ..core.messages import Message, Use
+from ..core.notices import Notices
 from ..core.questions import Question
 from ..releases import OLDEST_WRITTEN, Release, minor_of
 from .job import Job
 
 
-def settle_reader(target: Target, origin: Origin, job: Job) -> Target:
+def settle_reader(target: Target, origin: Origin, job: Job, notices: Notices) -> Target:
     """Follows the schema's Cargo.toml. Failing that, a record or a burnpack keeps its release."""
     if job.policy.upgrades and is_later(origin, target.release):
         assert origin.release
+        if job.options.burn:
+            text = (
+                "this file stays at Burn {}, since an upgrade lowers no release; to bring the"
+                " others there too, pass {burn}"
+            )
+            notices.add(Message(text, str(origin.release), burn=str(origin.release)))
         return replace(target, release=origin.release)
     if target.named or target.precision:
         return target
