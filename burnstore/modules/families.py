@@ -1,4 +1,4 @@
-"""What a family of models does that its tensors do not show, by config.json's `model_type`.
+"""What a family of models does that its tensors do not show, by what its config.json names.
 
 `tools/generate_families.py` writes families.json from the transformers library. A family has an
 entry for each convention, which maps answers to the endings of module paths that they hold for:
@@ -9,6 +9,7 @@ The longest ending that a path has decides, and every path has the ending `*`. A
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any
@@ -29,6 +30,8 @@ TIED = "tied"
 ANY_PATH, UNSURE = "*", "?"
 _DEEPEST_TOWER = 4
 _LONGEST_ENDING = 12
+_SHORTEST_MENTION = 5  # a shorter name, such as `pi0`, occurs in other words
+_HEAD_OF_CLASS = re.compile(r"(For[A-Z]\w*|(LMHead)?Model)$")
 
 
 @cache
@@ -69,17 +72,49 @@ def _family(name: str) -> Family:
     return Family(name)
 
 
-def family_named(model_type: object) -> Family | None:
-    is_listed = isinstance(model_type, str) and model_type in _read_table()
-    return _family(model_type) if is_listed else None
+def _fold(text: str) -> str:
+    """Drops case and punctuation, in which spellings of one family's name differ."""
+    return re.sub("[^a-z0-9]", "", text.lower())
 
 
-def _model_types(config: Mapping[str, Any], depth: int = 0) -> Iterator[str]:
-    if isinstance(name := config.get("model_type"), str):
-        yield name
+@cache
+def _names_by_fold() -> dict[str, str]:
+    return {_fold(name): name for name in _read_table()}
+
+
+def name_in(config: Mapping[str, Any]) -> str | None:
+    """Returns a config's `model_type`, or else the stem of the class in its `architectures`."""
+    if model_type := config.get("model_type"):
+        return model_type if isinstance(model_type, str) else "unnamed"
+    classes = config.get("architectures")
+    first = classes[0] if isinstance(classes, list) and classes else classes
+    return (_HEAD_OF_CLASS.sub("", first) or first) if isinstance(first, str) else None
+
+
+def family_of(config: Mapping[str, Any]) -> Family | None:
+    """Returns the listed family that a config names, in any spelling."""
+    name = name_in(config)
+    listed = name and _names_by_fold().get(_fold(name))
+    return _family(listed) if listed else None
+
+
+def offsets_mentioned(text: str) -> set[str]:
+    """Returns which sorts of norm are stored less 1 by the families whose names occur in a text."""
+    folded = _fold(text)
+    return {
+        convention
+        for fold, name in _names_by_fold().items()
+        for convention in (SCALE_OFFSET, AFFINE_OFFSET)
+        if convention in _read_table()[name] and len(fold) >= _SHORTEST_MENTION and fold in folded
+    }
+
+
+def with_towers(config: Mapping[str, Any], depth: int = 0) -> Iterator[Mapping[str, Any]]:
+    """Yields a config, and then each that it holds."""
+    yield config
     for inner in config.values():
         if isinstance(inner, dict) and depth < _DEEPEST_TOWER:
-            yield from _model_types(inner, depth + 1)
+            yield from with_towers(inner, depth + 1)
 
 
 class Families:
@@ -90,8 +125,7 @@ class Families:
 
     @cached_property
     def listed(self) -> list[Family]:
-        names = dict.fromkeys(_model_types(self._config))
-        return list(filter(None, map(family_named, names)))
+        return list(dict.fromkeys(filter(None, map(family_of, with_towers(self._config)))))
 
     def look_up(self, convention: str, path: str) -> tuple[str, Family] | None:
         """Returns the first family's answer for a module, and that family."""

@@ -1,9 +1,8 @@
 """Reading every input before any step runs: those of a run once, and a source's own once."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import field, replace
-from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation, Target
@@ -105,7 +104,7 @@ def gather_source(
         ask_about_adapter_beside(checkpoint, job, neighbours)
     needs_config = _may_need_config(checkpoint, job) or imports_by_default(checkpoint, job, target)
     if needs_config and checkpoint.origin.location:
-        origin = replace(checkpoint.origin, config=_config_of(neighbours, job))
+        origin = replace(checkpoint.origin, config=neighbours.config)
         checkpoint = replace(checkpoint, origin=origin)
     if not model and target and needs_parameter_paths(checkpoint, target, job):
         model = find_model(checkpoint, job, neighbours)
@@ -130,31 +129,6 @@ def _chosen_part(
     if wanted.isdisjoint(each.param_id for each in model.values()):
         return part, ModelBeside(stranger=name)
     return part, ModelBeside(model, name)
-
-
-class _UnreadableConfig(Mapping[str, Any]):
-    """A config.json that could not be read. It stops the step that turns out to need it."""
-
-    def __init__(self, error: BurnstoreError) -> None:
-        self._error = error
-
-    def __getitem__(self, key: str) -> Any:
-        raise self._error
-
-    def __iter__(self) -> Iterator[str]:
-        raise self._error
-
-    def __len__(self) -> int:
-        raise self._error
-
-
-def _config_of(neighbours: Neighbours, job: Job) -> Mapping[str, Any]:
-    try:
-        return neighbours.config
-    except BurnstoreError as error:
-        if job.options.asks_for_port or job.plan:
-            raise
-        return _UnreadableConfig(error)
 
 
 def imports_by_default(checkpoint: Checkpoint, job: Job, target: Target | None) -> bool:

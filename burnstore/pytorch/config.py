@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..modules.families import AFFINE_OFFSET, SCALE_OFFSET, offsets_mentioned, with_towers
+
 Config = Mapping[str, Any]
 _HEADS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 _SHARED_HEADS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads", "n_kv_head")
@@ -16,6 +18,12 @@ _NORM_FIRST_KEYS = (
 )
 _BEFORE = re.compile(r"\.(input_layernorm|layernorm_before|pre_attention_\w+)\.")
 _AFTER = re.compile(r"attention\.(output\.)?LayerNorm\.|\.sa_layer_norm\.")
+_OFFSET_KEY = re.compile(r"unit_offset|zero_centered|norm_?1p|gemma_norm")
+# Keys and layers that come from Gemma, RecurrentGemma and Qwen3-Next.
+_LESS_ONE_RELATIVE = re.compile(
+    r"query_pre_attn_scalar|hidden_activation|pre_feedforward_layernorm|temporal_block"
+    r"|linear_attn\.in_proj_"
+)
 
 
 def count_in(config: Config, *keys: str) -> int | None:
@@ -52,3 +60,23 @@ def normalises_first(names: Iterable[str], config: Config) -> bool | None:
     text = "\n".join(f".{name}" for name in names)
     before, after = bool(_BEFORE.search(text)), bool(_AFTER.search(text))
     return before if before != after else None
+
+
+def offsets_by_keys(config: Config) -> set[str]:
+    """Returns both sorts of norm if a setting, such as `add_unit_offset`, speaks of adding 1."""
+    settings = (item for each in with_towers(config) for item in each.items())
+    is_set = any(
+        _OFFSET_KEY.search(value if isinstance(value, str) else str(key))
+        for key, value in settings
+        if value is True or isinstance(value, str)
+    )
+    return {SCALE_OFFSET, AFFINE_OFFSET} if is_set else set()
+
+
+def offsets_by_likeness(config: Config, tensors: Iterable[str], structs: Iterable[str]) -> set[str]:
+    """Returns the sorts of norm that are stored less 1 by the families that a model resembles."""
+    described = "\n".join([str(dict(config)) if config else "", *structs])
+    found = offsets_mentioned(described) if described else set()
+    if _LESS_ONE_RELATIVE.search("\n".join([described, *tensors])):
+        found.add(SCALE_OFFSET)
+    return found

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..core.folding import LAYER_INDEX
-from ..modules.families import FUSED, ROTARY, ROTARY_SHARE, TIED, UNSURE, family_named
+from ..modules.families import FUSED, ROTARY, ROTARY_SHARE, TIED, UNSURE, family_of, name_in
 from .config import Config, count_in, head_counts, head_size, mentions_rotary
 
 HALVES, NEIGHBOURS, UNROTATED = "halves", "neighbours", "none"
@@ -55,7 +55,7 @@ def is_tied(config: Config) -> bool | None:
     for each in configs:
         if type(told := each.get("tie_word_embeddings")) is bool:
             return told
-    families = [family for each in configs if (family := family_named(each.get("model_type")))]
+    families = list(filter(None, map(family_of, configs)))
     return families[0].has(TIED) if families else None
 
 
@@ -70,14 +70,12 @@ class Conventions:
                 found = (inner for key, inner in _inner_configs(config) if tower.search(key))
                 if (inner := next(found, None)) is not None:
                     self.config, self.is_side_tower = inner, True
-        self.family = family_named(self.config.get("model_type"))
+        self.family = family_of(self.config)
 
     def _look_up(self, convention: str) -> str | None:
         """A model that holds towers was surveyed with its usual ones, so a named tower wins."""
-        is_named = self.config is not self._whole and "model_type" in self.config
-        whole = (
-            None if is_named and not self.family else family_named(self._whole.get("model_type"))
-        )
+        is_named = self.config is not self._whole and name_in(self.config)
+        whole = None if is_named and not self.family else family_of(self._whole)
         for family in filter(None, [self.family, whole]):
             if (answer := family.look_up(convention, self._path)) not in (None, UNSURE):
                 return answer

@@ -83,3 +83,62 @@ def test_a_text_tower_does_not_speak_for_a_vision_tower(tmp_path):
             tmp_path, {"vision_norm.weight": (4,)}, config, "struct Net { vision_norm: RmsNorm }"
         )
     assert [each.name for each in caught.value.questions] == ["norm-offset"]
+
+
+@pytest.mark.parametrize(
+    ("config", "kind", "offset"),
+    [
+        ({"model_type": "Gemma"}, "RmsNorm", 1),
+        ({"model_type": "GEMMA-2"}, "RmsNorm", 1),
+        ({"model_type": "RecurrentGemma"}, "RmsNorm", 1),
+        ({"model_type": "llava", "text_config": {"model_type": "Gemma"}}, "RmsNorm", 1),
+        ({"architectures": ["GemmaForCausalLM"]}, "RmsNorm", 1),
+        ({"architectures": ["Gemma2Model"], "model_type": None}, "RmsNorm", 1),
+        ({"architectures": ["NemotronForCausalLM"], "model_type": ""}, "LayerNorm", 1),
+        ({"architectures": ["NemotronHForCausalLM"]}, "RmsNorm", 0),
+        ({"architectures": ["Gemma4ForCausalLM"]}, "RmsNorm", 0),
+        ({"architectures": ["GPT2LMHeadModel"]}, "LayerNorm", 0),
+        ({"model_type": "Llama", "_name_or_path": "distilled-from-gemma"}, "RmsNorm", 0),
+        ({"hidden_size": 4, "add_unit_offset": False}, "RmsNorm", 0),
+    ],
+)
+def test_a_family_is_known_however_its_config_names_it(tmp_path, config, kind, offset):
+    shapes = layer("norm", 4, bias=kind == "LayerNorm")
+    state, result = imported(tmp_path, shapes, config, f"struct Net {{ norm: {kind} }}")
+    assert np.array_equal(result["norm.gamma"], state["norm.weight"] + offset)
+
+
+@pytest.mark.parametrize("rust", ["", "struct Net { norm: RmsNorm }"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "my_gemma"},
+        {"model_type": "mine", "architectures": ["GemmaForCausalLM"]},
+        {"architectures": ["CodeGemmaForCausalLM"]},
+        {"_name_or_path": "google/gemma-2b"},
+        {"_name_or_path": "gemma-vl", "vision_config": {"model_type": "siglip_vision_model"}},
+        {"query_pre_attn_scalar": 256},
+        {"model_type": "llama", "norm_add_unit_offset": True},
+        {"text_config": {"layernorm_zero_centered_gamma": True}},
+    ],
+    ids=str,
+)
+def test_a_sign_of_scales_stored_less_one_is_asked_about(tmp_path, config, rust):
+    shapes = {"norm.weight": (4,)}
+    with asks("--accept norm-offset") as caught:
+        imported(tmp_path, shapes, config, rust)
+    state, plain = imported(tmp_path, shapes, config, rust, accept="norm-offset")
+    assert np.array_equal(plain["norm.gamma"], state["norm.weight"])
+    [question] = caught.value.questions
+    [lines] = [each for each in question.answers if "add 1" in each]
+    (plan := tmp_path / "port.plan").write_text(f"version = 1\n{lines}")
+    _, added = imported(tmp_path, shapes, config, rust, plan=plan)
+    assert np.array_equal(added["norm.gamma"], state["norm.weight"] + 1)
+
+
+@pytest.mark.parametrize(
+    ("config", "root"), [({"architectures": ["NewForCausalLM"]}, "Net"), ({}, "GemmaModel")]
+)
+def test_burns_norms_are_not_filled_from_an_unknown_family(tmp_path, config, root):
+    with asks("--accept norm-offset"):
+        imported(tmp_path, {"norm.weight": (4,)}, config, f"struct {root} {{ norm: RmsNorm }}")

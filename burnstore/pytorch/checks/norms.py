@@ -9,7 +9,7 @@ from ...core.folding import globs_covering
 from ...core.messages import Message, Use
 from ...core.names import join_path, parent_of
 from ...core.questions import NORM_OFFSET, NORM_ORDER
-from ...modules.families import AFFINE_OFFSET, SCALE_OFFSET, UNSURE
+from ...modules.families import AFFINE_OFFSET, SCALE_OFFSET, UNSURE, family_of, name_in
 from ...modules.kinds import NORM_ORDERS, NORMS, PARAM
 from ...modules.tree import Branch
 from ...modules.vocabulary import names_norm, read_name
@@ -17,7 +17,7 @@ from ...schema.builtins import structs_holding
 from ...schema.settings import NORM_FIRST, setting_at
 from ...transforms.operations import ADD_NOTHING, ADD_ONE
 from ..align import has_tensors
-from ..config import normalises_first
+from ..config import normalises_first, offsets_by_keys, offsets_by_likeness
 from ..evidence import Evidence, ModelView
 from ..fused import layer_names
 from ..port import BY_PLAN, Doubt, Pair, Port, Proposer
@@ -31,10 +31,15 @@ _PERHAPS_LESS_ONE = (
     "models like this store the scales of some norms minus 1, and nothing shows whether these need"
     " the 1 added"
 )
+_SUSPECTED = (
+    "this model has signs of storing the scale of a norm minus 1, as Gemma does. Add the 1 if"
+    " PyTorch's code does, and accept the scales if it does not"
+)
 _UNLISTED = (
     "burnstore does not know the family {}, and some families store the scale of a norm minus"
     " 1. Add the 1 if PyTorch's code does, and accept the scales if it does not"
 )
+_WHY_ASKED = {"1": _LESS_ONE, UNSURE: _PERHAPS_LESS_ONE, "0": _SUSPECTED}
 _BURNS_NORMS = (Builtin("RmsNorm"), Builtin("LayerNorm"))
 _OTHER_TOWER = re.compile(r"(?i)vis(ion|ual)|image|audio|speech|projector")
 
@@ -95,35 +100,47 @@ def check_norm_order(port: Port, view: ModelView, schema: Schema | None) -> None
 
 def check_norm_offsets(port: Port, view: ModelView, schema: Schema | None) -> None:
     """Adds 1 to each scale that is stored less 1, unless the Rust code adds it."""
-    is_like_gemma = not view.clues.families.listed and any(
-        ".pre_feedforward_layernorm." in name for name in view.checkpoint
-    )
-    is_unlisted = "model_type" in view.config and not view.clues.families.listed
-    unlisted: list[Pair] = []
-    doubted: dict[bool, list[Pair]] = {}
-    for index, pair in enumerate(port.pairs):
-        if not _is_open_scale(pair, view):
-            continue
+    scales = {at: pair for at, pair in enumerate(port.pairs) if _is_open_scale(pair, view)}
+    if not scales:
+        return
+    is_accepted = NORM_OFFSET in view.evidence.accept
+    suspected = set() if is_accepted else _suspected_offsets(scales.values(), view, schema)
+    is_answered = is_accepted or port.proposer is Proposer.PLAN_FILE
+    unlisted = None if is_answered or _knows_family(view) else name_in(view.config)
+    doubted: dict[str, list[Pair]] = {}
+    for index, pair in scales.items():
         module = view.module_holding(pair.sources[0])
-        offset = UNSURE if is_like_gemma and "bias" not in module.leaves else _offset(module, view)
-        if offset == "0" and is_unlisted and _is_burns_norm(pair, schema):
-            unlisted.append(pair)
-        if offset == "0":
-            continue
-        if step := _step_for(pair, port.proposer, offset == "1", schema):
+        offset = _offset(module, view)
+        if offset == "0" and _convention_for(module) not in suspected:
+            if unlisted and _is_burns_norm(pair, schema):
+                doubted.setdefault(_UNLISTED.format(repr(unlisted)), []).append(pair)
+        elif step := _step_for(pair, port.proposer, offset == "1", schema):
             port.pairs[index] = pair.with_step(step)
         else:
-            doubted.setdefault(offset == "1", []).append(pair)
-    for is_certain, pairs in doubted.items():
-        by_kind = is_certain and not schema and port.proposer is Proposer.EQUAL_NAMES
-        options = _kinds_to_state(pairs, view) if by_kind else ()
-        text = _LESS_ONE if is_certain else _PERHAPS_LESS_ONE
+            doubted.setdefault(_WHY_ASKED[offset], []).append(pair)
+    for text, pairs in doubted.items():
+        options: tuple[Use, ...] = ()
+        if text not in (_LESS_ONE, _PERHAPS_LESS_ONE):  # the table has nothing against them
+            options = (Use(accept=NORM_OFFSET),)
+        elif text == _LESS_ONE and not schema and port.proposer is Proposer.EQUAL_NAMES:
+            options = _kinds_to_state(pairs, view)
         port.doubts.append(Doubt(NORM_OFFSET, text, options=options, choices=_offsets(pairs)))
-    is_answered = port.proposer is Proposer.PLAN_FILE or NORM_OFFSET in view.evidence.accept
-    if unlisted and not is_answered:
-        text = _UNLISTED.format(repr(view.config["model_type"]))
-        agreement, choices = Use(accept=NORM_OFFSET), _offsets(unlisted)
-        port.doubts.append(Doubt(NORM_OFFSET, text, options=(agreement,), choices=choices))
+
+
+def _knows_family(view: ModelView) -> bool:
+    """Whether the table lists the model, or a tower that is not for sight or sound."""
+    towers = (each.name for each in view.clues.families.listed)
+    return bool(family_of(view.config)) or not all(map(_OTHER_TOWER.search, towers))
+
+
+def _suspected_offsets(scales: Iterable[Pair], view: ModelView, schema: Schema | None) -> set[str]:
+    """Returns the sorts of norm that may be stored less 1, although the table does not say so."""
+    found = offsets_by_keys(view.config)
+    if _knows_family(view):
+        return found
+    holders = (each for pair in scales if schema for each in structs_holding(schema, pair.name))
+    structs = sorted({each.name or "" for each in holders})
+    return found | offsets_by_likeness(view.config, view.checkpoint, structs)
 
 
 def _offsets(scales: list[Pair]) -> tuple[tuple[Pair, ...], ...]:
@@ -135,13 +152,17 @@ def _is_burns_norm(pair: Pair, schema: Schema | None) -> bool:
     return bool(holders) and holders[-1] in _BURNS_NORMS
 
 
+def _convention_for(norm: Branch) -> str:
+    return AFFINE_OFFSET if "bias" in norm.leaves else SCALE_OFFSET
+
+
 def _offset(norm: Branch, view: ModelView) -> str:
     """Returns what the PyTorch model adds to a norm's scale: "0", "1" or `UNSURE`."""
-    convention = AFFINE_OFFSET if "bias" in norm.leaves else SCALE_OFFSET
+    convention = _convention_for(norm)
     for family in view.clues.families.listed:
         if family.has(convention):
             # A tower's family speaks only for that tower, and paths do not name families.
-            if family.name != view.config.get("model_type") and _OTHER_TOWER.search(norm.path):
+            if family is not family_of(view.config) and _OTHER_TOWER.search(norm.path):
                 return UNSURE
             return family.look_up(convention, norm.path) or UNSURE
     return "0"
