@@ -131,7 +131,7 @@ def test_a_sign_of_scales_stored_less_one_is_asked_about(tmp_path, config, rust)
     assert np.array_equal(plain["norm.gamma"], state["norm.weight"])
     [question] = caught.value.questions
     [lines] = [each for each in question.answers if "add 1" in each]
-    (plan := tmp_path / "port.plan").write_text(f"version = 1\n{lines}")
+    (plan := tmp_path / "port.plan").write_text(f"version = 1\n[tensors]\n{lines}")
     _, added = imported(tmp_path, shapes, config, rust, plan=plan)
     assert np.array_equal(added["norm.gamma"], state["norm.weight"] + 1)
 
