@@ -14,6 +14,7 @@ from burnstore.checkpoint.facts import TARGETS
 from burnstore.core.notices import Notices
 from burnstore.pipeline.arguments import parse_options
 from burnstore.pipeline.gather import gather
+from burnstore.pipeline.parts import keys_of
 from burnstore.schema.fit import best_fit_for
 from burnstore.schema.infer import tree_of
 from burnstore.streams import gzip
@@ -119,6 +120,19 @@ def check_file(source, rewrite_as=(), **options):
             if to in TARGETS:
                 _assert_rewrites(source, checkpoint, found, to, options)
     return found
+
+
+def check_parts(data):
+    """Each part that a combined record offers is refused clearly, or has the record's tensors."""
+    with ignoring_notices(), burnstore.open(data) as whole:
+        keys, held = keys_of(whole), list(contents(whole).values())
+    for key in filter(None, keys):
+        found = check_file(data, key=key) or {}
+        assert all(tensor in held for tensor in found.values()), key
+        try:
+            burnstore.convert(data, io.BytesIO(), to="bpk", key=key)
+        except BurnstoreError as error:
+            assert_clear(error)
 
 
 def check_undoing(data, sources=None):

@@ -9,7 +9,8 @@ from pathlib import Path
 import atheris
 
 # Only what reads and writes files gives coverage worth steering by.
-_LAYERS = ("core", "streams", "schema", "formats", "transforms", "pytorch", "pipeline")
+_LAYERS = ("core", "streams", "checkpoint", "quantization", "modules", "schema", "formats")
+_LAYERS += ("transforms", "training", "pytorch", "pipeline", "batch")
 
 with atheris.instrument_imports(include=["burnstore"], enable_loader_override=False):
     for layer in map(import_module, (f"burnstore.{name}" for name in _LAYERS)):

@@ -2,12 +2,10 @@
 
 import io
 import re
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -21,9 +19,9 @@ from burnstore.formats.bincode import decoder
 from burnstore.pipeline.arguments import parse_options
 from burnstore.pipeline.gather import gather
 
-from . import seeds
-from .builders import saved
-from .checks import assert_clear, check_file, check_gzip, check_undoing
+from . import seeds, side_files
+from .builders import saved, scratch
+from .checks import assert_clear, check_file, check_gzip, check_parts, check_undoing
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,14 @@ def _check_and_rewrite(data, **options):
     return check_file(data, _pick(data, [[to] for to in formats] + [[]] * 14), **options)
 
 
+def _check_record(data):
+    """A training loop's own record is also taken apart."""
+    found = _check_and_rewrite(data)
+    if found and b"Rank" in data:
+        check_parts(data)
+    return found
+
+
 def _release_of(data):
     """Bincode that fails is tried as every release, so most inputs are held to their stamp's."""
     if not _pick(data, range(17)):
@@ -59,11 +65,6 @@ def _check_scan(data):
     if release := _release_of(data):
         return check_file(data, source_burn=release)
     return _check_and_rewrite(data)
-
-
-@cache
-def _scratch():
-    return tempfile.TemporaryDirectory(prefix="burnstore-fuzz-")
 
 
 @cache
@@ -92,7 +93,7 @@ def _check_with_schema(data):
 
 @cache
 def _schema_of_layers():
-    (path := Path(_scratch().name) / "layers.rs").write_text(long_vecs.SOURCE)
+    (path := scratch() / "layers.rs").write_text(long_vecs.SOURCE)
     return gather(parse_options({"schema": path, "root": "M"})).schemas
 
 
@@ -112,18 +113,20 @@ def _long_vecs():
 
 
 def _check_rust(data):
-    path = Path(_scratch().name) / "model.rs"
+    path = scratch() / "model.rs"
     path.write_bytes(data)
     try:  # parsed once, for the three passages of the check
         roots = gather(parse_options({"schema": path})).schemas
     except burnstore.BurnstoreError as error:
         return assert_clear(error)
+    if b"Config" in data:  # which decides what is said of the changes between releases
+        check_file(_model_as("mpk"), ["bpk"], schema=roots)
     return check_file(_model_as(_pick(data, ("bin", "safetensors"))), ["bin"], schema=roots)
 
 
 @cache
 def _sharded_model():
-    folder = Path(_scratch().name) / "model"
+    folder = scratch() / "model"
     (folder / "sub").mkdir(parents=True)
     for shard, names in (seeds.SHARDS | {"../outside.safetensors": ["outside"]}).items():
         safetensors.numpy.save_file(dict.fromkeys(names, np.ones(1, "f4")), folder / shard)
@@ -141,7 +144,7 @@ def _check_shard_index(data):
 
 def _ported(plan):
     """The burnpack that a plan makes of `seeds.torch_arrays`."""
-    (path := Path(_scratch().name) / "plan.toml").write_bytes(plan)
+    (path := scratch() / "plan.toml").write_bytes(plan)
     source, output = safetensors.numpy.save(seeds.torch_arrays(), {"format": "pt"}), io.BytesIO()
     burnstore.convert(source, output, to="bpk", plan=path)
     return output.getvalue()
@@ -188,22 +191,26 @@ def _mutate_header(start, width, alignment, filler, data, mutate):
     return head + filler * (-len(head) % alignment) + data[end + -end % alignment :]
 
 
-def _mutate_pickle(data, mutate):
+def _mutate_member(repack, data, mutate):
     try:
-        return seeds.rezipped(data, mutate)
-    except Exception:  # no longer a zip
+        return repack(data, mutate)
+    except Exception:  # no longer an archive
         return None
 
 
 _DTYPES = " F64 F32 Flex32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 Bool BOOL Native QFloat"
+_DTYPES += " PackedU32 PackedNative Q8F Q4S Q2F E4M3 E5M2 E2M1 UE8M0 UE4M3 Block Tensor"
 _STAMPS = " f32 f64 i16 i64 half::binary16::f16 half::bfloat::bf16 0.7.0 0.13.2 0.19.1 0.21.0"
 _RECORD = "metadata item _b id param bytes value shape dtype V1 Rank1 weight bias gamma epsilon"
+_RECORD += " model optim scheduler schedulers epoch"
 _FLAT = "dtype shape data_offsets version producer burn burnstore.kinds .__rank Int UInt Float"
 _JSON = r" null true -0 1e+38 1e-46 18446744073709551616 \ud83d \u001b \" [] {}"
 _RUST = (
     "struct enum type use as mod pub const crate:: super:: self:: Self #[derive(Module)] <B> <B,"
     " #[derive(Record)] #[module(skip)] #[cfg(test)] Option< Vec< Param< Tensor< Box< ::* {} ()"
     " Ignored< RunningState< Lstm<B> Activation<B> usize 4294967296 ;0] r# where"
+    ' #[cfg( #[cfg_attr( #![cfg( all( any( not( feature="a" cfg_if! cfg_select! Config::new('
+    " .with_stride( .init("
 )
 _TORCH = (
     "torch._utils _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter OrderedDict storage"
@@ -212,12 +219,30 @@ _TORCH = (
 _PLAN = (
     "version drop [tensors] from kind do for ask Linear Embedding LayerNorm BatchNorm Conv1d {i}"
     " {j-1} {2*i+1} 0..3 split rotary transpose reshape permute add weight_norm -1 1e38 .weight"
-    " .bias h.{i}.q embed conv scale empty 4294967296"
+    " .bias h.{i}.q embed conv scale empty 4294967296 unrotary deinterleave interleave 2/4 0..2/4"
+)
+_JOURNAL = (
+    "burnstore_journal output size mtime_ns source fingerprint job copy verified migrated checksum"
+    r" written_ns report notices reasons tensors seconds inputs options ../ \u0000 true"
+)
+_CARGO = (
+    "[package] [lib] [features] [dependencies] [dev-dependencies] [workspace] [[package]] path"
+    " [patch.crates-io] [target.x.dependencies] default-features optional workspace exclude git"
+    r" replace registry source dep: parts/wide parts?/wide git+ ../ \u0000 true [] {} 1 burn"
+)
+_CONFIG = (
+    "model_type architectures text_config vision_config head_dim multi_query vocab_size rotary_dim"
+    " partial_rotary_factor rope_parameters rope_interleave layer_types quantization_config NaN"
+    " transformers_weights norm_first llama gemma phi3 bloom falcon gpt_neox 1e999 0.5"
+)
+_ADAPTER = (
+    "rank_pattern alpha_pattern use_rslora use_dora fan_in_fan_out modules_to_save NaN 1e999"
+    " init_lora_weights base_model_name_or_path ensure_weight_tying (?i) {4294967296} .* ["
 )
 
 TARGETS = {
-    "msgpack": Target(_check_and_rewrite, seeds.msgpack_records, _RECORD + _DTYPES + _STAMPS),
-    "json": Target(_check_and_rewrite, seeds.json_records, _RECORD + _DTYPES + _STAMPS + _JSON),
+    "msgpack": Target(_check_record, seeds.msgpack_records, _RECORD + _DTYPES + _STAMPS),
+    "json": Target(_check_record, seeds.json_records, _RECORD + _DTYPES + _STAMPS + _JSON),
     # With no schema, each byte is tried as the start of a tensor, so short inputs go much further.
     "bincode": Target(_check_scan, partial(seeds.files, "bin"), _STAMPS, longest=512),
     "bincode-schema": Target(
@@ -229,7 +254,11 @@ TARGETS = {
     "bincode-vec": Target(_check_long_vec, _long_vecs, _STAMPS),
     "burnpack": Target(
         _check_burnpack,
-        lambda: [*seeds.files("bpk"), *map(_ported, seeds.PLANS[:-1])],
+        lambda: [
+            *seeds.files("bpk"),
+            *seeds.quantized_burnpacks(),
+            *map(_ported, seeds.PLANS[:-1]),
+        ],
         f"{_FLAT} tensors metadata scalars param_id 0.19.1{_DTYPES}",
         partial(_mutate_header, 6, 4, 256, b"\0"),
     ),
@@ -240,7 +269,12 @@ TARGETS = {
         partial(_mutate_header, 0, 8, 1, b""),
     ),
     "gzip": Target(lambda data: check_gzip(data, _pick(data, (17, 4096))), seeds.gzip_streams),
-    "torch": Target(_check_and_rewrite, seeds.torch_files, _TORCH, _mutate_pickle),
+    "torch": Target(
+        _check_and_rewrite, seeds.torch_files, _TORCH, partial(_mutate_member, seeds.rezipped)
+    ),
+    "torch-tar": Target(
+        _check_and_rewrite, seeds.torch_tars, _TORCH, partial(_mutate_member, seeds.retarred)
+    ),
     "shards": Target(
         _check_shard_index,
         seeds.shard_indexes,
@@ -249,4 +283,14 @@ TARGETS = {
     "rust": Target(_check_rust, seeds.rust_sources, _RUST, longest=1024),
     "plan": Target(_check_plan, lambda: seeds.PLANS, _PLAN),
     "history": Target(_check_history, lambda: _ports()[1], f"{_PLAN} true false{_JSON}"),
+    "journal": Target(
+        side_files.check_journal, side_files.journals, _JOURNAL + _JSON, longest=2048
+    ),
+    "cargo": Target(side_files.check_cargo, lambda: side_files.MANIFESTS, _CARGO, longest=2048),
+    "config": Target(
+        side_files.check_config, lambda: side_files.CONFIGS, _CONFIG + _JSON, longest=1024
+    ),
+    "adapter": Target(
+        side_files.check_adapter, lambda: side_files.ADAPTERS, _ADAPTER + _JSON, longest=1024
+    ),
 }

@@ -25,3 +25,15 @@ def test_the_checks_catch_a_stray_exception(monkeypatch):
     monkeypatch.setattr(json, "loads", lambda *_, **__: [][0])
     with pytest.raises(IndexError):
         TARGETS["shards"].check(b'{"weight_map": {"a": "one.safetensors"}}')
+
+
+@pytest.mark.parametrize("name", ["torch-tar", "cargo", "config", "adapter"])
+def test_a_targets_seeds_are_accepted(name):
+    """Mutations of a seed that is refused would get no further than that refusal."""
+    for seed in TARGETS[name].seeds():
+        assert TARGETS[name].check(seed) is not None, seed
+
+
+def test_the_journals_seed_is_believed():
+    journal, *_ = TARGETS["journal"].seeds()
+    assert set(TARGETS["journal"].check(journal)) == {"done"}

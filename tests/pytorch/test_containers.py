@@ -1,13 +1,12 @@
 """What holds a PyTorch file's storages: a zip with checksums, or the first layout, a tar."""
 
 import io
-import pickle
 import struct
-import tarfile
 import zipfile
 
 import numpy as np
 import pytest
+from fuzz.builders import tar_file
 from support import ROOT, assert_same
 
 import burnstore
@@ -52,38 +51,14 @@ def test_a_checksum_of_zero_was_skipped_on_purpose():
     assert_same(burnstore.load(data), expected)
 
 
-def described(key, second, name):
-    """The pickle of (key, second, torch.<name>)."""
-    return pickle.dumps(key, 2)[:-1] + pickle.dumps(second, 2)[2:-1] + b"ctorch\n%s\n\x87." % name
-
-
-def tar_file(**extra):
-    """As `legacy_load` in torch/serialization.py reads it: a matrix, and a view's columns."""
-    tensors = described(3, 1, b"FloatTensor") + struct.pack("<2i5q", 2, 0, 3, 4, 4, 1, 0)
-    tensors += described(4, 2, b"FloatTensor") + struct.pack("<2i5q", 2, 0, 3, 2, 1, 3, 1)
-    storages = described(1, "cpu", b"FloatStorage") + struct.pack("<q", 12) + VALUES.tobytes()
-    members = {
-        "sys_info": pickle.dumps({"protocol_version": 1000, "little_endian": True}, 2),
-        "pickle": b"\x80\x02}(X\x01\0\0\0aX\x01\0\0\x003QX\x01\0\0\0bX\x01\0\0\x004Qu.",
-        "tensors": pickle.dumps(2, 2) + tensors,
-        "storages": pickle.dumps(1, 2) + storages + pickle.dumps([(2, 1, 4, 8)], 2),
-    }
-    with tarfile.open(fileobj=(result := io.BytesIO()), mode="w") as archive:
-        for name, data in members.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.pax_headers = len(data), extra
-            archive.addfile(member, io.BytesIO(data))
-    return result.getvalue()
-
-
 @pytest.mark.parametrize("pax", [{}, {"mtime": "1.5"}])
 def test_the_tar_layout(pax):
     expected = {"a": VALUES.reshape(3, 4), "b": VALUES[5:11].reshape(2, 3).T}
-    assert_same(burnstore.load(tar_file(**pax)), expected)
+    assert_same(burnstore.load(tar_file(VALUES, **pax)), expected)
 
 
 def test_a_cut_tar_is_damaged():
-    data = tar_file()
+    data = tar_file(VALUES)
     for end in range(512, len(data.rstrip(b"\0")), 7):
         with pytest.raises(burnstore.FormatError):
             burnstore.load(data[:end])
