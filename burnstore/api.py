@@ -122,9 +122,9 @@ def load(
     with collector_paused:
         with read(_source(source, job), job) as checkpoint:
             arrays = load_arrays(checkpoint, job.threads, job.progress)
-        if framework == "torch":
-            arrays = {name: as_torch(each) for name, each in arrays.items()}
         arrays = remembering(arrays, checkpoint)
+        if framework == "torch":
+            arrays.update({name: as_torch(each) for name, each in arrays.items()})
         del checkpoint  # before the collector can walk it
     return arrays
 

@@ -10,10 +10,11 @@ from itertools import repeat
 from typing import Any, Self, TypeVar
 
 from ..checkpoint import Checkpoint
-from ..checkpoint.facts import Orientation, Origin, Target
+from ..checkpoint.facts import Format, Orientation, Origin, Target, Voucher
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.arrays import Strided
+from ..core.arrays import Array
 from ..core.errors import BurnstoreError, listing, unanswered
+from ..core.folding import fold_layers
 from ..core.messages import Use
 from ..core.names import with_raw_prefixes, without_raw_prefixes
 from ..core.notices import Notices
@@ -22,12 +23,14 @@ from ..core.questions import REVERSED, Question
 from ..formats.marks import marked_orientation, may_have_ids_or_mark
 from ..locations.base import Address, Location
 from ..modules.kinds import NORM, burn_fields
-from ..transforms.like import ask_about_reversed, drop_repeated_ids, is_reversed
+from ..pytorch.orientation import orientation_of
+from ..transforms.like import ask_about_reversed, drop_repeated_ids
 from ..transforms.renames import rename_all
 from .index import borrow, collector_paused, read_index
 from .job import Job, Policy
 from .memory import Wrapped, as_checkpoint, matrices_by_layout, wrap
 from .options import Options
+from .squares import is_turned, sample_squares
 
 _Value = TypeVar("_Value")
 _MANY_TENSORS = 10_000
@@ -39,7 +42,8 @@ class _Memory:
     It holds a list for each field of the snapshots, since the collector would walk every snapshot.
     """
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, arrays: Mapping[str, Array]) -> None:
+        self.samples = sample_squares(checkpoint.tensors, arrays)
         place = checkpoint.origin.location
         place = place if isinstance(place, Address) else None
         origin = replace(checkpoint.origin, sources=(), location=place)
@@ -98,9 +102,9 @@ class LoadedArrays(dict[str, _Value]):
         return OrderedDict, (), None, None, iter(self.items())
 
 
-def remembering(arrays: Mapping[str, _Value], checkpoint: Checkpoint) -> LoadedArrays[_Value]:
-    result = LoadedArrays(arrays)
-    result.memory, result.layouts = _Memory(checkpoint), {}
+def remembering(arrays: Mapping[str, Array], checkpoint: Checkpoint) -> LoadedArrays[Any]:
+    result = LoadedArrays[Any](arrays)
+    result.memory, result.layouts = _Memory(checkpoint, arrays), {}
     if checkpoint.record and len(checkpoint) > _MANY_TENSORS and not gc.get_freeze_count():
         # This moves the record's tree to the oldest generation at once. The collector would take a
         # sixth of the load's time to walk it there.
@@ -126,26 +130,48 @@ def _contradicts(options: Options, layout: Orientation) -> bool:
     return bool(stated.get(layout))
 
 
-def _recalled_layout(wrapped: Wrapped, source: Checkpoint, options: Options) -> Orientation:
+def _turned(
+    tensors: Mapping[str, TensorSnapshot], earlier: Checkpoint, samples: Mapping[str, Array]
+) -> list[str]:
+    """Returns the matrices that the user has transposed since."""
+    find = earlier.tensors.get
+    return [
+        name
+        for name, new in tensors.items()
+        if len(new.shape) == 2
+        and (old := find(name)) is not None
+        and is_turned(new, old, samples.get(name))
+    ]
+
+
+def _recalled_layout(source: Checkpoint, turned: list[str], options: Options) -> Orientation:
     """Returns the source's layout, unless the user has since laid the arrays out anew."""
-    layout, find = source.orientation, source.tensors.get
+    layout = source.orientation
     if layout is Orientation.UNKNOWN or _contradicts(options, layout):
         return Orientation.UNKNOWN
-    changed = [
-        (new, old)
-        for name, new in wrapped.tensors.items()
-        if (old := find(name)) is not None and (old.shape != new.shape or type(new.data) is Strided)
-    ]
-    turned = [new.name for new, old in changed if is_reversed(new, old)]
-    if layout is not Orientation.BURN:
-        # A square shows that it was turned only while it is a view.
-        is_turned = turned or any(new.ndim == 2 and new.shape == old.shape for new, old in changed)
-        return Orientation.UNKNOWN if is_turned else layout
-    if turned and options.like is not None:
+    if turned and (layout is not Orientation.BURN or options.like is not None):
         return Orientation.UNKNOWN
     if turned and REVERSED not in options.accept:
         raise unanswered([ask_about_reversed(turned, "the file that was loaded", layout)])
     return layout
+
+
+def _require_finished_port(given: Checkpoint, source: Checkpoint, turned: list[str]) -> None:
+    """Asks if only a part of PyTorch's model was brought to Burn's layout by hand."""
+    unturned = (given.keys() & source.keys()) - set(turned)
+    has_linear = any(
+        name.endswith("weight") and given[name].ndim == 2 and f"{name[:-6]}bias" in given
+        for name in unturned
+    )
+    if has_linear or orientation_of(given.tensors, Voucher.NOBODY) is Orientation.PYTORCH:
+        text = (
+            f"since loading, you have transposed {listing(fold_layers(turned))}, and left other"
+            " layers as PyTorch has them. Import all the arrays, or write them as they are?"
+        )
+        raise unanswered(
+            [Question("layout", text, (Use(from_pytorch=True), Use(from_pytorch=False)))],
+            hint="An import transposes each Linear, so it needs none transposed by hand",
+        )
 
 
 def _note_layouts(wrapped: Wrapped, layouts: Mapping[str, Orientation]) -> None:
@@ -156,11 +182,21 @@ def _note_layouts(wrapped: Wrapped, layouts: Mapping[str, Orientation]) -> None:
 
 
 def _recall(
-    arrays: LoadedArrays[Any], wrapped: Wrapped, options: Options, marked: Orientation | None
+    arrays: LoadedArrays[Any],
+    wrapped: Wrapped,
+    options: Options,
+    marked: Orientation | None,
+    is_for_burn: bool,
 ) -> Checkpoint:
     """Puts edited arrays back into the checkpoint that they were loaded from."""
     tensors, source = wrapped.tensors, arrays.memory.checkpoint()
-    layout = marked or _recalled_layout(wrapped, source, options)
+    is_open = marked is None and source.orientation is not Orientation.UNKNOWN
+    turned = _turned(tensors, source, arrays.memory.samples) if is_open else []
+    layout = marked or _recalled_layout(source, turned, options)
+    if turned and source.orientation is Orientation.PYTORCH:
+        marked = Orientation.UNKNOWN  # whatever the names that are left would suggest
+        if is_for_burn and options.from_pytorch is None and not options.to_pytorch:
+            _require_finished_port(Checkpoint(tensors), source, turned)
     if options.like is not None:  # which supplies all else
         _note_layouts(wrapped, dict.fromkeys(source, layout) | arrays.layouts)
         return as_checkpoint(arrays, wrapped, marked)
@@ -196,10 +232,9 @@ def _with_all_facts(source: Checkpoint, tensors: dict[str, TensorSnapshot]) -> C
     return replace(source, tensors=tensors, origin=origin, recast=recast, notices=Notices())
 
 
-def _require_stated_layout(wrapped: Wrapped, options: Options, target: Target | None) -> None:
+def _require_stated_layout(wrapped: Wrapped, options: Options) -> None:
     """Asks before matrices of PyTorch go into a file for Burn among others of no known layout."""
-    is_for_burn = options.like is not None or (target is not None and target.format.is_burns)
-    if not (is_for_burn and wrapped.layouts) or options.from_pytorch is not None:
+    if not wrapped.layouts or options.from_pytorch is not None:
         return
     if names := matrices_by_layout(wrapped).get(Orientation.PYTORCH):
         text = f"PyTorch's layout is known only for {listing(names)}. Are the others in it too?"
@@ -217,13 +252,14 @@ def checkpoint_of(
         return borrow(arrays)
     wrapped = wrap(arrays)
     marked = marked_orientation({k: v for k, v in options.metadata.items() if v is not None})
+    is_for_burn = options.like is not None or (target is not None and target.format.is_burns)
     if isinstance(arrays, LoadedArrays):
         with collector_paused:
-            checkpoint = _recall(arrays, wrapped, options, marked)
+            checkpoint = _recall(arrays, wrapped, options, marked, is_for_burn)
     else:
         checkpoint = as_checkpoint(arrays, wrapped, marked)
-    if checkpoint.orientation is Orientation.UNKNOWN:
-        _require_stated_layout(wrapped, options, target)
+    if checkpoint.orientation is Orientation.UNKNOWN and is_for_burn:
+        _require_stated_layout(wrapped, options)
     return checkpoint
 
 
@@ -231,7 +267,10 @@ def _shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
     return {name: tensor.shape for name, tensor in checkpoint.items()}
 
 
-def _read_replaced(destination: Location, options: Options) -> Checkpoint | None:
+def _read_replaced(
+    destination: Location, options: Options
+) -> tuple[Checkpoint, dict[str, Array]] | None:
+    """Returns the index of the file that is there, and samples if it may have either layout."""
     if not (options.overwrite and isinstance(destination, Address)):
         return None
     with suppress(BurnstoreError):  # what cannot be read has nothing to hand on
@@ -241,7 +280,8 @@ def _read_replaced(destination: Location, options: Options) -> Checkpoint | None
                     return None
             job = Job(Options(limits=options.limits), Policy(reads_in_order=True))
             with read_index(destination, job) as index:
-                return index
+                is_either = index.origin.format is Format.SAFETENSORS and not index.origin.gzipped
+                return index, sample_squares(index.tensors, index) if is_either else {}
     return None
 
 
@@ -251,8 +291,10 @@ def with_facts_of_replaced(
     """Gives arrays that know no ids those of the model that they replace, and its layout."""
     if options.like is not None or given.origin.format or given.record:
         return given
-    old = _read_replaced(destination, options)
-    if old is None or old.kind != "model" or old.origin.positional:
+    if not (replaced := _read_replaced(destination, options)):
+        return given
+    old, samples = replaced
+    if old.kind != "model" or old.origin.positional:
         return given
     namesakes, norm_fields = {}, burn_fields(NORM)
     for name, final in rename_all(given, options.rename).items():
@@ -273,5 +315,7 @@ def with_facts_of_replaced(
         or given.orientation not in (Orientation.UNKNOWN, old.orientation)
     ):
         return result
+    if samples and old.orientation is not Orientation.UNKNOWN and _turned(tensors, old, samples):
+        return replace(result, orientation=Orientation.UNKNOWN)
     kinds = {**old.module_kinds, **given.module_kinds}
     return replace(result, orientation=old.orientation, module_kinds=kinds, history=old.history)

@@ -68,10 +68,67 @@ def test_pytorchs_layout_is_remembered(tmp_path):
     assert burnstore.inspect(path).metadata == {"format": "pt"}
 
 
-def test_what_was_turned_by_hand_is_not_turned_again():
+def turn_in_place(matrix):
+    matrix[...] = matrix.T
+    return matrix
+
+
+TURNS = {
+    "view": np.transpose,
+    "copy": lambda matrix: matrix.T.copy(),
+    "in place": turn_in_place,
+    "scaled and cast": lambda matrix: (matrix.T.copy() / 3).astype("f2"),
+}
+
+
+@pytest.mark.parametrize("size", [2, 3, 100])
+@pytest.mark.parametrize("turn", TURNS.values(), ids=TURNS)
+def test_what_was_turned_by_hand_is_not_turned_again(turn, size, tmp_path):
+    weight = np.random.default_rng(size).normal(size=(size, size)).astype("f4")
+    path, layer = tmp_path / "a.safetensors", {"fc.weight": weight, "fc.bias": weight[0]}
+    for as_given in (lambda arrays: arrays, dict):
+        safetensors.numpy.save_file(layer, path, {"format": "pt"})
+        arrays = burnstore.load(path)
+        turned = arrays["fc.weight"] = turn(arrays["fc.weight"])
+        assert np.array_equal(burnstore.load(saved(as_given(arrays)))["fc.weight"], turned)
+        burnstore.save(as_given(arrays), path, overwrite=True)
+        assert "format" not in burnstore.inspect(path).metadata
+
+
+@pytest.mark.parametrize(
+    "edit", [np.asfortranarray, np.negative, np.zeros_like, np.exp, lambda each: each + each.T]
+)
+def test_another_edit_leaves_pytorchs_layout(edit):
     arrays = burnstore.load(TORCHS)
-    arrays["fc.weight"] = arrays["fc.weight"].T
-    assert np.array_equal(burnstore.load(saved(arrays))["fc.weight"], -SQUARE.T)
+    edited = arrays["fc.weight"] = edit(arrays["fc.weight"])
+    assert np.array_equal(burnstore.load(saved(arrays))["fc.weight"], edited.T)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        {"out.weight": SQUARE, "out.bias": ROW},
+        {"out.weight": SQUARE[:2], "out.bias": ROW[:2]},
+        {f"bn.{name}": ROW for name in ("weight", "bias", "running_mean", "running_var")}
+        | {"bn.num_batches_tracked": np.array([1])},
+    ],
+)
+def test_a_port_by_hand_that_is_half_done_is_asked_about(rest):
+    arrays = burnstore.load(safetensors.numpy.save(LAYER | rest, {"format": "pt"}))
+    arrays["fc.weight"] = SQUARE.T.copy()
+    with asks("--from-pytorch", "--keep-layout"):
+        saved(arrays)
+    assert_same(burnstore.load(saved(arrays, from_pytorch=False)), arrays)
+    assert np.array_equal(burnstore.load(saved(arrays, from_pytorch=True))["fc.weight"], SQUARE)
+    assert "format" not in burnstore.inspect(saved(arrays, "safetensors")).metadata
+
+
+def test_a_square_of_burns_that_was_turned_is_asked_about():
+    arrays = burnstore.load(BURNS)
+    arrays["fc.weight"] = SQUARE.T.copy()
+    with asks("--accept reversed"):
+        saved(arrays, "safetensors")
+    assert_same(burnstore.load(saved(arrays, accept="reversed")), arrays)
 
 
 def test_a_copied_layer_has_no_id_and_a_renamed_one_keeps_its_own():
