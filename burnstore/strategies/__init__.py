@@ -10,7 +10,7 @@ if find_spec("hypothesis") is None:
         "burnstore.strategies needs Hypothesis: pip install 'burnstore[fuzz]'", name="hypothesis"
     )
 
-from ._checker import check_reader, write_corpus
+from ._checker import check_reader
 from ._damage import DamagedFile, damaged_files
 from ._files import File, files
 from ._records import records
@@ -28,5 +28,4 @@ __all__ = [
     "records",
     "schemas",
     "tensors",
-    "write_corpus",
 ]

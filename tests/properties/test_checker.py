@@ -16,7 +16,8 @@ from properties.readers import BURNPACK_BUGS, RECORD_BUGS, BurnpackReader, Recor
 from support import ROOT, ignoring_notices
 
 import burnstore
-from burnstore.strategies import _search, check_reader, write_corpus
+from burnstore.strategies import _search, check_reader
+from burnstore.strategies._checker import write_corpus
 
 SUBJECTS = {"bpk": (BurnpackReader, BURNPACK_BUGS), "mpk": (RecordReader, RECORD_BUGS)}
 SUBJECTS["safetensors"] = SafetensorsReader, SAFETENSORS_BUGS
