@@ -1,6 +1,6 @@
 """Putting back the index of a tuple, which the stores of Burn 0.19 leave out of names."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ..checkpoint.types import Builtin, EnumType, Items, Option, Schema, Struct, Tensor, Type, Vec
 from ..releases import LAST_KNOWN
@@ -27,16 +27,48 @@ def _has_tuple(root: Type) -> bool:
     return bool(waiting)
 
 
+def _implied_names(layout: Type | None, path: list[str] | None) -> Iterator[tuple[str, ...]]:
+    """Yields the stored names that any value has, or any that has a tensor at `path`."""
+    if path is None and isinstance(layout, Option):
+        return
+    parts: dict[str, Type | None] = {}
+    match layout := _entered(layout):
+        case Tensor():
+            yield ()
+        case Struct():
+            parts = dict(layout.fields)
+        case Items():
+            parts = {str(at): item for at, item in enumerate(layout.items)}
+        case Vec() | EnumType() if path:
+            parts = {path[0]: child_type(layout, path[0])}
+    for step, part in parts.items():
+        below = path[1:] if path and path[0].removeprefix("r#") == step else None
+        for name in _implied_names(part, below):
+            yield name if _is_tuple(layout) else (step, *name)
+
+
+def _would_collide(layout: Items, path: list[str]) -> bool:
+    """Whether a tensor here would bring a name that another item of the tuple always has."""
+    own = {*_implied_names(layout.items[int(path[0])], path[1:])}
+    others = (item for at, item in enumerate(layout.items) if at != int(path[0]))
+    return any(not own.isdisjoint(_implied_names(item, None)) for item in others)
+
+
+def _entered(layout: Type | None) -> Type | None:
+    layout = without_options(layout)
+    return builtin_type(layout.name, LAST_KNOWN) if isinstance(layout, Builtin) else layout
+
+
 def _path(layout: Type | None, steps: list[str], counted: bool) -> list[str] | None:
     """The steps to the one tensor that these can name, if tuples are `counted` in them or not."""
-    if isinstance(layout := without_options(layout), Builtin):
-        layout = builtin_type(layout.name, LAST_KNOWN)
+    layout = _entered(layout)
     if isinstance(layout, Items) and _is_tuple(layout) and not counted:
         paths = {at: _path(item, steps, counted) for at, item in enumerate(layout.items)}
         found = {at: [str(at), *rest] for at, rest in paths.items() if rest is not None}
-        # An item that may be absent must be, if another has its names.
-        sure = [at for at in found if not isinstance(layout.items[at], Option | Vec)] or [*found]
-        return found[sure[0]] if len(sure) == 1 else None
+        possible = [*found.values()]
+        if len(found) > 1:
+            possible = [path for path in possible if not _would_collide(layout, path)]
+        return possible[0] if len(possible) == 1 else None
     if not steps or layout is None:
         return [] if isinstance(layout, Tensor) else None
     rest = _path(child_type(layout, steps[0]), steps[1:], counted)

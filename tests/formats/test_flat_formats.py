@@ -101,17 +101,24 @@ def test_safetensors_with_ids_and_mixed_widths_is_rewritten_unchanged():
         ("Option<Linear<B>>, Linear<B>", {"a.weight": "a.1.weight"}),
         ("Option<Linear<B>>, (Param<Tensor<B, 2>>, usize)", {"a": "a.1.0"}),
         ("Vec<Linear<B>>, Vec<Linear<B>>", {"a.0.weight": None}),
+        ("Linear<B>, Option<Linear<B>>", {"a.weight": "a.0.weight"}),
+        ("Choice<B>, Option<Choice<B>>", {"a.Some": None}),
+        ("Maybe<B>, Option<Maybe<B>>", {"a.inner": None}),
+        ("Maybe<B>, Inner<B>", {"a.inner": "a.1.inner"}),
     ],
 )
 def test_any_tuple_comes_out_of_a_store_of_burn_0_19_or_is_refused(tmp_path, items, names):
     (schema := tmp_path / "model.rs").write_text(
         f"#[derive(Module)] struct M<B: Backend> {{ a: ({items}) }}"
+        "#[derive(Module)] enum Choice<B: Backend> { Plain(Relu), Some(Param<Tensor<B, 2>>) }"
+        "#[derive(Module)] struct Maybe<B: Backend> { inner: Option<Param<Tensor<B, 2>>> }"
+        "#[derive(Module)] struct Inner<B: Backend> { inner: Param<Tensor<B, 2>> }"
     )
     arrays = {name: np.full((1, 1), at, "f4") for at, name in enumerate(names)}
     source, out = saved(arrays, to="bpk", burn="0.19"), tmp_path / "out.bpk"
     if None in names.values():
-        with pytest.raises(burnstore.SchemaError, match="unused: a.0.weight"):
-            burnstore.convert(source, out, burn="0.22", schema=schema)
+        with pytest.raises(burnstore.SchemaError, match=f"unused: {next(iter(names))}"):
+            burnstore.convert(source, out, burn="0.22", schema=schema, root="M")
     else:
-        burnstore.convert(source, out, burn="0.22", schema=schema)
+        burnstore.convert(source, out, burn="0.22", schema=schema, root="M")
         support.assert_same(burnstore.load(out), {names[n]: array for n, array in arrays.items()})

@@ -24,7 +24,7 @@ STEPS = [
     *(("bpk", burn) for burn in (None, "0.19", "0.20", "0.21", "0.22")),
     *[("safetensors", None)] * 3,
 ]
-TWO_OPTIONAL_ITEMS = re.compile(r"\(.*(Vec|Option)<.*(Vec|Option)<")
+TWO_OPTIONAL_ITEMS = re.compile(r"\(.*(Vec<|Option<|Choice\d).*(Vec<|Option<|Choice\d)")
 SIZES = ["length", "side", "name", "many", "hole"]
 MODELS_ONLY = ["no-optimizer", "no-scheduler"]
 
