@@ -10,12 +10,13 @@ from typing import NamedTuple
 from .._codec import Slot
 from ..checkpoint import Checkpoint
 from ..checkpoint.record import Node, Record, children_of, leaves_of, name_contents, optimizer_state
-from ..checkpoint.types import Schema, Type, Value
+from ..checkpoint.types import Schema, Type
 from ..core.errors import ConversionError, OptionError, listing
 from ..core.messages import Message, Use
 from ..core.questions import Question
 from ..formats.envelope import record_checkpoint
 from ..schema.builtins import child_type
+from ..schema.schedules import STEP_COUNT
 from ..training.recognition import kind_named
 
 REST = ""
@@ -154,14 +155,12 @@ def _type_at(schema: Schema | None, key: str) -> Type | None:
 def _as_checkpoint(whole: Checkpoint, key: str, node: Node) -> Checkpoint:
     origin, layout = whole.origin, _type_at(whole.schema, key)
     assert origin.envelope and origin.release
-    if layout == Value("i32"):  # a step scheduler's counter, which is expected as bincode has it
-        node = node << 1 ^ node >> 63
     old = {id(leaf): whole[leaf.name] for leaf in leaves_of(node) if isinstance(leaf, Slot)}
     contents = name_contents(node)
     tensors = [old[id(slot)].replace(name=slot.name) for slot in contents.slots]
     for tensor in tensors:
         tensor.stored_id = tensor.stored_id or contents.owners.get(tensor.name)
     part = record_checkpoint(origin.envelope, Record(node), contents, tensors, origin.release)
-    if whole.schema and layout and part.kind == "model":
+    if whole.schema and layout and (part.kind == "model" or layout == STEP_COUNT):
         part = replace(part, schema=replace(whole.schema, root=layout))
     return replace(part, origin=replace(origin, part=key), notices=whole.notices)

@@ -6,6 +6,7 @@ from ..releases import RELEASES, SCHEDULED_SINCE, Release
 
 # Bincode's types for each state. A step scheduler's signed count looks like any other.
 _COUNT, _RATE = Value("usize"), Value("f64")
+STEP_COUNT = Value("i32")
 
 _PARTS = (("Linear", _COUNT), ("Cosine", _COUNT), ("Exponential", _RATE), ("Noam", _COUNT))
 
@@ -31,4 +32,4 @@ def scheduler_type(item: Node) -> Type:
         return _COMPOSED if isinstance(item, dict) else _WITH_SETTINGS[len(item)]
     if not isinstance(item, int):
         return Unit() if item is None else _RATE
-    return _COUNT if item >= 0 else Value("i32")
+    return _COUNT if item >= 0 else STEP_COUNT

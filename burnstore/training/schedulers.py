@@ -24,6 +24,7 @@ from ..releases import (
     SCHEDULED_SINCE,
     Release,
 )
+from ..schema.schedules import STEP_COUNT
 
 
 @frozen
@@ -73,9 +74,16 @@ class State:
         return [index for index, part in enumerate(self.parts or ()) if len(part) > 1]
 
 
+def _is_typed_step(checkpoint: Checkpoint) -> bool:
+    """Whether a schema has told that the counter is signed, so bincode's zigzag is undone."""
+    return checkpoint.schema is not None and checkpoint.schema.root == STEP_COUNT
+
+
 def state_of(checkpoint: Checkpoint) -> State:
     if not checkpoint.record:
         return _in_scalars(checkpoint.scalars)
+    if _is_typed_step(checkpoint):
+        return State(_possible({"step": checkpoint.record.item}))
     release = checkpoint.origin.release or DEFAULT_FOR_RECORDS
     if release.minor == EARLY_21.minor and EARLY_21_STAMP.search(checkpoint.origin.stamp or ""):
         release = EARLY_21
@@ -110,9 +118,11 @@ def retarget(checkpoint: Checkpoint, target: Target, named: str | None, insist: 
         origin, scalars = replace(checkpoint.origin, envelope=None), as_scalars(state)
         return replace(checkpoint, scalars=scalars, origin=origin, record=None, schema=None)
     _notice_lost_settings(checkpoint)
-    item = _as_item(state, target.release, target.format is Format.BINCODE)
+    schema = checkpoint.schema if _is_typed_step(checkpoint) else None
+    item = _as_item(state, target.release, target.format is Format.BINCODE and not schema)
     record = replace(record, item=item) if record else Record(item)
-    return replace(checkpoint, record=record, scalars=dict(name_contents(item).values), schema=None)
+    scalars = dict(name_contents(item).values)
+    return replace(checkpoint, record=record, scalars=scalars, schema=schema)
 
 
 def parse_schedule(given: object) -> str:

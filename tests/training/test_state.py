@@ -7,7 +7,19 @@ import cbor2
 import msgpack
 import numpy as np
 import pytest
-from support import CORPUS, ROOT, bpk_header, mpk, needs_shared, param, raw_bpk, run_cli, tensor
+from fuzz.builders import bin_with
+from support import (
+    CORPUS,
+    ROOT,
+    asks,
+    bpk_header,
+    mpk,
+    needs_shared,
+    param,
+    raw_bpk,
+    run_cli,
+    tensor,
+)
 
 import burnstore
 
@@ -235,6 +247,23 @@ def test_bincode_spells_a_step_counter_in_zigzag(tmp_path):
     back, _ = converted(tmp_path, data, "out.mpk", lr_schedule="step")
     assert msgpack.unpackb(back)["item"] == 9
     assert converted(tmp_path, scheduler(0.25), "out.bin")[0].endswith(struct.pack("<d", 0.25))
+
+
+@pytest.mark.parametrize(("step", "zigzag"), [(-1, b"\x01"), (0, b"\0"), (5, b"\x0a")])
+def test_a_step_counter_that_a_schema_types_is_decoded_once(tmp_path, step, zigzag):
+    (source := tmp_path / "lib.rs").write_text("")
+    data, typed = bin_with(zigzag), {"schema": source, "root": "i32"}
+    assert converted(tmp_path, data, "out.bin", **typed)[0] == data
+    assert msgpack.unpackb(converted(tmp_path, data, "out.mpk", **typed)[0])["item"] == step
+    scalars = bpk_header(converted(tmp_path, data, **typed)[0])["scalars"]
+    assert scalars == {"0.iter_idx": {"Int": step}}
+
+
+def test_a_scheduler_as_the_schema_of_bincode_does_not_lose_the_counter(tmp_path):
+    with asks("--accept scheduler"):
+        converted(tmp_path, bin_with(b"\x0a"), schema=scheduler(3))
+    pack, _ = converted(tmp_path, bin_with(b"\x0a"), schema=scheduler(3), accept="scheduler")
+    assert bpk_header(pack)["scalars"]["0.remaining_iters"] == {"UInt": 10}
 
 
 def test_state_survives_safetensors(run, tmp_path):

@@ -5,6 +5,7 @@ after another checkpoint's or by position. Where a scan falls short, that checkp
 """
 
 from ...checkpoint import Checkpoint
+from ...checkpoint.record import name_contents
 from ...checkpoint.types import Schema
 from ...core.errors import FormatError, SchemaError
 from ...streams.sources import Source
@@ -50,6 +51,11 @@ def _read_after(wire: Wire, schema: Schema, request: Request) -> Checkpoint:
     return name_after(found, schema, request) if whole is None else whole
 
 
+def _shows_scheduler(schema: Schema) -> bool:
+    is_tensorless_record = schema.release is not None and not schema.tensors
+    return is_tensorless_record and name_contents(schema.example).kind == "scheduler"
+
+
 def _read_state(wire: Wire, failed: list[Reading], request: Request) -> Checkpoint | None:
     """Reads an optimizer or a scheduler, which needs no schema and may lie beside a model."""
     named = request.named_kind
@@ -59,7 +65,7 @@ def _read_state(wire: Wire, failed: list[Reading], request: Request) -> Checkpoi
     if state is not None and may_be_cut and not state.tensors:
         state = state if named == "optimizer" else None
     # A scheduler's few bytes could be the stump of a model, which a schema must not let pass.
-    if state is None and (not request.schemas or named == "scheduler"):
+    if state is None and (named == "scheduler" or all(map(_shows_scheduler, request.schemas))):
         state = read_scheduler(wire, request)
     if state is None and not request.schemas:
         state = read_lbfgs(wire, request)
