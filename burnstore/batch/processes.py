@@ -1,87 +1,22 @@
-"""Worker processes on this machine.
+"""Handing groups of items to worker processes on this machine."""
 
-They are plain subprocesses, not multiprocessing's: those would run the caller's script again, or
-fork its threads, and one that died would take the whole pool with it. Each reads its work on its
-standard input, pickled, and then one group of items after another. It answers with lists of
-results, and for an item that is a group by itself also with its progress.
-"""
-
-import gc
-import os
 import pickle
-import signal
-import subprocess
 import sys
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from itertools import chain
 from queue import Empty, SimpleQueue
-from typing import IO, Generic, NoReturn, TypeVar
+from typing import Generic
 
 from ..core.errors import access_error
-from ..streams.sources import Progress
-from ..streams.system import ask_to_stop
+from ..streams.system import is_safe_to_fork
+from .children import Child, Fork, NewInterpreter
+from .serving import PROGRESS_SECONDS, Item, Result, Work
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Work = Callable[[Sequence[Item], Progress | None], Iterator[list[Result]]]
-"""Yields the results for a group of items in their order, a few at a time. It can be pickled."""
 Lost = Callable[[Item, str], Result]
 """Makes the result for an item whose worker has died, given how it died."""
-
-# Ctrl-C reaches every process of the terminal, and the parent alone is to answer it.
-_START = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[1:];"
-    f" from {__name__} import serve; serve()"
-)
-_PROGRESS_SECONDS = 0.1
-_PATIENCE_SECONDS = 2
-
-
-def _send(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
-
-
-def _leave(*_: object) -> NoReturn:
-    """Unwinding, unlike dying, removes a partial file that has a name."""
-    raise SystemExit(1)
-
-
-def serve() -> None:
-    """The worker's side. It ends when the parent closes the pipe, or is gone."""
-    signal.signal(signal.SIGTERM, _leave)
-    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(2, 1)  # so that nothing printed can pass for an answer
-    last_told, stages = 0.0, set()
-
-    def answer(message: object) -> None:
-        try:
-            data = memoryview(pickle.dumps(message))
-            while data:
-                data = data[answers.write(data) :]
-        except OSError:
-            _leave()
-
-    def progress(stage: str, done: int, total: int) -> None:
-        nonlocal last_told
-        stages.add(stage)
-        if (now := time.monotonic()) - last_told > _PROGRESS_SECONDS:
-            last_told, share = now, done / max(total, 1)
-            # Inflating and then writing count as a half each.
-            answer((len(stages) - 1 + share) / 2 if "inflating" in stages else share)
-
-    with suppress(EOFError, pickle.UnpicklingError):
-        work = pickle.load(requests)
-        gc.freeze()  # what was imported lasts, so no collection need visit it, even the last
-        while True:
-            group = pickle.load(requests)
-            last_told = time.monotonic()
-            stages.clear()
-            for results in work(group, progress if len(group) == 1 else None):
-                answer(results)
 
 
 class _WorkerPool(Generic[Item, Result]):
@@ -92,30 +27,38 @@ class _WorkerPool(Generic[Item, Result]):
     ) -> None:
         self.events: SimpleQueue[tuple[Item, Result | float] | BaseException] = SimpleQueue()
         self._work, self._waiting, self._lost = work, deque(groups), lost
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._children: list[Child] = []
+        self._threads: list[threading.Thread] = []
         self._lock, self._stopped = threading.Lock(), False
 
-    def _spawn(self) -> "subprocess.Popen[bytes]":
+    def start(self, count: int) -> None:
+        with suppress(OSError):  # a new interpreter needs less memory, and says why if it fails
+            while len(self._children) < count and is_safe_to_fork():
+                items = chain.from_iterable(self._waiting)
+                self._children.append(Fork(self._work, items, self._children))
+        for child in [*self._children, *[None] * (count - len(self._children))]:
+            self._threads.append(threading.Thread(target=self._feed, args=(child,), daemon=True))
+            self._threads[-1].start()
+
+    def _spawn(self) -> Child:
         with self._lock:
             if self._stopped:
                 raise InterruptedError
-            command = [sys.executable, "-P", "-c", _START, *map(os.fspath, sys.path)]
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            self._processes.append(process)
-            return process
+            self._children.append(child := NewInterpreter(self._work))
+            return child
 
-    def feed(self) -> None:
-        process = None
+    def _feed(self, child: Child | None) -> None:
         try:
             while group := self._next():
-                is_new = process is None or process.poll() is not None
-                process = self._spawn() if process is None or is_new else process
-                self._ask(process, group, is_new)
+                if child is None or child.status is not None:
+                    child = self._spawn()
+                self._ask(child, group)
         except BaseException as error:
             self.events.put(error)
         finally:
-            if process:
-                _close(process)
+            if child:
+                child.close_pipes()
+                child.wait()
 
     def _next(self) -> Sequence[Item] | None:
         try:
@@ -123,15 +66,12 @@ class _WorkerPool(Generic[Item, Result]):
         except IndexError:
             return None
 
-    def _ask(self, process: "subprocess.Popen[bytes]", group: Sequence[Item], is_new: bool) -> None:
-        assert process.stdin and process.stdout
+    def _ask(self, child: Child, group: Sequence[Item]) -> None:
         left = deque(group)
         try:
-            if is_new:
-                _send(process.stdin, self._work)
-            _send(process.stdin, group)
+            child.ask(group)
             while left:
-                if isinstance(answer := pickle.load(process.stdout), list):
+                if isinstance(answer := child.receive(), list):
                     for result in answer:
                         self.events.put((left.popleft(), result))
                 else:
@@ -140,43 +80,32 @@ class _WorkerPool(Generic[Item, Result]):
                     raise InterruptedError
             return
         except (OSError, EOFError, pickle.UnpicklingError):
-            _close(process)
+            child.close_pipes()
+            child.wait()
         if len(group) > 1:  # any of them may be the cause, so each is tried by itself
             self._waiting.extendleft([item] for item in reversed(left))
         elif left:
-            code = process.returncode
+            code = child.status or 0
             how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
             self.events.put((left[0], self._lost(left[0], f"its worker {how}")))
 
     def next_event(self) -> tuple[Item, Result | float] | BaseException:
         while True:
             with suppress(Empty):  # on Windows, Ctrl-C does not end a wait that has no timeout
-                return self.events.get(timeout=_PROGRESS_SECONDS)
+                return self.events.get(timeout=PROGRESS_SECONDS)
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
             self._waiting.clear()
-        for process in self._processes:
-            ask_to_stop(process)
-        for process in self._processes:
-            _reap(process)
+        for child in self._children:
+            child.ask_to_stop()
+        for child in self._children:
+            child.wait()
 
-
-def _reap(process: "subprocess.Popen[bytes]") -> None:
-    try:
-        process.wait(_PATIENCE_SECONDS)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()
-
-
-def _close(process: "subprocess.Popen[bytes]") -> None:
-    for pipe in (process.stdin, process.stdout):
-        with suppress(OSError):
-            assert pipe
-            pipe.close()
-    _reap(process)
+    def join(self) -> None:
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join()
 
 
 def run_in_workers(
@@ -187,11 +116,8 @@ def run_in_workers(
     The groups are started in their order. Closing the iterator stops the workers.
     """
     pool, left = _WorkerPool(work, groups, lost), sum(map(len, groups))
-    count = min(jobs, len(groups))
-    threads = [threading.Thread(target=pool.feed, daemon=True) for _ in range(count)]
     try:
-        for thread in threads:
-            thread.start()
+        pool.start(min(jobs, len(groups)))
         while left:
             event = pool.next_event()
             if isinstance(event, OSError):
@@ -203,5 +129,4 @@ def run_in_workers(
     finally:
         if left:
             pool.stop()
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join()
+        pool.join()

@@ -286,6 +286,13 @@ else:  # importing portalocker would take a sixth of a worker's start
             fcntl.flock(file, fcntl.LOCK_UN)
 
 
+def is_safe_to_fork() -> bool:
+    """Whether this process is known to have a single thread, counting those of C libraries."""
+    with suppress(OSError):
+        return sys.platform == "linux" and len(os.listdir(f"{_OWN_PROCESS}/task")) == 1
+    return False
+
+
 def ask_to_stop(process: "Popen[bytes]") -> None:
     """Signals a process in a way that lets it tidy up. Windows has no such signal."""
     if sys.platform != "win32":

@@ -12,7 +12,7 @@ import pytest
 from support import bpk
 
 import burnstore
-from burnstore.batch import processes
+from burnstore.batch import children, processes
 from burnstore.batch.journal import Journal, JournalEntry
 from burnstore.batch.walk import find
 from burnstore.locations import locate
@@ -121,8 +121,8 @@ def test_a_worker_that_gets_no_signal_stops_and_tidies_up(tmp_path, monkeypatch)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(processes._WorkerPool, "next_event", interrupt_once_at_work)
-    monkeypatch.setattr(processes, "ask_to_stop", lambda process: None)
-    monkeypatch.setattr(processes, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(children, "ask_to_stop", lambda process: None)
+    monkeypatch.setattr(children, "_PATIENCE_SECONDS", 60)
     source, out = tmp_path / "slow.bpk", tmp_path / "out"
     source.write_bytes(bpk({"w": np.random.default_rng(0).random(1 << 21, "f4")}))
     with pytest.raises(KeyboardInterrupt):
