@@ -1,8 +1,10 @@
 """What a batch has to do: each file's outputs, and which of them are done or must not be made."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 from ..core.digests import digest
 from ..core.errors import REPLACE_IT, BurnstoreError, OptionError
@@ -69,6 +71,27 @@ class _Folder:
     def named_like_model_of(self, name: str) -> list[Location]:
         alike = (self.files[each] for each in names_of_model(name) if each in self.files)
         return [each for each in alike if (status := each.peek()) and status.is_file]
+
+
+class _LikelyModels(Sequence[str]):
+    """The names beside a file that may be its model's. Few files are asked, so it looks late."""
+
+    def __init__(self, folder: _Folder, name: str) -> None:
+        self._folder, self._name = folder, name
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        alike = [each.basename for each in self._folder.named_like_model_of(self._name)]
+        return tuple(dict.fromkeys([*alike, *self._folder.models.nearest(self._name)]))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._names[index]
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return tuple, (self._names,)
 
 
 class Agenda:
@@ -220,6 +243,7 @@ class Agenda:
                 entry.source == place.real.name and not entry.is_copy for entry in earlier
             ),
             is_trainers=is_trainers_state(name, folder.files) and not is_asked_for,
+            models=_LikelyModels(folder, name),
         )
 
     def _is_beside(self, found: Found) -> bool:
@@ -250,15 +274,15 @@ class Agenda:
 
     def _resume(self, task: Task) -> Task | Report:
         """Returns the report if the task is done, or else the task with all that a worker needs."""
-        task = self._with_models(task)
         for each in task.outputs:
             current = self._lineage.current(each.place, each.before)
             if current and all(self._is_done(task, each, entry) for entry in current):
                 return done(task, each, current[-1])
         output, copy = (each and self._judge(task, each) for each in (task.output, task.copy))
-        if output is task.output and copy is task.copy:
+        is_converted = self._model_is_converted(task)
+        if output is task.output and copy is task.copy and not is_converted:
             return task
-        return replace(task, output=output, copy=copy)
+        return replace(task, output=output, copy=copy, model_is_converted=is_converted)
 
     def _judge(self, task: Task, output: Output) -> Output:
         """Decides what a worker may do about the file that lies in an output's place."""
@@ -316,20 +340,13 @@ class Agenda:
                 return "this output's source has since been converted in place", REPLACE_IT
         return None
 
-    def _with_models(self, task: Task) -> Task:
-        if not task.output:
-            return task
-        folder, name = self._folder(task.source), task.source.basename
-        names = [each.basename for each in folder.named_like_model_of(name)]
-        if not (models := tuple(dict.fromkeys([*names, *folder.models.nearest(name)]))):
-            return task
-        task = replace(task, models=models)
-        if not (kind_named(name) == "optimizer" and task.output):
-            return task
-        model = folder.files[task.models[0]]
-        is_converted = (
+    def _model_is_converted(self, task: Task) -> bool:
+        """Whether the source is an optimizer whose model an earlier batch has put beside it."""
+        if not (task.output and kind_named(task.source.basename) == "optimizer" and task.models):
+            return False
+        model = self._folder(task.source).files[task.models[0]]
+        return (
             model.basename.endswith(f".{self._order.ending}")
             and model.key == task.output.place.parent().child(model.basename).key
             and bool(self._lineage.current(model, model.peek()))
         )
-        return replace(task, model_is_converted=is_converted)

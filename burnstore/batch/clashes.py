@@ -24,6 +24,8 @@ def settle_clashes(steps: list[Task | Report], job: Job) -> list[Task | Report]:
     """
     tasks = [step for step in steps if isinstance(step, Task)]
     involved = {task for _, rivals, victim in _clashes(tasks) for task in (*rivals, victim) if task}
+    if not involved:
+        return steps
     reasons = {task: why_not_converted(task, job) for task in involved}
     others = {task.source.key for task, reason in reasons.items() if reason}
     steps = [
@@ -59,8 +61,9 @@ def _clashes(tasks: list[Task]) -> Iterator[tuple[Output, list[Task], Task | Non
     """Each contested output, the tasks that would write it, and another whose source it is."""
     writers: dict[str, dict[str, tuple[Task, Output]]] = {}
     for task in tasks:
-        for output in (each for each in task.outputs if not each.refusal):
-            writers.setdefault(output.place.key, {}).setdefault(task.source.key, (task, output))
+        for output in (task.output, task.copy):
+            if output and not output.refusal:
+                writers.setdefault(output.place.key, {}).setdefault(task.source.key, (task, output))
     sources = {task.source.key: task for task in tasks}
     for key, group in writers.items():
         victim = None if key in group else sources.get(key)

@@ -10,11 +10,12 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import MISSING, field, fields
 from typing import Any, get_origin
 from zlib import crc32
 
 from ..core.errors import BurnstoreError, FormatError
+from ..core.frozen import frozen
 from ..core.messages import Message, for_shell
 from ..locations.base import Location, Status
 from ..locations.logs import log_in
@@ -28,6 +29,7 @@ COPY = "copy"
 _VERSION_KEY = "burnstore_journal"
 _HEADER = json.dumps({_VERSION_KEY: VERSION}).encode() + b"\n"
 _NOT_RECALLED = ("source", "destination", "status", "bytes_written", "error", "plan", "questions")
+_BLANKS = {k: v for k, v in vars(Report("", None, "")).items() if k not in _NOT_RECALLED}
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _NOT_LOCKED = (
     "the file system has no locks, so the journal may miss an output that is finished at the same"
@@ -35,7 +37,7 @@ _NOT_LOCKED = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class JournalEntry:
     output: str
     """Below the journal's folder, with forward slashes."""
@@ -82,18 +84,17 @@ class JournalEntry:
             report=said,
         )
 
-    def recall(self, report: Report) -> Report:
-        """Adds to the report what was said when the output was made."""
-        blanks = vars(report)
+    def recall(self) -> dict[str, Any]:
+        """Returns the fields of a report that were filled when the output was made."""
         said = {
             name: value
             for name, value in self.report.items()
-            if name in blanks
-            and name not in _NOT_RECALLED
-            and (blanks[name] is None or type(blanks[name]) is type(value))
+            if name in _BLANKS and (_BLANKS[name] is None or type(_BLANKS[name]) is type(value))
         }
-        said["notices"] = list(map(_recalled_notice, said.get("notices", ())))
-        return replace(report, bytes_written=self.size, **said)
+        if "notices" in said:
+            said["notices"] = list(map(_recalled_notice, said["notices"]))
+        said["bytes_written"] = self.size
+        return said
 
 
 Entries = dict[str, list[JournalEntry]]

@@ -21,17 +21,27 @@ def set_links_aside(found: list[Found], order: Order) -> tuple[list[Found], list
     sources: list[Found] = []
     links: list[Found] = []
     for each in found:
-        is_source = not each.is_link or bool(each.error)
-        if each.is_link and each.status and not each.passed_over:
-            is_source = not why_not_a_checkpoint(each.place, order.job)
-        (sources if is_source else links).append(each._replace(is_link=not is_source))
+        if not each.is_link:
+            sources.append(each)
+        elif _is_source(each, order):
+            sources.append(each._replace(is_link=False))
+        else:
+            links.append(each)
     return sources, links
+
+
+def _is_source(link: Found, order: Order) -> bool:
+    if link.status and not link.passed_over:
+        return not why_not_a_checkpoint(link.place, order.job)
+    return bool(link.error)
 
 
 def mirror_links(
     links: list[Found], sources: list[Found], reports: list[Report], order: Order
 ) -> Iterator[Report]:
     """Makes each link in the output folder, once the reports tell where their files went."""
+    if not links:
+        return
     names = {each.place.key: each.place.name for each in sources if not each.passed_over}
     by_source: dict[str, list[Report]] = {}
     for report in reports:

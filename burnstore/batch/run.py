@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ..core.errors import OptionError
+from ..core.frozen import frozen
 from ..core.messages import Message, Spell, respell
 from ..formats.registry import for_release, target_called
 from ..locations import locate
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 Runner = Callable[[Order, Sequence[Task]], Events]
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchResult:
     reports: list[Report]
     """One for each file, or for each part of a combined record, in the order found."""

@@ -1,10 +1,11 @@
 """What a worker is told: the order that all files share, and one file's task."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..core.errors import BurnstoreError
+from ..core.frozen import frozen
 from ..locations.base import Location, Status
 from ..pipeline.doors import Report
 from ..pipeline.job import Job
@@ -13,7 +14,7 @@ from ..pipeline.options import Options
 from .journal import JournalEntry
 
 
-@dataclass(frozen=True)
+@frozen
 class Order:
     """What all the files of a batch share."""
 
@@ -43,7 +44,7 @@ class Order:
         return scrub(repr(error), "", self.options.storage_options)
 
 
-@dataclass(frozen=True)
+@frozen
 class Output:
     """A file that a task may write."""
 
@@ -78,6 +79,8 @@ class Output:
             or (wanted.verified and not entry.verified)
         ):
             return False
+        if entry.fingerprint == wanted.fingerprint:
+            return True
         present = {
             fact: wanted.fingerprint.get(fact) or neighbours.digest_of(fact)
             for fact in entry.fingerprint
@@ -85,8 +88,10 @@ class Output:
         return entry.fingerprint == present | wanted.fingerprint
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Task:
+    """One source, which is equal only to itself."""
+
     source: Location
     size: int
     output: Output | None
@@ -101,7 +106,7 @@ class Task:
     """Whether a PyTorch file of this name holds no weights."""
     is_metric: bool = False
     """Whether it is a `Learner`'s log, by its name and its place."""
-    models: tuple[str, ...] = ()
+    models: Sequence[str] = ()
     """The files beside it that may be its model, if it is an optimizer."""
     model_is_converted: bool = False
     """Whether that model already has the names that it is to have."""
@@ -140,7 +145,6 @@ class Task:
         )
 
 
-@dataclass(frozen=True)
 class CopyReport(Report):
     """What became of a file that is no checkpoint, and is copied."""
 
@@ -165,4 +169,4 @@ def ignored(source: Location, reason: str) -> Report:
 def done(task: Task, output: Output, entry: JournalEntry) -> Report:
     """Returns the report on an output that an earlier run made."""
     kind = CopyReport if output is task.copy else Report
-    return entry.recall(kind(task.source.name, output.place.name, "done"))
+    return kind(task.source.name, output.place.name, "done", **entry.recall())

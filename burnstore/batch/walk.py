@@ -24,7 +24,7 @@ _INDEX = ".index.json"
 _NUMBER = re.compile("([0-9]+)")
 _VERSION_CONTROL = (".git", ".hg", ".svn", ".jj", ".bzr", ".pijul")
 _BUILD_OUTPUT = ("node_modules", "__pycache__")
-_MARKS_OF_BUILD_OUTPUT = ("CACHEDIR.TAG", ".rustc_info.json", "pyvenv.cfg")
+_MARKS_OF_BUILD_OUTPUT = {"CACHEDIR.TAG", ".rustc_info.json", "pyvenv.cfg"}
 
 
 class Reach(Enum):
@@ -70,7 +70,9 @@ class Found(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(each.size for each in self.shards or [self.status] if each)
+        if self.shards:
+            return sum(each.size for each in self.shards)
+        return self.status.size if self.status else 0
 
 
 class _Step(NamedTuple):
@@ -237,8 +239,11 @@ class _FolderWalk:
 def _is_build_output(folder: Location) -> bool:
     if folder.basename == "target" and folder.parent().child("Cargo.toml").peek():
         return True
-    marks = map(folder.child, _MARKS_OF_BUILD_OUTPUT)
-    return folder.basename in _BUILD_OUTPUT or any(mark.peek() for mark in marks)
+    if folder.basename in _BUILD_OUTPUT:
+        return True
+    with suppress(FileAccessError):  # which entering it reports
+        return not _MARKS_OF_BUILD_OUTPUT.isdisjoint(folder.names())
+    return False
 
 
 def _is_ours(name: str) -> bool:
@@ -305,23 +310,29 @@ def with_shards(found: list[Found]) -> list[Found]:
 
 def _without_repeats(found: list[Found]) -> list[Found]:
     """Of a file's names, the first that leads through no link stands for it."""
-
-    def identity(each: Found) -> Hashable:
-        # Two revisions in a hub's cache can share one index, and differ in their shards.
-        return tuple(status.identity for status in (each.status, *each.shards) if status)
-
-    by_path: dict[Hashable, Found] = {}
-    for each in found:
-        key = each.place.absolute().name, identity(each)
+    identities = list(map(_identity_of, found))
+    if len(set(identities)) == len(found):
+        return found
+    by_path: dict[tuple[str, Hashable], Found] = {}
+    for each, identity in zip(found, identities, strict=True):
+        key = each.place.absolute().name, identity
         first = by_path.setdefault(key, each)
         if each.named and not first.named:
             by_path[key] = first._replace(named=True)
-    unique = list(by_path.values())
     chosen: dict[Hashable, Found] = {}
-    for each in sorted(unique, key=lambda each: each.linked):
-        chosen.setdefault(identity(each), each)
-    for number, each in enumerate(unique):
-        if each.status and not each.passed_over and (first := chosen[identity(each)]) is not each:
+    for (_, identity), each in sorted(by_path.items(), key=lambda item: item[1].linked):
+        chosen.setdefault(identity, each)
+    unique = []
+    for (_, identity), each in by_path.items():
+        if each.status and not each.passed_over and (first := chosen[identity]) is not each:
             reason = f"it is the same as {first.place.name}"
-            unique[number] = each._replace(passed_over=reason, is_alias=True)
+            unique.append(each._replace(passed_over=reason, is_alias=True))
+        else:
+            unique.append(each)
     return unique
+
+
+def _identity_of(found: Found) -> Hashable:
+    # Two revisions in a hub's cache can share one index, and differ in their shards.
+    shards = tuple(shard.identity for shard in found.shards) if found.shards else ()
+    return (found.status.identity, shards) if found.status else None

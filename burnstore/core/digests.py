@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from types import NoneType
 
 from .._codec import Slot
 
 _FOR_MESSAGES = ("origin", "place", "notices")
 """Fields that say where a fact was found, or hold what is told of it. They change no output."""
+_PLAIN = (int, float, bytes, NoneType)
 
 
 def digest(facts: object) -> str:
@@ -18,9 +20,11 @@ def digest(facts: object) -> str:
 
 def _canonical(value: object) -> object:
     """Returns plain data, without paths and in no order that depends on the run."""
-    if isinstance(value, str | bytes | int | float | None):
-        return str(value) if isinstance(value, str) else value
-    if isinstance(value, list | tuple):
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, (list, tuple)):
         return list(map(_canonical, value))
     if isinstance(value, set | frozenset):
         return sorted(map(ascii, map(_canonical, value)))

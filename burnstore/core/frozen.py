@@ -27,7 +27,9 @@ def frozen_with_slots(cls: type[_Instance]) -> type[_Instance]:
 def _define(cls: type[_Instance], slots: bool) -> type[_Instance]:
     cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work out a signature for it
     made: Any = dataclass(eq=False, repr=False, slots=slots)(cls)
-    identity_of = attrgetter("__class__", *(each.name for each in fields(made) if each.compare))
+    compared = [each for each in fields(made) if each.compare]
+    identity_of = attrgetter("__class__", *(each.name for each in compared))
+    hashed_of = attrgetter("__class__", *(each.name for each in compared if each.hash is not False))
 
     def equals(self: object, other: object) -> bool:
         if type(other) is not type(self):
@@ -35,7 +37,7 @@ def _define(cls: type[_Instance], slots: bool) -> type[_Instance]:
         return bool(identity_of(self) == identity_of(other))
 
     def hash_fields(self: object) -> int:
-        return hash(identity_of(self))
+        return hash(hashed_of(self))
 
     for name, method in (("__eq__", equals), ("__hash__", hash_fields), ("__repr__", _describe)):
         if not vars(made).get(name):

@@ -20,6 +20,7 @@ from .base import Address, Draft, Location, Status
 from .file_objects import FileObject
 
 _ABANDONED_SECONDS = 600
+_NO_STEPS = ("", os.curdir, os.pardir)
 _DEEPEST_SHARED = 64  # a path asks its folder, and that the one above, on Python's stack
 
 
@@ -56,7 +57,7 @@ class LocalPath(Address):
         found = os.fstat(file.fileno())
         if stat.S_ISREG(mode := found.st_mode):
             whole = self.absolute()
-            source = FileSource(file, self.name, whole.name)
+            source = FileSource(file, self.name, whole.name, found)
             # The change time tells a file from another that was given its time of modification.
             source.stamp = found.st_mtime_ns, found.st_ctime_ns
             source.reopen, source.mode = whole.open, stat.S_IMODE(mode)
@@ -80,20 +81,28 @@ class LocalPath(Address):
 
     def status(self) -> Status:
         try:
-            found = os.stat(self.name or os.curdir)
+            return self._status_from(self._stat())
         except OSError as error:
             raise access_error(error, self.name, "read") from None
         except ValueError:  # a null character
             raise access_error(errno.ENOENT, self.name, "read") from None
+
+    def peek(self) -> Status | None:
+        try:
+            return self._status_from(self._stat())
+        except (OSError, ValueError):
+            return None
+
+    def _stat(self) -> os.stat_result:
+        return os.stat(self.name or os.curdir)
+
+    def _status_from(self, found: os.stat_result) -> Status:
         is_file, is_folder = stat.S_ISREG(found.st_mode), stat.S_ISDIR(found.st_mode)
         has_twins = is_file and found.st_nlink > 1
+        identity = self.key if has_twins else system.file_identity(self.name, found)
+        is_special = not (is_file or is_folder)
         return Status(
-            found.st_size,
-            found.st_mtime_ns,
-            is_folder,
-            is_special=not (is_file or is_folder),
-            identity=self.key if has_twins else system.file_identity(self.name, found),
-            ctime_ns=found.st_ctime_ns,
+            found.st_size, found.st_mtime_ns, is_folder, is_special, identity, found.st_ctime_ns
         )
 
     @property
@@ -146,7 +155,7 @@ class LocalPath(Address):
     def hand_on_permissions(self, draft: Draft) -> None:
         if isinstance(draft, Replacement):
             with suppress(OSError):
-                system.copy_permissions(os.stat(self.name), draft.read_back().fileno())
+                draft.take_permissions(os.stat(self.name))
 
     def child(self, name: str) -> Self:
         return type(self)(os.path.join(self.name, *name.split("/")))
@@ -223,25 +232,28 @@ class LocalPath(Address):
 
 
 class _WalkedPath(LocalPath):
-    """A path of one walk. The files of a folder share what was found out about the way to it."""
+    """A path of one walk, which asks only once what a folder holds and where a link leads.
+
+    The files of a folder share what was found out about the way to it.
+    """
 
     _is_link: bool | None = None
+    _key: str | None = None
     _parent: Self | None = None
     _basename: str | None = None
     """Set where the path is its parent's and one plain name."""
 
     def child(self, name: str) -> Self:
+        if known := self._below.get(name):
+            return known
         above, _, last = name.rpartition("/")
-        if not above:
-            return self._step(last)
         if above.count("/") > _DEEPEST_SHARED:
             return super().child(name)
-        if above not in self._subfolders:
-            self._subfolders[above] = self.child(above)
-        return self._subfolders[above]._step(last)
+        self._below[name] = child = self.child(above).child(last) if above else self._step(last)
+        return child
 
     @cached_property
-    def _subfolders(self) -> dict[str, Self]:
+    def _below(self) -> dict[str, Self]:
         return {}
 
     @cached_property
@@ -249,34 +261,59 @@ class _WalkedPath(LocalPath):
         """What precedes a child's name, if taking that off again gives this very path."""
         if not system.RESOLVES_STEPWISE or self.name.count(os.sep) > _DEEPEST_SHARED:
             return None
+        if self._basename:
+            return self.name + os.sep
         prefix = os.path.join(self.name, "")
         return prefix if os.path.dirname(prefix) == self.name else None
 
     def _step(self, name: str) -> Self:
-        if self._prefix is None or name in ("", os.curdir, os.pardir):
+        if self._prefix is None or name in _NO_STEPS:
             return super().child(name)
         child = type(self)(self._prefix + name)
         child._parent, child._basename = self, name
         return child
 
-    def children(self) -> list[Self]:
+    @cached_property
+    def _links(self) -> dict[str, bool]:
+        """Says for each name in this folder, in order, whether it is a link."""
         try:
             with os.scandir(self.name or os.curdir) as entries:
-                links = {entry.name: entry.is_symlink() for entry in entries}
+                return dict(sorted([(entry.name, entry.is_symlink()) for entry in entries]))
         except OSError as error:
             raise access_error(error, self.name, "read") from None
-        children = []
-        for name in sorted(links):
-            children.append(child := self._step(name))
-            child._is_link = links[name]
+
+    def names(self) -> list[str]:
+        return list(self._links)
+
+    def children(self) -> list[Self]:
+        children = list(map(self.child, self._links))
+        for child, is_link in zip(children, self._links.values(), strict=True):
+            child._is_link = is_link
         return children
 
     def is_link(self) -> bool:
-        return super().is_link() if self._is_link is None else self._is_link
+        if self._is_link is None:
+            self._is_link = super().is_link()
+        return self._is_link
+
+    def _stat(self) -> os.stat_result:
+        if self._is_link is None and self._basename:  # then one call answers `is_link` too
+            self._is_link = False
+            found = os.lstat(self.name)
+            self._is_link = stat.S_ISLNK(found.st_mode)
+            if not self._is_link:
+                return found
+        return super()._stat()
 
     @property
     def basename(self) -> str:
         return self._basename or super().basename
+
+    @property
+    def key(self) -> str:
+        if self._key is None:
+            self._key = super().key
+        return self._key
 
     def parent(self) -> Self:
         if self._parent is None:

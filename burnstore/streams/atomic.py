@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Self
 
 from .. import _codec
@@ -21,18 +22,21 @@ _FILE_NOT_SYNCED = "the file system cannot sync, so the output may not survive a
 _FOLDER_NOT_SYNCED = "the folder could not be synced, so a power cut may undo the write"
 
 
-def check_destination(path: str, overwrite: bool) -> None:
-    """Refuses before any work what `Replacement` would refuse after it."""
+def check_destination(path: str, overwrite: bool) -> os.stat_result | None:
+    """Refuses a path that a new file may not take. Returns the status of the file to replace."""
     try:
-        mode = os.stat(path).st_mode
-    except (OSError, ValueError):
-        return
-    if stat.S_ISDIR(mode):
+        found = os.stat(path)
+    except (FileNotFoundError, ValueError):
+        return None
+    except OSError as error:
+        raise access_error(error, path, "write") from None
+    if stat.S_ISDIR(found.st_mode):
         raise access_error(errno.EISDIR, path, "write")
     if not overwrite:
         raise access_error(errno.EEXIST, path, "write")
-    if not stat.S_ISREG(mode):
+    if not stat.S_ISREG(found.st_mode):
         raise access_error(OSError(None, "it is a pipe or a device"), path, "replace it")
+    return found
 
 
 def existing_folder(target: str) -> str:
@@ -66,12 +70,13 @@ class Replacement:
         target: str | None = None,
     ) -> None:
         """`target` is the real path, if the caller knows it already."""
-        check_destination(path, overwrite)
+        old = check_destination(path, overwrite)
+        self._mode = stat.S_IMODE(old.st_mode) if old else mode
         self._path, self._overwrite, self._sync = path, overwrite, sync
         self._target = target or os.path.realpath(path)
         self._folders = _folders_gaining_a_name(self._target)
         folder = self._folders[0]
-        self._partial = os.path.join(folder, f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+        self._is_named = False
         self._readers: list[FileSource] = []
         self._promised: os.stat_result | None = None
         self._old: os.stat_result | None = None
@@ -80,14 +85,19 @@ class Replacement:
             if len(self._folders) > 1:
                 with suppress(FileExistsError):  # a file in the folder's place fails just below
                     os.makedirs(folder, exist_ok=True)
-            old = self._old_status()
-            self._mode = stat.S_IMODE(old.st_mode) if old else mode
             descriptor = system.create_nameless(folder, self._mode)
             self._nameless = descriptor is not None
             self._file = self._create_named() if descriptor is None else io.FileIO(descriptor, "r+")
         except OSError as error:
             raise access_error(error, path, "write") from None
         self.sink = FileSink(self._file, path, durable=sync)
+
+    @cached_property
+    def _partial(self) -> str:
+        return os.path.join(self._folders[0], f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+
+    def take_permissions(self, original: os.stat_result) -> None:
+        system.copy_permissions(original, self._descriptor)
 
     def _old_status(self) -> os.stat_result | None:
         try:
@@ -137,6 +147,7 @@ class Replacement:
         is_free = self._nameless and not self._old
         if is_free and system.link_nameless(self._descriptor, self._target):
             self._file.close()
+            self._is_named = True
             return
         if self._nameless and not system.link_nameless(self._descriptor, self._partial):
             self._copy_to_partial()
@@ -185,11 +196,14 @@ class Replacement:
                 os.utime(self._partial, ns=(promised.st_atime_ns, promised.st_mtime_ns))
         rename = system.rename_over if self._overwrite else system.rename_if_free
         rename(self._partial, self._target)
+        self._is_named = True
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._is_named:
+            return
         for tidy in (self._close_readers, self._file.close, lambda: os.unlink(self._partial)):
             with suppress(OSError):
                 tidy()

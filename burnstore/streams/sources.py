@@ -209,13 +209,19 @@ class MemorySource(Source):
 class FileSource(Source):
     """Reads rather than maps, because a mapped file that someone truncates kills the process."""
 
-    def __init__(self, file: io.FileIO, name: str, path: str | None = None) -> None:
+    def __init__(
+        self,
+        file: io.FileIO,
+        name: str,
+        path: str | None = None,
+        status: os.stat_result | None = None,
+    ) -> None:
         """`path` is where the file lies, if `name` does not say so from every current folder."""
         self.name, self._path = name, path or name
         self._file = file
         self._lock = threading.Lock()
         self._mapped: memoryview | None = None
-        self._known = os.fstat(self.fileno())
+        self._known = status or os.fstat(self.fileno())
         self.size = self._known.st_size
         renew_after_fork(self)
 

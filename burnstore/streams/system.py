@@ -101,10 +101,15 @@ def file_identity(path: str, status: os.stat_result) -> FileIdentity:
 
 def create_nameless(folder: str, mode: int) -> int | None:
     """Opens a file in `folder` that vanishes unless it is linked. None where there are none."""
-    if hasattr(os, "O_TMPFILE") and os.path.isdir(f"{_OWN_PROCESS}/fd"):
+    if hasattr(os, "O_TMPFILE") and _shows_descriptors(_OWN_PROCESS):
         with suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_RDWR, mode)
     return None
+
+
+@cache
+def _shows_descriptors(process_folder: str) -> bool:
+    return os.path.isdir(f"{process_folder}/fd")
 
 
 def link_nameless(descriptor: int, path: str) -> bool:
@@ -129,6 +134,9 @@ def create_named(path: str, mode: int) -> int:
 def copy_permissions(old: os.stat_result, descriptor: int) -> None:
     """Hands on as much of a file's owner and mode as the user and the file system allow."""
     if sys.platform != "win32":
+        new = os.fstat(descriptor)
+        if (new.st_uid, new.st_gid, new.st_mode) == (old.st_uid, old.st_gid, old.st_mode):
+            return
         with suppress(OSError):
             os.fchown(descriptor, old.st_uid, old.st_gid)
         with suppress(OSError):

@@ -171,7 +171,7 @@ def test_a_folder_is_listed_no_more_often_for_more_optimizers(runs, monkeypatch)
         )
     optimizer = (FIXTURES / "0.21" / "optimizer-sgd-full.mpk").read_bytes()
     make(runs, {f"optim-{number}.mpk": optimizer for number in range(12)})
-    assert set(statuses().values()) == {"converted"} and listed_folders.count("runs") == 2
+    assert set(statuses().values()) == {"converted"} and listed_folders.count("runs") == 1
 
 
 def test_a_rerun_reports_what_the_first_run_said(runs):
