@@ -16,7 +16,7 @@ _NAMES = {
     "core.limits": "Limits",
     "burn_api.module.classes": "Module",
     "nn": "nn",
-    "pipeline.doors": "Report",
+    "pipeline.outcome": "Report",
     "reports.comparison": "Comparison Difference",
     "reports.description": "Description TensorDescription",
     "reports.verdict": "Verdict",

@@ -66,7 +66,7 @@ from .core.errors import FormatError as FormatError
 from .core.errors import OptionError as OptionError
 from .core.errors import SchemaError as SchemaError
 from .core.limits import Limits as Limits
-from .pipeline.doors import Report as Report
+from .pipeline.outcome import Report as Report
 from .reports.comparison import Comparison as Comparison
 from .reports.comparison import Difference as Difference
 from .reports.description import Description as Description

@@ -15,8 +15,7 @@ from .formats.registry import target_for
 from .locations import Input, Output, PathLike, is_path, locate
 from .locations.base import Location
 from .pipeline.arguments import check_keywords, listing_keywords, parse_options
-from .pipeline.doors import Report, read, write
-from .pipeline.gather import gather
+from .pipeline.doors import read, write
 from .pipeline.index import collector_paused
 from .pipeline.job import Job, Policy
 from .pipeline.keywords import (
@@ -27,7 +26,9 @@ from .pipeline.keywords import (
     ReadKeywords,
 )
 from .pipeline.options import Options
+from .pipeline.outcome import Report
 from .pipeline.parsers import FormatName, parse_flag, parse_metadata
+from .pipeline.shared_inputs import gather
 from .transforms.casts import Caster, OnOverflow, parse_on_overflow
 
 if TYPE_CHECKING:

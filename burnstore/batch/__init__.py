@@ -8,11 +8,11 @@ from ..core.errors import OptionError
 from ..core.messages import printable
 from ..locations import PathLike, is_path
 from ..pipeline.arguments import check_keywords, listing_keywords, parse_options
-from ..pipeline.doors import Report
-from ..pipeline.gather import gather
 from ..pipeline.job import Policy
 from ..pipeline.keywords import BatchKeywords, ReadKeywords
+from ..pipeline.outcome import Report
 from ..pipeline.parsers import FormatName, parse_flag
+from ..pipeline.shared_inputs import gather
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

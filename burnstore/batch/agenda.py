@@ -10,12 +10,11 @@ from ..core.digests import digest
 from ..core.errors import REPLACE_IT, BurnstoreError, OptionError
 from ..core.messages import Message
 from ..locations.base import Location
-from ..pipeline.doors import Report
-from ..pipeline.gather import fingerprint, gather
-from ..pipeline.index import read_index
 from ..pipeline.job import Policy
 from ..pipeline.options import Options
+from ..pipeline.outcome import Report
 from ..pipeline.readers import is_later
+from ..pipeline.shared_inputs import fingerprint, gather
 from ..training.recognition import (
     ModelNames,
     is_trainers_state,
@@ -167,6 +166,8 @@ class Agenda:
                     self._destinations[each.place.key] = self._destination(each)
 
     def _is_current(self, burnpack: Location) -> bool:
+        from ..pipeline.index import read_index
+
         with suppress(BurnstoreError), read_index(burnpack, self._order.job) as index:
             origin, wanted = index.origin, self._order.options.burn
             assert wanted

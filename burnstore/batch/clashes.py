@@ -6,10 +6,9 @@ from dataclasses import replace
 from ..core.errors import OptionError, abridged
 from ..core.folding import exact_glob
 from ..core.messages import Message
-from ..pipeline.doors import Report
 from ..pipeline.job import Job
+from ..pipeline.outcome import Report
 from .tasks import Output, Task, ignored
-from .work import why_not_converted
 
 _REPLACES_OTHER = (
     "this file is among the sources, and is not a checkpoint",
@@ -26,6 +25,8 @@ def settle_clashes(steps: list[Task | Report], job: Job) -> list[Task | Report]:
     involved = {task for _, rivals, victim in _clashes(tasks) for task in (*rivals, victim) if task}
     if not involved:
         return steps
+    from .work import why_not_converted
+
     reasons = {task: why_not_converted(task, job) for task in involved}
     others = {task.source.key for task, reason in reasons.items() if reason}
     steps = [

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from ..core.errors import listing
 from ..core.folding import group_by_number
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from ..reports.page import Page
 from ..training.recognition import strip_ending
 from .run import BatchResult

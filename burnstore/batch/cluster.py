@@ -11,7 +11,7 @@ from typing import Any
 from ..core.errors import BurnstoreError, OptionError
 from ..core.messages import Message
 from ..locations.base import Location
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from .journal import JOURNAL_NAME
 from .tasks import Events, Order, Task
 from .work import run_task

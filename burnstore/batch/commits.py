@@ -11,7 +11,7 @@ from functools import partial
 
 from ..core.errors import BurnstoreError, ExistingFileError
 from ..locations.base import Draft
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from ..streams.atomic import Replacement, commit_together
 from .journal import Journal, JournalEntry
 from .tasks import Output, Task

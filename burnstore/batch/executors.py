@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from queue import SimpleQueue
 
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from .local_workers import run_locally
 from .tasks import Events, Order, Task
 from .work import run_task

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from ..core.errors import BurnstoreError, NotACheckpointError
 from ..core.messages import Message
-from ..pipeline.doors import Report, read
+from ..locations.base import Location
 from ..pipeline.idle import idle_options_error
 from ..pipeline.job import Job
-from ..training.optimizers import is_state
+from ..pipeline.outcome import Report
 from ..training.recognition import kind_named
 from .tasks import Task
 
@@ -21,13 +21,22 @@ def require_used_options(
         raise idle_options_error(
             Message("{skip} matches no file", skip=each) for each in idle_skips
         )
-    options, job = job.options, replace(job, progress=None)
+    options = job.options
     if not (options.selection or options.rename or options.keep):
         return
     # The run that made such an output has checked, and may have replaced the file that matched.
     if any(isinstance(step, Report) and step.status == "done" for step in steps):
         return
     sources = [step.source for step in steps if isinstance(step, Task) and step.output]
+    if idle := _idle_in_all(sources, replace(job, progress=None)):
+        raise idle_options_error(idle.values())
+
+
+def _idle_in_all(sources: list[Location], job: Job) -> dict[str, str] | None:
+    """Returns what there is to say of each option that matches in none of the models."""
+    from ..pipeline.doors import read
+    from ..training.optimizers import is_state
+
     idle: dict[str, str] | None = None
     for source in sorted(sources, key=lambda each: kind_named(each.basename) is not None):
         try:
@@ -38,9 +47,8 @@ def require_used_options(
         except NotACheckpointError:
             continue
         except BurnstoreError:  # it may be the one that matches, and it will fail the batch itself
-            return
+            return None
         idle = found if idle is None else {key: idle[key] for key in idle if key in found}
         if not idle:
-            return
-    if idle:
-        raise idle_options_error(idle.values())
+            return None
+    return idle

@@ -19,7 +19,7 @@ from ..core.frozen import frozen
 from ..core.messages import Message, for_shell
 from ..locations.base import Location, Status
 from ..locations.logs import log_in
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from ..streams.sources import Source
 
 JOURNAL_NAME = ".burnstore-journal.jsonl"

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from ..core.errors import BurnstoreError, FormatError, LimitError, NotACheckpointError
 from ..locations.base import Location, Status
-from ..pipeline.index import read_index
 from ..pipeline.job import Job
 from .journal import Entries, Journal, JournalEntry, describing
 
@@ -50,6 +49,8 @@ class Lineage:
         entries = self.entries(file)
         if not (entries and status.is_file and status.size < entries[-1].size):
             return False
+        from ..pipeline.index import read_index
+
         try:
             read_index(file, Job()).close()
         except NotACheckpointError:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..core.errors import BurnstoreError
 from ..locations.base import Location
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from ..training.recognition import strip_ending
 from .names import name_beside_burnpack
 from .tasks import CopyReport, Order, ignored

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from ..core.messages import Message
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from ..streams.system import usable_cores
 from .groups import form_groups, most_in_group
 from .tasks import Events, Order, Task
-from .work import BatchWorker
 
 
 def run_locally(order: Order, tasks: Sequence[Task], jobs: int | None = None) -> Events:
     """Starts the tasks in their order. Closing the iterator stops the workers."""
     from .processes import run_in_workers
+    from .work import BatchWorker
 
     jobs = jobs or usable_cores()
     groups = form_groups(tasks, size_in_group, most_in_group(len(tasks), jobs))

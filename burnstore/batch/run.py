@@ -13,10 +13,10 @@ from ..core.messages import Message, Spell, respell
 from ..formats.registry import for_release, target_called
 from ..locations import locate
 from ..locations.base import Location
-from ..pipeline.doors import Report
 from ..pipeline.index import collector_paused
 from ..pipeline.job import Policy
 from ..pipeline.options import Options, mention
+from ..pipeline.outcome import Report
 from ..pipeline.side_outputs import check_side_output
 from ..streams.sinks import Sink
 from ..streams.sources import Progress

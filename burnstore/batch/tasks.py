@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from ..core.errors import BurnstoreError
 from ..core.frozen import frozen
 from ..locations.base import Location, Status
-from ..pipeline.doors import Report
 from ..pipeline.job import Job
 from ..pipeline.neighbours import Neighbours
 from ..pipeline.options import Options
+from ..pipeline.outcome import Report
 from .journal import JournalEntry
 
 

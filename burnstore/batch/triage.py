@@ -10,7 +10,6 @@ from ..core.folding import exact_glob
 from ..core.messages import Message
 from ..formats.detection import HEAD, detect
 from ..locations.base import Location
-from ..pipeline.index import read_index
 from ..pipeline.job import Job
 from ..streams import gzip
 from ..streams.text import decode_text
@@ -49,6 +48,8 @@ def why_not_a_checkpoint(file: Location, job: Job) -> str | None:
         return reason
     if promises_checkpoint(file.basename):
         return None
+    from ..pipeline.index import read_index
+
     with suppress(BurnstoreError):
         try:
             read_index(file, job).close()

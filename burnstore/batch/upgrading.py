@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ..core.errors import BurnstoreError, OptionError
 from ..locations.base import Location
 from ..pipeline.crates import NearbyCrates
-from ..pipeline.doors import Report
 from ..pipeline.job import Policy
+from ..pipeline.outcome import Report
 from ..releases import DEFAULT_FOR_FLAT
 from .run import BatchResult
 from .tasks import CopyReport

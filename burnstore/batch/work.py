@@ -9,10 +9,11 @@ from functools import partial
 from ..core.errors import BurnstoreError, ExistingFileError, FileAccessError, NotACheckpointError
 from ..locations.base import Location
 from ..locations.preloaded import Preloaded, preload
-from ..pipeline.doors import Report, write
+from ..pipeline.doors import write
 from ..pipeline.job import Job
 from ..pipeline.layouts import Layouts
 from ..pipeline.neighbours import Neighbours
+from ..pipeline.outcome import Report
 from ..pipeline.parts import SeveralPartsError
 from ..streams.atomic import Replacement
 from ..streams.sources import Progress

@@ -12,8 +12,8 @@ from ..core.folding import group_by_number
 from ..core.messages import Message, for_shell, printable
 from ..core.questions import Question
 from ..pipeline.arguments import parse_options
-from ..pipeline.doors import Report
 from ..pipeline.job import Policy
+from ..pipeline.outcome import Report
 from ..reports.page import Page, size_text
 from ..reports.report_page import quantizing_lines
 from .display import progress_bar, show_notices

@@ -13,8 +13,8 @@ import click
 from ..core.messages import for_shell, printable, respell
 from ..core.notices import Listener
 from ..pipeline.arguments import parse_options
-from ..pipeline.gather import gather
 from ..pipeline.job import Job, Policy
+from ..pipeline.shared_inputs import gather
 from ..streams.sources import Progress
 from .wrapping import say
 

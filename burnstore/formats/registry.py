@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import TARGETS, Format, Target
@@ -10,8 +11,10 @@ from ..core.messages import Message
 from ..locations.base import Location
 from ..releases import Release
 from ..streams.sources import Source
-from .pieces import Piece
-from .request import Request
+
+if TYPE_CHECKING:
+    from .pieces import Piece
+    from .request import Request
 
 _CHOICES = ", ".join(f".{label}" for label in TARGETS)
 _TO_ONNX = Message(
@@ -26,7 +29,7 @@ _REFUSALS = {
 }
 
 
-def read_format(format: Format, source: Source, request: Request) -> Checkpoint:
+def read_format(format: Format, source: Source, request: "Request") -> Checkpoint:
     match format:
         case Format.BURNPACK:
             from .burnpack import read
@@ -45,7 +48,7 @@ def read_format(format: Format, source: Source, request: Request) -> Checkpoint:
     return read(source, request)
 
 
-def write_format(checkpoint: Checkpoint, target: Target) -> list[Piece]:
+def write_format(checkpoint: Checkpoint, target: Target) -> list["Piece"]:
     match target.format:
         case Format.BURNPACK:
             from .burnpack import write

@@ -49,3 +49,10 @@ def preload(file: Location, size: int) -> Location:
         if source.size > LARGEST:
             return file
         return Preloaded(file, source.read(0, source.size), source.mode)
+
+
+def in_memory_if_small(source: Source) -> Source:
+    """Reads a small source in one go, since a call for each tensor would cost more."""
+    if source.size > LARGEST:
+        return source
+    return MemorySource(source.read(0, source.size), source.name)

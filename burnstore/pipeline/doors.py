@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,6 @@ from ..checkpoint.facts import Format, Target
 from ..core.errors import BurnstoreError, ExistingFileError, blame
 from ..core.messages import Message, printable
 from ..core.notices import Notices
-from ..core.questions import Question
-from ..core.shown import Shown
 from ..core.spools import spooling_in
 from ..formats.registry import for_release, target_for, write_format
 from ..locations.base import Location, Status
@@ -30,41 +28,16 @@ from .job import Job
 from .naming import with_own_source
 from .neighbours import Neighbours
 from .options import Options
+from .outcome import Report
 from .output import fill
 from .pickling import make_picklable
-from .quantizing import QuantizeSummary, summarise_quantizing
+from .quantizing import summarise_quantizing
 from .readers import settle_reader
 from .side_outputs import check_side_output
 from .steps import run_steps
 
 if TYPE_CHECKING:
     from .layouts import Layouts
-
-
-@dataclass(frozen=True, repr=False)
-class Report(Shown):
-    """What became of one source.
-
-    `status` is "converted", or "planned" after a dry run, whose `plan` says what would be
-    written. A batch adds "copied", "done" (by an earlier run), "ignored" (no checkpoint) and
-    "failed", for which `questions` has what must be answered, if anything.
-    """
-
-    source: str
-    destination: str | None
-    status: str
-    tensors: int = 0
-    bytes_read: int = 0
-    bytes_written: int = 0
-    seconds: float = 0.0
-    notices: list[str] = field(default_factory=list)
-    error: str | None = None
-    plan: list[str] = field(default_factory=list)
-    quantized: QuantizeSummary | None = None
-    questions: list[Question] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.notices[:] = map(printable, self.notices)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Reading every input before any step runs: those of a run once, and a source's own once."""
+"""Reading a source and all that lies beside it, once, before any step runs."""
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
@@ -6,54 +6,20 @@ from dataclasses import field, replace
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation, Target
-from ..core.digests import digest
-from ..core.errors import BurnstoreError, OptionError, SchemaError
+from ..core.errors import BurnstoreError, SchemaError
 from ..core.frozen import frozen
 from ..core.messages import Message
 from ..core.names import with_raw_prefixes
-from ..core.questions import READINGS
 from ..locations.base import Address, Location
 from ..training.optimizers import is_state, owners
 from ..training.recognition import is_learners_model
 from ..training.shapes import misshapen_states
-from .adapters import ask_about_adapter_beside, digest_weights, find_adapter, open_adapter
+from .adapters import ask_about_adapter_beside, open_adapter
 from .index import borrow, read_index
-from .job import Job, Policy
+from .job import Job
 from .naming import read_with_names
 from .neighbours import Neighbours
-from .options import DECLARATIONS, Options
 from .parts import SeveralPartsError, keys_of, take_part
-from .schemas import read_schemas
-
-
-def gather(options: Options, policy: Policy | None = None) -> Job:
-    """Reads the inputs that all the sources of a run share."""
-    if options.root and not (options.schema or (policy and policy.crates)):
-        raise OptionError(Message("{root} does nothing alone"), hint=Message("Add {schema}"))
-    plan = None
-    if options.plan:
-        from ..pytorch.plan_file.reading import PlanFile
-
-        plan = PlanFile(options.plan)
-    adapter = find_adapter(options.adapter) if options.adapter else None
-    return Job(options, policy or Policy(), read_schemas(options), plan, options.progress, adapter)
-
-
-def fingerprint(job: Job) -> str:
-    """Returns a digest of the shared facts that shape an output, without paths or comments."""
-    defaults = Options()
-    shaping = {
-        name: sorted(value.items()) if isinstance(value, dict) else value
-        for name, declaration in DECLARATIONS.items()
-        if declaration.shapes_output
-        and (value := getattr(job.options, name)) != getattr(defaults, name)
-    }
-    if readings := [name for name in job.options.accept if name in READINGS]:
-        shaping["accept"] = readings
-    if job.adapter:
-        shaping["adapter"] = job.adapter.settings, digest_weights(job.adapter)
-    plan = (job.plan.rules, job.plan.drops) if job.plan else None
-    return digest([sorted(shaping.items()), job.schemas, plan, job.policy.upgrades])
 
 
 @frozen

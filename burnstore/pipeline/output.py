@@ -7,6 +7,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..formats.pieces import Piece, is_mostly_computed, pour
 from ..locations.base import Draft, Opened
+from ..locations.preloaded import in_memory_if_small
 from ..streams.direct import past_the_cache
 from ..streams.gzip import GzipSink
 from ..streams.sinks import BackgroundSink, FileSink, Sink
@@ -41,7 +42,9 @@ def fill(
         from .readback import verify_output
 
         with closing(draft.read_back()) as written:
-            verify_output(checkpoint, Opened(written), target, job, spool_folder)
+            verify_output(
+                checkpoint, Opened(in_memory_if_small(written)), target, job, spool_folder
+            )
     checkpoint.require_unchanged()
     return sink.size
 

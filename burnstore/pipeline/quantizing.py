@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TypedDict
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
@@ -18,6 +17,7 @@ from ..releases import RELEASES, Release
 from ..releases.backends import backends_seen, ndarray_refuses
 from .job import Job
 from .options import Options
+from .outcome import QuantizeSummary
 
 _DEFAULT_BLOCK, _LONGEST_BLOCK, _WORD_BITS = 32, 255, 32
 _UNDECIDED = Message(
@@ -31,21 +31,6 @@ _TURNED = Message(
     RELEASES[FIRST_WITH_TILES],
     block=0,
 )
-
-
-class QuantizeSummary(TypedDict):
-    """What `--quantize` made of one file. Sizes are those of the tensors that it took."""
-
-    scheme: str
-    tensors: int
-    bytes_before: int
-    bytes_after: int
-    worst_tensor: str | None
-    worst_error: float | None
-    """Its root-mean-square error as a share of its values' own. None after a dry run."""
-    burn: str
-    backends: list[str]
-    """Those of that release which were seen to run the scheme."""
 
 
 def _bits_and_block(options: Options) -> tuple[int, int]:

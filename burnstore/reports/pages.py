@@ -4,7 +4,7 @@ from functools import singledispatch
 
 from ..checkpoint import Checkpoint
 from ..core.shown import Shown
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from .comparison import Comparison
 from .comparison_page import draw_comparison
 from .description import Description, describe

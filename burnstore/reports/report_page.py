@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..core.errors import counted
 from ..core.folding import group_by_number
 from ..core.messages import printable
-from ..pipeline.doors import Report
+from ..pipeline.outcome import Report
 from .page import Page, size_text
 from .verdict import Verdict
 

@@ -12,8 +12,8 @@ from ..core.payloads import Payload
 from ..formats.envelope import PRECISIONS
 from ..pipeline.arguments import parse_options
 from ..pipeline.doors import read
-from ..pipeline.gather import gather
 from ..pipeline.job import Job
+from ..pipeline.shared_inputs import gather
 from ..releases import Release
 from ._edges import NAMING, SHAPING, STATES, TAGGING, Edge, edge_names, edges_of
 from ._tensors import Choice, Shapes, checked_shape, chosen, dtypes_of

@@ -7,7 +7,7 @@ from pathlib import Path
 from batch.folders import JOURNAL, make, statuses, weights
 
 from burnstore.pipeline.arguments import parse_options
-from burnstore.pipeline.gather import fingerprint, gather
+from burnstore.pipeline.shared_inputs import fingerprint, gather
 
 PLAN = b'version = 1\n[tensors]\na = "b"\n'
 MODEL = b"#[derive(Module)] struct Net<B: Backend> { a: Linear<B> }"

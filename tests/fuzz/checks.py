@@ -13,8 +13,8 @@ from burnstore import BurnstoreError, Limits
 from burnstore.checkpoint.facts import TARGETS
 from burnstore.core.notices import Notices
 from burnstore.pipeline.arguments import parse_options
-from burnstore.pipeline.gather import gather
 from burnstore.pipeline.parts import keys_of
+from burnstore.pipeline.shared_inputs import gather
 from burnstore.schema.fit import best_fit_for
 from burnstore.schema.infer import tree_of
 from burnstore.streams import gzip

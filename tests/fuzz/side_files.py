@@ -16,7 +16,7 @@ import burnstore
 from burnstore import BurnstoreError
 from burnstore.batch.journal import JOURNAL_NAME
 from burnstore.pipeline.arguments import parse_options
-from burnstore.pipeline.gather import gather
+from burnstore.pipeline.shared_inputs import gather
 
 from .builders import saved, scratch
 from .checks import assert_clear, check_undoing

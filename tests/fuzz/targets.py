@@ -17,7 +17,7 @@ import burnstore
 from burnstore.checkpoint.facts import HISTORY_KEY
 from burnstore.formats.bincode import decoder
 from burnstore.pipeline.arguments import parse_options
-from burnstore.pipeline.gather import gather
+from burnstore.pipeline.shared_inputs import gather
 
 from . import seeds, side_files
 from .builders import saved, scratch
