@@ -70,9 +70,6 @@ def ask_about_adapter_beside(source: Checkpoint, job: Job, neighbours: Neighbour
         return
     if job.adapter and job.adapter.weights.parent().key == folder.key:
         return
-    if "adapter" in policy.irrelevant_questions:  # a store, which has no way to answer
-        source.notices.add("the PEFT adapter beside these weights was not merged; load_into can")
-        return
     text = "A PEFT adapter lies beside these weights. Merge it, or take them without it?"
     merging = () if job.adapter else (Use(adapter=folder.name or "."),)
     source.notices.ask(Question("adapter", text, (*merging, Use(accept=UNTUNED))))

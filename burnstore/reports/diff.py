@@ -2,19 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from numbers import Real
 
 from ..checkpoint import Checkpoint, Scalar
 from ..checkpoint.facts import TRACE_KEY
-from ..checkpoint.record import Node, children_of, name_contents
+from ..checkpoint.record import Node, children_of
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.dtypes import DType, burn_shape
-from ..core.errors import ConversionError, OptionError, blame, counted, listing
+from ..core.errors import ConversionError, OptionError, SchemaError, blame, counted, listing
+from ..core.folding import fold_layers
 from ..core.frozen import frozen
 from ..core.messages import Message
-from ..core.names import names_variant
 from ..core.payloads import same_bytes
 from ..locations.base import Location
 from ..pipeline.job import Job
@@ -24,7 +24,8 @@ from ..training import optimizers
 from ..transforms.renames import rename_all
 from .comparison import Comparison as Comparison
 from .comparison import Difference as Difference
-from .sides import open_both
+from .labels import strings_among, variants_among
+from .sides import Side, open_both
 from .tally import Tally
 from .traces import (
     Deviation,
@@ -95,66 +96,67 @@ def _scalars(checkpoint: Checkpoint, other: Checkpoint) -> Mapping[str, Scalar]:
     return checkpoint.scalars
 
 
-def _texts(checkpoint: Checkpoint) -> dict[str, str]:
-    """The text that Burn loads: a record's strings, and the paths of a flat optimizer's state."""
-    if checkpoint.record:
-        values = name_contents(checkpoint.record.item).values
-        return {name: value for name, value in values if isinstance(value, str)}
-    is_state = checkpoint.kind == "optimizer"
-    return {
-        key: text for key, text in checkpoint.flat_metadata.items() if is_state and key.isdigit()
-    }
-
-
 def _unlike(name: str, *sides: str) -> Difference:
     return Difference(name, list(sides), [[], []])
 
 
-def _compare_trees(a: Node, b: Node, path: str = "") -> Iterator[Difference]:
-    """The variants and the lengths that differ. Fields come and go with releases."""
+def _compare_lengths(a: Node, b: Node, path: str = "") -> Iterator[Difference]:
+    """Yields the lists whose lengths differ. Fields come and go with releases."""
     ours, theirs = dict(children_of(a)), dict(children_of(b))
     if type(a) is type(b) is list and len(a) != len(b):
         yield _unlike(path, *(counted(len(side), "item") for side in (a, b)))
-    if type(a) is type(b) is dict and len(a) == len(b) == 1 and a.keys() != b.keys():
-        names = [*a, *b]
-        if all(map(names_variant, names)):
-            yield _unlike(path, *(f"variant {name}" for name in names))
     for step in filter(theirs.__contains__, ours):
-        yield from _compare_trees(ours[step], theirs[step], f"{path}.{step}".lstrip("."))
+        yield from _compare_lengths(ours[step], theirs[step], f"{path}.{step}".lstrip("."))
 
 
-def _compare_structure(a: Checkpoint, b: Checkpoint, result: Comparison) -> None:
+def _compare_texts(
+    ours: dict[str, str], theirs: dict[str, str], show: Callable[[str], str]
+) -> Iterator[Difference]:
+    for name, text in ours.items():
+        if theirs.get(name, text) != text:
+            yield _unlike(name, show(text), show(theirs[name]))
+
+
+def _compare_structure(a: Side, b: Side, job: Job, result: Comparison) -> None:
     """Adds what is neither tensor nor number."""
-    kept = [side.schema and side.schema.verbatim for side in (a, b)]
-    if kept[0] and kept[1] and kept[0].release == kept[1].release:
-        gaps = [[*(gap for gap, _, _ in each.tensors), each.tail.rstrip()] for each in kept if each]
-        if gaps[0] != gaps[1]:
+    if a.verbatim and b.verbatim and a.verbatim.release == b.verbatim.release:
+        gaps = [
+            [*(gap for gap, _, _ in each.tensors), each.tail.rstrip()]
+            for each in (a.verbatim, b.verbatim)
+        ]
+        if gaps[0] != gaps[1] and not job.options.selection:
             result.scalars.append(_unlike("the bytes between the tensors", "bytes", "bytes"))
-    elif any(kept):
-        other = b if kept[0] else a
-        if other.record and any(_is_more_than_tensors(other.record.item)):
-            other.notices.add(
-                Message(
-                    "variants and strings were not compared, since bincode shows them only by"
-                    " its types; pass {schema} with the model's Rust source"
-                )
-            )
+    if a.verbatim or b.verbatim:
         return
-    if any(side.is_from_record and not side.record for side in (a, b)):
-        # Selecting or renaming has taken a record's tree apart.
-        if any(side.record and any(_is_more_than_tensors(side.record.item)) for side in (a, b)):
-            result.notices.append("variants and strings were not compared, as names were changed")
-        return
-    if a.record and b.record:
-        result.scalars += _compare_trees(a.record.item, b.record.item)
+    records = a.checkpoint.record, b.checkpoint.record
+    if records[0] and records[1]:
+        result.scalars += _compare_lengths(records[0].item, records[1].item)
+    variants = variants_among(a.labels), variants_among(b.labels)
+    result.scalars += _compare_texts(*variants, "variant {}".format)
     # Only a flat optimizer has paths, and one that lacks them loads all the same.
-    if a.kind != "optimizer" or not (a.record or b.record):
-        ours, theirs = _texts(a), _texts(b)
-        names = compare_names(ours, theirs)
+    if a.checkpoint.kind != "optimizer" or not any(s.checkpoint.is_from_record for s in (a, b)):
+        strings = strings_among(a.labels), strings_among(b.labels)
+        names = compare_names(*strings)
         result.only_in_a += names.unused
         result.only_in_b += names.missing
-        unequal = (name for name in ours if ours[name] != theirs.get(name, ours[name]))
-        result.scalars += (_unlike(n, repr(ours[n]), repr(theirs[n])) for n in unequal)
+        result.scalars += _compare_texts(*strings, repr)
+
+
+def _require_labels_compared(unread: Side, other: Side) -> None:
+    """Refuses to call a bincode record the same as another whose labels it may not have."""
+    if not unread.verbatim:
+        return
+    # A variant that holds a tensor is part of that tensor's name.
+    holders = {name[: dot.start()] for name in other.checkpoint for dot in re.finditer(r"\.", name)}
+    if unseen := [name for name in other.labels if name not in holders]:
+        raise SchemaError(
+            "the tensors agree, but bincode shows variants and strings only to those who know its"
+            f" types, so these could not be compared: {listing(fold_layers(unseen))}",
+            path=unread.checkpoint.origin.name,
+            hint=Message(
+                "Pass {schema} with the model's Rust source, or leave them out with {exclude}"
+            ),
+        )
 
 
 def _compare_ids(a: Checkpoint, b: Checkpoint) -> Iterator[Difference]:
@@ -165,12 +167,6 @@ def _compare_ids(a: Checkpoint, b: Checkpoint) -> Iterator[Difference]:
         other = b[name].param_id
         if other != tensor.param_id and (other is not None or b.origin.release):
             yield _unlike(f"the id of {name}", str(tensor.param_id), str(other))
-
-
-def _is_more_than_tensors(node: Node) -> Iterator[bool]:
-    for step, child in children_of(node):
-        yield isinstance(child, str) or (child is None and names_variant(str(step)))
-        yield from _is_more_than_tensors(child)
 
 
 def _compare_layers(a: Checkpoint, b: Checkpoint, job: Job, tolerance: Tolerance) -> Comparison:
@@ -231,7 +227,8 @@ def compare_files(
     result = Comparison()
     result.sources = _name_of(first), _name_of(second)
     with ExitStack() as stack, blame(" or ".join(result.sources)):
-        a, b = open_both(first, second, job, stack)
+        sides = open_both(first, second, job, stack)
+        a, b = (side.checkpoint for side in sides)
         if any(TRACE_KEY in side.flat_metadata for side in (a, b)):
             return _compare_layers(a, b, job, tolerance)
         ours, theirs = _scalars(a, b), _scalars(b, a)
@@ -245,7 +242,7 @@ def compare_files(
         result.scalars = [
             _compare_scalars(n, ours[n], theirs[n], tolerance) for n in ours if n in theirs
         ]
-        _compare_structure(a, b, result)
+        _compare_structure(sides[0], sides[1], job, result)
         if compares_ids:
             result.scalars += _compare_ids(a, b)
     result.notices += [
@@ -254,4 +251,7 @@ def compare_files(
     result.same = not (result.only_in_a or result.only_in_b) and all(
         each.same for each in (*result.tensors, *result.scalars)
     )
+    if result.same:
+        _require_labels_compared(sides[0], sides[1])
+        _require_labels_compared(sides[1], sides[0])
     return result

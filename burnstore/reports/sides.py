@@ -3,9 +3,11 @@
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Target
+from ..checkpoint.types import Verbatim
 from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, blame, listing
 from ..core.messages import Message
@@ -24,6 +26,16 @@ from ..transforms.plan import apply_plan
 from ..transforms.renames import notice_idle_selection, rename_all
 from ..transforms.store_names import plan_record_names
 from ..transforms.trees import with_current_fields, without_rank_zero
+from .labels import Labels, labels_of
+
+
+class Side(NamedTuple):
+    """One of the two, with what selecting and renaming take from a record."""
+
+    checkpoint: Checkpoint
+    labels: Labels
+    verbatim: Verbatim | None
+    """The bytes between the tensors, if it is bincode whose types are not known."""
 
 
 def _changes_names(job: Job) -> bool:
@@ -64,11 +76,13 @@ def _without_unselected(
     return keep_only(result, {*result, *result.scalars} - left_out)
 
 
-def _select_both(sides: list[Checkpoint], selection: Selection) -> list[Checkpoint]:
+def _select_both(sides: list[Side], selection: Selection) -> list[Side]:
     """Selects from both sides by the same globs, which may leave one of them empty."""
     is_included = Selection(include=selection.include).matcher()
     is_not_excluded = Selection(exclude=selection.exclude).matcher()
-    names = dict.fromkeys(name for side in sides for name in (*side, *side.scalars))
+    names = dict.fromkeys(
+        name for each, labels, _ in sides for name in (*each, *each.scalars, *labels)
+    )
     spellings = {name: (name, with_raw_prefixes(name)) for name in names}
     kept = {
         name
@@ -80,13 +94,26 @@ def _select_both(sides: list[Checkpoint], selection: Selection) -> list[Checkpoi
             Message("{include} and {exclude} leave nothing to compare"),
             hint=f"A glob must cover a whole name, such as {listing(names, 3)}",
         )
-    notice_idle_selection(list(chain(*spellings.values())), selection, sides[0].notices)
-    return [keep_only(side, kept) for side in sides]
+    notice_idle_selection(list(chain(*spellings.values())), selection, sides[0].checkpoint.notices)
+    return [
+        Side(keep_only(each, kept), {n: text for n, text in labels.items() if n in kept}, verbatim)
+        for each, labels, verbatim in sides
+    ]
+
+
+def _converted_labels(source: Labels, result: Labels, options: Options) -> tuple[Labels, Labels]:
+    """Renames the source's labels, and drops from both sides those that the globs leave out."""
+    is_chosen, renamed = options.selection.matcher(), rename_all(source, options.rename)
+    left_out = {new for old, new in renamed.items() if not is_chosen(old)}
+    return (
+        {new: source[old] for old, new in renamed.items() if new not in left_out},
+        {name: text for name, text in result.items() if name not in left_out},
+    )
 
 
 def open_both(
     first: Location | Checkpoint, second: Location | Checkpoint, job: Job, stack: ExitStack
-) -> list[Checkpoint]:
+) -> list[Side]:
     """Opens both sides, under common names. Bincode without a schema takes the other side's."""
     is_converted, selection = _changes_names(job), job.options.selection
     places = [
@@ -129,6 +156,10 @@ def open_both(
     if is_converted:
         sides[own] = _convert(source, sides[1 - own], job, selection)
     take_names(1 - own)
+    stored = [source, sides[1]] if own == 0 else [sides[0], source]
+    labels = list(map(labels_of, stored))
+    if is_converted:
+        labels[own], labels[1 - own] = _converted_labels(labels[own], labels[1 - own], job.options)
     if is_converted and selection:
         sides[1 - own] = _without_unselected(sides[1 - own], source, sides[own], job)
     if len({side.origin.release is None for side in sides}) > 1:  # one is in no format of Burn's
@@ -138,4 +169,6 @@ def open_both(
         current = [with_current_fields(side, job.limits) for side in sides]
         current = [apply_plan(plan_record_names(side), side) for side in current]
         sides = max(current, sides, key=lambda pair: len(pair[0].keys() & pair[1].keys()))
-    return _select_both(sides, selection) if selection and not is_converted else sides
+    verbatim = [each.schema.verbatim if each.schema else None for each in stored]
+    both = list(map(Side, sides, labels, verbatim))
+    return _select_both(both, selection) if selection and not is_converted else both

@@ -37,24 +37,58 @@ def test_diff_sees_what_is_no_tensor(change, shown, tmp_path):
     assert (result.exit_code, shown in result.output) == (1, True)
 
 
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [({"act": {"Gelu": None}}, "variant Relu / variant Gelu"), ({"label": "dog"}, "'cat' / 'dog'")],
+)
+@pytest.mark.parametrize(
+    ("nest", "options"),
+    [
+        (lambda item: item, ["--exclude", "fc.*"]),
+        (lambda item: {"net": item}, ["--rename", "^", "net."]),
+        (lambda item: {"net": item}, ["--rename", "^", "net.", "--exclude", "epoch"]),
+    ],
+)
+def test_diff_sees_them_under_other_names_too(nest, options, change, shown, tmp_path):
+    equal = diff(mpk(ITEM), mpk(nest(ITEM)), tmp_path, *options)
+    assert (equal.exit_code, "compared" in equal.output) == (0, False)
+    changed = mpk(nest(ITEM | change))
+    result = diff(mpk(ITEM), changed, tmp_path, *options)
+    assert (result.exit_code, shown in result.output) == (1, True)
+    [name] = change
+    assert diff(mpk(ITEM), changed, tmp_path, *options, "--exclude", f"{name}*").exit_code == 0
+
+
 def test_diff_sees_an_optimizers_paths(tmp_path):
     state = {"7.sum": ONES}, {"7.__rank": {"UInt": 2}}
     a, b = (bpk(state[0], {"7": path}, state[1]) for path in ("fc.weight", "head.weight"))
     assert diff(a, b, tmp_path).exit_code == 1
 
 
-def test_diff_sees_another_variant_in_bincode_without_names(tmp_path):
+def with_variant(variant, to, tmp_path):
     (source := tmp_path / "net.rs").write_text(
         "#[derive(Module)] enum Act<B> { Relu(Relu), Gelu(Gelu), Slope(PRelu<B>) }"
         " #[derive(Module)] struct Net<B> { act: Act<B>, fc: Linear<B> }"
     )
-    files = [io.BytesIO(), io.BytesIO()]
-    for variant, file in zip(("Relu", "Gelu"), files, strict=True):
-        burnstore.convert(
-            mpk({"act": {variant: None}, "fc": LINEAR}), file, to="bin", schema=source
-        )
-    for options in ([], ["--schema", str(source)]):
-        assert diff(*(file.getvalue() for file in files), tmp_path, *options).exit_code == 1
+    record = mpk({"act": {variant: None}, "fc": LINEAR})
+    burnstore.convert(record, file := io.BytesIO(), to=to, schema=source)
+    return file.getvalue()
+
+
+def test_diff_sees_another_variant_in_bincode_without_names(tmp_path):
+    files = [with_variant(variant, "bin", tmp_path) for variant in ("Relu", "Gelu")]
+    for options in ([], ["--schema", str(tmp_path / "net.rs")]):
+        assert diff(*files, tmp_path, *options).exit_code == 1
+
+
+@pytest.mark.parametrize("variant", ["Relu", "Gelu"])
+def test_diff_never_calls_equal_what_it_could_not_compare(variant, tmp_path):
+    files = with_variant(variant, "bin", tmp_path), with_variant("Relu", "mpk", tmp_path)
+    for a, b in (files, files[::-1]):
+        with pytest.raises(burnstore.SchemaError, match="tensors agree.*act"):
+            burnstore.diff(a, b)
+        assert burnstore.diff(a, b, schema=tmp_path / "net.rs").same == (variant == "Relu")
+        assert burnstore.diff(a, b, exclude="act.*").same
 
 
 @pytest.mark.parametrize(

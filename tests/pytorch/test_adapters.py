@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from support import asks, assert_same, run_cli
 
 import burnstore
-from burnstore import BurnstoreError
+from burnstore import BurnstoreError, Module, PytorchStore, SafetensorsStore, nn
 
 BASE, A, B = (
     np.random.default_rng(0).normal(size=s).astype("f4") for s in ((6, 8), (2, 8), (6, 2))
@@ -71,6 +71,23 @@ def test_an_adapter_beside_its_base_is_asked_about(source):
     assert np.allclose(burnstore.load(source, adapter="hf")["fc.weight"], TUNED, atol=1e-6)
     assert np.array_equal(burnstore.load(source, accept="untuned")["fc.weight"], BASE)
     assert len(burnstore.inspect(source).tensors) == 2
+
+
+class Net(Module):
+    fc: nn.Linear
+
+
+@pytest.mark.parametrize("store", [PytorchStore, SafetensorsStore])
+def test_a_store_asks_about_an_adapter_too(store):
+    save_adapter("hf")
+    net, path = Net(fc=nn.Linear(8, 6)), "hf/model.safetensors"
+    assert store.from_file(path).keys() == ["fc.bias", "fc.weight"]
+    for use in (net.load_from, store.get_all_tensors):
+        with asks("--adapter hf", "--accept untuned"):
+            use(store.from_file(path))
+    for answer, weight in (({"adapter": "hf"}, TUNED), ({"accept": "untuned"}, BASE)):
+        net.load_from(store.from_file(path, **answer))
+        assert np.allclose(net.fc.weight, weight.T, atol=1e-6)
 
 
 def test_an_adapter_alone_is_no_model():

@@ -21,6 +21,7 @@ from ...locations import PathLike, is_path, locate
 from ...locations.base import Location
 from ...pipeline.arguments import check_keywords, listing_keywords, parse_options
 from ...pipeline.doors import read, write
+from ...pipeline.gather import gather
 from ...pipeline.job import Job, Policy
 from ...pipeline.parsers import Globs, KindRules, parse_flag, parse_metadata
 from ...pytorch.orientation import require_orientation
@@ -60,6 +61,9 @@ class Settings(TypedDict, total=False):
     sync: bool
     limits: Limits | None
     merge_lora: float | None
+    adapter: PathLike | None
+    """A PEFT adapter's folder, to merge on loading."""
+    accept: Globs | None
     from_pytorch: bool
     """False loads a file in PyTorch's layout as it is stored, where it would be imported."""
 
@@ -76,7 +80,7 @@ class ModuleStore:
     def __init__(self, place: str | bytes | None, **settings: Unpack[Settings]) -> None:
         check_keywords(settings, Settings)
         self._place, self._settings = place, settings
-        names = ("overwrite", "burn", "sync", "limits", "merge_lora")
+        names = ("overwrite", "burn", "sync", "limits", "merge_lora", "adapter", "accept")
         self._keywords: dict[str, Any] = {name: settings.get(name) for name in names}
         self._options = parse_options(self._keywords)
         for name in (name for name, hint in Settings.__annotations__.items() if hint is bool):
@@ -134,16 +138,19 @@ class ModuleStore:
 
     @contextmanager
     def _read(
-        self, keep_open: bool = False, schemas: tuple[Schema, ...] = (), is_for_module: bool = False
+        self,
+        keep_open: bool = False,
+        schemas: tuple[Schema, ...] = (),
+        is_for_module: bool = False,
     ) -> Iterator[Checkpoint]:
         """Gives the store's tensors under their remapped names. A schema only helps to read."""
         policy = Policy(
             schema_must_fit=False,
             may_change_layout=True,
-            irrelevant_questions=("adapter",),
+            shows_no_values=not (keep_open or is_for_module),
             listener=warn,
         )
-        job = Job(self._options, policy, schemas)
+        job = replace(gather(self._options, policy), schemas=schemas)
         with read(locate(self._source()), job, self._require_format, keep_open) as found:
             found = apply_plan(plan_renames(found, self._rules), found)
             # A load closes gaps only where the module has none, so it needs no default.
@@ -217,7 +224,10 @@ class ModuleStore:
             )
         self._opened = None  # Windows cannot replace a file that is open
         options = parse_options(
-            self._keywords | {"merge_lora": None}, to=target, metadata=metadata, from_pytorch=False
+            self._keywords | {"merge_lora": None, "adapter": None},
+            to=target,
+            metadata=metadata,
+            from_pytorch=False,
         )
         write(checkpoint, locate(path or buffer), Job(options, Policy(listener=warn)))
         self._place = self._place if path else buffer.getvalue()
@@ -292,14 +302,13 @@ class PytorchSettings(Settings, total=False):
     kind: KindRules
     norm_first: bool | None
     rotary: Literal["reorder", "keep"] | None
-    accept: Globs | None
 
 
 class PytorchStore(ModuleStore):
     """Loads a `.pt` or `.pth` file, safetensors or a Hugging Face folder, in PyTorch's layout.
 
-    It takes the keywords of the other stores, and `key`, `kind`, `norm_first`, `rotary` and
-    `accept` as `convert` does.
+    It takes the keywords of the other stores, and `key`, `kind`, `norm_first` and `rotary` as
+    `convert` does.
     """
 
     _format = Format.PT
@@ -308,8 +317,8 @@ class PytorchStore(ModuleStore):
     def __init__(self, place: str | bytes | None, **settings: Unpack[PytorchSettings]) -> None:
         common: Any = dict(settings)
         key, alias = common.pop("key", None), common.pop("top_level_key", None)
-        answers = ("kind", "norm_first", "rotary", "accept")
-        own = PyTorchToBurnAdapter(**{name: common.pop(name) for name in answers if name in common})
+        answers = {name: common.pop(name, None) for name in ("kind", "norm_first", "rotary")}
+        own = PyTorchToBurnAdapter(**answers, accept=common.get("accept"))
         given = steps_of(common.get("from_adapter"))
         has_adapter = any(isinstance(step, PyTorchToBurnAdapter) for step in given)
         if not has_adapter and common.get("from_pytorch") is not False:
