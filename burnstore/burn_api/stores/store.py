@@ -21,9 +21,9 @@ from ...locations import PathLike, is_path, locate
 from ...locations.base import Location
 from ...pipeline.arguments import check_keywords, listing_keywords, parse_options
 from ...pipeline.doors import read, write
-from ...pipeline.gather import gather
 from ...pipeline.job import Job, Policy
 from ...pipeline.parsers import Globs, KindRules, parse_flag, parse_metadata
+from ...pipeline.shared_inputs import gather
 from ...pytorch.orientation import require_orientation
 from ...releases import DEFAULT_FOR_FLAT, RELEASES, Release, minor_of
 from ...streams.sinks import Bytes
