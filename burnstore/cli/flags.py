@@ -1,6 +1,6 @@
 """Flags for the commands, made from the declarations of the options."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, TypeVar
 
@@ -42,25 +42,28 @@ class WithHeadings(click.Command):
                 formatter.write_dl(rows, col_max=22)
 
 
-def taking(last: Group, *others: str) -> Callable[[Command], Command]:
+def taking(
+    last: Group, *others: str, unlisted: Collection[str] = ()
+) -> Callable[[Command], Command]:
     """Gives a command the flags of each group up to `last`, and of some other options by name.
 
-    The command gets them as keywords, with None for those that were not given.
+    The command gets them as keywords, with None for those that were not given. Its help leaves out
+    those that are `unlisted`.
     """
     names = [name for name, each in DECLARATIONS.items() if each.group <= last and each.help]
     names.sort(key=lambda name: -DECLARATIONS[name].group)  # what is particular comes first
 
     def decorate(command: Command) -> Command:
         for name in reversed([*others, *names]):
-            command = _flag_for(name, DECLARATIONS[name])(command)
+            command = _flag_for(name, DECLARATIONS[name], hidden=name in unlisted)(command)
         return command
 
     return decorate
 
 
-def _flag_for(name: str, declaration: Declaration) -> Callable[[Command], Command]:
+def _flag_for(name: str, declaration: Declaration, hidden: bool) -> Callable[[Command], Command]:
     spellings = (declaration.flag or f"--{name.replace('_', '-')}").split()
-    settings: dict[str, Any] = {"help": declaration.help}
+    settings: dict[str, Any] = {"help": declaration.help, "hidden": hidden}
     if declaration.is_switch:
         settings |= {"is_flag": True, "default": None}
     elif declaration.choices:

@@ -7,12 +7,18 @@ import click
 from ..pipeline.declarations import Group
 from . import flags
 
+# An upgrade always copies and verifies, writes no gzip, and leaves PyTorch's files as they are.
+_BESIDE_THE_POINT = (
+    *("copy_others", "verify", "gzip_level", "check", "save_plan", "plan", "match", "adapter"),
+    *("from_pytorch", "to_pytorch", "fuse", "rotary", "norm_first", "strict", "allow_missing"),
+)
+
 
 @click.command(cls=flags.WithHeadings)
 @click.argument("source")
 @click.argument("destination")
 @flags.every_row
-@flags.taking(Group.BATCH)
+@flags.taking(Group.BATCH, unlisted=_BESIDE_THE_POINT)
 def upgrade(source: str, destination: str, every_row: bool, **given: Any) -> None:
     """Copy the folder SOURCE to DESTINATION, converting each Burn checkpoint to a burnpack.
 

@@ -9,6 +9,7 @@ import tomli
 from support import ROOT, run_cli
 
 from burnstore.cli import main
+from burnstore.cli.upgrade import _BESIDE_THE_POINT
 from burnstore.cli.wrapping import wrap_line
 from burnstore.core.messages import Use, for_shell
 
@@ -85,5 +86,10 @@ def test_a_line_for_a_plan_is_the_same_plan(width):
 def test_help_fits_and_lists_every_flag(command):
     text = run_cli(command, "--help").stdout
     assert max(map(len, text.splitlines())) <= 80
-    flags = [each.opts[-1] for each in main.get_command(None, command).params]
+    unlisted = _BESIDE_THE_POINT if command == "upgrade" else ()
+    flags = [
+        each.opts[-1]
+        for each in main.get_command(None, command).params
+        if each.name not in unlisted
+    ]
     assert all(flag in text for flag in flags if flag.startswith("--"))
