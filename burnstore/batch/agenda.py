@@ -333,7 +333,10 @@ class Agenda:
         if is_stump and self._lineage.is_cut_short(output.place, output.before):
             return None
         if not current:
-            return "this output exists, and the journal has no record of it", REPLACE_IT
+            return (
+                "this output exists, and the batch's journal has no record of writing it",
+                REPLACE_IT,
+            )
         for entry in current:
             if entry.source != output.entry.source:
                 return f"this output was made from another source, {entry.source}", REPLACE_IT

@@ -52,8 +52,8 @@ def _way_out(rivals: list[Task], victim: Task | None) -> str:
     sources = [task.source for task in (*rivals, victim) if task]
     if len({source.parent().name for source in sources}) > 1:
         return Message(
-            "Name the folder that holds them all, quote a glob so that its folders are mirrored,"
-            " or leave one of each out with {skip}"
+            "Pass their common folder, or a glob in quotes, so that the output keeps their"
+            " folders. Or leave one of each pair out with {skip}"
         )
     return Message("Leave one of each out, as with {skip}", skip=exact_glob(sources[0].basename))
 

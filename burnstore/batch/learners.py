@@ -22,7 +22,7 @@ _EPOCH = re.compile("epoch-([0-9]+)")
 _EPOCH_IN_PATH = re.compile("(?<=/)epoch-[0-9]+(?=/|$)")
 _LOST = (
     "this is a run of Burn's Learner, which finds its best epoch from the logs in train/ and"
-    " valid/. The output lacks them, so resuming there can delete the best checkpoint; name the"
+    " valid/. The output lacks them, so resuming there can delete the best checkpoint. Name the"
     " folder that holds checkpoint/, and skip no logs"
 )
 
@@ -106,10 +106,10 @@ def _notice_of_gap(run: Location, new_run: Location) -> str | None:
     )
     if len(valid) == len(train) and max(valid) == max(train) + 1:
         return (
-            f"{harm}; an early Burn skipped that number, so in the output number each later"
-            " folder in valid/ one lower"
+            f"{harm}. Early releases of Burn skipped that number. In the output, subtract 1 from"
+            " the number of each later folder in valid/"
         )
-    return f"{harm}; restore the missing logs, or keep the best checkpoint elsewhere"
+    return f"{harm}. Restore the missing logs, or keep the best checkpoint elsewhere"
 
 
 def _epochs(logs: Location) -> set[int]:

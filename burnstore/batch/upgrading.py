@@ -92,7 +92,7 @@ def _edits_in(file: Location, new_names: Mapping[str, list[str]]) -> Iterator[Ed
         elif "with_file_checkpointer" in code:
             advice = "use with_default_checkpointers()"
         elif _RECORDER.search(code):
-            advice = "recorders are gone: use load_file(path) and save_file(path)"
+            advice = "Burn no longer has recorders: use load_file(path) and save_file(path)"
         else:
             continue
         yield Edit(file.name, number, code, advice)

@@ -57,7 +57,7 @@ def encode_tensor(
         raise ConversionError(
             f"Burn {release} has no {tensor.dtype} tensors",
             tensor=tensor.name,
-            hint=Message("Choose a later {burn}, or {exclude} the tensor"),
+            hint=Message("Choose a later {burn}, or leave the tensor out with {exclude}"),
         )
     is_bool = tensor.dtype is DType.BOOL
     return _NAMES[tensor.dtype], _as_zero_or_one(tensor.data) if is_bool else tensor.data

@@ -58,12 +58,24 @@ def _listing(flag: str, metavar: str, help: str) -> Callable[[Command], Command]
 @click.command()
 @click.argument("format")
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
-@click.option("--files", type=int, metavar="N", help="Go on until so many files were tried.")
-@click.option("--seconds", type=float, metavar="S", help="Go on for so long.")
-@click.option("--jobs", "-j", type=int, metavar="N", help="Readers at once.  [default: one a core]")
-@click.option("--seed", type=int, metavar="N", help="Choose other files.  [default: 0]")
+@click.option("--files", type=int, metavar="N", help="Keep going until N files have been tried.")
+@click.option("--seconds", type=float, metavar="S", help="Keep going for this many seconds.")
+@click.option(
+    "--jobs",
+    "-j",
+    type=int,
+    metavar="N",
+    help="How many readers to run at once.  [default: one per core]",
+)
+@click.option(
+    "--seed", type=int, metavar="N", help="Generate a different set of files.  [default: 0]"
+)
 @click.option("--replay", metavar="PATH", help="Try a saved file again, or a folder of them.")
-@click.option("--corpus", metavar="DIR", help="Only write the files, with the expected results.")
+@click.option(
+    "--corpus",
+    metavar="DIR",
+    help="Write the files and their expected results to this folder, and run no reader.",
+)
 @click.option("--save-to", metavar="DIR", help="Where to save a failing file.  [default: .]")
 @click.option(
     "--refusal",
@@ -72,13 +84,31 @@ def _listing(flag: str, metavar: str, help: str) -> Callable[[Command], Command]
     metavar="STATUS",
     help="The exit status by which the reader refuses a file.  [default: 1, unless it crashed]",
 )
-@click.option("--timeout", type=float, metavar="S", help="Time for each file.  [default: 10]")
+@click.option(
+    "--timeout",
+    type=float,
+    metavar="S",
+    help="How many seconds the reader may take on a file.  [default: 10]",
+)
 @click.option("--ordered", is_flag=True, default=None, help="Also check the order of tensors.")
-@_listing("--burn", "VERSIONS", "Releases to write for, or `all`.  [default: the format's usual]")
-@_listing("--dtypes", "TYPES", "Only these dtypes, such as f32,i64.")
-@_listing("--edges", "NAMES", "Only these rare cases, or `none`; no-NAME leaves one out.")
-@click.option("--schema", metavar="PATH", help="Only files of this model. Bincode needs one.")
-@click.option("--root", metavar="NAME", help="The schema's top struct.")
+@_listing(
+    "--burn",
+    "VERSIONS",
+    "The Burn releases to write files for, or `all`.  [default: 0.21 for records, otherwise 0.22]",
+)
+@_listing("--dtypes", "TYPES", "Generate only these dtypes, such as f32,i64.")
+@_listing(
+    "--edges",
+    "NAMES",
+    "Generate only these rare cases, or `none`. Write no-NAME to leave one out, as in"
+    " no-optimizer.",
+)
+@click.option(
+    "--schema",
+    metavar="PATH",
+    help="Generate only files of this model. A reader of bincode needs this.",
+)
+@click.option("--root", metavar="NAME", help="The struct in the schema that is the whole model.")
 def fuzz(format: str, command: tuple[str, ...], corpus: str | None, **flags: Any) -> None:
     """Run COMMAND on generated files of FORMAT, such as bpk, mpk or safetensors.
 

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--stats", is_flag=True, help="Read the data: ranges, and NaN and infinity counts.")
+@click.option(
+    "--stats",
+    is_flag=True,
+    help="Read the values, to show each tensor's range and count its NaNs and infinities.",
+)
 @flags.every_row
 @flags.as_json
 @flags.taking(Group.READING)

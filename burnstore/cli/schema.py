@@ -17,7 +17,11 @@ _NAMING = ("include", "exclude", "rename", "from_pytorch", "kind", "norm_first")
 
 @click.command()
 @click.argument("source")
-@click.option("--rust", is_flag=True, help="Print structs and an init for the checkpoint.")
+@click.option(
+    "--rust",
+    is_flag=True,
+    help="Print Rust structs that load the checkpoint, and their init function.",
+)
 @flags.as_json
 @flags.taking(Group.READING, "burn", *_NAMING)
 def schema(source: str, rust: bool, as_json: bool, **given: Any) -> None:

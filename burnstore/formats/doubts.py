@@ -49,7 +49,10 @@ class WithNulls(_Doubtful):
 
         chosen = [text for name, text in NULL_READINGS.items() if name in self._notices.accepted]
         if len(chosen) != 1:
-            text = "Which value was it? A mask holds -inf, and a run that diverged leaves NaN"
+            text = (
+                "Which value does null stand for? It is usually -inf in a mask, and NaN in the"
+                " weights of a run that diverged"
+            )
             answers = tuple(Use(accept=name) for name in NULL_READINGS)
             cause = "it holds null, which Burn wrote for NaN and for either infinity"
             raise self._refusal(cause, Question("null", text, answers))

@@ -41,7 +41,7 @@ def element_types(envelope: dict[str, str]) -> tuple[DType, DType]:
     if floats is None:
         raise FormatError(
             f"the record's float type {envelope['float']!r} is unknown",
-            hint="The file is damaged, or was saved with settings of its own",
+            hint="The file is damaged, or was saved with custom precision settings",
         )
     integers = (dtype for dtype in DType if dtype.element == "int" and dtype == envelope["int"])
     return floats, next(integers, PRECISIONS[floats].integers)

@@ -113,7 +113,10 @@ def metadata_for(checkpoint: Checkpoint, target: Target, restamp: bool) -> dict[
         mark = "unknown"  # or the ids that the record gave would vouch for Burn's layout
     if mark and marked_orientation(metadata) is not checkpoint.orientation:
         if (lost := metadata.get("format")) not in (None, *_STORES.values()):
-            checkpoint.notices.add(f"the metadata `format` says whose layout this is, not {lost!r}")
+            checkpoint.notices.add(
+                f"the metadata `format` was {lost!r}. It was replaced, because that key records"
+                " which framework's layout the tensors have"
+            )
         metadata["format"] = mark
     if (history := checkpoint.history) is not None and (
         HISTORY_KEY not in metadata or history != parse_history(metadata[HISTORY_KEY], checkpoint)

@@ -52,7 +52,11 @@ def read(
     def snapshot(slot: Found) -> TensorSnapshot:
         name, start = slot.name, slot.start
         if untyped != (slot.tag is None):
-            raise damaged("the tensor layouts of two releases are mixed", tensor=name, offset=start)
+            raise damaged(
+                "the record mixes two ways to store tensors, from different releases of Burn",
+                tensor=name,
+                offset=start,
+            )
         if untyped:
             dtype = _untyped_dtype(slot, envelope, request)
             data: Payload = _decoded(slot, spelling, dtype, source)

@@ -58,7 +58,7 @@ class Decoded(Payload):
                         self._source.read_into(offset, pending)
                 yield buffer
         if self.nbytes and offset != self._end:
-            raise self._damage("the elements do not fill their place", offset)
+            raise self._damage("the list of elements has bytes left over", offset)
 
     def _decode(self, text: memoryview, out: memoryview, offset: int) -> tuple[int, int]:
         try:

@@ -67,7 +67,11 @@ def packed_weights(tensors: Mapping[str, TensorSnapshot]) -> dict[str, str]:
 def notice_packed(tensors: Mapping[str, TensorSnapshot], notices: Notices) -> None:
     """Tells of them. Those that cannot be read, such as float8, will give this as the reason."""
     for name, library in packed_weights(tensors).items():
-        notices.tally(f"quantized by {library}, so codes and no weights: {{tensors}}", name)
+        notices.tally(
+            f"these tensors were quantized by {library}, so they hold its codes rather than"
+            f" weights: {{tensors}}",
+            name,
+        )
         if isinstance(data := tensors[name].data, Unreadable):
             data.refusal = data.refusal._replace(cause=f"it is quantized by {library}", hint=_HINT)
 

@@ -24,8 +24,14 @@ _TO_ONNX = Message(
 )
 _REFUSALS = {
     ".onnx": "an ONNX model is a graph, and a checkpoint holds no graph, only weights",
-    ".pt": "PyTorch's pickles are read but never written; PyTorch loads .safetensors",
-    ".pth": "PyTorch's pickles are read but never written; PyTorch loads .safetensors",
+    ".pt": (
+        "burnstore reads PyTorch's pickles but does not write them. PyTorch can load .safetensors"
+        " instead"
+    ),
+    ".pth": (
+        "burnstore reads PyTorch's pickles but does not write them. PyTorch can load .safetensors"
+        " instead"
+    ),
 }
 
 
@@ -68,20 +74,20 @@ def write_format(checkpoint: Checkpoint, target: Target) -> list["Piece"]:
 def target_called(label: object) -> Target:
     if target := TARGETS.get(str(label).lower().lstrip(".")):
         return target
-    raise OptionError(f"{label!r} is not a format", hint=f"Use one of {_CHOICES}")
+    raise OptionError(f"{label!r} is not a known format", hint=f"Use one of {_CHOICES}")
 
 
 def target_for(destination: Location) -> Target:
     """The format that a destination's name asks for."""
     if not destination.has_name:
-        cause = "a stream has no name to tell the format"
-        raise OptionError(cause, hint=Message("Pass {to} or another", to="bpk"))
+        cause = "a stream has no file name to show which format to write"
+        raise OptionError(cause, hint=Message("Name the format, as in {to}", to="bpk"))
     name = destination.basename.lower()
     for label, target in TARGETS.items():
         if name.endswith(f".{label}"):
             return target
     ending = os.path.splitext(name)[1]
-    cause = _REFUSALS.get(ending, "the name does not tell the format to write")
+    cause = _REFUSALS.get(ending, "the file's name does not show which format to write")
     hint = _TO_ONNX if ending == ".onnx" else f"End the name with one of {_CHOICES}"
     raise OptionError(cause, path=destination.name, hint=hint)
 
@@ -89,7 +95,9 @@ def target_for(destination: Location) -> Target:
 def for_release(target: Target, burn: Release | None) -> Target:
     """The target for the release that the user named. Refuses one that has no such format."""
     if burn and target.format.is_record and not burn.has_records:
-        raise OptionError(f"Burn {burn} reads no .{target.label} records", hint="Write a .bpk")
+        raise OptionError(f"Burn {burn} cannot read .{target.label} records", hint="Write a .bpk")
     if burn and target.format is Format.BURNPACK and not burn.has_burnpack:
-        raise OptionError(f"Burn {burn} has no burnpack, which came in 0.19", hint="Write an .mpk")
+        raise OptionError(
+            f"Burn {burn} cannot read burnpacks, which were added in 0.19", hint="Write an .mpk"
+        )
     return replace(target, release=burn, named=True) if burn else target

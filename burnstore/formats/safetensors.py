@@ -40,9 +40,9 @@ def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
     scanner = JsonScanner(source.read_into, 8 + length, 8)
     header = flat.scan_header(scanner, limits, descriptor_depth=1)
     if type(header) is not dict:
-        raise damaged("the header lists no tensors by name", offset=8)
+        raise damaged("the header is not a map from names to tensors", offset=8)
     if scanner.take(scanner.size - scanner.offset).strip():
-        raise damaged("the header goes on after its JSON ends", offset=8)
+        raise damaged("the header has extra bytes after its JSON", offset=8)
     return header, 8 + length
 
 

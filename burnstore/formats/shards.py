@@ -67,10 +67,10 @@ def read_folder(folder: Address, request: Request) -> Checkpoint:
     found = weight_files(folder)
     if not found:
         raise NotACheckpointError(
-            "this folder is not a Hugging Face model: it is a Learner's, or holds no"
+            "this folder is not a Hugging Face model. Either Burn's Learner wrote it, or it has no"
             " model.safetensors, pytorch_model.bin or index of shards",
             hint=Message(
-                "Name a file, or convert all that the folder holds with {out_dir} and {to}"
+                "Name one file, or convert every checkpoint in the folder with {out_dir} and {to}"
             ),
         )
     if _SHARD.search(found[0]):
@@ -111,7 +111,7 @@ def weight_map(source: Source, limits: Limits) -> dict[str, str]:
 
     def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
         if len(named := dict(pairs)) < len(pairs):
-            raise damaged("the index gives one name twice")
+            raise damaged("the index lists a tensor twice")
         return named
 
     try:
@@ -129,7 +129,8 @@ def read(source: Source, request: Request) -> Checkpoint:
     places, folder, shards = weight_map(source, request.limits), request.location.folder(), {}
     if folder is None:
         raise FormatError(
-            "this is an index of shards, which lie in other files", hint="Give its path"
+            "this is an index of shards, and the tensors are in other files beside it",
+            hint="Give the index's path, so that burnstore can find them",
         )
     for shard in sorted(set(places.values())):
         if not folder.encloses(shard):

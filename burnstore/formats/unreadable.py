@@ -46,7 +46,7 @@ class Unreadable(Payload):
 
     def error(self, globs: Sequence[str] = ()) -> FormatError:
         """`globs` cover every entry that cannot be read, where there are more than this one."""
-        what = "all that cannot be read" if globs else "it"
+        what = "the unreadable tensors" if globs else "it"
         hint = Message(
             "{}; or leave {} out with {exclude}",
             self.refusal.hint,

@@ -231,7 +231,9 @@ class Location:
 
     def check_writable(self, overwrite: bool, read_back: bool, binary: bool = True) -> str | None:
         """Refuses before any work what would fail after it. Returns a folder fit for spooling."""
-        raise OptionError(f"{self.name} cannot take a checkpoint", hint="Give a path or a file")
+        raise OptionError(
+            f"a checkpoint cannot be written to {self.name}", hint="Give a path or a file"
+        )
 
     def create(
         self, overwrite: bool, sync: bool, read_back: bool = False, mode: int = ANYONE

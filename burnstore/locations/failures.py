@@ -13,7 +13,7 @@ from ..core.errors import BurnstoreError, OptionError, access_error
 from .secrets import scrub
 
 INSTALL_REMOTE = "Install it with: pip install 'burnstore[remote]'"
-_DENIED = "Check the credentials, and what they allow"
+_DENIED = "Check your credentials and their permissions"
 _UNREACHED = "Check the address and the connection, then try again"
 _BY_PROTOCOL = 'Check the URL and storage_options, which may be split as in {"s3": {...}}'
 
@@ -78,9 +78,15 @@ def explain(
     if isinstance(error, ImportError):
         is_ours = re.search("fsspec|s3fs|aiohttp|huggingface_hub", reason, re.IGNORECASE)
         hint = INSTALL_REMOTE if is_ours else "Install that package"
-        return OptionError(f"this URL needs a package ({reason})", path=name, hint=hint)
+        return OptionError(
+            f"this URL needs a package that is not installed ({reason})", path=name, hint=hint
+        )
     if isinstance(error, NotImplementedError):
-        return OptionError(f"cannot {doing} at this kind of URL", path=name, hint="Use another")
+        return OptionError(
+            f"cannot {doing} at this kind of URL",
+            path=name,
+            hint="Use a local path, or a URL such as s3://",
+        )
     if number == errno.EINVAL:
         return OptionError(f"cannot {doing}: {reason}", path=name, hint=_BY_PROTOCOL)
     if number in (errno.ENOENT, errno.EEXIST, errno.EISDIR):

@@ -91,7 +91,11 @@ class FileObject(Location):
         self._require(_Reads, "be read as a checkpoint", hint)
         if _says(self._file, "isatty"):
             hint = "Name a file, or pipe one in"
-            raise OptionError("a terminal holds no checkpoint", path=self.name, hint=hint)
+            raise OptionError(
+                "standard input is a terminal, so there is no checkpoint to read",
+                path=self.name,
+                hint=hint,
+            )
         with self._reading():
             extent = self._extent()
             if extent:
@@ -126,7 +130,8 @@ class FileObject(Location):
         def fetch(first: int, last: int) -> bytes:
             if os.getpid() != process:
                 raise BurnstoreError(
-                    "a forked process cannot read this file object, whose position it may share",
+                    "a forked process cannot read this file object safely, because it may share"
+                    " the file's position with its parent",
                     path=self.name,
                     hint="Open the checkpoint by its path or URL, or inside each worker",
                 )
@@ -156,7 +161,8 @@ class FileObject(Location):
             raise OptionError("binary output would garble the terminal", hint=hint)
         if read_back:
             raise OptionError(
-                "a stream cannot be read back", hint=Message("Drop {verify}", verify=True)
+                "a stream cannot be read back to verify it",
+                hint=Message("Drop {verify}", verify=True),
             )
 
     @contextmanager

@@ -44,7 +44,9 @@ class Hub(RemoteAddress):
             except ValueError:
                 parts = None
         if parts is None or parts.is_bucket:
-            raise OptionError("this names no model", path=self.name, hint="Write hf://owner/name")
+            raise OptionError(
+                "this URL does not name a model", path=self.name, hint="Write hf://owner/name"
+            )
         self._repository = {"repo_id": parts.id, "repo_type": parts.type}
         self._revision = parts.revision
         self._path: str = parts.path_in_repo
@@ -130,7 +132,7 @@ class Hub(RemoteAddress):
             return found
         if self._path and not self._ask_listing():
             error = access_error(errno.ENOENT, self.name, "read")
-            error.hint = f"The model holds {listing(self._commit().files, 12)}"
+            error.hint = f"The repository has these files: {listing(self._commit().files, 12)}"
             raise error
         return FOLDER
 
@@ -159,7 +161,7 @@ class Hub(RemoteAddress):
 
     def check_writable(self, overwrite: bool, read_back: bool, binary: bool = True) -> None:
         raise OptionError(
-            "the hub is only read",
+            "burnstore cannot write to the Hugging Face Hub",
             path=self.name,
             hint="Write a file, and send it with `hf upload`",
         )

@@ -64,7 +64,9 @@ class LocalPath(Address):
             return source
         with file:
             if stat.S_ISCHR(mode):  # /dev/zero never ends
-                raise FormatError("this is a device", path=self.name, hint="Name a file")
+                raise FormatError(
+                    "this is a device, not a file", path=self.name, hint="Name a file"
+                )
             return FileObject(file).open(spool_folder)
 
     def exists(self) -> bool:

@@ -178,6 +178,8 @@ def log_in(folder: Location, name: str, header: bytes, sync: bool) -> Log:
     if not isinstance(folder, RemoteAddress):
         return FileLog(folder.child(name).name, header, sync)
     if folder.is_read_only:
-        raise OptionError("this can only be read", path=folder.name, hint="Use a URL such as s3://")
+        raise OptionError(
+            "this location is read-only", path=folder.name, hint="Use a URL such as s3://"
+        )
     pieces = folder.child(f"{name}.d")
     return ObjectLog(pieces.fresh(), header, pieces.is_known_absent())

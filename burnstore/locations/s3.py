@@ -66,7 +66,7 @@ class S3(RangedService):
                 pass
         if next(self._keys(MaxKeys=1), None) or not self._key:
             return FOLDER
-        raise FileNotFoundError(errno.ENOENT, "no key begins so")
+        raise FileNotFoundError(errno.ENOENT, "no key has this prefix")
 
     def _keys(self, **parameters: object) -> Iterator[tuple[str, Status]]:
         """Yields what follows this folder's prefix in each key, up to the next slash."""

@@ -121,7 +121,7 @@ class Upload:
     def _damaged(self, outcome: str) -> ConversionError:
         hint = f"{outcome}. Check the store, and try again"
         return ConversionError(
-            "the store holds other bytes than were sent", path=self._name, hint=hint
+            "the object in the store differs from what was uploaded", path=self._name, hint=hint
         )
 
     def __enter__(self) -> Self:

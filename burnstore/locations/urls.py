@@ -117,7 +117,8 @@ class Url(RemoteAddress):
         """Connects on first use, and again in a forked process."""
         if self._has_lost_secrets:
             raise BurnstoreError(
-                "this comes from a pickle, which leaves out a URL's login, query and headers",
+                "this checkpoint was pickled, and a pickle does not keep a URL's login, query or"
+                " headers",
                 path=self.name,
                 hint="Open the checkpoint again by its URL",
             )
@@ -160,7 +161,7 @@ class Url(RemoteAddress):
         # A walk would pass over a file that is merely missing, as it does for a glob.
         dead = OSError(errno.EPROTO, "its folder's page links to it, but the server lacks it")
         error = access_error(dead, self.name, "read")
-        error.hint = "Mend the link, or name the other files"
+        error.hint = "Fix the link, or name the other files one by one"
         raise error
 
     def _ask_listing(self) -> dict[str, Status]:

@@ -51,7 +51,7 @@ def result_of(request: Future[_Result], seconds: float = float("inf")) -> _Resul
     try:
         while not wait([request], 0.5).done:  # Windows hears Ctrl-C only between waits
             if time.monotonic() > deadline:
-                raise TimeoutError("no answer came")
+                raise TimeoutError("the server did not respond")
         return request.result()
     finally:
         request.cancel()
@@ -88,7 +88,7 @@ class RangedService(Service):
                 pieces.append(piece)
                 left -= len(piece)
             if left:
-                raise ConnectionError("the answer was cut short")
+                raise ConnectionError("the response was cut short")
             return Status(span[2], stamp_of(answer.headers)), b"".join(pieces)
         finally:
             answer.close()
@@ -103,7 +103,7 @@ class RangedService(Service):
                     size += len(chunk)
                     yield chunk
                 if not (size == span[2] if span else answer.is_whole):
-                    raise ConnectionError("the answer holds only a part of the file")
+                    raise ConnectionError("the response holds only a part of the file")
             finally:
                 self.system.loop.call_soon_threadsafe(answer.close)
 
@@ -179,7 +179,7 @@ class Http(RangedService):
         response.raise_for_status()
         if response.status not in (200, 203, 206):
             response.release()
-            raise ConnectionError(f"the answer has HTTP status {response.status}, and no file")
+            raise ConnectionError(f"the response has HTTP status {response.status}, and no file")
         headers = {name.lower(): value for name, value in response.headers.items()}
         return Answer(response.status, headers, response.content.read, response.release)
 
@@ -206,7 +206,7 @@ class Http(RangedService):
         for chunk in self.download().chunks:
             page += chunk
             if len(page) > _LARGEST_PAGE:
-                raise ValueError("this is too large for the page of a folder")
+                raise ValueError("the page is too large to be a folder's listing")
         anchors.feed(page.decode(errors="replace"))
         own, links = urlsplit(self.path), dict[str, PageLink]()
         above = [unquote(step) for step in own.path.split("/")[:-1]]

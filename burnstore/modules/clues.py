@@ -119,7 +119,7 @@ class Clues:
             return _by_name("RmsNorm", branch)
         if self._from_torch and vocabulary.names_prelu(branch):
             return _by_name("PRelu", branch)
-        return Finding(None, "one 1-D tensor shows no kind", choices)
+        return Finding(None, "a single 1-D tensor could belong to several kinds of module", choices)
 
     def _matrix(self, branch: Branch) -> Finding:
         if branch.bias_axis is not None or _has_square_bias(branch):
@@ -131,7 +131,9 @@ class Clues:
             ("Linear", "Embedding"),
         )
         if "bias" in branch.leaves:
-            return Finding(None, "its bias suits neither dimension", ("Linear", PARAM))
+            return Finding(
+                None, "the length of its bias matches neither dimension", ("Linear", PARAM)
+            )
         if listed := self._by_family(MATRIX, branch, ("Linear", PARAM)):
             return self.linear(branch, listed.reason) if listed.kind == "Linear" else listed
         named = vocabulary.matrix_named(branch)

@@ -27,7 +27,7 @@ def find_adapter(place: Location) -> AdapterFiles:
     place.status()
     folder = place.folder()
     if not (folder and (config := folder.child(ADAPTER_CONFIG)).is_file()):
-        cause = f"there is no {ADAPTER_CONFIG} here, which gives the adapter's scale"
+        cause = f"this folder has no {ADAPTER_CONFIG}, so the adapter's scale is unknown"
         raise OptionError(cause, path=place.name, hint="Name the folder that PEFT saved")
     with blame(config.name):
         settings = lora_settings(read_config(config))
@@ -70,7 +70,10 @@ def ask_about_adapter_beside(source: Checkpoint, job: Job, neighbours: Neighbour
         return
     if job.adapter and job.adapter.weights.parent().key == folder.key:
         return
-    text = "A PEFT adapter lies beside these weights. Merge it, or take them without it?"
+    text = (
+        "There is a PEFT adapter in the same folder as these weights. Merge it, or use the weights"
+        " without it?"
+    )
     merging = () if job.adapter else (Use(adapter=folder.name or "."),)
     source.notices.ask(Question("adapter", text, (*merging, Use(accept=UNTUNED))))
 

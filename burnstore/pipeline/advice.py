@@ -103,11 +103,19 @@ def _precision(checkpoint: Checkpoint, target: Target, options: Options) -> Iter
     way_out = on_loading if is_chosen else Message("pass {dtype}, or {}", on_loading, dtype="f32")
     if len(types) > 1:
         yield Message(
-            "this is mixed precision, and {}, which a forward pass cannot mix; {}", loads, way_out
+            "the output has mixed precision. {}, which a forward pass cannot mix, so {}",
+            loads,
+            way_out,
         )
     elif types[0].itemsize == 2 and not options.dtype:
-        yield Message("this is half precision, and {}, even into an f32 model; {}", loads, way_out)
+        yield Message(
+            "the output has half precision. {}, even into an f32 model. To compute in f32, {}",
+            loads,
+            way_out,
+        )
     elif checkpoint.is_from_record and not options.dtype:
         yield Message(
-            "this is double precision, and {}, even into an f32 model; {}", loads, way_out
+            "the output has double precision. {}, even into an f32 model. To compute in f32, {}",
+            loads,
+            way_out,
         )

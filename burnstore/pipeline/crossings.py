@@ -79,7 +79,9 @@ def _tell(change: Change, paths: list[str], is_upward: bool, job: Job, notices: 
 def _describe(change: Change, paths: list[str], is_upward: bool) -> str:
     places = listing((path or "the top module" for path in paths), _NAMED)
     way_out = change.upward if is_upward else change.downward
-    return Message("from Burn 0.{} on, {} ({}); {}", change.since, change.what, places, way_out)
+    return Message(
+        "from Burn 0.{} on, {}. This may affect {}. {}", change.since, change.what, places, way_out
+    )
 
 
 def _with_field(checkpoint: Checkpoint, paths: list[str], field: str, present: bool) -> list[str]:

@@ -213,7 +213,8 @@ def notice_idle_key(sources: Sequence[Checkpoint], job: Job) -> None:
     has_entries = any(s.origin.format is Format.PT or s.origin.part is not None for s in sources)
     if job.options.key is not None and not (has_entries or job.policy.in_batch):
         text = Message(
-            "{key} was not used: only a .pt file or a combined record has parts; use {include}"
+            "{key} was not used: only a .pt file or a combined record has parts. To select"
+            " tensors, use {include}"
         )
         sources[0].notices.idle["key"] = text
 

@@ -24,7 +24,9 @@ def with_declared_layout(checkpoint: Checkpoint, options: Options) -> Checkpoint
         return checkpoint
     was, text = checkpoint.orientation, options.metadata[_MARK]
     if text is None and was in _MARKED:
-        checkpoint.notices.add(f"nothing marks these weights as being in {was.value} layout now")
+        checkpoint.notices.add(
+            f"the output no longer records that these weights are in {was.value} layout"
+        )
         return replace(checkpoint, orientation=Orientation.UNKNOWN)
     declared = marked_orientation({_MARK: text or ""})
     if declared in (None, was):
@@ -32,8 +34,8 @@ def with_declared_layout(checkpoint: Checkpoint, options: Options) -> Checkpoint
     assert declared
     if was is not Orientation.UNKNOWN:
         checkpoint.notices.add(
-            f"these weights seemed to be in {was.value} layout, and the metadata `{_MARK}` now says"
-            f" {declared.value}; no tensor was changed for that"
+            f"these weights seemed to be in {was.value} layout, and the metadata `{_MARK}` now"
+            f" says {declared.value}. Only the metadata was changed, and no tensor"
         )
     metadata = {key: text for key, text in checkpoint.flat_metadata.items() if key != HISTORY_KEY}
     return replace(checkpoint, orientation=declared, history=None, flat_metadata=metadata)
@@ -47,7 +49,10 @@ def _facts_contradicted(
     marked = marked_orientation({_MARK: edited.get(_MARK, "")})
     is_changed = options.from_pytorch or options.to_pytorch
     if marked is not layout and (layout in _MARKED or (marked and is_changed)):
-        reasons[_MARK] = f"it says whose layout this is, and the output is in {layout.value}"
+        reasons[_MARK] = (
+            "it records which framework's layout the tensors have, and the output is in"
+            f" {layout.value}"
+        )
     elif marked and checkpoint.kind != "model":
         reasons[_MARK] = "only a model's weights have a layout"
     if target.format is Format.BURNPACK:
@@ -55,7 +60,9 @@ def _facts_contradicted(
         is_needed = not target.release.pads_burnpack or any(
             tensor.dtype is DType.QFLOAT for tensor in checkpoint.values()
         )
-        reason = Message("it tells readers that this is for Burn {}; see {burn}", target.release)
+        reason = Message(
+            "it tells readers that this is for Burn {}, which {burn} chooses", target.release
+        )
         if (is_needed or stamp_in(edited)) and (
             minor_of(edited.get("version")) != target.release.minor
         ):
@@ -92,7 +99,7 @@ def with_extras(checkpoint: Checkpoint, job: Job, target: Target) -> Checkpoint:
         return checkpoint
     if checkpoint.is_from_record and target.format.is_record:
         raise OptionError(
-            "a record's own tree has no place for further metadata or scalars",
+            "a record has no place for further metadata or scalars",
             hint="Write .bpk or .safetensors",
         )
     reasons = _facts_contradicted(

@@ -237,7 +237,10 @@ def _require_stated_layout(wrapped: Wrapped, options: Options) -> None:
     if not wrapped.layouts or options.from_pytorch is not None:
         return
     if names := matrices_by_layout(wrapped).get(Orientation.PYTORCH):
-        text = f"PyTorch's layout is known only for {listing(names)}. Are the others in it too?"
+        text = (
+            f"Only {listing(names)} came from a source in PyTorch's layout. Are the other tensors"
+            " in that layout too?"
+        )
         raise unanswered(
             [Question("layout", text, (Use(from_pytorch=True),))],
             hint="If they are in Burn's, open or load these with from_pytorch=True first",

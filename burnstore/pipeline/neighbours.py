@@ -150,7 +150,7 @@ def read_config(file: Address) -> dict[str, Any]:
             return table
         problem = "this is not a JSON object"
     raise FormatError(
-        f"{problem}, and the weights depend on what it says",
+        f"{problem}, and burnstore needs it to convert the weights correctly",
         path=file.name,
         hint="Correct it, or download it again",
     )

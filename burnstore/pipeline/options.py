@@ -69,7 +69,7 @@ class Options:
     root: str | None = option(
         None,
         Group.READING,
-        "The schema's top struct, if several fit.",
+        "The struct that is the whole model, if several in the schema fit.",
         accepts="str",
         parse=parse_text,
         metavar="NAME",
@@ -183,7 +183,8 @@ class Options:
     merge_lora: float | None = option(
         None,
         Group.NAMING,
-        "Fold Burn's LoRA adapters into their weights.",
+        "Merge Burn's LoRA adapters into their weights. Give the alpha that they were trained"
+        " with.",
         accepts="float",
         parse=parse_alpha,
         metavar="ALPHA",
@@ -199,7 +200,12 @@ class Options:
         shapes_output=False,
     )
 
-    fuse: bool = option(False, Group.PORTING, "Join gates and attention weights as PyTorch does.")
+    fuse: bool = option(
+        False,
+        Group.PORTING,
+        "With --to-pytorch, join the weights of attention and of recurrent gates as PyTorch's own"
+        " layers do.",
+    )
     match: bool = option(
         False,
         Group.PORTING,
@@ -214,7 +220,7 @@ class Options:
     allow_missing: tuple[str, ...] = option(
         (),
         Group.PORTING,
-        "Fields of the schema that the output may lack.",
+        "Let the output lack these fields of the schema.",
         accepts="Globs",
         parse=parse_texts,
         metavar="GLOB",
@@ -233,7 +239,7 @@ class Options:
     save_plan: Location | None = option(
         None,
         Group.CHANGING,
-        "Write the plan as TOML, open questions included.",
+        "Save where each tensor goes as a TOML plan, with any open questions.",
         accepts="PathLike",
         locate=parse_place,
         metavar="FILE",
@@ -327,7 +333,7 @@ class Options:
         False, Group.WRITING, "Replace an output that exists.", shapes_output=False
     )
     dry_run: bool = option(
-        False, Group.WRITING, "Print the plan, and write nothing.", shapes_output=False
+        False, Group.WRITING, "Show what would be written, and write nothing.", shapes_output=False
     )
     verify: bool = option(
         False,
@@ -355,7 +361,7 @@ class Options:
     jobs: int | None = option(
         None,
         Group.BATCH,
-        "Worker processes.  [default: one per core]",
+        "How many files to convert at once.  [default: one per core]",
         accepts="int",
         parse=partial(parse_count, least=1),
         metavar="N",

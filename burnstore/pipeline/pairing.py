@@ -14,7 +14,7 @@ def ask_if_unpaired(optimizer: Checkpoint, model: ModelBeside) -> None:
     """Asks if the state has ids or shapes that its model lacks. Burn would not say a word."""
 
     def ask(text: str, details: Sequence[str] = ()) -> None:
-        text = f"this state {text}. Convert it all the same?"
+        text = f"this optimizer state {text}. Convert it anyway?"
         optimizer.notices.ask(ask_to_accept(OPTIMIZER_MODEL, text, abridged(details, most=5)))
 
     if model.stranger:
@@ -23,7 +23,7 @@ def ask_if_unpaired(optimizer: Checkpoint, model: ModelBeside) -> None:
         return
     lacking = owners(optimizer) - {tensor.param_id for tensor in model.index.values()}
     if misshapen := misshapen_states(optimizer, model.index):
-        ask(f"has other shapes than {model.name}, so a resumed run would fail", misshapen)
+        ask(f"has different shapes from {model.name}, so a resumed run would fail", misshapen)
     elif lacking and model.is_namesake:
         ask(
             f"has ids that {model.name} lacks, so a resumed run would ignore some of it",

@@ -105,11 +105,12 @@ def parse_metadata(given: Any, verbatim: bool = False) -> dict[str, str | None]:
     for key, text in parse_pairs(given):
         if not (_is_text(key) and (text is None or _is_text(text))):
             raise ConversionError(
-                f"the metadata {key!r} is not text", hint="Give strings that UTF-8 can spell"
+                f"the metadata {key!r} is not text",
+                hint="Give strings that can be encoded as UTF-8",
             )
         if key.startswith(OWN_PREFIX) and (text is None or not verbatim):
             raise OptionError(
-                f"burnstore keeps the metadata `{key}` itself, so that it stays true",
+                f"the metadata `{key}` is reserved for burnstore",
                 hint=f"Choose a key that does not start with `{OWN_PREFIX}`",
             )
         edits[key] = text if verbatim else text or None

@@ -100,8 +100,8 @@ def ask_for_key(result: Checkpoint, source: Checkpoint) -> None:
     is_state = result.kind == "optimizer" or not _shows_optimizer(result)
     if not is_state and (keys := list(filter(None, keys_of(source)))):
         text = (
-            "this record holds an optimizer's state among other things, and Burn loads each from"
-            " a burnpack of its own. Which part is to be written?"
+            "this record holds an optimizer's state among other things, and Burn loads each from a"
+            " burnpack of its own. Which part do you want?"
         )
         result.notices.ask(Question("key", text, tuple(Use(key=key) for key in keys)))
 

@@ -129,7 +129,9 @@ def _find_failure(check: Sequence[str] | CheckFunction, draft: Path) -> list[str
     verdict: object = check(draft)
     if verdict is None:
         cause = Message("the function given as {check} returned None")
-        raise OptionError(cause, hint="Return whether the model computes rightly")
+        raise OptionError(
+            cause, hint="Return True if the model's outputs are right, and False if not"
+        )
     return None if verdict else ["it returned False"]
 
 
@@ -182,18 +184,19 @@ def prove(job: Job, attempt: Attempt, file_name: str, folder: str | None) -> tup
             "no draft passed the check, so nothing was written",
             details=details,
             hint=Message(
-                "Read the pairs with {dry_run}, or find the first layer that differs from a trace",
+                "Review the pairs with {dry_run}, or compare your model's layers with a trace to"
+                " find the first that differs",
                 dry_run=True,
             ),
         )
     if not try_out(passed[0], spoils=True):
         raise ConversionError(
-            "the check also passes a draft whose weights were spoilt, so it proves nothing",
+            "the check also passes a draft whose weights were scrambled, so it proves nothing",
             hint="Make it load the path in its last argument, and fail if an output is wrong",
         )
     if len(passed) > 1:
         why = f"{len(passed)} drafts passed, so give the check a longer input or a tighter bound"
         raise _with_questions(job, attempt, why)
     wrong = len(candidates) - 1
-    failed = f"{counted(wrong, 'other')} and a spoilt one" if wrong else "a spoilt one"
+    failed = f"{counted(wrong, 'other')} and a scrambled one" if wrong else "a scrambled one"
     return passed[0].job, Message("checked: {} passed, and {} failed", passed[0].label, failed)

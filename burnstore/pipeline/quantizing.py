@@ -21,10 +21,13 @@ from .outcome import QuantizeSummary
 
 _DEFAULT_BLOCK, _LONGEST_BLOCK, _WORD_BITS = 32, 255, 32
 _UNDECIDED = Message(
-    "{quantize} cannot tell whether a Linear or an Embedding holds {{tensors}}, and left"
-    " those as floats; pass {schema} or {kind}"
+    "{quantize} cannot tell whether a Linear or an Embedding holds {{tensors}}, so they stay"
+    " floats. To quantize them, pass {schema} or {kind}"
 )
-_ALREADY = Message("already quantized: {{tensors}}; {dequantize} starts afresh", dequantize=True)
+_ALREADY = Message(
+    "these tensors are already quantized: {{tensors}}. To quantize them again, add {dequantize}",
+    dequantize=True,
+)
 _TURNED = Message(
     "before Burn {}, a backend for CPUs misplaces the blocks of a Linear with the column"
     " layout, so these stay floats: {{tensors}}; to quantize them, pass {block}",
@@ -117,7 +120,8 @@ def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
             notices.tally(_ALREADY, tensor.name)
         elif tensor.shape[1] % length:
             notices.tally(
-                f"not quantized, as their row length is not a multiple of {length}: {{tensors}}",
+                "these weights stay floats, because their row length is not a multiple of"
+                f" {length}: {{tensors}}",
                 tensor.name,
             )
         elif misplaces_columns and not is_table and has_columns(tensor.name) is not False:
@@ -126,9 +130,13 @@ def quantize(checkpoint: Checkpoint, job: Job, release: Release) -> Checkpoint:
             coded[tensor.name] = _coded(tensor, full if is_table else balanced)
             has_tables |= is_table
     if not coded:
-        idle = Message("{quantize} found no weight of a Linear or an Embedding that it could take")
+        idle = Message(
+            "{quantize} found no weight of a Linear or an Embedding that it could quantize"
+        )
         if any(tensor.dtype is DType.QFLOAT for tensor in checkpoint.values()):
-            idle = Message("{}; {dequantize} starts afresh", idle, dequantize=True)
+            idle = Message(
+                "{}. To quantize a tensor again, add {dequantize}", idle, dequantize=True
+            )
         if job.policy.in_batch:
             notices.add(idle)
         else:

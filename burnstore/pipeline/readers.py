@@ -17,8 +17,8 @@ def settle_reader(target: Target, origin: Origin, job: Job, notices: Notices) ->
         assert origin.release
         if job.options.burn:
             text = (
-                "this file stays at Burn {}, since an upgrade lowers no release; to bring the"
-                " others there too, pass {burn}"
+                "this file stays at Burn {}, because an upgrade never converts to an older"
+                " release. To upgrade the other files as far, pass {burn}"
             )
             notices.add(Message(text, str(origin.release), burn=str(origin.release)))
         return replace(target, release=origin.release)

@@ -33,7 +33,8 @@ def changes_for_state(checkpoint: Checkpoint, job: Job) -> tuple[NameChanges, Ty
         return NameChanges(schemas), TypeChanges(dtype, only_widens=not options.optimizer_dtype)
     if options.half and not options.optimizer_dtype:
         checkpoint.notices.idle["half"] = Message(
-            "{half} leaves optimizer state as it is; see {optimizer_dtype}", half=True
+            "{half} leaves optimizer state as it is. To cast that, pass {optimizer_dtype}",
+            half=True,
         )
     names = replace(name_changes_for(job, options.selection), schemas=schemas)
     if job.plan:
@@ -101,7 +102,7 @@ def _parameter_paths(checkpoint: Checkpoint, model: ModelBeside, job: Job) -> di
                 "the paths of {} are left out, because {}; Burn needs them only for optimizer"
                 " groups that are chosen by path",
                 counted(len(missing), "parameter"),
-                problem or "no model with these ids lies beside this file",
+                problem or "no model beside this file has these ids",
             )
         )
     return paths

@@ -51,11 +51,11 @@ def _pairs_in(rule: Rule, original: Expander) -> list[Pair]:
 def _shape_before(pair: Pair, shape: Shape) -> Shape:
     """Follows the steps backwards. After a split, the source has at least the rows returned."""
     if pair.sources[1:]:
-        raise _needs_original("the plan does not tell the sizes of the joined rows", pair.name)
+        raise _needs_original("the plan does not show the sizes of the joined rows", pair.name)
     for step in reversed(pair.all_steps):
         operation = parse_step(step)
         if isinstance(operation, Reshape):
-            raise _needs_original("the plan does not tell its shape before reshaping", pair.name)
+            raise _needs_original("the plan does not show its shape before reshaping", pair.name)
         if step == TRANSPOSE:
             shape = shape[::-1]
         elif isinstance(operation, Permute) and sorted(operation.axes) == [*range(len(shape))]:
@@ -129,7 +129,7 @@ def _tell_differences(
     if inferred:
         names = listing(fold_layers(inferred))
         weights.notices.add(
-            f"the original lacks these, so its config must provide for them: {names}"
+            f"the original model lacks these tensors, so change its config to use them: {names}"
         )
 
 

@@ -279,5 +279,5 @@ def _refuse_shared_names(recipes: Mapping[str, Recipe], history: History) -> Non
             continue
         rival = first_to_claim.setdefault((plain.source, plain.part), name)
         if rival != name and not (name in history or rival in history):
-            cause = f"{rival} and {name} would get this one name"
+            cause = f"{rival} and {name} would both get this name"
             raise ConversionError(cause, tensor=plain.source, hint="Exclude all but one")

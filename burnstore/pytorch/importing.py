@@ -28,7 +28,7 @@ from .plan_file.writing import plan_text, proposal_lines, report_lines
 from .port import BY_PLAN, NO_PLACE, Port, Proposer, describe_recipe
 from .weight_norms import Folds, add_folds, as_if_folded, find_folds
 
-_PROPOSAL = "matching proposes these pairs, and it can be wrong, so check each one"
+_PROPOSAL = "matching proposes these pairs. It can be wrong, so check each one"
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,8 @@ def _fit(
 
         explain_import(port, source, fit.mismatch, fit.schema)
         hint = Message(
-            "Pass {match} to pair modules of other names, or check {schema} and {root}", match=True
+            "Pass {match} to pair modules whose names differ, or check {schema} and {root}",
+            match=True,
         )
         fit.mismatch.require_none(fit.schema.origin, hint)
     return fit.require()

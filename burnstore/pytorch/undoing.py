@@ -96,7 +96,7 @@ def _pieces(tensor: TensorSnapshot, recipe: Recipe, checkpoint: Checkpoint) -> I
             raise _cannot(tensor.name, "it was split twice, or joined and then split")
         if isinstance(operation, Add):
             checkpoint.notices.reasons.append(
-                f"{sources[0][0]}: taking the constant away may round"
+                f"{sources[0][0]}: subtracting the constant again may round the values"
             )
     planned = shapes[-1]
     if tensor.shape not in (planned, burn_shape(planned)):

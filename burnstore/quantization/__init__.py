@@ -30,7 +30,7 @@ from .schemes import (
     spell_inline,
 )
 
-_TWO_READINGS = "its blocks are tiles to some backends and runs of values to others"
+_TWO_READINGS = "some backends read its blocks as 2-D tiles, and others as consecutive values"
 _FIRST_DEFINED = RELEASES[minors_where(lambda release: release.defines_packing)[0]]
 _LAST_UNDEFINED = RELEASES[_FIRST_DEFINED.minor - 1]
 
@@ -52,7 +52,7 @@ def _ask_writer(tensor: Quantized, scheme: Scheme, *writers: Release) -> Convers
     answers = tuple(Use(source_burn=str(each)) for each in writers)
     return ConversionError(
         f"Burn {_LAST_UNDEFINED} and {_FIRST_DEFINED} differ on the bytes of this tensor"
-        f" ({scheme}), and the file has no stamp",
+        f" ({scheme}), and the file does not say which release wrote it",
         tensor=tensor.name,
         questions=[Question("source-burn", f"Did Burn {_FIRST_DEFINED} write the file?", answers)],
     )
@@ -66,9 +66,9 @@ def check_quantized(tensor: Quantized) -> None:
 def _dispute(tensor: Quantized, scheme: Scheme, to_defined: bool) -> str | None:
     """Why the bytes mean one thing to the releases that define packing, and another before."""
     if scheme.has_small_floats:
-        return f"only from Burn {_FIRST_DEFINED} on are its values small floats to every backend"
+        return f"before Burn {_FIRST_DEFINED}, some backends do not read its values as small floats"
     if scheme.packed_axis or scheme.store == "PackedNative":
-        return f"only from Burn {_FIRST_DEFINED} on do all backends pack its values alike"
+        return f"before Burn {_FIRST_DEFINED}, backends pack its values in different ways"
     if to_defined:
         packing = packings_of(tensor, scheme)[0]
         is_alike = must_pad_rows(scheme, tensor.shape, packing) or (
@@ -135,13 +135,13 @@ def _doubt(tensor: Quantized, scheme: Scheme, packings: list[Packing]) -> str | 
     if has_defined_packing(tensor):
         return None
     if scheme.has_small_floats:
-        return "its values are small floats to some backends and integers to others"
+        return "some backends read its values as small floats, and others as integers"
     if scheme.packed_axis or scheme.store == "PackedNative":
         return "only GPU backends define how its values are packed"
     if scheme.releases[0] < FIRST_WITH_TILES and not tiles_are_runs(scheme, tensor.shape):
         return _TWO_READINGS
     if len(packings) > 1:
-        return "its length does not tell where its scales begin"
+        return "its length does not show where its scales begin"
     if scheme.releases[0] >= FIRST_WITH_TILES and must_pad_rows(scheme, tensor.shape, packings[0]):
         return None
     if may_pad_rows(scheme, tensor.shape, packings[0]):
@@ -162,7 +162,9 @@ def floats_of(tensor: Quantized) -> Payload:
         raise ConversionError(
             f"this tensor ({scheme}) cannot be dequantized: {doubt}",
             tensor=tensor.name,
-            hint=Message("Dequantize it in Burn, on the backend that made it, or {exclude} it"),
+            hint=Message(
+                "Dequantize it in Burn on the backend that made it, or drop it with {exclude}"
+            ),
         )
     if scheme.packed_axis:
         return Swapped(tensor, scheme, packings[0])

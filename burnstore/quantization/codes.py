@@ -96,7 +96,7 @@ class Coded(Payload):
             raise ConversionError(
                 "it holds a NaN, an infinity or a value beyond 8.5e37, which cannot be quantized",
                 tensor=self._name,
-                hint=Message("Mend the weights, or leave the tensor a float with {keep}"),
+                hint=Message("Fix the weights, or leave the tensor a float with {keep}"),
             ) from None
 
     def _measured(self, error: float, signal: float) -> None:

@@ -100,17 +100,20 @@ def _may_train_activation(settings: Settings) -> bool:
 
 _STACKS = "TransformerEncoder TransformerDecoder"
 _POOLS = "AvgPool1d AvgPool2d MaxPool1d MaxPool2d"
-_EPSILON = "adds epsilon to the variance and not to its root, which shows where inputs vary little"
-_COMPARE = "compare the outputs; an epsilon of 1e-10 comes nearer to the old default"
-_COMPARE_BACK = "compare the outputs, and fine-tune if they differ"
-_RETRAIN = "train it again, or copy the `forward` that it was trained with"
+_EPSILON = (
+    "adds epsilon to the variance rather than to its square root, which matters where inputs vary"
+    " little"
+)
+_COMPARE = "Compare the old and new outputs. An epsilon of 1e-10 comes nearer to the old default"
+_COMPARE_BACK = "Compare the outputs, and fine-tune if they differ"
+_RETRAIN = "Train the model again, or copy the `forward` that it was trained with"
 
 CHANGES = (
     Change(
         8,
         "Conv1d",
         "a Conv1d obeys its stride, which used to be ignored",
-        "set the stride to 1",
+        "To keep the old outputs, set the stride to 1",
         _RETRAIN,
         harm=Harm.OBVIOUS,
         applies_to=_has_stride,
@@ -119,7 +122,7 @@ CHANGES = (
         12,
         "TransformerEncoderLayer TransformerDecoderLayer",
         "a transformer layer with `norm_first` leaves its residual unnormalised",
-        f"if it has that setting, {_RETRAIN}",
+        f"{_RETRAIN}, if it has that setting",
         _RETRAIN,
         reaches_pytorch=True,
         applies_to=_turns_on("norm_first"),
@@ -128,7 +131,7 @@ CHANGES = (
     Change(
         12,
         "GroupNorm",
-        "a GroupNorm computes the true variance",
+        "a GroupNorm computes the variance correctly, which 0.11 did not",
         _RETRAIN,
         _RETRAIN,
         first=11,
@@ -150,8 +153,9 @@ CHANGES = (
         17,
         "Gru",
         "a Gru carries its state from step to step, which it did not before",
-        "for the old outputs, turn `reset_after` off and run each step as a sequence of its own",
-        "run one step at a time and hand on the state; only `reset_after` off can be matched",
+        "For the old outputs, turn `reset_after` off and run each step as a sequence of its own",
+        "Run one step at a time, and pass the state on yourself. That matches only a Gru with"
+        " `reset_after` off",
         harm=Harm.TOTAL,
         reaches_pytorch=True,
     ),
@@ -159,18 +163,18 @@ CHANGES = (
         18,
         _POOLS,
         "a pool's default stride is its kernel size, and no longer 1",
-        "if the config names no stride, set it to 1",
-        "if the config names no stride, set it to the kernel size",
+        "If the config names no stride, set it to 1",
+        "If the config names no stride, set it to the kernel size",
         harm=Harm.OBVIOUS,
         applies_to=lambda settings: settings.keys().isdisjoint({"stride", "strides"}),
     ),
     Change(
         20,
         "MultiHeadAttention",
-        "attention with `quiet_softmax` divides by 1 + sum(exp(x)), where it took the largest score"
-        " off x first",
-        f"if it has that setting, {_RETRAIN}",
-        f"if it has that setting, {_RETRAIN}",
+        "attention with `quiet_softmax` divides by 1 + sum(exp(x)); it used to subtract the"
+        " largest score from x first",
+        f"{_RETRAIN}, if it has that setting",
+        f"{_RETRAIN}, if it has that setting",
         first=11,
         applies_to=_turns_on("quiet_softmax"),
         configs=_STACKS,
@@ -178,7 +182,7 @@ CHANGES = (
     Change(
         20,
         "GLU",
-        "a GLU halves the dimension that it is given, where it sliced other axes",
+        "a GLU halves the dimension that it is given; it used to slice other axes",
         _RETRAIN,
         _RETRAIN,
         first=19,
@@ -187,9 +191,10 @@ CHANGES = (
         Change(
             21,
             modules,
-            "`Same` padding with a stride over 1 divides the size by it, where it kept the size",
-            "if a module has both, give it the old padding as `Explicit`",
-            "if a module has both, give it the new padding as `Explicit`",
+            "`Same` padding with a stride over 1 divides the output's size by the stride; it used"
+            " to keep the size",
+            "To keep the old size with such a stride, use `Explicit` padding",
+            "To keep the new size with such a stride, use `Explicit` padding",
             harm=Harm.OBVIOUS,
             applies_to=applies_to,
         )
@@ -202,8 +207,8 @@ CHANGES = (
         22,
         "MultiHeadAttention",
         "attention applies its dropout after the softmax, and no longer before",
-        "inference is the same; to train on, check the rate of dropout",
-        "inference is the same; to train on, check the rate of dropout",
+        "Inference is unchanged. Check the dropout rate before you train further",
+        "Inference is unchanged. Check the dropout rate before you train further",
         harm=Harm.NONE,
     ),
     Change(
@@ -211,10 +216,10 @@ CHANGES = (
         "Lstm",
         "an Lstm with `input_forget` has no `forget_gate`",
         Message(
-            "if it has that setting, Burn refuses the unused gate: leave it out with {exclude}",
+            "With that setting, Burn refuses the unused gate: leave it out with {exclude}",
             exclude="*forget_gate.*",
         ),
-        "load it with `allow_partial(true)`, since the missing gate is never used",
+        "Load the file with `allow_partial(true)`, since the missing gate is never used",
         first=20,
         dropped_field="forget_gate",
         harm=Harm.OBVIOUS,
@@ -224,9 +229,9 @@ CHANGES = (
     Change(
         22,
         "DeformConv2d",
-        "a DeformConv2d obeys `offset_groups`, for which it used to take `weight_groups`",
-        "set both to the old `weight_groups`",
-        "if they differ, set the module's `offset_groups` field after `init`",
+        "a DeformConv2d obeys `offset_groups`; it used to use `weight_groups` in its place",
+        "Set both to the old `weight_groups`",
+        "If the two differ, set the module's `offset_groups` field after `init`",
         applies_to=lambda given: given.get("offset_groups", "1") != given.get("weight_groups", "1"),
     ),
     Change(
@@ -234,8 +239,9 @@ CHANGES = (
         "AvgPool1d AvgPool2d",
         "an average pool with uneven padding obeys `count_include_pad`, and no longer always"
         " counts the padding",
-        "if its padding is uneven, leave that setting on",
-        "if its padding is uneven and that setting off, divide by the pool of a tensor of ones",
+        "If the padding is uneven, leave that setting on",
+        "If the padding is uneven and that setting is off, divide the output by that of the same"
+        " pool on a tensor of ones",
         first=21,
         applies_to=_leaves_uneven_padding_out,
     ),
@@ -243,10 +249,11 @@ CHANGES = (
         23,
         "PositionWiseFeedForward",
         "a feed-forward saves the weights of its PRelu or SwiGlu, which it used to skip",
-        "if it has one, load it with `allow_partial(true)` and train those weights again",
+        "If it has such an activation, load the file with `allow_partial(true)` and train those"
+        " weights again",
         Message(
-            "Burn refuses the unused weights, and computes otherwise without them; to train them"
-            " again, leave them out with {exclude}",
+            "The older Burn refuses those weights, and gives different outputs without them. To"
+            " train them again, leave them out with {exclude}",
             exclude="*activation.*",
         ),
         first=21,
@@ -259,8 +266,8 @@ CHANGES = (
         23,
         "MaxPool1d MaxPool2d",
         "a max pool's `Same` padding counts its dilation, which used to shrink the output",
-        "if a pool has both, give it the old padding as `Explicit`",
-        "if a pool has both, give it the new padding as `Explicit`",
+        "To keep a dilated pool's old size, use `Explicit` padding",
+        "To keep a dilated pool's new size, use `Explicit` padding",
         harm=Harm.OBVIOUS,
         applies_to=_pads_same_with_dilation,
     ),
@@ -269,8 +276,8 @@ CHANGES = (
         "MultiHeadAttention",
         "attention masks with -inf and ignores `min_float`, so a query whose keys are all masked"
         " gets weights of zero, and no longer equal ones",
-        "other queries give the same outputs, unless `min_float` was near the scores",
-        "other queries give the same outputs, unless `min_float` is near the scores",
+        "Other queries give the same outputs, unless `min_float` was near the scores",
+        "Other queries give the same outputs, unless `min_float` is near the scores",
         harm=Harm.NONE,
         applies_to=lambda settings: "min_float" in settings,
     ),

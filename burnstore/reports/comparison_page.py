@@ -62,7 +62,16 @@ def verdict_of(result: Comparison) -> str:
         return f"{'within the tolerance' if result.ranked else 'the same'}: {compared}"
     unequal = sum(not each.same for each in (*result.tensors, *result.scalars))
     alone = len(result.only_in_a + result.only_in_b)
-    return f"different: {unequal:,} of {compared} in both, and {alone:,} on one side only"
+    return verdict_if_different(unequal, compared, alone)
+
+
+def verdict_if_different(unequal: int, compared: str, alone: int) -> str:
+    """Says how many of those that were `compared` differ, and how many only one side has."""
+    if not alone:
+        return f"different: {unequal:,} of {compared}"
+    if not unequal:
+        return f"different: {alone:,} on one side only"
+    return f"different: {unequal:,} of {compared}, and {alone:,} more on one side only"
 
 
 def draw_comparison(result: Comparison, page: Page) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ..core.errors import counted
 from ..core.folding import fold_layers, group_by_number
 from .comparison import Comparison
+from .comparison_page import verdict_if_different
 from .page import Page
 from .pages import draw
 
@@ -63,10 +64,8 @@ def _draw_folders(result: FolderComparison, page: Page) -> None:
         errors = (each.max_abs_error for found in opened for each in found.ranked)
         verdict = f"{'within the tolerance' if any(errors) else 'the same'}: {compared}"
         if recast := sum(map(_is_widened, result.files)):
-            verdict += f", {recast:,} of them in other types"
+            verdict += f", {recast:,} of them with equal values in other types"
     else:
         alone = len(result.only_in_a + result.only_in_b)
-        verdict = (
-            f"different: {len(unequal):,} of {compared} in both, and {alone:,} on one side only"
-        )
+        verdict = verdict_if_different(len(unequal), compared, alone)
     page.add_line(verdict, is_whole=True)

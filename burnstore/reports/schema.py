@@ -59,8 +59,8 @@ def rust_for(source: Location, job: Job, name: str) -> str:
         if layout.variants:
             checkpoint.notices.add(
                 Message(
-                    "a long list of different layers became a Vec of an enum, whose variants"
-                    " are part of the names; so convert with this source as {schema}"
+                    "a long list of different layers became a Vec of an enum, whose variants are"
+                    " part of the names, so convert with this source as {schema}"
                 )
             )
         for step, field in layout.renamed.items():

@@ -37,7 +37,7 @@ class Fitting:
                 "Burn would skip them without an error. Build those modules with a bias, or use"
                 " {exclude} on any that is all zeros"
             )
-            cause = f"{fit.schema.origin} says with_bias(false), and the file has these biases"
+            cause = f"{fit.schema.origin} says with_bias(false), but the file has these biases"
             raise MismatchError(cause, details=abridged(fold_layers(biases)), hint=hint)
         mismatch.add_shapes(checkpoint, fit.schema.tensors or {})
         return fit

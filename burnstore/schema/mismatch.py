@@ -133,12 +133,14 @@ def several_roots(schemas: Iterable[Schema]) -> SchemaError:
         for first, *copies in places.values()
     )
     names = list(dict.fromkeys(name for name, _ in places))
-    text = "Which is the top struct?"
+    text = "Which struct is the whole model?"
     if any(name.startswith("#[cfg") for name in names):
-        text = "Which is the top struct, and how was it built?"
+        text = "Which struct is the whole model, and with which cfg options was it built?"
     if len(names) < len(places):
-        text = Message("{} Where two have one name, pass only its file as {schema}", text)
+        text = Message(
+            "{} If two structs have the same name, pass only the right one's file as {schema}", text
+        )
     return SchemaError(
-        f"several structs fit, differently: {listing(choices, 12)}",
+        f"several structs fit the tensors, and they give different results: {listing(choices, 12)}",
         questions=[Question("root", text, tuple(Use(root=name) for name in names[:12]))],
     )

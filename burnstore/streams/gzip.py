@@ -205,7 +205,9 @@ def _inflate_by_kernel(
         while batch.size:
             chunk = expander.take(batch, step)
             if chunk is None:
-                raise _damaged(source, "a match reaches back to before its start", offset)
+                raise _damaged(
+                    source, "a back-reference points before the start of the data", offset
+                )
             checksum, size = crc32(chunk, checksum), size + len(chunk)
             # Tokens do not keep their places, so within a batch this is in proportion.
             offset = (batch.position - bits * batch.size // whole) // 8

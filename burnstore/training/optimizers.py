@@ -102,8 +102,8 @@ def flatten(checkpoint: Checkpoint) -> Checkpoint:
         for owner, entry in item.items():
             scalars.update(_lengths((optimizer_state(entry) or (0, None))[1], str(id_value(owner))))
         checkpoint.notices.add(
-            "this is not the state of one of Burn's own optimizers; Burn 0.22 resumes from it only"
-            " if the new state type has the same field names, and is silent if it does not"
+            "this is not the state of one of Burn's own optimizers. Keep the field names of its"
+            " state type, or else Burn 0.22 silently starts the optimizer afresh"
         )
     origin = replace(checkpoint.origin, envelope=None)
     return replace(checkpoint, scalars=scalars, origin=origin, record=None, schema=None)

@@ -111,7 +111,10 @@ def retarget(checkpoint: Checkpoint, target: Target, named: str | None, insist: 
     elif named:
         told = state.schedules[0]
         checkpoint.notices.add(
-            Message("{lr_schedule} was not used: this record tells that it is {}", told)
+            Message(
+                "{lr_schedule} was not used: the record already shows that its scheduler is {}",
+                told,
+            )
         )
     if not to_record:
         _notice_changes(state, checkpoint)
@@ -280,7 +283,7 @@ def _as_item(state: State, release: Release, is_bincode: bool) -> Node:
     # A step scheduler's record is beyond an older release whichever way it is spelled.
     unreadable = any(release.minor < SCHEDULED_SINCE[k] for k in state.readings if k != "step")
     if len(values) > 1 or unreadable:
-        text = "the record does not tell which scheduler wrote it, and this output depends on that"
+        text = "the record does not show which scheduler wrote it, and this output depends on that"
         answers = tuple(Use(lr_schedule=name) for name in state.schedules)
         raise unanswered([Question("lr-schedule", text, answers)])
     return values.pop()
@@ -297,7 +300,7 @@ def _notice_changes(state: State, source: Checkpoint) -> None:
     """What could make the schedule go on otherwise in Burn 0.22."""
     if len(state.readings) > 1:
         source.notices.reasons.append(
-            "the record does not tell which scheduler wrote it, so its counter is written for each"
+            "the record does not show which scheduler wrote it, so its counter is written for each"
             f" of {', '.join(state.schedules)}, and Burn reads the one that it needs"
         )
     cosines = [each for each in state.parts or [state.readings] if "cosine" in each]

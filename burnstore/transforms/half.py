@@ -67,8 +67,8 @@ def narrowed_by_default(
     if undecided:
         checkpoint.notices.add(
             Message(
-                "{half} cannot tell which module holds {}, and left {} unchanged;"
-                " pass {schema} or {kind}",
+                "{half} cannot tell which module holds {}, and left {} unchanged. Pass {schema} or"
+                " {kind}",
                 listing(undecided),
                 "it" if len(undecided) == 1 else "them",
                 half=True,
@@ -76,7 +76,8 @@ def narrowed_by_default(
         )
     elif not narrowed and not any(tensor.dtype.itemsize == 2 for tensor in checkpoint.values()):
         checkpoint.notices.idle["half"] = Message(
-            "{half} found no module that it covers; {dtype} casts every float",
+            "{half} found no Linear, Embedding, convolution or norm to cast. To cast every float,"
+            " pass {dtype}",
             half=True,
             dtype="f16",
         )

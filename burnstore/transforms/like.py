@@ -35,7 +35,9 @@ def take_place_of(like: Checkpoint, given: Checkpoint) -> Checkpoint:
         record = None  # whose tree has no place for a new tensor
         if mismatch.missing:
             lost = listing(fold_layers(mismatch.missing), 8)
-            given.notices.add(f"left out what only `like` has, and its ids: {lost}")
+            given.notices.add(
+                f"these tensors are only in `like`, so they and their ids were left out: {lost}"
+            )
     turned = [name for name, new in given.items() if name in like and is_reversed(new, like[name])]
     if turned and REVERSED not in given.notices.accepted:
         raise unanswered([ask_about_reversed(turned, "`like`", like.orientation)])
@@ -83,7 +85,8 @@ def ask_about_reversed(names: list[str], earlier: str, layout: Orientation) -> Q
     """Asks about matrices with the reverse shape. Their square siblings would be wrong unseen."""
     change = Use(to_pytorch=True) if layout is Orientation.PYTORCH else Use(from_pytorch=True)
     text = (
-        f"{earlier} has {listing(fold_layers(names))} the other way round. Has the layout changed?"
+        f"{earlier} has {listing(fold_layers(names))} with the reverse shape. Did you change"
+        " between Burn's layout and PyTorch's?"
     )
     return Question(REVERSED, text, (change, Use(accept=REVERSED)))
 

@@ -116,6 +116,9 @@ def merge_lora(
         scale = alpha / a.shape[1]
         merged[name] = merged_tensor(parts, scale, transposed, caster, a.dtype, written_type)
         if checkpoint[name].dtype is DType.QFLOAT:
-            checkpoint.notices.tally("merging made floats of the quantized {tensors}", name)
+            checkpoint.notices.tally(
+                "these quantized weights became floats when their adapters were merged: {tensors}",
+                name,
+            )
     bases = without_factors(checkpoint)
     return bases.with_values(merged.get(name, tensor) for name, tensor in bases.items())

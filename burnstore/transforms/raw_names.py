@@ -45,7 +45,7 @@ def ask_about_gen(checkpoint: Checkpoint, schemas: Sequence[Schema]) -> None:
     if names := [name for name in checkpoint if "gen" in name and _GEN.search(name)]:
         text = Message(
             "Does the source spell `gen` as `r#gen`, as Rust's 2024 edition must? Burn looks for"
-            " {} under that spelling. The source as {schema} also tells",
+            " {} under that spelling. Passing the Rust source as {schema} also answers this",
             listing(names, 2),
         )
         answers = Use(rename=(_GEN.pattern, "${1}r#gen${2}")), Use(accept=PLAIN_NAMES)

@@ -113,7 +113,7 @@ def test_selecting_and_renaming_in_order(tmp_path):
         ({"rename": {"(": ""}}, "cannot rename"),
         ({"dtype": "i8"}, "not a float type"),
         ({"burn": 0.20}, "is not text"),
-        ({"burn": "0.16"}, "no burnpack"),
+        ({"burn": "0.16"}, "cannot read burnpacks"),
     ],
 )
 def test_bad_options_write_nothing(options, message, tmp_path):

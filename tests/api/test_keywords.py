@@ -42,7 +42,7 @@ def test_help_lists_the_keywords(name):
     [{"overwrite": "no"}, {"sync": "false"}, {"half": [1]}, {"include": 3}, {"root": 1}, {"to": 3}],
 )
 def test_a_wrong_value_is_an_error(options, tmp_path):
-    with pytest.raises(ValueError, match="not a valid value|not a format"):
+    with pytest.raises(ValueError, match="not a valid value|not a known format"):
         burnstore.convert(DATA, tmp_path / "a.bpk", **options)
     assert not list(tmp_path.iterdir())
 

@@ -55,7 +55,7 @@ def test_what_a_flat_side_loses_is_told_and_what_it_can_keep_is_kept():
     given = saved({"a": WEIGHT[:2], "c": ONES}, metadata={"new": "2"}, scalars={"epoch": 2})
     with (
         burnstore.open(given) as opened,
-        pytest.warns(BurnstoreWarning, match="only `like` has.*b"),
+        pytest.warns(BurnstoreWarning, match="only in `like`.*: b"),
     ):
         new = saved(opened, like=old)
     with burnstore.open(new) as result:

@@ -98,7 +98,8 @@ def test_a_diff_of_folders_accepts_widening_and_nothing_else(project, change, to
     upgrade()
     os.remove(Path("new", JOURNAL))
     result = command("diff runs new")
-    assert (result.exit_code, result.output) == (0, "the same: 7 files, 4 of them in other types\n")
+    verdict = "the same: 7 files, 4 of them with equal values in other types\n"
+    assert (result.exit_code, result.output) == (0, verdict)
     change()
     result = command("diff runs new")
     assert result.exit_code == 1 and told in result.stdout

@@ -85,7 +85,7 @@ def test_a_config_that_runs_share_is_copied_for_each(runs):
     [
         ("runs --out-dir out", None),
         ("runs/**/*.mpk --out-dir out", None),
-        ("runs/checkpoint --out-dir out/checkpoint --copy-others", "name the folder"),
+        ("runs/checkpoint --out-dir out/checkpoint --copy-others", "Name the folder"),
         ("runs --out-dir out --copy-others --skip *.log", "skip no logs"),
         ("runs --out-dir out --copy-others", None),
         ("runs --out-dir runs", None),

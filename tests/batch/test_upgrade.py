@@ -293,7 +293,7 @@ def test_an_optimizer_that_is_not_its_models_is_asked_about(runs, state, told):
 
 
 @pytest.mark.parametrize(
-    "valid, told", [((1, 2, 3), ""), ((1, 3, 4), "lower"), ((1, 3), "restore")]
+    "valid, told", [((1, 2, 3), ""), ((1, 3, 4), "subtract 1"), ((1, 3), "Restore")]
 )
 def test_a_gap_in_the_validation_logs_is_named(runs, valid, told):
     make(runs, {f"valid/epoch-{n}/Loss.log": b"1" for n in valid})
@@ -322,7 +322,7 @@ struct AudioRecorder;
     assert not os.path.exists("new")
     screen = command("upgrade runs new").stdout
     assert "model-{8..11}.mpk -> .bpk" in screen and "is now model-9.bpk" in screen
-    assert [line.split(":")[1] for line in screen.splitlines() if "lib.rs" in line] == ["3", "1"]
+    assert [line.split(":")[1] for line in screen.splitlines() if "lib.rs" in line] == ["1", "3"]
     assert sum(len(each.notices) for each in upgrade()) == 2
 
 

@@ -231,7 +231,7 @@ def test_a_failure_names_the_metadata_that_differs(tmp_path, kind, cut):
 def test_another_format_is_refused():
     with pytest.raises(RecorderError, match="format mpk, and BinBytesRecorder reads bin"):
         BinBytesRecorder().load(NamedMpkBytesRecorder().record(demo()), DemoModel)
-    with pytest.raises(burnstore.BurnstoreError, match="0.22 reads no .bin"):
+    with pytest.raises(burnstore.BurnstoreError, match="0.22 cannot read .bin"):
         BinBytesRecorder(burn="0.22")
 
 

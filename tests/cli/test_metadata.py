@@ -54,7 +54,7 @@ def test_format_pt_overrules_every_other_sign(convert):
         bpk(LINEAR, {"burnstore.pytorch": "{}"}), "--metadata", "format", "pt"
     )
     assert metadata == {"format": "pt"}
-    assert "no tensor was changed" in output
+    assert "Only the metadata was changed" in output
     assert_same(burnstore.load("b.bpk"), LINEAR)
     assert (burnstore.load("b.bpk", from_pytorch=True)["fc.weight"] == SQUARE.T).all()
 
@@ -68,7 +68,7 @@ def test_with_an_import_the_mark_describes_the_source(convert):
 @pytest.mark.parametrize(
     ("old", "flags", "new", "notice"),
     [
-        ({"format": "pt"}, ["format", ""], None, "nothing marks"),
+        ({"format": "pt"}, ["format", ""], None, "no longer records"),
         ({"format": "pt"}, ["format", "mine"], None, "cannot be changed as asked"),
         ({}, ["format", "", "--to-pytorch"], None, "cannot be changed as asked"),
         ({}, ["format", "mine"], "mine", ""),

@@ -43,7 +43,7 @@ def test_it_is_written_only_when_named_or_kept(tmp_path):
 
 def test_an_activation_that_0_22_would_refuse_is_named(tmp_path):
     [notice] = burnstore.convert(LAYERS.path, tmp_path / "out.bpk", burn="0.22").notices
-    assert "(prelu, swiglu)" in notice
+    assert "may affect prelu, swiglu." in notice
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Bincode records spelled by hand, from the format's rules, with no help from burnstore."""
+"""Bincode records spelled out here, from the format's rules, with no help from burnstore."""
 
 import base64
 import struct

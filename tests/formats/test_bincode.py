@@ -124,7 +124,7 @@ def test_f16_is_f16_whatever_its_index_and_the_stamp(minor, stamp, rust):
 def test_tensors_must_agree_with_the_metadata(named, rust):
     burn = Burn(17)
     with pytest.raises(
-        burnstore.BurnstoreError, match="is f16, and the record's metadata says f32"
+        burnstore.BurnstoreError, match="is f16, but the record's metadata says f32"
     ):
         burnstore.load(
             burn.file(burn.linear(W.astype("f2"))), schema=rust(LINEAR) if named else None
@@ -221,7 +221,7 @@ def test_layouts_that_differ_need_the_stamp_or_the_user(rust):
     assert variant("0.20.1") == {"Sigmoid": None}
     assert variant("0.21.0") == {"Selu": None}
     assert variant("0.21.0", source_burn="0.20") == {"Sigmoid": None}
-    with pytest.raises(SchemaError, match="(?s)both fit.*source_burn="):
+    with pytest.raises(SchemaError, match="(?s)as Burn 0.19 or as Burn 0.21.*source_burn="):
         variant("0.18.0")
 
 
@@ -390,7 +390,7 @@ def test_limits(named, rust):
 
 def test_a_length_is_doubted(rust):
     schema = rust(module("layers: Vec<Vec<Linear<B>>>"))
-    with pytest.raises(SchemaError, match="items cannot lie in"):
+    with pytest.raises(SchemaError, match="items cannot fit in"):
         burnstore.load(Burn(21).file(varint(1 << 60), bytes(9)), schema=schema)
     with pytest.raises(LimitError, match="values"):
         burnstore.load(

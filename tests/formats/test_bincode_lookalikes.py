@@ -51,7 +51,7 @@ def test_a_string_that_looks_like_an_id_needs_rust_source(tmp_path):
     source.write_text("#[derive(Record)] struct Run { id: String, best: Option<f64> }")
     burnstore.convert(support.mpk({"id": "mopba8rilg", "best": None}), out, accept="plain-fields")
     assert out.read_bytes().endswith(b"\x0amopba8rilg\x00")
-    with pytest.raises(burnstore.FormatError, match="If it is whole, pass its Rust source"):
+    with pytest.raises(burnstore.FormatError, match="is complete, pass the model's Rust source"):
         burnstore.load(out)
     burnstore.convert(out, tmp_path / "back.mpk", schema=source)
     assert b"\xa2id\xaamopba8rilg\xa4best\xc0" in (tmp_path / "back.mpk").read_bytes()
@@ -176,7 +176,7 @@ def test_ids_of_a_programs_own_show_that_two_fields_were_swapped():
         support.mpk(params, version="0.14.1"), out := io.BytesIO(), to="bin", accept="plain-fields"
     )
     swapped = support.mpk(dict(reversed(params.items())), version="0.14.1")
-    with pytest.raises(burnstore.SchemaError, match="b has another id"):
+    with pytest.raises(burnstore.SchemaError, match="b has a different id"):
         burnstore.load(out.getvalue(), schema=swapped)
 
 

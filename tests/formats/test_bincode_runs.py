@@ -1,4 +1,4 @@
-"""Long Vecs, which a kernel reads, on bytes spelled here by hand."""
+"""Long Vecs, which a kernel reads, on bytes that are spelled out here."""
 
 import numpy as np
 import pytest
@@ -47,7 +47,9 @@ def test_a_long_vec_is_read_and_rewritten(schema, tmp_path):
 
 def test_a_fault_inside_it_is_named(schema):
     data, _ = layers()
-    with pytest.raises(burnstore.SchemaError, match="layers.39.dropout.*should be 00, not 07"):
+    with pytest.raises(
+        burnstore.SchemaError, match="layers.39.dropout.*should be the byte 00, not 07"
+    ):
         burnstore.load(data[:-1] + b"\x07", **schema)
     for end in range(len(data) - 150, len(data)):
         with pytest.raises(burnstore.BurnstoreError):

@@ -108,7 +108,7 @@ def test_a_cut_within_a_parameter_is_refused(minor):
 
 def test_a_flood_of_false_ids_ends():
     burn = Burn(13, "Half")
-    with pytest.raises(FormatError, match="looks like a parameter"):
+    with pytest.raises(FormatError, match="look like a parameter"):
         burnstore.load(burn.file(b"\xff" * 9, (string(id_of(1)) + varint(90_000)) * 10_000))
 
 
@@ -129,7 +129,7 @@ def test_a_cast_needs_no_schema_where_the_types_are_sure():
 
 @pytest.mark.parametrize("options", [{"burn": "0.20"}, {"exclude": "param_1"}])
 def test_no_other_change_is_made_blindly(options):
-    with pytest.raises(SchemaError, match="only whole"):
+    with pytest.raises(SchemaError, match="only with the same tensors"):
         converted(model(Burn(21)), **options)
 
 
@@ -176,7 +176,7 @@ def test_order_shows_the_pairing_of_tensors_of_one_shape(tmp_path):
 
 
 def test_safetensors_without_ids_has_no_order_to_lend():
-    with pytest.raises(SchemaError, match="no field order"):
+    with pytest.raises(SchemaError, match="does not show the order"):
         burnstore.load(model(Burn(21)), schema=safetensors.numpy.save(NAMED))
 
 
@@ -185,7 +185,7 @@ def test_clones_that_share_an_id_need_an_order_unless_they_are_equal():
     schema = converted(mpk({"a": param(A, id_of(1)), "b": param(A, id_of(1))}), "safetensors")
     tied, diverged = (burn.file(burn.param(A, id_of(1)), burn.param(x, id_of(1))) for x in (A, B))
     assert_same(burnstore.load(tied, schema=schema), {"a": A, "b": A})
-    with pytest.raises(SchemaError, match="share this one's id"):
+    with pytest.raises(SchemaError, match="same id but other values"):
         burnstore.load(diverged, schema=schema)
 
 

@@ -278,5 +278,5 @@ def test_a_learners_folder_is_no_hugging_face_model(beside, tmp_path):
     burnstore.BinFileRecorder().record(burnstore.nn.Linear(3, 2), tmp_path / "model")
     for name in beside:
         burnstore.save({"w": np.ones(2)}, tmp_path / name, to="safetensors")
-    with pytest.raises(burnstore.FormatError, match="a Learner's.*Name a file"):
+    with pytest.raises(burnstore.FormatError, match="Learner wrote it.*Name one file"):
         burnstore.load(tmp_path)

@@ -83,7 +83,7 @@ def test_the_scheme_is_listed():
         ("0.21/quantized", "floats.0", "mpk", "0.18", "changed the layout"),
         ("0.21/quantized", "floats.0", "mpk", "0.13", "has no quantized tensors"),
         ("0.21/quantized", "floats.0", "safetensors", None, "cannot hold a quantized"),
-        ("0.22/schemes", "floats.0", "bpk", "0.21", "tiles to some backends"),
+        ("0.22/schemes", "floats.0", "bpk", "0.21", "blocks as 2-D tiles"),
         ("0.22/schemes", "floats.2", "bpk", "0.21", "no such scheme"),
         ("0.22/schemes", "floats.11", "bpk", "0.20", "read its scales as f32"),
     ],
@@ -257,8 +257,8 @@ def test_0_22_is_told_the_type_that_the_scales_really_have(tmp_path):
 @pytest.mark.parametrize(
     ("scheme", "shape", "size", "cause"),
     [
-        (tag_21(block=[2, 2]), [4, 4], 32, "tiles to some backends"),
-        (tag_21(block=[8]), [4, 4], 24, "tiles to some backends"),
+        (tag_21(block=[2, 2]), [4, 4], 32, "blocks as 2-D tiles"),
+        (tag_21(block=[8]), [4, 4], 24, "blocks as 2-D tiles"),
         (tag_21(scale="F16"), [10], 14, "where its scales begin"),
         (tag_21("E4M3"), [4], 8, "small floats"),
         (tag_21(store={"PackedU32": 1}), [4, 4], 20, "only GPU backends"),

@@ -265,7 +265,7 @@ def test_a_member_cannot_reach_into_the_one_before(by_kernel):
     data = sample("text", 2000)
     compressor = zlib.compressobj(6, zlib.DEFLATED, -15, zdict=data)
     leaning = member(compressor.compress(data) + compressor.flush(), data)
-    with pytest.raises(FormatError, match="reaches back"):
+    with pytest.raises(FormatError, match="points before the start"):
         inflate(standard.compress(data) + leaning)
 
 

@@ -36,7 +36,7 @@ def test_a_plan_may_be_toml_1_1(tmp_path):
 def test_a_cargo_toml_that_cannot_be_read_is_an_error(tmp_path):
     lay_out(tmp_path, {"fc.weight": (2, 3)}, "struct Net { fc: Linear }")
     (tmp_path / "Cargo.toml").write_text('[package]\nname = "net\n')
-    with pytest.raises(burnstore.SchemaError, match="Cargo.toml: this is not TOML"):
+    with pytest.raises(burnstore.SchemaError, match="Cargo.toml: this file is not valid TOML"):
         burnstore.load("hf", from_pytorch=True, schema=tmp_path)
 
 

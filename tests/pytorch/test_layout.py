@@ -92,7 +92,7 @@ def test_shapes_tell_linears_norms_and_convolutions(imported, tmp_path):
 def test_a_name_decides_only_where_it_is_plain(imported, path, kind):
     shapes = {f"{path}.weight": (4, 4)}
     if kind is None:
-        with pytest.raises(burnstore.BurnstoreError, match="undecided"):
+        with pytest.raises(burnstore.BurnstoreError, match="its kind is unknown"):
             imported(shapes)
     else:
         assert turned(*imported(shapes)[:2]) == ({path} if kind == "Linear" else set())

@@ -75,7 +75,7 @@ def test_a_module_settles_what_a_file_cannot(tmp_path):
     layers = nn.Embedding(3, 3), nn.Linear(3, 3, bias=False), Conv1D(3, 3), nn.PReLU()
     model = randomised(nn.Sequential(*layers))
     torch.save(state := model.state_dict(), tmp_path / "a.pt")
-    with pytest.raises(burnstore.BurnstoreError, match="undecided"), ignoring_notices():
+    with pytest.raises(burnstore.BurnstoreError, match="kind is unknown"), ignoring_notices():
         burnstore.load(tmp_path / "a.pt", from_pytorch=True)
     arrays = burnstore.load(tmp_path / "a.pt", from_pytorch=True, schema=model)
     assert [np.array_equal(arrays[f"{n}.weight"], state[f"{n}.weight"]) for n in range(3)] == [

@@ -190,7 +190,7 @@ def test_numbers_that_count_otherwise_do_not_mislead(port):
 
 def test_a_list_whose_widths_chain_backwards_is_asked_about(port):
     shapes = layer("up.0.conv", 2, 4, 1) | layer("up.1.conv", 4, 8, 1)
-    with refuses("chain only backwards"):
+    with refuses("the Vec may be reversed"):
         port(shapes, "struct Step { conv: Conv1d } struct Net { steps: Vec<Step> }")
 
 

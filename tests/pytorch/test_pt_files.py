@@ -67,7 +67,7 @@ def test_views_survive_streaming_and_a_cast(suffix, tmp_path):
 def test_nested_entries_get_dotted_names(suffix):
     source = FIXTURES / f"training{suffix}"
     plan = burnstore.convert(source, io.BytesIO(), to="safetensors", dry_run=True).plan
-    assert "left out what is not a tensor: epoch, args" in plan[0]
+    assert "left out the entries that are not tensors: epoch, args" in plan[0]
     arrays = burnstore.load(source)
     expected = {f"model.{name}": array for name, array in MODEL.items()}
     expected |= {"optimizer.state.0.exp_avg": BASE[1], "history.0": BASE[2], "history.1.0": BASE[3]}
@@ -132,7 +132,10 @@ def test_other_zips_and_pickles_are_no_checkpoints():
     [
         (lambda entry, data: data[:-4] if entry == "data/0" else data, "needs 96 bytes, found 92"),
         (lambda entry, data: None if entry == "data/0" else data, "lacks its entry"),
-        (lambda entry, data: data.replace(b"K\x04K\x06\x86", b"K\x05K\x06\x86"), "base.*reaches"),
+        (
+            lambda entry, data: data.replace(b"K\x04K\x06\x86", b"K\x05K\x06\x86"),
+            "base.*ends at byte",
+        ),
     ],
 )
 def test_storage_that_does_not_suit_its_tensor(change, message):

@@ -56,7 +56,7 @@ def test_a_copy_stays_with_the_commit_that_was_opened(model, hub):
 
 
 def test_what_is_not_there(model, hub, web):
-    with pytest.raises(FileNotFoundError, match="The model holds .*model.safetensors"):
+    with pytest.raises(FileNotFoundError, match="has these files: .*model.safetensors"):
         burnstore.load("hf://owner/name/other.bin", **hub)
     with pytest.raises(OptionError, match="hf://owner/name"):
         burnstore.load("hf://gpt2", **hub)

@@ -131,7 +131,7 @@ def test_an_object_that_s3_damages_after_its_checksum_is_deleted(s3, bucket, rel
             s3.client.pipe_file(url, s3.client.cat_file(url)[:-1] + b"!")
 
     url, relay.fault = f"{bucket}/m.bpk", damage_before_it_is_read
-    with pytest.raises(burnstore.BurnstoreError, match="holds other bytes"):
+    with pytest.raises(burnstore.BurnstoreError, match="differs from what was uploaded"):
         burnstore.save(SMALL, url, verify=True, storage_options=relay.options)
     assert not s3.client.exists(url)
 
@@ -143,7 +143,7 @@ def test_another_store_that_damages_an_upload_keeps_the_old_object(tmp_path, mon
     monkeypatch.setattr(
         memory.MemoryFile, "write", lambda file, data: write(file, data[:-1] + b"!")
     )
-    with pytest.raises(burnstore.BurnstoreError, match="holds other bytes"):
+    with pytest.raises(burnstore.BurnstoreError, match="differs from what was uploaded"):
         burnstore.save(SMALL, place.name, verify=True, overwrite=True)
     assert place.read_bytes() == b"old" and place.parent().names() == ["m.bpk"]
 

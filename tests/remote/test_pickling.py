@@ -113,5 +113,5 @@ def test_the_secrets_of_a_web_address_reach_only_child_processes(web, spelling, 
         assert_same(values(deepcopy(checkpoint)), {"w": WEIGHT})
     assert_same(values(pickle.loads(piped)), {"w": WEIGHT})
     assert b"hush" not in stored
-    with pytest.raises(burnstore.BurnstoreError, match="comes from a pickle"):
+    with pytest.raises(burnstore.BurnstoreError, match="was pickled"):
         values(pickle.loads(stored))

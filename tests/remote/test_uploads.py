@@ -134,7 +134,7 @@ def test_places_that_take_no_file(s3, bucket, tmp_path, monkeypatch):
         f"{bucket}/folder": "is a directory",
         f"{bucket}-not/m": "the bucket exists",
         f"{s3.endpoint}/m": "can only be read",
-        "hf://owner/name/m": "only read",
+        "hf://owner/name/m": "cannot write to",
         "nonsense://a/m": "not known",
     }.items():
         with pytest.raises(burnstore.BurnstoreError, match=words):

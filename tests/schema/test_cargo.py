@@ -144,9 +144,9 @@ def test_a_version_is_never_guessed(lock, names):
             "may be any of fork, trunks-1.2.0",
         ),
         (app('trunks = "1.1"', PATCH.replace("path", "git")), "is not on this machine"),
-        (app('trunks = "1.1"') | {"Cargo.toml": "{{name}}"}, "Cargo.toml, which is not TOML"),
-        (app("trunks.workspace = true") | {"Cargo.toml": "{{name}}"}, "this is not TOML"),
-        (app("{{name}}"), "this is not TOML"),
+        (app('trunks = "1.1"') | {"Cargo.toml": "{{name}}"}, "Cargo.toml, which is not valid TOML"),
+        (app("trunks.workspace = true") | {"Cargo.toml": "{{name}}"}, "file is not valid TOML"),
+        (app("{{name}}"), "file is not valid TOML"),
     ],
 )
 def test_what_keeps_a_dependency_from_being_read_is_named(files, cause, names):

@@ -252,8 +252,8 @@ def test_a_root_that_another_feature_puts_in_place_of_the_default_one(tmp_path):
 @pytest.mark.parametrize(
     ("root", "cause"),
     [
-        ("#[cfg(unxi)] Head", "no type here depends on unxi"),
-        ("#[cfg(any(unix, windows))] Head", "does not say how each option is set"),
+        ("#[cfg(unxi)] Head", "depends on the cfg option unxi"),
+        ("#[cfg(any(unix, windows))] Head", "does not say whether each cfg option is on or off"),
     ],
 )
 def test_a_root_whose_options_say_nothing_is_refused(root, cause, tmp_path):

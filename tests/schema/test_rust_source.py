@@ -233,7 +233,7 @@ def test_a_root_may_be_given_its_module_and_its_arguments(names):
         ("type A<B> = A<Vec<B>>;" + module("a: A<B>"), "nested too deeply"),
         (module(f"a: {'Vec<' * 5000}B{'>' * 5000}"), "nested too deeply"),
         (module("a: [[[[Linear<B>; 0]; 999]; 999]; 999]"), "too many parts"),
-        ("fn main() {}", "no struct here derives Module"),
+        ("fn main() {}", "no struct that derives Module"),
     ],
     ids=[
         "unknown",

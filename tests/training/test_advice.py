@@ -43,7 +43,8 @@ def reasons(tmp_path):
 
 def crossed(notices):
     """The release and the first module of each notice about a change."""
-    found = (re.search(r"from Burn 0\.(\d+) on, .* \(([^ ,)]+).*\);", each) for each in notices)
+    pattern = r"from Burn 0\.(\d+) on, .* This may affect (\S+?)[,.]? "
+    found = (re.search(pattern, each) for each in notices)
     return [(int(each[1]), each[2]) for each in found if each]
 
 

@@ -96,20 +96,26 @@ class Reading:
                 if self.release.constants_take_a_byte and (byte := cursor.byte()):
                     if isinstance(layout, Unseen):
                         raise unknown_type(layout)
-                    raise mismatch(cursor.offset - 1, f"a constant should be 00, not {byte:02x}")
+                    raise mismatch(
+                        cursor.offset - 1,
+                        f"a field without tensors should be the byte 00, not {byte:02x}",
+                    )
                 return None
             case Tensor():
                 return self._tensor(layout)
             case Option():
                 if (byte := cursor.byte()) > 1:
-                    raise mismatch(cursor.offset - 1, f"an Option cannot start with {byte:02x}")
+                    raise mismatch(
+                        cursor.offset - 1,
+                        f"an Option must start with the byte 00 or 01, not {byte:02x}",
+                    )
                 inner = self._read(layout.inner) if byte else None
                 return SOME_CONSTANT if byte and inner is None else inner
             case Value(rust="String"):
                 return self.wire.text()
             case Value():
                 if layout.rust is None:
-                    raise SchemaError("the schema does not tell a number's type")
+                    raise SchemaError("the schema does not show the type of this number")
                 return read_value(cursor, layout.rust)
         if len(self.trail) + 4 >= self.wire.limits.depth:
             raise self.wire.over_limit("depth", "the record is nested too deeply")
@@ -123,7 +129,7 @@ class Reading:
                 return {name: self._child(kind, name) for name, kind in layout.fields}
             case Items():
                 if layout.is_counted(self.release) and cursor.varint() != len(layout.items):
-                    raise mismatch(offset, f"the length {len(layout.items)} should be here")
+                    raise mismatch(offset, f"expected a list of {len(layout.items)} items here")
                 return [self._child(kind, index) for index, kind in enumerate(layout.items)]
             case Vec():
                 if layout.array and not self.release.arrays_are_counted:
@@ -151,7 +157,9 @@ class Reading:
         if (state := optimizer_state(entry)) and tensors:
             rank, shapes = state[0], [each.shape for each in tensors]
             if all(len(shape) != (rank or 1) for shape in shapes):
-                cause = f"the state of rank {rank} has a tensor of shape {list(shapes[0])}"
+                cause = (
+                    f"an optimizer's state for rank {rank} has a tensor of shape {list(shapes[0])}"
+                )
                 raise mismatch(tensors[0].start, cause)
 
     def _items(self, item: Type, count: int) -> list[Node]:
@@ -187,7 +195,9 @@ class Reading:
         offset, count = self._cursor.offset, self._cursor.varint()
         # In 0.7 an item may take no byte, and in a cut file the items are to run out by themselves.
         if count > self.wire.left + (1 << 16):
-            raise mismatch(offset, f"{count:,} items cannot lie in {self.wire.left:,} bytes")
+            raise mismatch(
+                offset, f"{count:,} items cannot fit in the {self.wire.left:,} bytes that are left"
+            )
         return count
 
     def _tensor(self, layout: Tensor) -> Slot:
@@ -281,9 +291,11 @@ def _ask_release(text: str, releases: Iterable[Release]) -> Question:
 def _cut_or_misstamped(wire: Wire, stamped: Release, fitting: Release) -> FormatError:
     """The error for a cut file that reads as a release which spends fewer bytes on constants."""
     return FormatError(
-        f"the file is cut short, unless it has the layout of Burn {fitting} and not of {stamped}",
+        f"the file is cut short, unless Burn {fitting} wrote it rather than {stamped}",
         offset=wire.source.size,
-        questions=[_ask_release(f"Is it whole, and did Burn {fitting} write it?", [fitting])],
+        questions=[
+            _ask_release(f"Is the file complete, and did Burn {fitting} write it?", [fitting])
+        ],
         hint=f"If not: {RESTORE.lower()}",
     )
 
@@ -308,8 +320,8 @@ def settle(readings: list[Reading]) -> Reading:
 
 def ambiguous(wire: Wire, one: Release, other: Release) -> SchemaError:
     return SchemaError(
-        f"the layouts of Burn {one} and {other} both fit, with different results, and the stamp"
-        f" {wire.envelope['version']!r} does not settle it",
+        f"the file can be read as Burn {one} or as Burn {other}, with different results, and the"
+        f" version in it, {wire.envelope['version']!r}, does not show which is right",
         questions=[_ask_release("Which release wrote the file?", [one, other])],
     )
 
@@ -319,12 +331,12 @@ def misfit(reading: Reading) -> BurnstoreError:
     error = reading.error()
     if isinstance(reading.failure, SchemaError):
         return error
-    subject = Message("that {schema} and {root} describe this very model")
+    subject = Message("that {schema} and {root} describe the model that saved this file")
     cause = f"{error.cause}, when read as {reading.schema.origin} of Burn {reading.release}"
     if isinstance(reading.failure, CutShort):
         error.cause, error.hint = (
             cause,
-            Message("{}. If it is whole, check {}", error.hint, subject),
+            Message("{}. If the file is complete, check {}", error.hint, subject),
         )
         return error
     hint = Message("Check {}", subject)

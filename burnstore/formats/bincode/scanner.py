@@ -82,7 +82,9 @@ class Scan:
             length = (find.opening if find else wire.source.size) - offset
             held += length
             if length > room:
-                raise wire.over_limit("values", "too much of the record is not tensors")
+                raise wire.over_limit(
+                    "values", "the record holds too much data outside its tensors"
+                )
             self.gaps.append(window[:length] if length <= 128 else self._bytes(offset, length))
             if find is None:
                 break
@@ -154,7 +156,11 @@ class Scan:
         if gap_start is None:
             return None
         if not self._is_patient():
-            raise mismatch(offset, "too much here looks like a parameter and is not one")
+            raise mismatch(
+                offset,
+                "too many byte sequences look like a parameter's id but are not followed by a"
+                " tensor",
+            )
         is_word = found_id[1:].isalpha() and len(found_id) < 12
         if is_word or self._has_strings or offset - gap_start > _NEAR:
             return None
@@ -198,7 +204,9 @@ class Scan:
         error = scan_error(self.failure, self.wire.limits, f"param_{len(self.finds)}")
         if self.failure.args[2]:
             return error
-        hint = Message("{}. If it is whole, pass its Rust source as {schema}", RESTORE)
+        hint = Message(
+            "{}. If the file is complete, pass the model's Rust source as {schema}", RESTORE
+        )
         return FormatError(error.cause, tensor=error.tensor, offset=error.offset, hint=hint)
 
 

@@ -67,7 +67,7 @@ def _choose_optimizer(states: list[str], notices: Notices) -> str:
     if named := [name for name in names if name in notices.accepted]:
         return OPTIMIZER_READINGS[named[0]]
     choices = " or ".join(state.removesuffix("State") for state in states)
-    text = f"This may be the state of {choices}, which bincode must tell apart. Which is it?"
+    text = f"This may be the state of {choices}, and a .bin stores each differently. Which is it?"
     notices.ask(Question("optimizer", text, tuple(Use(accept=name) for name in names)))
     return states[0]
 

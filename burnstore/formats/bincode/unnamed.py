@@ -25,7 +25,10 @@ from .scanner import Scan
 from .wire import Stored, Wire, is_spelled
 
 _PASS_SOURCE = Message("Pass the model's Rust source as {schema}, or a checkpoint that Burn wrote")
-_SAME_MODEL = Message("Pass a checkpoint of this very model as {schema}, or its Rust source")
+_SAME_MODEL = Message(
+    "Pass the Rust source of the model that saved this file as {schema}, or another checkpoint of"
+    " that model"
+)
 
 
 def _position(index: int, stored: Stored) -> str:
@@ -47,8 +50,9 @@ def _checkpoint(
     if scan.unaccounted:
         places = (f"{length:,} at byte {start:,}" for start, length in scan.unaccounted)
         request.notices.add(
-            f"could not account for {counted(scan.unaccounted_bytes, 'byte')} ({listing(places)}):"
-            " numbers or strings that only the Rust source tells apart, or else damage"
+            f"could not account for {counted(scan.unaccounted_bytes, 'byte')} ({listing(places)})."
+            " They may be the model's numbers or strings, or the file may be damaged. Read it with"
+            " the model's Rust source as the schema to find out"
         )
     is_model = bool(tensors) and all(stored.param_id for stored in tensors)
     return Checkpoint(
@@ -82,8 +86,9 @@ def name_by_position(scan: Scan, request: Request) -> Checkpoint:
     names = [_position(index, stored) for index, stored in enumerate(tensors)]
     request.notices.add(
         Message(
-            "a bincode record holds no names, so these are positions; for the real ones, pass"
-            " {schema} with the model's Rust source, or with another checkpoint of it"
+            "a bincode record holds no names, so these tensors are named by their positions. For"
+            " the real names, pass {schema} with the model's Rust source, or with another"
+            " checkpoint of it"
         )
     )
     doubt = None
@@ -121,8 +126,8 @@ def _pair(tensors: list[Stored], schema: Schema) -> tuple[list[str | None], list
         return by_id, [stored.param_id for stored in tensors]
     if not schema.in_field_order:
         raise SchemaError(
-            f"{schema.origin} shares no parameter id with this file, and keeps no field order"
-            " that Burn chose",
+            f"{schema.origin} shares no parameter id with this file, and does not show the order"
+            " of the model's fields, so the tensors cannot be named",
             hint=_PASS_SOURCE,
         )
     return in_order, [name or stored.shape for name, stored in zip(by_id, tensors, strict=True)]
@@ -157,7 +162,8 @@ def _require_alike(checkpoint: Checkpoint, names: list[str], keys: list[object])
             digest.update(chunk)
         if digests.setdefault(key, digest.digest()) != digest.digest():
             raise SchemaError(
-                "different tensors share this one's id, and the schema keeps no field order",
+                "another tensor has the same id but other values, and the schema does not show"
+                " which of them comes first",
                 tensor=name,
                 hint=_PASS_SOURCE,
             )
@@ -222,7 +228,7 @@ def read_like(wire: Wire, schema: Schema, request: Request) -> Checkpoint | None
     checkpoint = reading.checkpoint(request)
     paired, keys = _pair(reading.tensors, schema)
     odd = (name for name, other in zip(checkpoint, paired, strict=True) if name != other)
-    mismatch = Mismatch(misshapen=[f"{name} has another id than in the schema" for name in odd])
+    mismatch = Mismatch(misshapen=[f"{name} has a different id in the schema" for name in odd])
     mismatch.require_none(schema.origin, _SAME_MODEL)
     _vouch_for_pairing(checkpoint, reading.tensors, keys, schema, request)
     return checkpoint

@@ -34,7 +34,7 @@ def read_value(cursor: Cursor, rust: str) -> int | float:
         return int.from_bytes(cursor.take(1), signed=rust == "i8")
     value = cursor.varint()
     if value >> (_UNSIGNED.get(rust) or _SIGNED.get(rust, 1)):
-        raise mismatch(offset, f"{value:,} is no {rust}")
+        raise mismatch(offset, f"{value:,} is not a valid {rust}")
     if rust == "bool":
         return bool(value)
     return (value >> 1) ^ -(value & 1) if rust in _SIGNED else value
@@ -112,7 +112,9 @@ def read_tag(cursor: Cursor, layout: Any) -> Any:
     if isinstance(layout, _Choice):
         index = cursor.byte()
         if index >= len(layout.variants):
-            raise mismatch(cursor.offset - 1, f"{index} is not an index within a dtype")
+            raise mismatch(
+                cursor.offset - 1, f"{index} is not a valid variant number in a tensor's dtype"
+            )
         name, payload = layout.variants[index]
         return name if payload is None else {name: read_tag(cursor, payload)}
     if isinstance(layout, dict):

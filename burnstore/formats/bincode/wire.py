@@ -92,7 +92,7 @@ class Wire:
         """The release that the user or the stamp names, if any, and the others, nearest first."""
         if named and not named.has_records:
             raise OptionError(
-                f"Burn {named} writes no bincode", hint=Message("Check {source_burn}")
+                f"Burn {named} does not write bincode", hint=Message("Check {source_burn}")
             )
         stamp = self.envelope["version"].strip()
         minor = named.minor if named else minor_of(stamp)
@@ -143,7 +143,7 @@ class Wire:
         length = self.cursor.varint()
         if length <= _LONGEST_ID and could_be_id(text := self.text(length)):
             return text
-        raise mismatch(offset, "a parameter's id should be here")
+        raise mismatch(offset, "expected a parameter's id here")
 
     @property
     def left(self) -> int:
@@ -185,7 +185,7 @@ class Wire:
         if rank == 2:
             return cursor.varint(), cursor.varint()
         if rank > 64:
-            raise mismatch(cursor.offset, f"no tensor has {rank:,} dimensions")
+            raise mismatch(cursor.offset, f"a tensor cannot have {rank:,} dimensions")
         return tuple([cursor.varint() for _ in range(rank)])
 
     def _untyped_tensor(self, param_id: str | None, element: str | None, count: int) -> Stored:
@@ -198,7 +198,7 @@ class Wire:
                 end, shape = cursor.offset, self._shape()
                 if prod(shape) == count:
                     return Stored(param_id, dtype, None, shape, start, end)
-                cause = f"shape {list(shape)} does not suit {count:,} elements"
+                cause = f"shape {list(shape)} does not match its {count:,} elements"
                 failures.append(mismatch(start, cause))
             except ScanError as error:
                 failures.append(error)
@@ -241,7 +241,7 @@ class Wire:
         """One dtype index is BF16 in 0.16 and F16 in 0.17, so the envelope has to agree."""
         if self.floats not in declarable_floats({stored.dtype for stored in tensors}):
             odd = next(t for t in tensors if t.dtype in FLOATS and t.dtype is not self.floats)
-            cause = f"a tensor is {odd.dtype}, and the record's metadata says {self.floats}"
+            cause = f"a tensor is {odd.dtype}, but the record's metadata says {self.floats}"
             raise mismatch(odd.start, cause)
 
     def snapshot(self, name: str, stored: Stored, owner: str | None = None) -> TensorSnapshot:

@@ -177,12 +177,15 @@ def read(source: Source, request: Request) -> Checkpoint:
     if total > limits.inflated_bytes + PLAUSIBLE_RATIO * source.size:
         raise limits.exceeded("inflated_bytes", f"the tensors expand to {total:,} bytes")
     if names := _left_out(leaves):
-        request.notices.reasons.append(f"left out what is not a tensor: {listing(names)}")
+        request.notices.reasons.append(
+            f"left out the entries that are not tensors: {listing(names)}"
+        )
     if names := [
         name for name, leaf in leaves if type(leaf) is Inert and leaf.what.endswith(_ARRAYS)
     ]:
         request.notices.add(
-            f"left out the NumPy arrays {listing(names)}; save any weights among them as tensors"
+            f"left out the NumPy arrays {listing(names)}. If any of them are weights, save them as"
+            " torch tensors"
         )
     notice_packed(named := by_name(tensors), request.notices)
     return Checkpoint(

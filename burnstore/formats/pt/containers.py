@@ -105,7 +105,7 @@ class _Archive:
         self._zip = zipfile.ZipFile(SourceFile(source))
         self.entries = {entry.filename: entry for entry in self._zip.filelist}
         if len(self.entries) < len(self._zip.filelist):
-            raise damaged("two entries of the zip have one name")
+            raise damaged("two entries of the zip have the same name")
 
     def spans(self, names: Iterable[str]) -> list[Span]:
         """torch stores entries as they are. Those that someone compressed are inflated, once."""
@@ -142,7 +142,9 @@ class _Archive:
         if entry is None:
             raise damaged(f"the zip lacks its entry {name}")
         if entry.flag_bits & 1 or entry.compress_type not in (0, zipfile.ZIP_DEFLATED):
-            raise damaged(f"{name} is encrypted, or compressed as torch never does")
+            raise damaged(
+                f"{name} is encrypted, or is compressed by a method that torch does not use"
+            )
         return entry
 
     def _stored(self, entry: zipfile.ZipInfo) -> Span:
@@ -178,7 +180,8 @@ def read_zip(source: Source, request: Request) -> Archive:
     # zipfile would show only the last archive, or call the file damaged.
     if request.location.basename.endswith(".distcp") or _follows_other_archives(source):
         raise NotACheckpointError(
-            "this is a run of zip archives, as in a piece of a torch.distributed.checkpoint",
+            "this file holds several zip archives in a row, like one piece of a"
+            " torch.distributed.checkpoint",
             hint="Join its pieces into one file with that package's dcp_to_torch_save",
         )
     try:

@@ -42,7 +42,8 @@ def payload_of(name: str, tensor: PickledTensor, storage: Payload, big_endian: b
     start, nbytes = tensor.storage.start + tensor.offset * width, _extent(axes) * width
     if start + nbytes > storage.nbytes:
         raise damaged(
-            f"it reaches byte {start + nbytes:,} of a storage of {storage.nbytes:,} bytes",
+            f"the tensor ends at byte {start + nbytes:,} of a storage that has only"
+            f" {storage.nbytes:,} bytes",
             tensor=name,
         )
     if isinstance(storage, Span) and isinstance(storage.source, CheckedEntry):

@@ -19,7 +19,7 @@ _MATRIX_RIVALS = ("Linear", "Embedding")
 _VECTOR_RIVALS = ("LayerNorm", "RmsNorm", "PRelu", PARAM)
 OWN_MATRIX = Finding(
     None,
-    "a struct of your own holds it, and nothing tells whether its code wants it transposed",
+    "a struct of your own holds it, and nothing shows whether your code expects it transposed",
     ("Linear", PARAM),
 )
 _PARAMETRIZED = re.compile(r"(^|\.)(weight_(g|orig)|parametrizations\.\w+\.original0?)$")
@@ -103,7 +103,11 @@ def doubt_kinds(
             kinds = finding.choices if finding.kind is None else ()
             kinds = kinds or (_MATRIX_RIVALS if is_matrix else _VECTOR_RIVALS)
             more = f" and {len(group) - 1:,} like it" if len(group) > 1 else ""
-            state = "undecided, as" if finding.kind is None else f"{finding.kind} only because"
+            state = (
+                "its kind is unknown, because"
+                if finding.kind is None
+                else f"it seems to be {finding.kind}, but only because"
+            )
             text = f"{tensor.name} {list(tensor.shape)}{more}: {state} {finding.reason}"
             options = tuple(Use(kind=(pattern, kind)) for kind in kinds)
             yield Doubt("kind", text, options=options), group, kinds

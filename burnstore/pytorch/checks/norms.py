@@ -53,13 +53,13 @@ def decide_norm_order(
         if len(known) == 1:
             return known.pop(), None
         cause = (
-            "the two models disagree on that" if known else "nothing tells whether this one does"
+            "the two models disagree on that" if known else "nothing shows whether this one does"
         )
         options = (Use(norm_first=True), Use(norm_first=False))
         return False, Doubt(NORM_ORDER, f"{_ORDER}, and {cause}", layer, options)
     if known == {not evidence.norm_first} and NORM_ORDER not in evidence.accept:
         text = Message(
-            "{}, and the model says that this one does{}, against {norm_first}",
+            "{}, and the model says that this one does{}, which contradicts {norm_first}",
             _ORDER,
             " not" if evidence.norm_first else "",
             norm_first=evidence.norm_first,

@@ -56,7 +56,7 @@ def check_rotary(port: Port, view: ModelView, schema: Schema | None) -> None:
     answer, usage = view.evidence.rotary, schema.usage if schema else Usage()
     done = {pair for pair in port.pairs if any(step.startswith(_STEPS) for step in pair.steps)}
     if done and answer == "keep":
-        cause = Message("the plan reorders q and k, against {rotary}", rotary="keep")
+        cause = Message("the plan reorders q and k, which contradicts {rotary}", rotary="keep")
         raise OptionError(cause, hint="Drop the option, or edit the plan")
     if answer == "keep" or (done and port.proposer is Proposer.PLAN_FILE):
         return
@@ -67,7 +67,9 @@ def check_rotary(port: Port, view: ModelView, schema: Schema | None) -> None:
         return
     if answer == "reorder":
         if NEIGHBOURS in orders.values():
-            cause = Message("q and k pair neighbours already, against {rotary}", rotary="reorder")
+            cause = Message(
+                "q and k pair neighbours already, so {rotary} would scramble them", rotary="reorder"
+            )
             raise OptionError(cause, hint=Message("Pass {rotary}", rotary="keep"))
         _reorder(port, view, {pair: orders[pair] for pair in rotated})
     elif _is_in_question(port, view, usage, {pair: orders[pair] for pair in rotated}):
@@ -118,7 +120,7 @@ def _obstacle(orders: dict[Pair, str | None], view: ModelView) -> str | None:
     }
     is_crossed = any("cross" in read_name(each.name.replace(".", "_")).words for each in orders)
     if not orders:
-        return "no module is a q or a k that this model rotates"
+        return "no module was recognised as a q or k projection with a rotary encoding"
     if (len(stacks) > 1 or is_crossed) and set(orders.values()) != {HALVES}:
         return "this model has several kinds of attention"
     if not all(head_counts(_conventions(each, view).config) for each in orders):

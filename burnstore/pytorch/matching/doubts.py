@@ -36,7 +36,11 @@ def _widths_amiss(links: Sequence[Link]) -> list[Doubt]:
             axis = (target.role == "down") != (source.kind == CONV1D)
             widths.setdefault(target.parent.path, {})[target.role] = source.shape[axis]
     return [
-        Doubt(PAIR, "the widths of the matrices that its names suggest do not chain", path)
+        Doubt(
+            PAIR,
+            "paired by their names, this feed-forward's matrices disagree on its hidden size",
+            path,
+        )
         for path, each in widths.items()
         if "down" in each and not set(each.values()) <= {each["down"], 2 * each["down"]}
     ]

@@ -166,4 +166,4 @@ def compare(target: TargetNode, source: SourceNode, depths: tuple[int, int]) -> 
         return Likeness(score, "the same name", True)
     if isinstance(role, str):
         return Likeness(score, f"both are {role}", True)
-    return Likeness(score, "like names" if is_named else "alike in kind and place", is_named)
+    return Likeness(score, "similar names" if is_named else "alike in kind and place", is_named)

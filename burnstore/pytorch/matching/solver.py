@@ -81,7 +81,10 @@ class Solver:
         if may_flatten and len(found := alignments(target, source, self.solve)) == 1:
             return found[0]
         if _runs_backwards(source) and not has_same_name(target, source):
-            cause = "the widths of its items chain only backwards, so the Vec may be reversed"
+            cause = (
+                "each item's output size fits the item before it, not the one after, so the Vec"
+                " may be reversed"
+            )
             items = enumerate(reversed(source.children))
             backwards = [
                 link for at, item in items for link in self.solve(target.item(at), item).links

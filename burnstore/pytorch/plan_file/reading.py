@@ -50,7 +50,10 @@ def _values(given: Any) -> tuple[int, ...]:
 def _rule(name: str, given: Any) -> Rule:
     table = given if type(given) is dict else {"from": given}
     if "ask" in table:
-        raise _refusal(f"this question is open: {table['ask']}", "Settle it, and delete its line")
+        raise _refusal(
+            f"this question is open: {table['ask']}",
+            "Answer it as the comments below it say, and delete its line",
+        )
     if unknown := [key for key in table if key not in _KEYS]:
         hint = f"Use {', '.join(_KEYS)}, and put a name that has dots in quotes"
         raise _refusal(f"a rule has no key {unknown[0]!r}", hint)
@@ -73,7 +76,9 @@ def _require_possible(pair: Pair, checkpoint: Checkpoint) -> None:
     tensor = build_tensor(move._replace(operations=(), computes=False), checkpoint)
     for step, operation in zip(pair.all_steps[start:], move.operations, strict=True):
         if step == TRANSPOSE and len(tensor.shape) != 2:
-            raise _refusal(f"cannot transpose {tensor.name} {list(tensor.shape)}, as no matrix")
+            raise _refusal(
+                f"cannot transpose {tensor.name} {list(tensor.shape)}, which is not a matrix"
+            )
         tensor = operation.apply(tensor)
 
 
@@ -91,7 +96,7 @@ class PlanFile:
         try:
             table = tomli.loads(self._text)
         except (ValueError, RecursionError) as error:
-            cause = f"this is not TOML: {error}"
+            cause = f"this is not valid TOML: {error}"
             raise ConversionError(cause, path=self.name, hint="Correct the plan") from None
         self._check_keys(table)
         self.rules = []
@@ -154,12 +159,12 @@ def read_lines(file: PlanFile, checkpoint: Checkpoint, for_matching: bool) -> Se
             for line in expander.lines(rule):
                 if for_matching and expander.only_names_module(line):
                     if line.name in blocks:
-                        raise _refusal(f"{line.name} is made twice")
+                        raise _refusal(f"{line.name} is the output of two rules")
                     blocks[line.name] = line.sources[0]
                     continue
                 for pair in expander.tensors_of(line):
                     if pairs.setdefault(pair.name, pair) is not pair:
-                        raise _refusal(f"{pair.name} is made twice")
+                        raise _refusal(f"{pair.name} is the output of two rules")
                     _require_possible(pair, checkpoint)
     used, ordered = {name for pair in pairs.values() for name in pair.sources}, sorted(checkpoint)
     port = Port(Proposer.PLAN_FILE, list(pairs.values()))

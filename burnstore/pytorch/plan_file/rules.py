@@ -165,7 +165,7 @@ class Expander:
                 raise _refusal(f'{pair.sources[0]} has a weight norm: add do = ["{WEIGHT_NORM}"]')
         shared = tuple(step for step in pair.steps if not step.startswith(_WEIGHT_ONLY))
         if shared != pair.steps and "weight" not in fields:
-            raise _refusal(f"{pair.sources[0]} has no weight to do this to")
+            raise _refusal(f"{pair.sources[0]} has no weight for `do` to act on")
         names = burn_fields(pair.kind)
         return [
             replace(

@@ -178,9 +178,11 @@ class _Builder:
         if item := _all_merged(items, anyhow=True):
             return Vec(item)
         raise ConversionError(
-            "Rust has no type for so long a list of such different items",
+            "this list is too long for a tuple, and its items are too different for a Vec",
             tensor=path,
-            hint=Message("Give the items names with {rename}, here and when converting"),
+            hint=Message(
+                "Give the items names with {rename}, and pass the same option when you convert"
+            ),
         )
 
     def _choice(self, nodes: list[Node], items: list[Type]) -> EnumType:
@@ -197,7 +199,7 @@ def _no_field(path: str, step: str, name: str) -> ConversionError:
         "this is not a valid name for a field in Rust",
         tensor=path,
         hint=Message(
-            "Here and when converting, pass {rename}",
+            "Both here and when you convert, pass {rename}",
             rename=(f"(?<![^.]){re.escape(step)}(?![^.])", name),
         ),
     )

@@ -55,15 +55,19 @@ def read_rust(path: str, root: str | None = None, more: Sequence[str] = ()) -> S
         raise SchemaError("the source is nested too deeply", path=path) from None
     if idle := [option for option in stated if option not in source.builds.consulted]:
         hint = Message("Correct it in {root}, or leave it out")
-        raise SchemaError(f"no type here depends on {listing(idle)}", path=path, hint=hint)
+        raise SchemaError(
+            f"no type in this source depends on the cfg option {listing(idle)}",
+            path=path,
+            hint=hint,
+        )
     if not schemas:
         broken = next(filter(None, map(_syntax_error, source.workspace.files.values())), "")
         raise SchemaError(
-            f"no struct here derives Module or Record and holds anything{broken}",
+            f"this source has no struct that derives Module or Record and has fields{broken}",
             path=path,
             hint=Message(
-                "Pass the source that declares the model as {schema}; for a model that a build"
-                " script generates, that is a file under target/"
+                "Pass the source that declares the model as {schema}. If a build script generates"
+                " the model, that source is a file under target/"
             ),
         )
     return [
@@ -78,7 +82,7 @@ def _split_root(root: str) -> tuple[dict[str, bool], str]:
         return {}, root
     if (options := parse_options(parts[1])) is None:
         raise SchemaError(
-            Message("{root} does not say how each option is set", root=root),
+            Message("{root} does not say whether each cfg option is on or off", root=root),
             hint='List them, as in #[cfg(all(unix, not(feature = "old")))] Model',
         )
     return options, parts[2]

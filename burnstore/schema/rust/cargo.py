@@ -157,7 +157,8 @@ class Cargo:
                 table = tomli.loads(read_text(path)) if os.path.isfile(path) else None
             except (ValueError, RecursionError) as error:
                 raise SchemaError(
-                    f"this is not TOML ({error}), and its features may decide the model's fields",
+                    f"this file is not valid TOML ({error}), and its features may decide which"
+                    " fields the model has",
                     path=path,
                     hint="Correct it, so that Cargo reads it too",
                 ) from None
@@ -213,7 +214,7 @@ class Cargo:
         try:
             folders = [dependency.folder] if dependency.folder else self._unpacked(dependency, user)
         except SchemaError as error:
-            self.obstacles[dependency] = f"may depend on {error.path}, which is not TOML"
+            self.obstacles[dependency] = f"may depend on {error.path}, which is not valid TOML"
             return None
         found = [each for each in folders if os.path.isfile(os.path.join(each, "Cargo.toml"))]
         # Several versions, and no lock file to say which: their fields may differ.

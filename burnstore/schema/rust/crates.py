@@ -179,7 +179,7 @@ class Crates(Workspace):
         """Why the crate that `asker` knows by this name has not been read."""
         user = self.manifest_of(asker)
         if user.failure:
-            return f"{user.failure.path} is not TOML"
+            return f"{user.failure.path} is not valid TOML"
         dependency = user.dependencies.get(name)
         obstacle = dependency and self._cargo.obstacles.get(dependency)
         return f"the dependency `{name}` {obstacle}" if obstacle else None

@@ -46,8 +46,10 @@ _WITH_FIELDS = {row[0] for row in MODULES + ENUMS if row[2] == LAST}
 _LARGEST = 200_000
 _DEEPEST = 100
 # Journals hold a digest of these words.
-_DECLARE = Message("Pass a folder that has its declaration as {schema}, or add that to the source")
-_INSTANTIATE = Message("Give the arguments, as in {root}", root="Model<B, 3>")
+_DECLARE = Message(
+    "Pass a folder that contains its declaration as {schema}, or add the declaration to the source"
+)
+_INSTANTIATE = Message("Give the generic arguments, as in {root}", root="Model<B, 3>")
 
 
 def _shown(term: TypeExpression) -> str:
@@ -134,7 +136,9 @@ class Translator:
         node, inner = term.node, [term.at(child) for child in children(term.node)]
         if term.is_parameter:
             self._found.lacks_arguments = True
-            return Unknown(f"the type parameter {_shown(term)} is open", term.place, _INSTANTIATE)
+            return Unknown(
+                f"the type parameter {_shown(term)} has no concrete type", term.place, _INSTANTIATE
+            )
         if node.type == "unit_type":
             return Unit() if by_value else CONST
         if node.type == "tuple_type":
@@ -148,7 +152,12 @@ class Translator:
             self._found.lacks_arguments = True
             cause = f"the length of {_shown(term)} is not known"
             return Vec(
-                item, Unknown(cause, term.place, Message("{}, or write it out", _INSTANTIATE))
+                item,
+                Unknown(
+                    cause,
+                    term.place,
+                    Message("{}, or write the length as a number in the source", _INSTANTIATE),
+                ),
             )
         if node.type not in PATHS:
             return self._foreign(term, by_value)
@@ -268,7 +277,7 @@ class Translator:
         self._found.used |= 1 << self._bits.setdefault(item, len(self._bits))
         found = self._done.get(key) or self._cut.get(key)
         if found is None and item.node.has_error:
-            hint = "Mend the declaration"
+            hint = "Correct the declaration"
             return Unknown(f"`{item.name}` is not valid Rust", _error_place(item), hint)
         depth = len(self._open) + (found.height if found else 0)
         is_growing = found is None and self._open.count(item) > 8
@@ -297,7 +306,7 @@ class Translator:
                 return self._member(*found, [t for t in scope.bindings.values() if t], True)
             if by_value:
                 cause = f"`{item.name}` does not derive Record, so its layout is unknown"
-                return Unknown(cause, place, "Pass a copy of the source in which it does")
+                return Unknown(cause, place, "Pass a copy of the source in which it derives Record")
         if "B" in type_parameters(item.node):
             return self._fields(item, scope, False)
         layout = self._fields(item, scope, False) if "Module" in derives else CONST
