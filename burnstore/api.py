@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 from .checkpoint import Checkpoint, Scalar
 from .core.dtypes import FLOATS, FloatType, float_type
-from .core.errors import OptionError, blame
+from .core.errors import BurnstoreError, OptionError, blame
 from .core.notices import Notices, warn
 from .core.payloads import Span
 from .formats.registry import target_for
@@ -273,10 +273,14 @@ def verify(
     from .batch.verdicts import verify_many
 
     if isinstance(paths, Mapping):
-        from .reports.verify import verify_checkpoint
+        from .reports.verify import Verdict, verify_file
 
         job = _job(options, ReadKeywords)
-        return [verify_checkpoint(_in_memory(paths, job.options), job)]
+        checkpoint = _in_memory(paths, job.options)
+        try:
+            return [verify_file(checkpoint, job)]
+        except BurnstoreError as error:
+            return [Verdict(checkpoint.origin.name, "failed", error=str(error))]
     is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | IOBase)
     given: list[Any] = [*paths] if is_many else [paths]  # type: ignore[misc]
     if not all(map(is_path, given)):

@@ -40,6 +40,8 @@ def _read(
     is_wanted = found.named or kind_named(file.basename) == "optimizer"
     if not is_wanted and is_trainers_state(file.basename, beside) and is_pytorchs(file):
         return NO_WEIGHTS
+    if found.named and job.schemas:  # while a folder may hold other models than the schema's
+        job = job.with_policy(schema_must_fit=True, crates=None)
     try:
         return reader(file, job)
     except NotACheckpointError as error:

@@ -34,7 +34,7 @@ class _FirstPass:
         return data.offset in self._faulty and str(tensor.dtype) not in self._faulty[data.offset]
 
 
-def verify_file(source: Location, job: Job) -> Verdict:
+def verify_file(source: Location | Checkpoint, job: Job) -> Verdict:
     """Counts what is not finite, and raises for damage, a gzip's wrong checksum included."""
     first_pass = _FirstPass()
     with read(source, job.with_policy(reads_in_order=True, visitor=first_pass.visit)) as checkpoint:

@@ -203,3 +203,28 @@ def test_a_record_equals_its_burnpack_although_some_names_differ(record):
     burnstore.convert(source, "out.bpk", accept="changed-module")
     assert burnstore.load(source).keys() != burnstore.load("out.bpk").keys()
     assert command("diff", {}, str(source), "out.bpk").exit_code == 0
+
+
+@pytest.mark.parametrize("ending", [*FORMATS, "bin"])
+def test_verify_holds_a_named_file_to_the_schema(ending, tmp_path):
+    (crate := tmp_path / "run" / "src").mkdir(parents=True)
+    (crate.parent / "Cargo.toml").write_text('[package]\nname = "run"\n')
+    source = "#[derive(Module)] struct Net<B> {{ {}: Linear<B> }}"
+    (crate / "main.rs").write_text(source.format("fc"))
+    (tmp_path / "other.rs").write_text(source.format("fc: Linear<B>, head"))
+    path, arrays = f"run/model.{ending}", {"fc.weight": np.ones((2, 3), "f4")}
+    burnstore.save(arrays, path, schema=crate / "main.rs")
+
+    def status(place, schema):
+        return command("verify", {}, place, "--schema", schema).exit_code
+
+    assert (status(path, "run/src/main.rs"), status(path, "other.rs")) == (0, 1)
+    assert status("run", "other.rs") == 0  # a folder may hold many models
+    [verdict] = burnstore.verify(arrays, schema="other.rs")
+    assert verdict.status == "failed" and "head" in verdict.error
+
+
+def test_verify_holds_no_training_state_to_a_models_schema():
+    names = ("mixed", "optimizer-adam", "scheduler-cosine")
+    model, *states = (ROOT / f"tests/fixtures/0.21/{name}-full.mpk" for name in names)
+    assert {each.status for each in burnstore.verify([model, *states], schema=model)} == {"ok"}
