@@ -176,4 +176,9 @@ def check_gzip(data, step):
     assert chunks is not None, "refused what zlib inflates"
     assert b"".join(chunks) == expected
     assert max(map(len, chunks), default=0) <= step
-    assert bool(list(notices)) == bool(stray)
+    try:
+        notices.require_answers()
+    except BurnstoreError:
+        assert stray
+    else:
+        assert bool(notices.reasons) == bool(stray)

@@ -1,5 +1,6 @@
 """The fuzzer's checks can fail."""
 
+import gzip
 import json
 
 import numpy as np
@@ -37,3 +38,8 @@ def test_a_targets_seeds_are_accepted(name):
 def test_the_journals_seed_is_believed():
     journal, *_ = TARGETS["journal"].seeds()
     assert set(TARGETS["journal"].check(journal)) == {"done"}
+
+
+@pytest.mark.parametrize("stray", [b"", b"\n", b"x" * 100])
+def test_the_gzip_check_allows_stray_bytes_that_are_told_of(stray):
+    TARGETS["gzip"].check(gzip.compress(b"record") + stray)
