@@ -10,7 +10,7 @@ from ..core.ids import id_text
 from ..releases import DEFAULT_FOR_RECORDS, SCHEDULED_SINCE, Release
 from ..releases.modules import OPTIMIZERS
 from ..schema.builtins import builtin_type, optimizer_type
-from ..schema.schedules import scheduler_types
+from ..schema.schedules import STEP_COUNT, scheduler_type, scheduler_types
 from ..training.optimizers import flatten, owners, with_paths
 from ._aim import Aim
 from ._dice import Dice
@@ -54,11 +54,16 @@ def _draw_optimizer(filling: Filling) -> Checkpoint:
 
 def _draw_scheduler(filling: Filling) -> Checkpoint:
     dice, release = filling.dice, filling.release
-    if release.minor >= SCHEDULED_SINCE["step"] and dice.chance(1 / 4):
-        # A step scheduler counts from -1.
-        return filling.checkpoint(dice.below(1000) - 1, Schema(Value("i32"), "a scheduler"))
     # A list of settings is the state of the early releases, and a rate alone that of the later.
     has_settings = release.stores_schedule_settings
+    if not dice.chance(3 / 4):
+        # Every run has the simplest file, so this one has a rate that no f32 can hold.
+        rate = 0.1 ** (1 + dice.below(6))
+        item: Node = [rate, 0.9] if has_settings else rate
+        return filling.checkpoint(item, Schema(scheduler_type(item), "a scheduler"))
+    if release.minor >= SCHEDULED_SINCE["step"] and dice.chance(1 / 4):
+        # A step scheduler counts from -1.
+        return filling.checkpoint(dice.below(1000) - 1, Schema(STEP_COUNT, "a scheduler"))
     layout = dice.pick(
         [
             each

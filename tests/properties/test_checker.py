@@ -54,6 +54,14 @@ def test_the_default_settings_find_each_bug(format, bug, tmp_path):
             )
 
 
+@pytest.mark.usefixtures("unshrunk")
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rate_that_needs_an_f64_is_not_left_to_chance(seed, tmp_path):
+    reader = SUBJECTS["mpk"][0]("rounds scalars to an f32")
+    with pytest.raises(AssertionError, match="The file is saved as"):
+        check_reader(reader, "mpk", edges="scheduler", examples=1, seed=seed, save_to=tmp_path)
+
+
 def test_the_safetensors_library_passes(tmp_path):
     def read(data):
         return {n: (t["dtype"], t["shape"], t["data"]) for n, t in safetensors.deserialize(data)}
