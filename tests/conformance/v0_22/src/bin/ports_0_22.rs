@@ -2,12 +2,15 @@
 //! The models are SmolLM2-135M and all-MiniLM-L6-v2, under names that are not their sources'.
 //! This file is also their schema.
 
+#[path = "../llama.rs"]
+mod llama;
+
 use burn::module::Module;
 use burn::nn::transformer::*;
 use burn::nn::*;
 use burn::store::{BurnpackStore, ModuleSnapshot};
-use burn::tensor::activation::softmax;
 use burn::tensor::{Device, Int, Tensor, TensorData};
+use llama::{Block, Mixer};
 
 const WIDTH: usize = 576;
 const HEAD: usize = 64;
@@ -18,47 +21,6 @@ fn linear(from: usize, to: usize, device: &Device) -> Linear {
 
 fn table(rows: usize, width: usize, device: &Device) -> Embedding {
     EmbeddingConfig::new(rows, width).with_initializer(Initializer::Zeros).init(device)
-}
-
-#[derive(Module, Debug)]
-struct Mixer {
-    query: Linear,
-    key: Linear,
-    value: Linear,
-    out: Linear,
-}
-
-impl Mixer {
-    fn forward(&self, x: Tensor<3>, rope: &RotaryEncoding) -> Tensor<3> {
-        let [_, length, _] = x.dims();
-        // Three heads of queries share each head of keys and values.
-        let heads = |x: Tensor<3>, copies: usize| {
-            let x = x.reshape([length, 9 / copies, 1, HEAD]).repeat_dim(2, copies);
-            x.reshape([1, length, 9, HEAD]).swap_dims(1, 2)
-        };
-        let query = rope.forward(heads(self.query.forward(x.clone()), 1));
-        let key = rope.forward(heads(self.key.forward(x.clone()), 3));
-        let future = Tensor::<2>::full([length, length], -1e9, &x.device()).triu(1).unsqueeze();
-        let scores = query.matmul(key.swap_dims(2, 3)) / (HEAD as f32).sqrt() + future;
-        let mixed = softmax(scores, 3).matmul(heads(self.value.forward(x), 3));
-        self.out.forward(mixed.swap_dims(1, 2).reshape([1, length, WIDTH]))
-    }
-}
-
-#[derive(Module, Debug)]
-struct Block {
-    ffn_norm: RmsNorm,
-    mixer_norm: RmsNorm,
-    mixer: Mixer,
-    glu: SwiGlu,
-    shrink: Linear,
-}
-
-impl Block {
-    fn forward(&self, x: Tensor<3>, rope: &RotaryEncoding) -> Tensor<3> {
-        let x = x.clone() + self.mixer.forward(self.mixer_norm.forward(x), rope);
-        x.clone() + self.shrink.forward(self.glu.forward(self.ffn_norm.forward(x)))
-    }
 }
 
 #[derive(Module, Debug)]
@@ -81,6 +43,7 @@ impl Talker {
                 key: from_width(3 * HEAD),
                 value: from_width(3 * HEAD),
                 out: from_width(WIDTH),
+                head: HEAD,
             },
             glu: SwiGluConfig::new(WIDTH, 1536).with_initializer(Initializer::Zeros).init(device),
             shrink: linear(1536, WIDTH, device),

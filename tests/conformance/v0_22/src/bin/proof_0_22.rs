@@ -7,6 +7,8 @@
 
 #[path = "../check.rs"]
 mod check;
+#[path = "../llama.rs"]
+mod llama;
 
 use burn::module::Module;
 use burn::nn::*;
@@ -15,6 +17,7 @@ use burn::store::{BurnpackStore, ModuleSnapshot};
 use burn::tensor::activation::{gelu, gelu_approximate, log_softmax, softmax};
 use burn::tensor::{Device, Int, Tensor};
 use check::{finish, note, traced};
+use llama::{Block, Mixer};
 use serde_json::Value;
 
 struct Settings(Value);
@@ -121,50 +124,6 @@ impl Reader {
         let x = note("embeddings", self.norm.forward(x));
         let layers = self.layer.iter().enumerate();
         layers.fold(x, |x, (n, layer)| layer.forward(&format!("encoder.layer.{n}"), x))
-    }
-}
-
-#[derive(Module, Debug)]
-struct Mixer {
-    query: Linear,
-    key: Linear,
-    value: Linear,
-    out: Linear,
-    head: usize,
-}
-
-impl Mixer {
-    fn forward(&self, x: Tensor<3>, rope: &RotaryEncoding) -> Tensor<3> {
-        let [_, length, width] = x.dims();
-        let count = width / self.head;
-        // Several heads of queries share each head of keys and values.
-        let heads = |x: Tensor<3>| {
-            let own = x.dims()[2] / self.head;
-            let x = x.reshape([length, own, 1, self.head]).repeat_dim(2, count / own);
-            x.reshape([1, length, count, self.head]).swap_dims(1, 2)
-        };
-        let query = rope.forward(heads(self.query.forward(x.clone())));
-        let key = rope.forward(heads(self.key.forward(x.clone())));
-        let future = Tensor::<2>::full([length, length], -1e9, &x.device()).triu(1).unsqueeze();
-        let scores = query.matmul(key.swap_dims(2, 3)) / (self.head as f32).sqrt() + future;
-        let mixed = softmax(scores, 3).matmul(heads(self.value.forward(x)));
-        self.out.forward(mixed.swap_dims(1, 2).reshape([1, length, width]))
-    }
-}
-
-#[derive(Module, Debug)]
-struct Block {
-    mixer_norm: RmsNorm,
-    mixer: Mixer,
-    ffn_norm: RmsNorm,
-    glu: SwiGlu,
-    shrink: Linear,
-}
-
-impl Block {
-    fn forward(&self, x: Tensor<3>, rope: &RotaryEncoding) -> Tensor<3> {
-        let x = x.clone() + self.mixer.forward(self.mixer_norm.forward(x), rope);
-        x.clone() + self.shrink.forward(self.glu.forward(self.ffn_norm.forward(x)))
     }
 }
 
