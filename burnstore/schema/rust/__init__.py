@@ -28,8 +28,9 @@ from .builds import Build, Builds, Flips, Translate
 from .conditions import parse_options, spell_options
 from .configs import read_settings
 from .crates import Crates
-from .items import Item, RustModule, children, descendants, parse, part, path_of, text
+from .items import Item, RustModule
 from .scopes import Scope, TypeExpression, parameters_of, type_parameters
+from .syntax import children, descendants, parse, part, path_of, text
 from .usage import read_usage
 
 __all__ = ["read_rust"]

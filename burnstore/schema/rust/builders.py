@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from tree_sitter import Node
 
 from ...checkpoint.types import ConfigCall
-from .items import Item, children, descendants, name_of, part, path_of, text
+from .items import Item
+from .syntax import children, descendants, name_of, part, path_of, text
 
 _CONFIG = "Config"
 _ASSIGNMENT = re.compile(r"\.(\w+)\s*=[^=]")

@@ -16,7 +16,7 @@ import tomli
 
 from ...core.errors import SchemaError, listing
 from ...releases import RELEASES, Release
-from .items import read_text
+from .syntax import read_text
 
 Table = dict[str, Any]
 _BURN_ITSELF = re.compile(r"burn(_(core|nn|optim|tensor|backend|std)|_?v?[0-9_]+)?")

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from tree_sitter import Node
 
 from ..settings import ANYWHERE, COLUMNS, HAS_BIAS, NORM_FIRST
-from .items import Item, children, descendants, name_of, part, path_of, text
+from .items import Item
+from .syntax import children, descendants, name_of, part, path_of, text
 
 Values = frozenset[tuple[str, bool | None]]
 """The settings that an expression may have, each with a value, or None for a computed one."""

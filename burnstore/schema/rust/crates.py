@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from .cargo import Cargo, Dependency, Manifest, is_burn
 from .features import Features
-from .items import Item, RustModule, Workspace
+from .items import Item, RustModule
+from .workspace import Workspace
 
 _ROOTS = ("lib.rs", "main.rs", "mod.rs")
 # Cargo marks its build folder with the first, and a vendored package with the second.

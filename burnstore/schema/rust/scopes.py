@@ -13,19 +13,9 @@ from ...releases.modules import NAMES, NEWER_CONSTANTS, SUBMODULES
 from .cargo import is_burn
 from .conditions import holds, with_conditions
 from .crates import Crates
-from .items import (
-    Item,
-    Meaning,
-    Path,
-    Resolver,
-    RustModule,
-    children,
-    name_of,
-    part,
-    path_of,
-    text,
-    with_attributes,
-)
+from .items import Item, RustModule
+from .resolver import Meaning, Resolver
+from .syntax import Path, children, name_of, part, path_of, text, with_attributes
 
 PATHS = {"type_identifier", "scoped_type_identifier", "identifier", "scoped_identifier"} | {
     "generic_type",

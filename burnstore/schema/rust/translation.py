@@ -26,7 +26,7 @@ from ...checkpoint.types import (
 from ...core.messages import Message
 from ...releases.modules import ENUMS, LAST, MODULES, NAMES, NEWER_CONSTANTS
 from ..builtins import optimizer_type
-from .items import Item, children, name_of, part, path_of, text, with_attributes
+from .items import Item
 from .scopes import (
     PATHS,
     PRIMITIVES,
@@ -37,6 +37,7 @@ from .scopes import (
     scope_of,
     type_parameters,
 )
+from .syntax import children, name_of, part, path_of, text, with_attributes
 
 _CONSTANTS = {"PhantomData", "Ignored", "ConstantRecord", "EmptyRecord", "Flag"}
 _CONSTANTS |= NEWER_CONSTANTS

@@ -7,7 +7,8 @@ from tree_sitter import Node
 
 from ...checkpoint.facts import Usage
 from ..settings import BURNS_ROTARY, SOME_ROTARY
-from .items import Item, children, descendants, name_of, part, path_of, text
+from .items import Item
+from .syntax import children, descendants, name_of, part, path_of, text
 
 _ACTIVATION = re.compile(r"(?i)(silu|gelu|swish|relu|sigmoid|\bact)\w*(\s*\.forward)?$")
 _ONE = r"1(?:\.0*)?(?:_?f(?:32|64))?(?![\w.])"
