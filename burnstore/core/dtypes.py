@@ -88,6 +88,7 @@ NUMPY_NAMES = {
     for dtype in DType
     if (family := dtype.value.rstrip("0123456789")) in _FAMILIES
 } | {DType.BOOL: "bool"}
+BY_TORCH_NAME = {f"torch.{name}": dtype for dtype, name in NUMPY_NAMES.items()}
 
 
 class _TorchType(Protocol):

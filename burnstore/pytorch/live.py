@@ -15,7 +15,7 @@ from ..checkpoint.facts import Orientation, Origin
 from ..checkpoint.record import Node
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import CONST, Builtin, Items, Schema, Struct, Type
-from ..core.dtypes import NUMPY_NAMES, DType
+from ..core.dtypes import BY_TORCH_NAME, DType
 from ..core.errors import ConversionError
 from ..core.limits import Limits
 from ..core.names import is_index, parent_of
@@ -37,7 +37,6 @@ from .by_name import propose_by_name
 from .evidence import Evidence, ModelView
 from .fused import GATES
 
-_DTYPES = {f"torch.{name}": dtype for dtype, name in NUMPY_NAMES.items()}
 _OWN_NORM = re.compile("(?i)(batch|layer|group|instance|rms)_?norm")
 
 
@@ -91,7 +90,7 @@ class _Elsewhere(Payload):
 
 
 def _snapshot(name: str, tensor: Any) -> TensorSnapshot:
-    dtype: DType | None = _DTYPES.get(str(tensor.dtype))
+    dtype: DType | None = BY_TORCH_NAME.get(str(tensor.dtype))
     if type(tensor).__name__.startswith("Uninitialized"):
         raise ConversionError("it has no shape yet", tensor=name, hint="Run the module once")
     if dtype is None or str(tensor.layout) != "torch.strided":

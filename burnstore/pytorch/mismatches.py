@@ -1,6 +1,5 @@
 """Naming what an import by equal names lacks, where a rename would give wrong weights."""
 
-import re
 from collections.abc import Iterator
 
 from ..checkpoint import Checkpoint
@@ -14,9 +13,7 @@ from ..schema.mismatch import Mismatch
 from .config import Config
 from .conventions import is_tied
 from .matching.targets import TargetTree
-from .port import Port
-
-_COMPUTED = re.compile(r"(^|\.)(weight_orig|weight\.original)$")
+from .port import PARAMETRIZED, Port
 
 
 def _parts(names: list[str]) -> dict[frozenset[str], str]:
@@ -29,7 +26,7 @@ def _parts(names: list[str]) -> dict[frozenset[str], str]:
 
 
 def _cases(mismatch: Mismatch, config: Config) -> Iterator[str]:
-    if names := [parent_of(name) for name in mismatch.unused if _COMPUTED.search(name)]:
+    if names := [parent_of(name) for name in mismatch.unused if PARAMETRIZED.search(name)]:
         modules = listing(fold_layers(names), 3)
         yield f"PyTorch computes the weight of {modules}: remove the parametrization before saving"
     wanted, given = _parts(mismatch.missing), _parts(mismatch.unused)

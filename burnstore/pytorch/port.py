@@ -1,5 +1,6 @@
 """A port: how each of Burn's tensors is made from PyTorch's, and what is still in doubt."""
 
+import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -22,6 +23,8 @@ OWN_STRUCT = Finding(PARAM, "the schema has it in a struct of your own")
 NO_KIND = Finding(None, "")
 
 # PyTorch's two spellings of a weight norm's gain and direction.
+PARAMETRIZED = re.compile(r"(^|\.)(weight_orig|weight\.original)$")
+"""Finds the name of a tensor from which a parametrization computes the real weight."""
 WEIGHT_NORMS = (
     ("weight_g", "weight_v"),
     ("parametrizations.weight.original0", "parametrizations.weight.original1"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from ...core.dtypes import NUMPY_NAMES, DType
+from ...core.dtypes import BY_TORCH_NAME, NUMPY_NAMES, DType
 from ...core.limits import Limits
 from ..unreadable import UnreadableEntry, foreign_type
 from .pickles import Inert, Name, Pairs, named
@@ -40,7 +40,6 @@ _FOREIGN_WIDTHS = {
     "QInt32Storage": 4,
     **dict.fromkeys(("QInt8Storage", "QUInt8Storage", "QUInt4x2Storage", "QUInt2x4Storage"), 1),
 }
-_DTYPES = {f"torch.{name}": dtype for dtype, name in NUMPY_NAMES.items()}
 _NUMPY_CODES = {
     f"{dtype.value[0]}{dtype.itemsize}": dtype for dtype in NUMPY_NAMES if dtype != "bf16"
 }
@@ -210,7 +209,7 @@ class Constructors:
         if type(dtype := arguments[6]) is not Name:
             raise TypeError
         return self._tensor(
-            *arguments[:6], *arguments[7:], dtype=_DTYPES.get(dtype.text, dtype.text)
+            *arguments[:6], *arguments[7:], dtype=BY_TORCH_NAME.get(dtype.text, dtype.text)
         )
 
     def _with_attributes(self, rebuild: Any, _class: Any, arguments: Any, state: Any) -> Any:

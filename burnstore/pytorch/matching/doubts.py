@@ -1,6 +1,5 @@
 """The questions that a match leaves open."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 from ...core.folding import glob_for_any_layer
@@ -9,7 +8,7 @@ from ...core.names import glob_matcher
 from ...modules.kinds import CONV1D
 from ..conventions import Conventions, is_tied
 from ..evidence import ModelView
-from ..port import BY_PLAN, Doubt
+from ..port import BY_PLAN, PARAMETRIZED, Doubt
 from .likeness import compare, suits
 from .nodes import WEIGHT, Form
 from .outcomes import Gap, Link, Outcome
@@ -25,7 +24,6 @@ _FUSED = (
 )
 _BY_HEAD = ("query_key_value", "wqkv")
 """Names under which most models keep the q, k and v of each head together."""
-_COMPUTED = re.compile(r"(^|\.)(weight_orig|weight\.original)$")
 
 
 def _widths_amiss(links: Sequence[Link]) -> list[Doubt]:
@@ -135,7 +133,7 @@ def _notes_on(gap: Gap, unused: Sequence[SourceNode], view: ModelView) -> tuple[
     notes = []
     for unit in unused:
         name = unit.names[0]
-        if _COMPUTED.search(name) and gap.target.name in name.split("."):
+        if PARAMETRIZED.search(name) and gap.target.name in name.split("."):
             notes.append(f"PyTorch computes a weight from {name}: remove that before saving")
     alias = gap.target.fields.get(WEIGHT, "")
     if (stored := view.checkpoint.flat_metadata.get(alias)) in view.checkpoint:
@@ -162,7 +160,7 @@ def _doubt_gaps(
         if not _is_excused(target, may_lack) and (found := _candidates(target, unused)):
             gaps.append(Gap(target, found))
     table = sources.tied_head() if gaps else None
-    computed = [unit for unit in unused if _COMPUTED.search(unit.names[0])]
+    computed = [unit for unit in unused if PARAMETRIZED.search(unit.names[0])]
     for gap in gaps:
         notes = _notes_on(gap, computed, view)
         is_head = gap.target.role == HEAD and not (gap.choices or gap.cause or notes)

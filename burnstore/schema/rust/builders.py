@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from tree_sitter import Node
 
 from ...checkpoint.types import ConfigCall
+from .conditions import compact
 from .items import Item
 from .syntax import children, descendants, name_of, part, path_of, text
 
@@ -67,7 +68,10 @@ def _starts_at_config(node: Node | None) -> bool:
 def _fields_of(node: Node) -> Iterator[tuple[str, str]]:
     for field in children(part(node, "body")):
         if field.type.endswith("field_initializer"):
-            yield name_of(part(field, "field") or field), _compact(part(field, "value") or field)
+            yield (
+                name_of(part(field, "field") or field),
+                compact(text(part(field, "value") or field)),
+            )
 
 
 def _calls_on(node: Node) -> Iterator[tuple[str, str]]:
@@ -75,13 +79,9 @@ def _calls_on(node: Node) -> Iterator[tuple[str, str]]:
     while (outer := node.parent) and outer.type in ("field_expression", "generic_function"):
         node = outer
         if (call := outer.parent) and call.type == "call_expression":
-            arguments = _compact(part(call, "arguments"))[1:-1].removesuffix(",")
+            arguments = compact(text(part(call, "arguments")))[1:-1].removesuffix(",")
             yield _method_of(call).removeprefix("with_"), arguments
             node = call
-
-
-def _compact(node: Node | None) -> str:
-    return "".join(re.sub(r"//.*|/\*(?s:.*?)\*/", "", text(node)).split())
 
 
 def read_raw_fields(files: Iterable[Item]) -> frozenset[tuple[str, str]]:
