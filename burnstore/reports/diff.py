@@ -150,8 +150,8 @@ def _require_labels_compared(unread: Side, other: Side) -> None:
     holders = {name[: dot.start()] for name in other.checkpoint for dot in re.finditer(r"\.", name)}
     if unseen := [name for name in other.labels if name not in holders]:
         raise SchemaError(
-            "the tensors agree, but bincode shows variants and strings only to those who know its"
-            f" types, so these could not be compared: {listing(fold_layers(unseen))}",
+            "the tensors agree, but these enum variants and strings could not be compared, because"
+            f" a .bin needs the model's types to read them: {listing(fold_layers(unseen))}",
             path=unread.checkpoint.origin.name,
             hint=Message(
                 "Pass {schema} with the model's Rust source, or leave them out with {exclude}"
