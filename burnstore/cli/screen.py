@@ -18,7 +18,7 @@ def show_result(result: Shown, is_all: bool = False) -> None:
     """Prints one screen about a result, or with `is_all` every row."""
     from ..reports.pages import draw
 
-    page = Page(is_all, "--all")
+    page = Page(is_all, "--all", is_terminal())
     draw(result, page)
     click.echo(page.styled_text())
 

@@ -107,7 +107,9 @@ def _draw_inventory(inventory: Inventory, page: Page) -> None:
                 rows.append([f"{indent[2:]}{run}", *blank])
             rows += ([indent + name, *rest] for name, *rest in _rows(runs[key], page))
     if rows:
-        page.add_table(columns_of(heads, rows, numeric=heads[-2:]))
+        columns = columns_of(heads, rows, numeric=heads[-2:])
+        columns[heads.index("format")].spare = 1  # a file's name usually shows it
+        page.add_table(columns)
     for (_, run), entries in runs.items():
         if line := _divergence(run, entries):
             page.add_line(line, "red", is_whole=True)

@@ -56,11 +56,13 @@ def _styled_cell(cell: str, column: Column) -> str:
 class Page:
     """What a result looks like. It fills one screen, or with `is_all` has every row and name."""
 
-    def __init__(self, is_all: bool = False, way_to_all: str = ".tensors") -> None:
+    def __init__(
+        self, is_all: bool = False, way_to_all: str = ".tensors", is_terminal: bool = False
+    ) -> None:
         """`way_to_all` is what the reader can type to see the rows that were left out."""
         from shutil import get_terminal_size  # which brings three compressors with it
 
-        self.is_all, self.way_to_all = is_all, way_to_all
+        self.is_all, self.way_to_all, self._is_terminal = is_all, way_to_all, is_terminal
         self.width, self.height = get_terminal_size()
         self._lines: list[str] = []
 
@@ -73,9 +75,14 @@ class Page:
     def add_table(self, columns: Sequence[Column], name_room: int | None = None) -> None:
         """Adds a table whose first column has the names.
 
-        Spare columns are left out until the names have `name_room`. Without it, nothing is cut.
+        Spare columns are left out until the names have `name_room`. Without it, no name is cut,
+        and only a terminal that is too narrow loses spare columns.
         """
-        screen = None if name_room is None else Screen(self.width, name_room, self.is_all)
+        screen = None
+        if name_room is not None:
+            screen = Screen(self.width, name_room, self.is_all)
+        elif self._is_terminal:
+            screen = Screen(self.width, name_room=self.width, keeps_names=True)
         heads, *rows = table_lines(columns, screen, _styled_cell)
         self._lines += [_styled(heads, "bold"), *rows]
 

@@ -86,7 +86,8 @@ def table_lines(
             padding = " " * (width - text_width(cell))
             cell = style(cell, column) if row else cell
             cells.append(padding + cell if column.is_numeric else cell + padding)
-        lines.append(_GAP.join(cells).rstrip())
+        if line := _GAP.join(cells).rstrip():  # a heading on a line of its own leaves none
+            lines.append(line)
     return lines
 
 

@@ -40,6 +40,17 @@ def test_an_inventory_is_in_numeric_order_and_folds_epochs(project):
     assert len(json.loads(command("inspect runs/p/web.bin runs/p/run --json").stdout)) == 5
 
 
+def test_an_inventory_fits_a_terminal_with_every_name_whole(runs, monkeypatch):
+    run, name = "r" * 60, f"{'n' * 50}.mpk"
+    make(runs, {f"{run}/{name}": model(), f"{run}/m.bin": BINCODE})
+    monkeypatch.setenv("COLUMNS", "80")
+    assert max(map(len, command("inspect runs").stdout.splitlines())) > 80  # a pipe gets whole rows
+    monkeypatch.setattr("burnstore.cli.screen.is_terminal", lambda: True)
+    lines = command("inspect runs").stdout.splitlines()
+    assert max(map(len, lines)) <= 80 and all(lines)
+    assert native(f"runs/{run}") in lines and f"  {name}" in lines
+
+
 def test_a_damaged_file_is_listed_and_an_archive_is_not(runs):
     make(runs, {"cut.mpk": model()[:-9], "data.zip": b"PK\x03\x04", "m.mpk": model()})
     assert [bool(each.error) for each in burnstore.inventory("runs")] == [True, False]
