@@ -22,9 +22,10 @@ BY_PLAN = "the plan says so"
 OWN_STRUCT = Finding(PARAM, "the schema has it in a struct of your own")
 NO_KIND = Finding(None, "")
 
-# PyTorch's two spellings of a weight norm's gain and direction.
 PARAMETRIZED = re.compile(r"(^|\.)(weight_orig|weight\.original)$")
 """Finds the name of a tensor from which a parametrization computes the real weight."""
+
+# PyTorch's two spellings of a weight norm's gain and direction.
 WEIGHT_NORMS = (
     ("weight_g", "weight_v"),
     ("parametrizations.weight.original0", "parametrizations.weight.original1"),
