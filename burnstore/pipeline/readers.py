@@ -16,13 +16,13 @@ def settle_reader(target: Target, origin: Origin, job: Job, notices: Notices) ->
     if job.policy.upgrades and is_later(origin, target.release):
         assert origin.release
         if job.options.burn:
-            text = Message(
+            notice = Message(
                 "this file stays at Burn {}, because an upgrade never converts to an older"
                 " release. To upgrade the other files as far, pass {burn}",
                 str(origin.release),
                 burn=str(origin.release),
             )
-            notices.add(text)
+            notices.add(notice)
         return replace(target, release=origin.release)
     if target.named or target.precision:
         return target
