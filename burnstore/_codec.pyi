@@ -1,5 +1,5 @@
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
 from typing_extensions import disjoint_base
@@ -118,6 +118,10 @@ def encode_numbers(
 ) -> tuple[int, int, int]: ...
 def pack_integer(spelling: str, value: int) -> bytes: ...
 def name_slots(tree: Any, prefix: str = "") -> tuple[list[Any], list[tuple[str, Any]]]: ...
+def slot_names(tree: Any) -> list[str]: ...
+def nest_names(
+    leaves: Iterable[tuple[str, Any]], limits: Any, misnamed: Callable[[str, str], Exception]
+) -> Any: ...
 
 @final
 class Tokenizer:
@@ -215,22 +219,24 @@ def make_snapshots(
     otherwise: Callable[[Found], _Snapshot],
 ) -> list[_Snapshot]: ...
 def order_descriptors(entries: dict[str, Any]) -> tuple[list[Found], str | None, bool, bool]: ...
-def read_small(
-    snapshots: dict[str, _Snapshot],
-    span_class: type,
-    largest: int,
-    empty: Callable[..., Any],
-    dtypes: dict[Any, Any],
-) -> tuple[dict[str, Any], list[_Snapshot]]: ...
-def wrap_arrays(
-    arrays: Any,
-    array_class: type,
-    dtypes: dict[Any, Any],
-    snapshot_class: type[_Snapshot],
-    memory_class: type,
-    otherwise: Callable[[Any, Any], _Snapshot],
-) -> dict[str, _Snapshot]: ...
-def weigh(pieces: list[Any]) -> int: ...
+
+@final
+class ArrayWrapper(Generic[_Snapshot]):
+    def __init__(
+        self,
+        array_class: type,
+        dtypes: dict[Any, Any],
+        snapshot_class: type[_Snapshot],
+        memory_class: type,
+    ) -> None: ...
+    def wrap(
+        self, name: str, array: object, stored_id: int | str | None, kinds: tuple[Any, ...]
+    ) -> _Snapshot | None: ...
+    def wrap_all(
+        self, arrays: Any, otherwise: Callable[[Any, Any], _Snapshot]
+    ) -> dict[str, _Snapshot]: ...
+
+def weigh(pieces: list[Any], left_out: tuple[type, ...] = ()) -> int: ...
 
 @disjoint_base
 class SmallReader:
@@ -249,6 +255,12 @@ class Gatherer(SmallReader):
         plain_size: float,
     ) -> None: ...
     def gather(self, pieces: list[Any], index: int, out: WriteableBuffer) -> tuple[int, int]: ...
+    def read_arrays(
+        self,
+        snapshots: Iterable[tuple[str, _Snapshot]],
+        empty: Callable[..., Any],
+        dtypes: dict[Any, Any],
+    ) -> tuple[dict[str, Any], list[_Snapshot]]: ...
 
 def give_ids(
     snapshots: dict[str, _Snapshot],
@@ -256,21 +268,43 @@ def give_ids(
     ids: Sequence[int],
     snapshot_class: type[_Snapshot],
 ) -> dict[str, _Snapshot]: ...
-def frame_params(
-    labels: list[bytes],
-    nodes: list[Any],
-    index: int,
-    snapshots: dict[str, _Snapshot],
-    frame_of: Callable[[_Snapshot], tuple[bytes, bytes]],
-    out: list[Any],
-) -> int: ...
-def put_descriptor(
-    out: bytearray,
-    name: str,
-    fields: tuple[bytes, bytes],
-    start: int,
-    end: int,
-    param_id: int | None,
-) -> None: ...
 def encode_id(number: int) -> str: ...
 def decode_id(text: str) -> int | None: ...
+
+@disjoint_base
+class Placer:
+    @property
+    def builtins(self) -> dict[str, Any]: ...
+    @property
+    def names_in_schema(self) -> dict[str, str]: ...
+    def __init__(
+        self, fit: Any, snapshots: dict[str, Any], vocabulary: tuple[Any, ...]
+    ) -> None: ...
+    def place(self, layout: Any, node: Any, example: Any, path: str) -> Any: ...
+    def place_fields(
+        self, fields: Iterable[tuple[str, Any]], node: Any, example: Any, path: str
+    ) -> dict[str, Any]: ...
+    def place_items(
+        self, layouts: Iterable[Any], node: Any, example: Any, path: str
+    ) -> list[Any]: ...
+
+@disjoint_base
+class Pieces:
+    def literal(self, text: bytes) -> None: ...
+    def add(self, piece: Any) -> None: ...
+    def finish(self) -> list[Any]: ...
+
+@disjoint_base
+class TensorWriter(Pieces):
+    def __init__(self, snapshots: dict[str, Any]) -> None: ...
+
+class MsgpackWriter(TensorWriter):
+    def spell(self, tree: Any) -> None: ...
+    def spell_data(self, payload: Any, count: int, is_array: bool) -> None: ...
+
+class BincodeWriter(TensorWriter):
+    def tensor(self, name: str, is_param: bool) -> None: ...
+    def param_id(self, stored_id: int | str, place: str) -> None: ...
+
+class BurnpackWriter(TensorWriter):
+    def lay_out(self, paddings: list[bytes]) -> tuple[list[bytes], list[Any]]: ...

@@ -11,7 +11,8 @@ from cpython.buffer cimport (
     PyObject_GetBuffer,
 )
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
-from cpython.object cimport PyTypeObject
+from cpython.dict cimport PyDict_Next
+from cpython.object cimport PyObject, PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.math cimport NAN, isfinite, isinf
 from libc.stdint cimport (
@@ -28,7 +29,7 @@ from libc.stdint cimport (
     uint32_t,
     uint64_t,
 )
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memcmp, memcpy, memset, strlen
 
 include "_kernels/buffers.pyx"
@@ -53,4 +54,7 @@ include "_kernels/json_scanner.pyx"
 include "_kernels/cbor_scanner.pyx"
 include "_kernels/snapshots.pyx"
 include "_kernels/gather.pyx"
+include "_kernels/nesting.pyx"
+include "_kernels/placing.pyx"
+include "_kernels/writers.pyx"
 include "_kernels/bincode_scanner.pyx"

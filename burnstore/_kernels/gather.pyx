@@ -5,11 +5,13 @@ cdef enum:
     LEFT = -2  # in place of a count of bytes, for a piece that is not plain
 
 
-def weigh(list pieces not None):
-    """How many bytes the pieces of a file are made from."""
-    total = 0
+def weigh(list pieces not None, tuple left_out not None=()):
+    """How many bytes the pieces of a file are made from, but for those of the classes left out."""
+    cdef uint64_t total = 0, size
     for piece in pieces:
-        total += len(piece) if isinstance(piece, (bytes, bytearray)) else piece.nbytes
+        if type(piece) not in left_out:
+            size = len(piece) if isinstance(piece, (bytes, bytearray)) else piece.nbytes
+            total += min(size, UINT64_MAX - total)
     return total
 
 
@@ -94,16 +96,41 @@ cdef class Gatherer(SmallReader):
         cdef size_t done = 0
         cdef Py_ssize_t count
         while 0 <= index < len(pieces):
-            piece = pieces[index]
-            if type(piece) is self.cast_class or type(piece) is self.transposed_class:
-                count = self.convert(piece, room.data + done, room.size - done)
-            else:
-                count = self.copy(piece, room.data + done, room.size - done)
+            count = self.fill(pieces[index], room.data + done, room.size - done)
             if count == LEFT:
                 break
             done += count
             index += 1
         return index, done
+
+    def read_arrays(self, snapshots, empty, dict dtypes not None):
+        """Reads each plain one of (name, snapshot) pairs into an array that `empty` makes.
+
+        Returns name to array, with None for every other snapshot, and a list of those others.
+        """
+        cdef dict arrays = {}
+        cdef list others = []
+        cdef Borrowed out
+        stored_type = dtype = None
+        for name, tensor in snapshots:
+            if tensor.dtype is not stored_type:
+                stored_type = tensor.dtype
+                dtype = dtypes.get(stored_type)
+            data = tensor.data
+            if dtype is not None and <uint64_t>data.nbytes <= self.largest:
+                array = empty(tensor.shape, dtype)
+                out = borrow(array, True)
+                if self.fill(data, out.data, out.size) == <Py_ssize_t>out.size:
+                    arrays[name] = array
+                    continue
+            arrays[name] = None
+            others.append(tensor)
+        return arrays, others
+
+    cdef Py_ssize_t fill(self, piece, uint8_t* out, size_t room) except -1:
+        if type(piece) is self.cast_class or type(piece) is self.transposed_class:
+            return self.convert(piece, out, room)
+        return self.copy(piece, out, room)
 
     cdef Py_ssize_t copy(self, piece, uint8_t* out, size_t room) except -1:
         if not self.fetch(piece) or self.size > room:

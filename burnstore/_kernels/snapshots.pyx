@@ -3,13 +3,31 @@
 
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* cls, Py_ssize_t items)
+    bint PyObject_GC_IsTracked(object tracked)
+    void PyObject_GC_UnTrack(object tracked)
 
 PLAIN_RANK = 8
-# How a parameter starts in MessagePack, by the length of its id.
-cdef list PARAM_STARTS = [
-    b"\x82\xa2id" + bytes([0xA0 | length] if length < 32 else [0xD9, length])
-    for length in range(256)
-]
+
+
+@cython.final
+@cython.internal
+cdef class InOrder:
+    """Finds snapshots by name. Most are asked for in their order, which spares a cache miss."""
+
+    cdef dict by_name
+    cdef Py_ssize_t position
+
+    def __init__(self, dict by_name not None):
+        self.by_name = by_name
+
+    cdef object find(self, name):
+        cdef Py_ssize_t following = self.position
+        cdef PyObject* key
+        cdef PyObject* snapshot
+        if PyDict_Next(self.by_name, &following, &key, &snapshot) and key == <PyObject*>name:
+            self.position = following
+            return <object>snapshot
+        return self.by_name[name]
 
 
 cdef bint fills(tuple shape, uint64_t itemsize, uint64_t nbytes) except -1:
@@ -96,129 +114,64 @@ def _extent(Found slot):
     return 2 * slot.start + (slot.end > slot.start)
 
 
-def read_small(dict snapshots, span_class, uint64_t largest, empty, dict dtypes):
-    """Reads the small tensors that lie in a source as they are, many to a system call.
+@cython.final
+cdef class ArrayWrapper:
+    """Makes snapshots of plain arrays. `dtypes` maps the array types that are plain to ours."""
 
-    Returns name to array, with None for every other tensor, and a list of those others.
-    """
-    cdef dict arrays = {}
-    cdef list others = []
-    cdef Cursor cursor = None
-    cdef Borrowed out
-    source = stored_type = dtype = None
-    for name, tensor in snapshots.items():
-        span = tensor.data
-        if tensor.dtype is not stored_type:
-            stored_type = tensor.dtype
-            dtype = dtypes.get(stored_type)
-        if type(span) is not span_class or dtype is None or <uint64_t>span.nbytes > largest:
-            arrays[name] = None
-            others.append(tensor)
-            continue
-        if span.source is not source:
-            source = span.source
-            cursor = Cursor(source.read_into, source.size)
-        array = arrays[name] = empty(tensor.shape, dtype)
-        out = borrow(array, True)
-        cursor.offset = span.offset
-        if out.size:
-            memcpy(out.data, cursor.advance(out.size), out.size)
-    return arrays, others
+    cdef type array_class, snapshot_class, memory_class
+    cdef dict dtypes, shapes
 
+    def __init__(
+        self,
+        type array_class not None,
+        dict dtypes not None,
+        type snapshot_class not None,
+        type memory_class not None,
+    ):
+        self.array_class, self.dtypes, self.shapes = array_class, dtypes, {}
+        self.snapshot_class, self.memory_class = snapshot_class, memory_class
 
-def wrap_arrays(
-    arrays,
-    type array_class not None,
-    dict dtypes,
-    type snapshot_class not None,
-    type memory_class not None,
-    otherwise,
-):
-    """A snapshot for each array, by name. `dtypes` maps the array types that are plain to ours."""
-    cdef dict snapshots = {}
-    for name, array in arrays.items():
-        dtype = dtypes.get(array.dtype) if type(array) is array_class else None
-        if dtype is None or not (
-            type(name) is str and (<str>name).isascii() and array.flags.c_contiguous and array.size
-        ):
-            snapshots[name] = otherwise(name, array)
-            continue
-        data = PyType_GenericAlloc(<PyTypeObject*>memory_class, 0)
+    cpdef wrap(self, name, array, stored_id, tuple kinds):
+        """Returns None for anything but a plain array."""
+        dtype = self.dtypes.get(array.dtype) if type(array) is self.array_class else None
+        if dtype is None or not (array.flags.c_contiguous and array.size):
+            return None
+        data = PyType_GenericAlloc(<PyTypeObject*>self.memory_class, 0)
         data.owner, data.nbytes = array, array.nbytes
-        tensor = PyType_GenericAlloc(<PyTypeObject*>snapshot_class, 0)
-        tensor.name, tensor.dtype, tensor.shape = name, dtype, array.shape
-        tensor.data, tensor.stored_id, tensor.tag, tensor.kinds = data, None, None, ()
-        snapshots[name] = tensor
-    return snapshots
+        tensor = PyType_GenericAlloc(<PyTypeObject*>self.snapshot_class, 0)
+        tensor.name, tensor.dtype, tensor.shape = name, dtype, shared(array.shape, self.shapes)
+        tensor.data, tensor.stored_id, tensor.tag, tensor.kinds = data, stored_id, None, kinds
+        # The garbage collector cannot see into an array, so it has no cycle to find here.
+        PyObject_GC_UnTrack(data)
+        PyObject_GC_UnTrack(tensor)
+        return tensor
+
+    def wrap_all(self, arrays, otherwise):
+        """A snapshot for each array, by name. `otherwise` makes, or refuses, all but the plain."""
+        cdef dict snapshots = {}
+        for name, array in arrays.items():
+            is_plain_name = type(name) is str and (<str>name).isascii()
+            tensor = self.wrap(name, array, None, ()) if is_plain_name else None
+            snapshots[name] = otherwise(name, array) if tensor is None else tensor
+        return snapshots
 
 
-def give_ids(dict snapshots, names, ids, type snapshot_class not None):
+def give_ids(dict snapshots not None, names, ids, type snapshot_class not None):
     """The same snapshots, but for copies of those with these names, which have these ids."""
     cdef dict result = snapshots.copy()
+    cdef InOrder originals = InOrder(snapshots)
     for name, param_id in zip(names, ids):
-        old = result[name]
+        old = originals.find(name)
         new = PyType_GenericAlloc(<PyTypeObject*>snapshot_class, 0)
         new.name, new.dtype, new.shape, new.data = old.name, old.dtype, old.shape, old.data
         new.stored_id, new.tag, new.kinds = param_id, old.tag, old.kinds
+        if not PyObject_GC_IsTracked(old):
+            PyObject_GC_UnTrack(new)
         result[name] = new
     return result
 
 
-def frame_params(list labels, list nodes, Py_ssize_t index, dict snapshots, frame_of, list out):
-    """Appends the MessagePack of a run of parameters, each after its label, as pieces of a file.
-
-    `frame_of` gives the bytes from a tensor's id to its data, and those after its data. Returns the
-    index of the first node that it left.
-    """
-    cdef bytes text, start
-    dtype = shape = before = after = None
-    while 0 <= index < min(len(nodes), len(labels)):
-        node = nodes[index]
-        if not (isinstance(node, Slot) and (<Slot>node).is_param):
-            break
-        tensor = snapshots[(<Slot>node).name]
-        param_id = tensor.stored_id
-        text = (<str>(param_id if isinstance(param_id, str) else encode_id(param_id))).encode()
-        if tensor.tag is not None or len(text) >= len(PARAM_STARTS):
-            break
-        if tensor.dtype is not dtype or tensor.shape != shape:
-            dtype, shape = tensor.dtype, tensor.shape
-            before, after = frame_of(tensor)
-        start = PARAM_STARTS[len(text)]
-        out += (b"".join((labels[index], start, text, before)), tensor.data, after)
-        index += 1
-    return index
-
-
-cdef int put_cbor_head(bytearray out, uint8_t major, uint64_t number) except -1:
-    """The shortest spelling of a CBOR item's type and its number or length."""
-    cdef uint8_t[9] head
-    cdef int width = 0, index
-    head[0] = major << 5 | number
-    if number >= 24:
-        width = (number > 0xFF) + (number > 0xFFFF) + (number > <uint64_t>UINT32_MAX)
-        head[0], width = major << 5 | 24 + width, 1 << width
-    for index in range(width):
-        head[width - index] = number >> 8 * index
-    out += <bytes>head[:width + 1]
-    return 0
-
-
-def put_descriptor(bytearray out not None, str name not None, tuple fields, start, end, param_id):
-    """Appends a burnpack's entry. `fields` has the CBOR before its extent, and before its id."""
-    encoded = name.encode()
-    put_cbor_head(out, 3, len(encoded))
-    out += encoded
-    put_cbor_head(out, 5, 3 + (param_id is not None))
-    out += <bytes?>fields[0]
-    put_cbor_head(out, 0, start)
-    put_cbor_head(out, 0, end)
-    if param_id is not None:
-        out += <bytes?>fields[1]
-        put_cbor_head(out, 0, param_id)
-
-
-def encode_id(uint64_t number):
+cpdef str encode_id(uint64_t number):
     """The 13 base32 digits in which Burn writes an id."""
     cdef const char* alphabet = b"0123456789abcdefghijklmnopqrstuv"
     cdef char[13] digits
@@ -232,7 +185,7 @@ def encode_id(uint64_t number):
     return PyUnicode_DecodeUTF8(digits, 13, NULL)
 
 
-def decode_id(str text not None):
+cpdef decode_id(str text):
     """The u64 that 13 base32 digits spell, as Burn writes ids; None for any other text."""
     cdef uint64_t bits = 0, number = 0, digit = 0
     cdef Py_UCS4 letter

@@ -1,5 +1,15 @@
 # The record tree that MessagePack and JSON both spell: dicts, lists, values and tensor slots.
 
+cdef extern from "Python.h":
+    int Py_EnterRecursiveCall(const char* place) except *  # it fails with any number but 0
+    void leave_level "Py_LeaveRecursiveCall" ()
+
+
+cdef inline int enter_level() except -1:
+    """Raises RecursionError before a deep tree can overflow the C stack."""
+    return Py_EnterRecursiveCall(" in a record's tree")
+
+
 class Float32(float):
     """A number that was stored in four bytes, and will be again."""
 
@@ -29,6 +39,12 @@ cdef class Slot:
         return Slot, (self.name, self.is_param)
 
 
+cdef inline Slot new_slot(str name, bint is_param):
+    cdef Slot slot = Slot.__new__(Slot)
+    slot.name, slot.is_param = name, is_param
+    return slot
+
+
 @cython.final
 @cython.no_gc
 cdef class Found(Slot):
@@ -51,6 +67,13 @@ cdef enum:
     LONGEST_CACHED = 24
     DEEPEST = 2000
     USUAL_PATH = 128
+
+
+cdef tuple shared(tuple shape, dict recent):
+    """Layers repeat, so an equal shape that was seen recently stands for this one."""
+    if len(recent) > 256:
+        recent.clear()
+    return recent.setdefault(shape, shape)
 
 
 cdef class Scanner(Cursor):
@@ -143,10 +166,7 @@ cdef class Scanner(Cursor):
 
     @cython.final
     cdef tuple shared_shape(self, list sizes):
-        cdef tuple shape = tuple(sizes)
-        if len(self.shapes) > 256:
-            self.shapes.clear()
-        return self.shapes.setdefault(shape, shape)
+        return shared(tuple(sizes), self.shapes)
 
     @cython.final
     cdef str counted_text(self, uint64_t length):
@@ -308,7 +328,8 @@ cdef int gather(object node, str path, list slots, list values) except -1:
                 gather(child, f"{path}.{index}" if path else str(index), slots, values)
             index += 1
     elif isinstance(node, Slot):
-        (<Slot>node).name = path
+        if (<Slot>node).name != path:  # or else it stays the very key of its snapshot
+            (<Slot>node).name = path
         slots.append(node)
     elif isinstance(node, (int, float, str)):
         values.append((path, node))
@@ -320,3 +341,23 @@ def name_slots(tree, str prefix=""):
     cdef list slots = [], values = []
     gather(tree, prefix, slots, values)
     return slots, values
+
+
+cdef int gather_names(node, list names) except -1:
+    if isinstance(node, Slot):
+        names.append((<Slot>node).name)
+    elif type(node) is dict or type(node) is list:
+        enter_level()
+        try:
+            for child in (<dict>node).values() if type(node) is dict else node:
+                gather_names(child, names)
+        finally:
+            leave_level()
+    return 0
+
+
+def slot_names(tree):
+    """The names that the tree's slots have now, in its order."""
+    cdef list names = []
+    gather_names(tree, names)
+    return names

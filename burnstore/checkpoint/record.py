@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._codec import Float32, Slot, name_slots
+from .._codec import Float32, Slot, name_slots, nest_names
 from ..core.errors import ConversionError, damaged
 from ..core.frozen import frozen
 from ..core.ids import id_value
@@ -19,8 +19,6 @@ Node = Any
 BARE_TENSOR = "tensor"
 RANK = "__rank"
 """The scalar in which Burn 0.22 keeps the rank of each parameter that has optimizer state."""
-_INDEX = re.compile("0|[1-9][0-9]{0,6}")
-_LONGEST_GAP = 1000
 _RANK_VARIANT = re.compile("Rank([0-9]{1,2})")
 
 
@@ -145,54 +143,10 @@ def nest(leaves: Iterable[tuple[str, Node]], limits: Limits) -> Node:
 
     A missing index becomes `None`, so that the others keep their places.
     """
-    root: dict[str, Node] = {}
-    last_path, node = None, root
-    for name, leaf in leaves:
-        path, _, field = name.rpartition(".")
-        if path != last_path or not (path and field):  # neighbours mostly share their holder
-            last_path, node = path, _holder_of(name, root, limits)
-        if type(node) is not dict or field in node:
-            raise _misnamed(name, "in a record, one name cannot be the start of another")
-        node[field] = leaf
-    return _with_lists(root, limits)
-
-
-def _holder_of(name: str, root: dict[str, Node], limits: Limits) -> Node:
-    """Makes the structs that lead to a name. Returns the last, or the leaf that is in their way."""
-    segments = name.split(".")
-    # The envelope and a parameter's own fields take four levels.
-    limits.check("depth", len(segments) + 4, "levels of nesting", name)
-    if "" in segments:
-        raise _misnamed(name, "a record cannot hold a name with an empty part")
-    node = root
-    for parent in segments[:-1]:
-        node = node.setdefault(parent, {})
-        if type(node) is not dict:
-            break
-    return node
+    return nest_names(leaves, limits, _misnamed)
 
 
 def _misnamed(name: str, cause: str) -> ConversionError:
     return ConversionError(
         cause, tensor=name, hint=Message("Use {rename}, or write .bpk or .safetensors")
     )
-
-
-def _with_lists(root: Node, limits: Limits) -> Node:
-    gaps = 0
-
-    def rebuild(node: Node) -> Node:
-        nonlocal gaps
-        for field, child in node.items():
-            if type(child) is dict:
-                node[field] = rebuild(child)
-        if node and all(map(_INDEX.fullmatch, node)):
-            by_index = dict(zip(map(int, node), node.values(), strict=True))
-            length = max(by_index) + 1
-            if length <= _LONGEST_GAP + 10 * len(node):
-                gaps += length - len(node)
-                limits.check("values", gaps, "absent items of lists")
-                return list(map(by_index.get, range(length)))
-        return node
-
-    return rebuild(root)

@@ -11,15 +11,15 @@ from typing import Any
 
 import cbor2
 
-from .._codec import CborScanner, Found, put_descriptor
+from .._codec import BurnpackWriter, CborScanner, Found
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Origin, Target
 from ..checkpoint.snapshot import TensorSnapshot, by_name
 from ..checkpoint.tags import PLAIN_TAGS, encode_tensor
-from ..core.dtypes import DType, Shape
+from ..core.dtypes import DType
 from ..core.errors import ConversionError, FormatError, damaged, listing
 from ..core.limits import Limits
-from ..core.payloads import Span
+from ..core.payloads import Payload, Span
 from ..quantization import lacks_writer, note_writer
 from ..releases import UNPADDED_STAMP, minor_of, minors_where
 from ..streams.sources import Source
@@ -33,7 +33,7 @@ _PREFIX = struct.Struct("<4sHI")
 _ALIGNMENT = 256
 _PADDING = [bytes(length) for length in range(_ALIGNMENT)]
 _MAP = 0xA0
-_Place = tuple[tuple[bytes, bytes], int, int, int | None]
+_PARAM_ID = cbor2.dumps("param_id")
 
 
 def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
@@ -127,13 +127,13 @@ def _metadata(checkpoint: Checkpoint, target: Target) -> dict[str, str]:
     return metadata
 
 
-def _header(checkpoint: Checkpoint, target: Target, places: dict[str, _Place]) -> bytearray:
+def _header(checkpoint: Checkpoint, target: Target, entries: list[bytes]) -> bytearray:
     """Each map is in the order of Rust's BTreeMap."""
     metadata, scalars = _metadata(checkpoint, target), checkpoint.scalars
     header = bytearray([_MAP | 1 + bool(metadata) + bool(scalars)])
-    header += _open_map("tensors", len(places))
-    for name in sorted(places):
-        put_descriptor(header, name, *places[name])
+    header += _open_map("tensors", len(entries))
+    for index in sorted(range(len(entries)), key=list(checkpoint).__getitem__):
+        header += entries[index]
     if metadata:
         header += cbor2.dumps("metadata") + cbor2.dumps(dict(sorted(metadata.items())))
     if scalars:
@@ -144,10 +144,20 @@ def _header(checkpoint: Checkpoint, target: Target, places: dict[str, _Place]) -
     return header
 
 
-def _fields(tag: Any, shape: Shape) -> tuple[bytes, bytes]:
-    """The CBOR of a descriptor around its numbers: up to the extent, and up to the id."""
-    fields = cbor2.dumps({"dtype": tag, "shape": shape, "data_offsets": (0, 0)})
-    return fields[1:-2], cbor2.dumps("param_id")
+class _BurnpackWriter(BurnpackWriter):
+    def __init__(self, checkpoint: Checkpoint, target: Target) -> None:
+        super().__init__(checkpoint.tensors)
+        self._target = target
+
+    def frame(self, tensor: TensorSnapshot) -> tuple[bytes, Payload, bytes]:
+        """Returns a descriptor's CBOR up to its extent, the data, and the CBOR before its id."""
+        # A file that stays as it is needs no word on which release wrote it.
+        if self._target.keeps_release and lacks_writer(tensor):
+            tag, data = dict(tensor.tag), tensor.data
+        else:
+            tag, data = encode_tensor(tensor, self._target.release)
+        fields = cbor2.dumps({"dtype": tag, "shape": tensor.shape, "data_offsets": (0, 0)})
+        return fields[1:-2], data, _PARAM_ID
 
 
 def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
@@ -158,25 +168,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
             hint="Write it for 0.22, or write a record",
         )
     alignment = _ALIGNMENT if release.pads_burnpack else 1
-    places: dict[str, _Place] = {}
-    shared: dict[tuple[DType, Shape], tuple[bytes, bytes]] = {}
-    data: list[Piece] = []
-    end = 0
-    for name, tensor in checkpoint.items():
-        payload, key = tensor.data, (tensor.dtype, tensor.shape)
-        if tensor.tag is not None or (fields := shared.get(key)) is None:
-            # A file that stays as it is needs no word on which release wrote it.
-            is_kept = target.keeps_release and lacks_writer(tensor)
-            tag, payload = (
-                (dict(tensor.tag), payload) if is_kept else encode_tensor(tensor, release)
-            )
-            fields = _fields(tag, tensor.shape)
-            if tensor.tag is None:
-                shared[key] = fields
-        start = end + -end % alignment
-        data += (_PADDING[start - end], payload)
-        end = start + payload.nbytes
-        places[name] = fields, start, end, tensor.param_id
-    header = _header(checkpoint, target, places)
+    entries, data = _BurnpackWriter(checkpoint, target).lay_out(_PADDING[:alignment])
+    header = _header(checkpoint, target, entries)
     padding = _PADDING[-(_PREFIX.size + len(header)) % alignment]
     return [_PREFIX.pack(b"NRUB", 1, len(header)), header, padding, *data]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from .. import _codec
-from .._codec import Float32, JsonFloat, JsonScanner, Slot
+from .._codec import Float32, JsonFloat, JsonScanner, Pieces, Slot
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Target
 from ..checkpoint.record import Node
@@ -19,7 +19,7 @@ from ..streams.sources import Source, spool
 from ..streams.stray import judge_stray_bytes
 from . import named
 from .numbers import Numbers, Spelled
-from .pieces import Piece, Pieces
+from .pieces import Piece
 from .request import Request
 
 _LONGEST_TAG = len("Flex32")
@@ -87,13 +87,13 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
                 spell(child, inner)
             pieces.literal(margin + b"]" if node else b"[]")
         elif isinstance(node, str) and len(node) > _LONGEST_TAG:
-            pieces.unique(_quote(node).encode())
+            pieces.add(_quote(node).encode())
         elif not isinstance(node, named.Data):
             pieces.literal(_scalar(node, plus_exponent))
         elif node.payload.nbytes:
             numbers = Numbers("json", node.dtype or DType.U8, node.tensor)
             pieces.literal(b"[")
-            pieces.data(Spelled(numbers, node.payload, _separator(inner), plus_exponent))
+            pieces.add(Spelled(numbers, node.payload, _separator(inner), plus_exponent))
             pieces.literal(margin + b"]")
         else:
             pieces.literal(b"[]")

@@ -11,57 +11,13 @@ from ..streams.sources import Progress
 from .numbers import Spelled
 
 Piece = bytes | bytearray | Payload | Spelled
-_COPIED = frozenset({bytes, bytearray, Span, InMemory})
+_COPIED = (bytes, bytearray, Span, InMemory)
 _LEAST_COMPUTED = 8 << 20
-
-
-class Pieces:
-    """Builds that list, joining neighbouring literals."""
-
-    def __init__(self) -> None:
-        self._pieces: list[Piece] = []
-        self._literal = bytearray()
-        self._repeated: dict[bytes, bytes] = {}
-
-    def literal(self, data: bytes) -> None:
-        self._literal += data
-
-    def unique(self, data: bytes) -> None:
-        """Sets apart what differs for each tensor, so that the text round it can be shared."""
-        self._end_literal()
-        self._pieces.append(data)
-
-    def _end_literal(self) -> None:
-        literal = bytes(self._literal)
-        self._literal.clear()
-        if len(self._repeated) > 1024:
-            self._repeated.clear()
-        self._pieces.append(self._repeated.setdefault(literal, literal))
-
-    def data(self, piece: Payload | Spelled) -> None:
-        self._end_literal()
-        self._pieces.append(piece)
-
-    def so_far(self) -> list[Piece]:
-        """The list itself, for a kernel to append to."""
-        if self._literal:
-            self._end_literal()
-        return self._pieces
-
-    def framed(self, before: bytes, piece: Payload | Spelled, after: bytes) -> None:
-        """A tensor with the bytes round it, of which `after` is shared with others already."""
-        self.so_far().extend((before, piece, after))
-
-    def finish(self) -> list[Piece]:
-        return [*self._pieces, self._literal]
 
 
 def is_mostly_computed(pieces: list[Piece], total: int) -> bool:
     """Whether enough has to be cast or spelled, rather than copied, to occupy a second thread."""
-    if total <= _LEAST_COMPUTED:
-        return False
-    computed = weigh([piece for piece in pieces if type(piece) not in _COPIED])
-    return computed > max(_LEAST_COMPUTED, total // 2)
+    return total > _LEAST_COMPUTED and weigh(pieces, _COPIED) > max(_LEAST_COMPUTED, total // 2)
 
 
 def _pour_span(span: Span, sink: Sink) -> Iterator[int]:

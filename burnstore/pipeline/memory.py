@@ -1,7 +1,7 @@
 """From a checkpoint to arrays, and from arrays to a checkpoint."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,11 +18,12 @@ from ..core.dtypes import NUMPY_NAMES, DType
 from ..core.errors import ConversionError, listing
 from ..core.messages import Message
 from ..core.notices import Notices
-from ..core.payloads import SMALL, Cast, InMemory, Readable, Span
+from ..core.payloads import Cast, InMemory, Readable, Span
+from ..core.rearrange import Transposed
 from ..formats.pieces import make_gatherer
 from ..pytorch.orientation import orientation_of
 from ..streams.rerun import Visited
-from ..streams.sources import FileSource, Progress
+from ..streams.sources import Progress
 from ..streams.workers import Workers
 from .index import borrow, collector_paused
 
@@ -31,6 +32,8 @@ _PLAIN: dict[DType, np.dtype[Any]] = {
     dtype: numpy_dtype(dtype) for dtype in NUMPY_NAMES if dtype is not DType.BF16
 }
 _OURS = {theirs: ours for ours, theirs in _PLAIN.items()}
+_WRAPPER = _codec.ArrayWrapper(np.ndarray, _OURS, TensorSnapshot, InMemory)
+wrap_plain = _WRAPPER.wrap
 _SLICE = 8 << 20
 _SMALLEST_JOB = 2 << 20  # handing a job to a thread costs as much as reading 100 kB
 _Read = tuple[Readable, int, memoryview]
@@ -48,21 +51,16 @@ def _array_without_copy(tensor: TensorSnapshot) -> Array:
     return array_over(held, tensor.dtype, tensor.shape) if held else tensor.numpy()
 
 
-def read_small(tensors: Mapping[str, TensorSnapshot]) -> dict[str, Array]:
-    """Reads the small tensors that come from a file, cast or not, many to a system call."""
-    offsets = {}
-    for name, tensor in tensors.items():
-        span = tensor.data.inner if type(tensor.data) is Cast else tensor.data
-        if type(span) is Span and span.nbytes <= SMALL and isinstance(span.source, FileSource):
-            offsets[name] = span.offset
-    arrays, gatherer = {}, make_gatherer()
-    for name in sorted(offsets, key=offsets.__getitem__):
-        tensor = tensors[name]
-        if (dtype := _PLAIN.get(tensor.dtype)) is not None:
-            array: Any = np.empty(tensor.shape, dtype)
-            if gatherer.gather([tensor.data], 0, array) == (1, array.nbytes):
-                arrays[name] = array
-    return arrays
+def _offset_of(named: tuple[str, TensorSnapshot]) -> int:
+    data: Any = named[1].data
+    if type(data) in (Cast, Transposed):
+        data = data.inner
+    return data.offset if type(data) is Span else 0
+
+
+def read_small(tensors: Mapping[str, TensorSnapshot]) -> dict[str, Array | None]:
+    """Reads the small tensors in the order of their file, many to a system call."""
+    return make_gatherer().read_arrays(sorted(tensors.items(), key=_offset_of), np.empty, _PLAIN)[0]
 
 
 def load_arrays(
@@ -73,7 +71,7 @@ def load_arrays(
         arrays = {name: _array_without_copy(tensor) for name, tensor in checkpoint.items()}
         others: list[TensorSnapshot] = []
     else:
-        arrays, others = _codec.read_small(checkpoint.tensors, Span, SMALL, np.empty, _PLAIN)
+        arrays, others = make_gatherer().read_arrays(checkpoint.items(), np.empty, _PLAIN)
     if sum(tensor.nbytes for tensor in others) <= _SLICE:
         threads = 0
     total = sum(tensor.nbytes for tensor in checkpoint.values()) if progress else 0
@@ -143,19 +141,12 @@ class Wrapped:
     """Of the snapshots that came from a checkpoint whose layout is known."""
 
 
-def snapshots_of(
-    arrays: Mapping[str, Any], otherwise: Callable[[Any, Any], TensorSnapshot]
-) -> dict[str, TensorSnapshot]:
-    """Wraps each plain array, and leaves any other value, with its name, to `otherwise`."""
-    return _codec.wrap_arrays(arrays, np.ndarray, _OURS, TensorSnapshot, InMemory, otherwise)
-
-
 def wrap(arrays: Mapping[str, Any]) -> Wrapped:
     if not isinstance(arrays, Mapping):
         raise TypeError(f"expected a mapping of names to arrays, not a {type(arrays).__name__}")
     users: dict[str, TensorSnapshot] = {}
     with collector_paused:
-        tensors = snapshots_of(arrays, partial(_snapshot, users))
+        tensors = _WRAPPER.wrap_all(arrays, partial(_snapshot, users))
     _drop_copied_ids(tensors, users)
     layouts: dict[str, Orientation] = {
         name: provenance.orientation

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from types import UnionType
 
-from .._codec import Slot
+from .._codec import Placer, Slot
 from ..checkpoint import Checkpoint
 from ..checkpoint.kinds import kinds_holding
 from ..checkpoint.record import SOME_CONSTANT, Node, leaves_of
@@ -26,7 +27,7 @@ from ..checkpoint.types import (
     Value,
     Vec,
 )
-from ..core.dtypes import burn_shape, holds_elements
+from ..core.dtypes import holds_elements
 from ..core.errors import BurnstoreError, ConversionError, SchemaError, listing
 from ..core.folding import exact_glob
 from ..core.messages import Message, Use
@@ -43,6 +44,7 @@ _VEC_ENDS = "these Vecs end with their last tensor"
 _DEFAULT_VARIANTS = "these activations are Burn's defaults"
 _RECURRENT = ("Lstm", "Gru", "Rnn")
 _ACTIVATION = re.compile(r"(?:\w+::)*ActivationConfig::(\w+)(?:\(.*\))?")
+_VOCABULARY = (Tensor, Option, Builtin, Struct, CONST, SOME_CONSTANT)
 
 
 @dataclass
@@ -143,11 +145,13 @@ def _attempt(schema: Schema, tree: Node, tensors: Checkpoint, release: Release) 
     fitter = _Fitter(result, tensors, release)
     result.tree = fitter.place(schema.root, tree, schema.example, "")
     known, names = schema.tensors, fitter.names_in_schema
-    result.mismatch.unused = [
-        name
-        for name in tensors
-        if name not in result.placed or (known is not None and names[name] not in known)
-    ]
+    result.reach += len(result.placed)
+    if known is not None or len(result.placed) < len(tensors):
+        result.mismatch.unused = [
+            name
+            for name in tensors
+            if name not in result.placed or (known is not None and names[name] not in known)
+        ]
     if known is not None:
         present = {*tensors, *names.values()}
         dropped = tuple(fitter.dropped)
@@ -157,24 +161,18 @@ def _attempt(schema: Schema, tree: Node, tensors: Checkpoint, release: Release) 
     return result
 
 
-def _child(node: Node, step: str | int) -> Node:
-    if type(node) is dict:
-        # A flat file keeps the prefix of a raw identifier, which a record drops.
-        found = node.get(str(step))
-        return node.get(f"r#{step}") if found is None else found
-    return node[step] if type(node) is list and isinstance(step, int) and step < len(node) else None
-
-
 def _holds(node: Node, types: type | UnionType) -> bool:
     return any(isinstance(leaf, types) for leaf in leaves_of(node))
 
 
-class _Fitter:
-    """Walks the schema, the given tree and the schema's own example side by side."""
+class _Fitter(Placer):
+    """Places all that is no tensor and no constant. The kernel calls back for each such part."""
+
+    holds_elements = staticmethod(holds_elements)
 
     def __init__(self, result: Fit, tensors: Checkpoint, release: Release) -> None:
+        super().__init__(result, tensors.tensors, _VOCABULARY)
         self.result, self.tensors, self.release = result, tensors, release
-        self.names_in_schema: dict[str, str] = {}
         self.assumptions: dict[str, list[str]] = {}
         self.homeless: list[str] = []
         """The paths of numbers and strings for which the schema has no place."""
@@ -188,7 +186,6 @@ class _Fitter:
             schema.has_types and schema.tensors is None and schema is not tensors.schema
         )
         self._needs: dict[int, bool] = {}
-        self._builtins: dict[str, Struct] = {}
         self._possible: set[tuple[object, ...]] = set()
 
     def assume(self, claim: str, path: str) -> None:
@@ -209,22 +206,7 @@ class _Fitter:
             answer = Use(exclude=globs) if self._is_flat else Use(accept=LOST_VALUES)
             yield Question(LOST_VALUES, text, (answer,))
 
-    def descend(self, kind: Type, node: Node, example: Node, path: str, step: str | int) -> Node:
-        inner = f"{path}.{step}" if path else str(step)
-        return self.place(kind, _child(node, step), example and _child(example, step), inner)
-
-    def place(self, layout: Type, node: Node, example: Node, path: str) -> Node:
-        # Nearly all that a large model has is one of these, which need no resolving.
-        if type(layout) is Tensor:
-            return self.tensor(layout, node, example, path)
-        if type(layout) is Option and type(layout.inner) is Tensor and isinstance(node, Slot):
-            return self.tensor(layout.inner, node, example, path) or SOME_CONSTANT
-        if layout is CONST and node is None:
-            return None
-        if type(layout) is Builtin and layout.name in self._builtins:
-            return self.struct(self._builtins[layout.name], node, example, path)
-        if type(layout) is Struct:
-            return self.struct(layout, node, example, path)
+    def place_other(self, layout: Type, node: Node, example: Node, path: str) -> Node:
         if type(layout) is Collapsing and self.release.collapses_constants and _holds(node, Slot):
             # The tensors suit the model, though no record of this release can hold them.
             self.result.undecided.append(
@@ -243,10 +225,10 @@ class _Fitter:
             return None
         match layout:
             case Tensor():  # from inside a Collapsing
-                return self.tensor(layout, node, example, path)
+                return self.place(layout, node, example, path)
             case Struct():
                 if type(given) is Builtin:
-                    self._builtins[given.name] = layout
+                    self.builtins[given.name] = layout
                 return self.struct(layout, node, example, path)
             case Option():
                 is_part = self._in_builtin and getattr(layout.inner, "name", "") in WIDTHS
@@ -258,19 +240,18 @@ class _Fitter:
                 inner = self.place(layout.inner, node, example, path)
                 return SOME_CONSTANT if inner is None else inner
             case Items():
-                parts = enumerate(layout.items)
-                return [self.descend(kind, node, example, path, index) for index, kind in parts]
+                return self.place_items(layout.items, node, example, path)
             case Vec():
-                indices = range(self.length(layout, node, example, path))
-                return [self.descend(layout.item, node, example, path, index) for index in indices]
+                length = self.length(layout, node, example, path)
+                return self.place_items(repeat(layout.item, length), node, example, path)
             case EnumType():
                 if (variant := self.variant(layout, node, example, path)) is None:
                     return None
                 payload = dict(layout.variants)[variant]
-                return {variant: self.descend(payload, node, example, path, variant)}
+                return self.place_fields([(variant, payload)], node, example, path)
             case IdMap():
                 keys = node if type(node) is dict else ()
-                return {key: self.descend(layout.value, node, example, path, key) for key in keys}
+                return self.place_fields(zip(keys, repeat(layout.value)), node, example, path)
             case Value():
                 if isinstance(node, int | float | str):
                     return node
@@ -285,13 +266,7 @@ class _Fitter:
         if layout.builtin and layout.name == "InstanceNorm":
             node, example = _rewrap(layout, node), _rewrap(layout, example)
         was_in_builtin, self._in_builtin = self._in_builtin, self._in_builtin or layout.builtin
-        prefix, fields = f"{path}." if path else "", {}
-        children = node if type(node) is dict else {}
-        examples = example if type(example) is dict else {}
-        for name, kind in layout.fields:
-            child = children.get(name) or _child(node, name)
-            shown = examples.get(name) or (example and _child(example, name))
-            fields[name] = self.place(kind, child, shown, prefix + name)
+        fields = self.place_fields(layout.fields, node, example, path)
         self._in_builtin = was_in_builtin
         if not layout.builtin and type(node) is dict and not self._is_flat:
             self.result.strays += len(node.keys() ^ fields.keys())
@@ -325,31 +300,6 @@ class _Fitter:
             elif not self.needs_tensors(layout.item):
                 self.assume(_VEC_ENDS, path)
         return max((len(each) for each in (node, example) if type(each) is list), default=0)
-
-    def tensor(self, layout: Tensor, node: Node, example: Node, path: str) -> Slot | None:
-        if not isinstance(node, Slot) or node.name in self.result.placed:
-            self.result.mismatch.missing.append(path)
-            return None
-        tensor = self.tensors.tensors[node.name]
-        self.result.placed[node.name] = layout
-        self.result.reach += 1
-        known = None
-        if self.result.schema.tensors is not None:
-            # Releases differ in where an InstanceNorm keeps its tensors.
-            name = example.name if isinstance(example, Slot) else node.name
-            self.names_in_schema[node.name] = name
-            known = self.result.schema.tensors.get(name)
-        shape = burn_shape(tensor.shape)
-        if known and burn_shape(known.shape) != shape:
-            expected = str(list(known.shape))
-        elif layout.rank is not None and (layout.rank or 1) != len(shape):
-            expected = f"rank {layout.rank}"
-        elif not holds_elements(layout.element, tensor.dtype):
-            expected = f"{layout.element} elements"
-        else:
-            return Slot(node.name, layout.is_param)
-        self.result.mismatch.add_misshapen(path, tensor.dtype, tensor.shape, expected)
-        return None
 
     def variant(self, layout: EnumType, node: Node, example: Node, path: str) -> str | None:
         names = [name for name, _ in layout.variants]

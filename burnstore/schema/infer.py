@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import chain
+from itertools import chain, repeat
 
 from .._codec import Slot
 from ..checkpoint import Checkpoint
@@ -200,7 +200,8 @@ def tree_of(checkpoint: Checkpoint, limits: Limits, schemas: Sequence[Schema] = 
         return checkpoint.record.item
     release = checkpoint.origin.release
     paths = full_names(checkpoint, schemas, release is not None and not release.counts_in_tuples)
-    slots = ((paths.get(name, name), Slot(name, True)) for name in checkpoint)
+    places = (paths.get(name, name) for name in checkpoint) if paths else checkpoint
+    slots = zip(places, map(Slot, checkpoint, repeat(True)), strict=True)
     return nest(chain(slots, checkpoint.scalars.items()), limits)
 
 

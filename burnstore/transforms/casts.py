@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.snapshot import TensorSnapshot
-from ..core.dtypes import FLOATS, DType, Precision
+from ..core.dtypes import DType, Precision
 from ..core.errors import ConversionError, OptionError, counted
 from ..core.folding import exact_glob
 from ..core.messages import Message, Use
@@ -126,15 +126,20 @@ def refuse_underflow(name: str, dtype: DType, error: float) -> None:
 def cast_floats(
     checkpoint: Checkpoint, dtype: DType, caster: Caster, chosen: Callable[[str], bool]
 ) -> Checkpoint:
-    others = frozenset(FLOATS) - {dtype}
     cast = {
         name: caster.tensor(tensor, dtype)
         for name, tensor in checkpoint.items()
-        if tensor.dtype in others and chosen(name)
+        if (old := tensor.dtype) is not dtype and old.element == "float" and old.itemsize
+        if chosen(name)
     }
-    return (
-        replace(checkpoint, tensors=checkpoint.tensors | cast, recast=True) if cast else checkpoint
-    )
+    return _with_cast(checkpoint, cast)
+
+
+def _with_cast(checkpoint: Checkpoint, cast: dict[str, TensorSnapshot]) -> Checkpoint:
+    if not cast:
+        return checkpoint
+    tensors = cast if len(cast) == len(checkpoint) else checkpoint.tensors | cast
+    return replace(checkpoint, tensors=tensors, recast=True)
 
 
 def cast_to_precision(checkpoint: Checkpoint, precision: Precision, on_overflow: str) -> Checkpoint:
@@ -142,12 +147,13 @@ def cast_to_precision(checkpoint: Checkpoint, precision: Precision, on_overflow:
     ways_out = 'Choose wider settings, or give the recorder on_overflow="clamp" or "inf"'
     caster = Caster(checkpoint.notices, on_overflow, ways_out, refuse_underflow)
     types = {"float": precision.floats, "int": precision.integers}
-    return checkpoint.with_values(
-        caster.tensor(each, types.get(each.dtype.element, each.dtype))
+    cast = {
+        name: caster.tensor(each, dtype)
+        for name, each in checkpoint.items()
+        if (dtype := types.get(each.dtype.element, each.dtype)) is not each.dtype
         if each.dtype.itemsize
-        else each
-        for each in checkpoint.values()
-    )
+    }
+    return _with_cast(checkpoint, cast)
 
 
 def dequantize(checkpoint: Checkpoint) -> Checkpoint:

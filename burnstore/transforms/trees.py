@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from .._codec import Slot, give_ids
+from .._codec import give_ids, slot_names
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import HISTORY_KEY, KINDS_KEY, Orientation, Target
-from ..checkpoint.record import Node, Record, children_of, name_contents
+from ..checkpoint.record import Node, Record, name_contents
 from ..checkpoint.snapshot import TensorSnapshot
 from ..checkpoint.types import CONST, Schema
 from ..core.errors import ConversionError, SchemaError, abridged, listing
@@ -36,7 +36,8 @@ def with_ids(checkpoint: Checkpoint) -> Checkpoint:
     Some weights go into the hash: the result repeats, yet two models of one architecture can
     live in one program without sharing ids.
     """
-    if all(tensor.stored_id is not None for tensor in checkpoint.values()):
+    bare = [name for name, each in checkpoint.items() if each.stored_id is None]
+    if not bare:
         return checkpoint
     matrices = (each for each in checkpoint.values() if len(each.shape) > 1 and each.nbytes)
     sample = next(matrices, None) or next(iter(checkpoint.values()))
@@ -45,7 +46,6 @@ def with_ids(checkpoint: Checkpoint) -> Checkpoint:
         salt += chunk[: _SALT_BYTES - len(salt)]
         if len(salt) == _SALT_BYTES:
             break
-    bare = [name for name, each in checkpoint.items() if each.stored_id is None]
     return _with_these_ids(checkpoint, bare, hashed_ids(salt, map(str.encode, bare)))
 
 
@@ -65,21 +65,11 @@ def without_rank_zero(checkpoint: Checkpoint) -> Checkpoint:
     )
 
 
-def _slot_names(node: Node, names: list[str]) -> list[str]:
-    if isinstance(node, Slot):
-        names.append(node.name)
-    for _, child in children_of(node):
-        if isinstance(child, Slot):  # most are, and are spared a call
-            names.append(child.name)
-        else:
-            _slot_names(child, names)
-    return names
-
-
 def _with_tree(checkpoint: Checkpoint, tree: Node, schema: Schema | None) -> Checkpoint:
     """Takes a tree whose slots name their tensors, which get the names of their new places."""
-    old_names = _slot_names(tree, [])
-    new_names = [slot.name for slot in name_contents(tree).slots]
+    old_names = slot_names(tree)
+    name_contents(tree)
+    new_names = slot_names(tree)
     plan = Plan()
     if not old_names == new_names == list(checkpoint):
         plan = plan_names(checkpoint, dict(zip(old_names, new_names, strict=True)))

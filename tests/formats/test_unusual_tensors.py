@@ -46,6 +46,12 @@ def test_the_tag_of_a_bool_mask(burn, tag):
     assert record["item"]["mask"]["param"] == {"bytes": b"\1\0", "shape": [2], "dtype": tag}
 
 
+@pytest.mark.parametrize("to", ["bpk", "mpk"])
+def test_every_bool_of_one_shape_is_written_as_0_or_1(to):
+    masks = {name: np.array([0, 7, 255, 1], "u1").view(bool) for name in "abc"}
+    assert saved(masks, to=to).count(b"\0\1\1\1") == len(masks)
+
+
 @pytest.mark.parametrize(
     ("format", "data"),
     [

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from ...checkpoint.snapshot import TensorSnapshot
+from ...checkpoint.snapshot import Kinds, TensorSnapshot
 from ...core.arrays import Array, as_array, bytes_of, describe
 from ...core.dtypes import DType
 from ...core.ids import ParamId, checked_id, id_value
 from ...core.payloads import InMemory, Payload
+from ...pipeline.memory import wrap_plain
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -114,15 +115,16 @@ class Param(Generic[Element]):
     def dtype(self) -> DType:
         return self._snapshot("").dtype
 
-    def _snapshot(self, name: str) -> TensorSnapshot:
-        held = self._held
-        if isinstance(held, np.ndarray):
-            dtype, shape, values = describe(held, name)
-            return TensorSnapshot(name, dtype, shape, values, self._id)
+    def _snapshot(self, name: str, kinds: Kinds = ()) -> TensorSnapshot:
+        held, id = self._held, self._id
+        if isinstance(held, Uninitialised):
+            return TensorSnapshot(name, DType.F32, held.shape, _Drawn(held), id, None, kinds)
         if isinstance(held, _Quantized):
             data = InMemory(held.data)
-            return TensorSnapshot(name, DType.QFLOAT, held.shape, data, self._id, held.tag)
-        return TensorSnapshot(name, DType.F32, held.shape, _Drawn(held), self._id)
+            return TensorSnapshot(name, DType.QFLOAT, held.shape, data, id, held.tag, kinds)
+        if (plain := wrap_plain(name, held, id, kinds)) is not None:
+            return plain
+        return TensorSnapshot(name, *describe(held, name), id, None, kinds)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.value, dtype, copy=copy)

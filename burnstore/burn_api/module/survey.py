@@ -1,9 +1,8 @@
 """One walk over an instance, which finds its parameters, its schema and its record's tree."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 from ..._codec import Slot
@@ -27,9 +26,9 @@ from ...checkpoint.types import (
 from ...core.arrays import Array
 from ...core.errors import BurnstoreError, ConversionError
 from ...core.ids import ParamId
-from ...core.names import with_raw_prefixes
+from ...core.names import has_keywords, with_raw_prefixes
 from ...pipeline.index import collector_paused
-from ...pipeline.memory import read_small, snapshots_of
+from ...pipeline.memory import read_small
 from ...schema.infer import known_tensors
 from ...schema.settings import COLUMNS, NORM_FIRST
 from ...transforms.plan import apply_plan, plan_names
@@ -40,8 +39,8 @@ from .fields import OPEN, Declared, Open, Spec, as_field, declared_type, has_bac
 from .param import Held, Param, held_from
 
 _PLAIN_CONSTANTS = (bool, int, float, str, type(None))
-_NOT_YET: Any = None
-"""Keeps a tensor's place in the order of the fields."""
+Containers = tuple[str, ...]
+"""Each level of a path as Burn's visitor is told of it, such as "Struct:Linear" or "Vec"."""
 
 
 def params_in(value: object) -> Iterator[Param[Any]]:
@@ -70,8 +69,7 @@ class Place(NamedTuple):
 
     name: str = ""
     kinds: Kinds = ()
-    containers: tuple[str, ...] = ()
-    """Each level as Burn's visitor is told of it, such as "Struct:Linear" or "Vec"."""
+    containers: Containers = ()
 
     def down(self, key: str | int, container: str = "Struct") -> "Place":
         name = f"{self.name}.{key}" if self.name else str(key)
@@ -84,6 +82,7 @@ class _ClassFacts(NamedTuple):
     kind: str
     container: str
     specs: dict[str, Spec]
+    is_enum: bool
     has_backend: bool
     builtin: Builtin | None
     elements: dict[str, str | None]
@@ -99,6 +98,7 @@ def _facts_of(cls: type[Declared]) -> _ClassFacts:
         kind,
         f"{'Enum' if cls._is_enum else 'Struct'}:{kind}",
         specs,
+        cls._is_enum,
         has_backend(cls),
         Builtin(kind) if cls._builtin else None,
         {name: spec.element for name, spec in inner.items() if isinstance(spec, Tensor)},
@@ -113,24 +113,21 @@ class Survey(Weights):
         self.tensors: dict[str, TensorSnapshot] = {}
         self.params: dict[str, Param[Any]] = {}
         self.variants: dict[str, str] = {}
-        self._containers: dict[str, tuple[str, ...]] = {}
+        self._containers: dict[str, Containers] = {}
         self._kinds: dict[str, str] = {}
         self._settings: dict[tuple[str, str], bool | None] = {}
         self._staged: dict[int, tuple[str, Held]] = {}
-        self._read_ahead: dict[str, Array] = {}
-        self._waiting: dict[str, tuple[str | None, Kinds]] = {}
-        self._facts_of: Callable[[Any], _ClassFacts] = cache(_facts_of)
+        self._has_twins = True
+        self._read_ahead: dict[str, Array | None] = {}
+        self._facts: dict[type, _ClassFacts] = {}
         self._origin = type(root).__name__
         with collector_paused:
             self._root, self.tree = self.visit(OPEN, root, Place())
-            self._add_waiting()
 
     def visit(self, spec: Spec, value: Any, place: Place) -> tuple[Type, Node]:
+        if isinstance(spec, type):
+            return self._module(spec, value, *place)
         match spec:
-            case type():
-                if not isinstance(value, spec):
-                    raise self._wrong(place.name, f"a {spec.__name__}", value)
-                return self._module(value, place)
             case Open():
                 return self.visit(_spec_shown_by(value), value, place)
             case Collapsing(inner):
@@ -146,37 +143,28 @@ class Survey(Weights):
             case Tensor(element):
                 if not isinstance(value, Param):
                     raise self._wrong(place.name, "an nn.Param", value)
-                self.params[place.name] = value
-                tensor = self.add(value._snapshot(place.name), place)
-                self._require_elements(tensor, element)
+                tensor = self._add_param(value, element, *place)
                 return Tensor(tensor.dtype.element, len(tensor.shape)), Slot(place.name, True)
         if any(params_in(value)):
             raise self._wrong(place.name, "a constant, whose weights would not be saved", value)
         return CONST, None
 
-    def add(self, tensor: TensorSnapshot, place: Place) -> TensorSnapshot:
-        tensor.kinds = place.kinds
-        self.tensors[tensor.name] = tensor
-        self._containers[tensor.name] = place.containers
+    def add(self, tensor: TensorSnapshot, containers: Containers) -> None:
+        self.tensors[tensor.name], self._containers[tensor.name] = tensor, containers
+
+    def _add_param(
+        self,
+        param: Param[Any],
+        element: str | None,
+        name: str,
+        kinds: Kinds,
+        containers: Containers,
+    ) -> TensorSnapshot:
+        tensor = self.tensors[name] = param._snapshot(name, kinds)
+        self.params[name], self._containers[name] = param, containers
+        if element and element != tensor.dtype.element:
+            raise self._wrong(name, f"a Param of {element} elements", param)
         return tensor
-
-    def _require_elements(self, tensor: TensorSnapshot, element: str | None) -> None:
-        if element not in (None, tensor.dtype.element):
-            param = self.params[tensor.name]
-            raise self._wrong(tensor.name, f"a Param of {element} elements", param)
-
-    def _add_waiting(self) -> None:
-        """Makes the snapshots of the built-ins' parameters, which a kernel does all at once."""
-        params, waiting = self.params, self._waiting
-        held = {name: params[name]._held for name in waiting}
-        made = snapshots_of(held, lambda name, _: params[name]._snapshot(name))
-        for name, tensor in made.items():
-            element, tensor.kinds = waiting[name]
-            tensor.stored_id = params[name]._id
-            if element != tensor.dtype.element:
-                self._require_elements(tensor, element)
-        self.tensors |= made
-        waiting.clear()
 
     def containers_of(self, name: str) -> str:
         return ".".join(self._containers[name])
@@ -198,40 +186,49 @@ class Survey(Weights):
         ]
         return Items(tuple(layout for layout, _ in visited), form), [node for _, node in visited]
 
-    def _module(self, module: Any, place: Place) -> tuple[Type, Node]:
-        cls = type(module)
-        kind, container, specs, is_stored, builtin, elements, collapsing = self._facts_of(cls)
-        values = {module.variant: module.value} if cls._is_enum else vars(module)
-        prefix = f"{place.name}." if place.name else ""
-        kinds, containers = (*place.kinds, kind), (*place.containers, container)
+    def _module(
+        self, declared: Any, module: Any, here: str, kinds: Kinds, containers: Containers
+    ) -> tuple[Type, Node]:
+        """Takes a `Place` in its parts, as making one for each module would double the time."""
+        if not isinstance(module, declared):
+            raise self._wrong(here, f"a {declared.__name__}", module)
+        cls: Any = type(module)
+        if cls not in self._facts:
+            self._facts[cls] = _facts_of(cls)
+        kind, container, specs, is_enum, is_stored, builtin, elements, collapsing = self._facts[cls]
+        values = {module.variant: module.value} if is_enum else module.__dict__
+        prefix = f"{here}." if here else ""
+        kinds += (kind,)
+        containers += (container,)
         layouts: dict[str, Type] = {}
         node: dict[str, Node] = {}
-        for name in values if cls._is_enum else specs:
+        for name in values if is_enum else specs:
             if name not in values:
                 raise TypeError(f"{cls.__name__} has no value for its field {name!r}")
             path, value, spec = prefix + name, values[name], specs[name]
             # Most fields are a built-in's parameters and numbers, whose layouts go without saying.
             if builtin and name in elements and isinstance(value, Param):
-                self.tensors[path], self._waiting[path] = _NOT_YET, (elements[name], kinds)
-                self.params[path], self._containers[path] = value, containers
+                self._add_param(value, elements[name], path, kinds, containers)
                 node[name] = Slot(path, True)
-            elif builtin and spec is CONST and type(value) in _PLAIN_CONSTANTS:
+            elif builtin and type(value) in _PLAIN_CONSTANTS and spec is CONST:
                 node[name] = None
+            elif isinstance(spec, type):
+                layouts[name], node[name] = self._module(spec, value, path, kinds, containers)
             else:
                 layouts[name], node[name] = self.visit(spec, value, Place(path, kinds, containers))
         if not is_stored:
             return builtin or CONST, None
-        if cls._is_enum:
-            self.variants[place.name] = module.variant
+        if is_enum:
+            self.variants[here] = module.variant
         elif builtin:
-            self._kinds[place.name] = kind
+            self._kinds[here] = kind
             if values.get("layout") == "col":
-                self._settings[COLUMNS, place.name] = True
+                self._settings[COLUMNS, here] = True
             if values.get("norm_first") is not None:
-                self._settings[NORM_FIRST, place.name] = bool(values["norm_first"])
+                self._settings[NORM_FIRST, here] = bool(values["norm_first"])
         if builtin:
             return builtin, node
-        if cls._is_enum:
+        if is_enum:
             absent = {name: declared_type(spec, strict=False) for name, spec in specs.items()}
             return EnumType(kind, tuple((absent | layouts).items())), node
         for name in collapsing:
@@ -262,7 +259,7 @@ class Survey(Weights):
         checkpoint = self._checkpoint()
         if transfer.skip_variants or not transfer.release.counts_in_tuples:
             names = store_names(self._root, self.tree, transfer.release, transfer.skip_variants)
-        elif with_raw_prefixes(all_names := ".".join(checkpoint)) == all_names:
+        elif not any(has_keywords(facts.specs) for facts in self._facts.values()):
             return checkpoint
         else:
             names = {name: with_raw_prefixes(name) for name in checkpoint}
@@ -276,6 +273,7 @@ class Survey(Weights):
         return checkpoint
 
     def read_ahead(self, tensors: dict[str, TensorSnapshot]) -> None:
+        self._has_twins = len(set(map(id, self.params.values()))) < len(self.params)
         with suppress(BurnstoreError):  # `stage` meets it again, and can name the tensor
             self._read_ahead = read_small(tensors)
 
@@ -283,6 +281,11 @@ class Survey(Weights):
         held: Held | None = self._read_ahead.get(name)
         if held is None:
             held = held_from(tensor)
+        if self._has_twins:
+            self._require_as_twin(name, held)
+        return held, tensor.stored_id
+
+    def _require_as_twin(self, name: str, held: Held) -> None:
         twin, other = self._staged.setdefault(id(self.params[name]), (name, held))
         if twin != name and _contents(other) != _contents(held):
             raise ConversionError(
@@ -290,7 +293,6 @@ class Survey(Weights):
                 tensor=name,
                 hint="Give each field a Param of its own",
             )
-        return held, tensor.stored_id
 
     def commit(self, name: str, staged: tuple[Held, ParamId | None]) -> None:
         param, (held, stored_id) = self.params[name], staged

@@ -89,7 +89,8 @@ class _ItemSurvey(Survey):
             tensor = value.replace(name=name, stored_id=None)
         else:
             tensor = TensorSnapshot.from_array(name, value)
-        self.add(tensor, place)
+        tensor.kinds = place.kinds
+        self.add(tensor, place.containers)
         return Tensor(tensor.dtype.element, len(tensor.shape), False), Slot(name, False)
 
     def _mapping(self, value: Mapping[Any, Any], place: Place) -> tuple[Type, Node]:

@@ -1,6 +1,6 @@
 """Writing bincode. Burn checks next to nothing on loading, so no byte here is a silent guess."""
 
-from ..._codec import Slot
+from ..._codec import BincodeWriter, Slot
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Format, Target
 from ...checkpoint.record import Node, SomeConstant
@@ -21,9 +21,7 @@ from ...checkpoint.types import (
     Vec,
     Verbatim,
 )
-from ...core.dtypes import DType, Shape
 from ...core.errors import ConversionError, SchemaError, abridged, listing
-from ...core.ids import ParamId, id_text
 from ...core.limits import Limits
 from ...core.messages import Message
 from ...core.names import names_variant
@@ -36,7 +34,7 @@ from ...schema.schedules import scheduler_type
 from ..detection import is_bincode
 from ..envelope import FIELDS, RUST_FLOATS, element_types, envelope_for
 from ..numbers import Numbers, Spelled
-from ..pieces import Piece, Pieces
+from ..pieces import Piece
 from .states import settle_optimizer
 from .values import spell_tag, spell_value, string, tag_layout, varint
 from .wire import could_be_id, declarable_floats, is_spelled, untyped_elements
@@ -44,21 +42,10 @@ from .wire import could_be_id, declarable_floats, is_spelled, untyped_elements
 _PASS_SOURCE = Message("Pass the model's Rust source as {schema}")
 
 
-def _id(param_id: ParamId, place: str) -> bytes:
-    if type(param_id) is str and not could_be_id(param_id):
-        raise ConversionError(
-            f"the id {param_id[:40]!r} is not one that Burn makes, and could not be read back",
-            tensor=place,
-            hint="The source is probably damaged. To keep its tensors, write a .bpk",
-        )
-    return string(id_text(param_id))
-
-
-class _BincodeWriter:
+class _BincodeWriter(BincodeWriter):
     def __init__(self, checkpoint: Checkpoint, target: Target, schema: Schema) -> None:
+        super().__init__(checkpoint.tensors)
         self.checkpoint, self.release, self.schema = checkpoint, target.release, schema
-        self.pieces = Pieces()
-        self.literal = self.pieces.literal
         self.lacking: list[str] = []
         self.builtins: dict[str, None] = {}
         self.unset_options: list[str] = []
@@ -68,7 +55,6 @@ class _BincodeWriter:
         tells_options = checkpoint.record and checkpoint.record.tells_options
         self._resets_options = not (self.release.dtype_names or tells_options)
         self._tags = tag_layout(self.release)
-        self._frames: dict[tuple[DType, Shape], tuple[bytes, bytes]] = {}
 
     def envelope(self) -> None:
         envelope = self._envelope
@@ -85,20 +71,16 @@ class _BincodeWriter:
         for field in FIELDS:
             self.literal(string(envelope[field]))
 
-    def tensor(self, name: str, is_param: bool) -> None:
-        tensor, param_id = self.checkpoint.tensors[name], b""
-        if is_param:
-            assert tensor.stored_id is not None
-            param_id = _id(tensor.stored_id, name)
-        data: Payload | Spelled = tensor.data
-        if not (tensor.tag is None and (frame := self._frames.get((tensor.dtype, tensor.shape)))):
-            frame, data = self._frame(tensor)
-            if tensor.tag is None and data is tensor.data:
-                self._frames[tensor.dtype, tensor.shape] = frame
-        self.pieces.framed(param_id + frame[0], data, frame[1])
+    def check_id(self, text: str, place: str) -> None:
+        if not could_be_id(text):
+            raise ConversionError(
+                f"the id {text[:40]!r} is not one that Burn makes, and could not be read back",
+                tensor=place,
+                hint="The source is probably damaged. To keep its tensors, write a .bpk",
+            )
 
-    def _frame(self, tensor: TensorSnapshot) -> tuple[tuple[bytes, bytes], Payload | Spelled]:
-        """The bytes before and after a tensor's data, and that data."""
+    def frame(self, tensor: TensorSnapshot) -> tuple[bytes, Payload | Spelled, bytes]:
+        """Returns the bytes before a tensor's data, that data, and the bytes after it."""
         data: Payload | Spelled = tensor.data
         if self.release.dtype_names:
             named_tag, data = encode_tensor(tensor, self.release)
@@ -109,7 +91,7 @@ class _BincodeWriter:
             if is_spelled(tensor.dtype):
                 data = Spelled(Numbers("varint", tensor.dtype, tensor.name), tensor.data)
         after = b"".join([varint(len(tensor.shape)), *map(varint, tensor.shape), tag])
-        return (varint(count), after), data
+        return varint(count), data, after
 
     def _require_declared(self, tensor: TensorSnapshot) -> None:
         """A named record spells each number, so it can hold integers that its metadata denies."""
@@ -143,6 +125,8 @@ class _BincodeWriter:
         self.lacking.append(Message("{}: {}", path or "the top level", what))
 
     def spell(self, layout: Type, node: Node, path: str) -> None:
+        if type(layout) is Tensor and isinstance(node, Slot):  # most are, and need no resolving
+            return self.tensor(node.name, layout.is_param)
         dot = f"{path}." if path else ""
         match layout := resolve(layout, self.release, path):
             case Const() if node is None or isinstance(node, SomeConstant):
@@ -185,7 +169,7 @@ class _BincodeWriter:
             case IdMap() if type(node) is dict:
                 self.literal(varint(len(node)))
                 for key, entry in node.items():
-                    self.literal(_id(key, path))
+                    self.param_id(key, path)
                     self.spell(layout.value, entry, dot + key)
             case Value(rust=None):
                 if isinstance(node, bool | str):
@@ -268,7 +252,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     same_names = kept and {name for _, name, _ in kept.tensors} == checkpoint.keys()
     if kept and same_names and kept.release == target.release:
         writer.verbatim(kept)
-        return writer.pieces.finish()
+        return writer.finish()
     if checkpoint.origin.positional:
         raise SchemaError(
             "without a schema, bincode can be rewritten only whole, and for its own release",
@@ -284,4 +268,4 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     writer.ask_about_assumptions()
     if target.keeps_release:
         writer.literal(checkpoint.record.trailer)
-    return writer.pieces.finish()
+    return writer.finish()
