@@ -51,7 +51,7 @@ def _read_header(source: Source, limits: Limits) -> tuple[dict[str, Any], int]:
     scanner = CborScanner(source.read_into, _PREFIX.size + length, _PREFIX.size)
     header = flat.scan_header(scanner, limits, descriptor_depth=2)
     if scanner.offset < scanner.size:
-        raise damaged("the header goes on after its CBOR ends", offset=scanner.offset)
+        raise damaged("the header has extra bytes after its CBOR", offset=scanner.offset)
     if type(header) is not dict or type(header.get("tensors")) is not dict:
         raise damaged("the header lists no `tensors`", offset=_PREFIX.size)
     return header, _PREFIX.size + length
@@ -71,7 +71,11 @@ def _is_padded(source: Source, header_end: int, found: list[Found], stamp: str |
     if stamped and (unaligned or occupied or spare < padding):
         return False
     if occupied and spare > padding:
-        raise damaged("it has both stray bytes and data in place of its padding", offset=header_end)
+        raise damaged(
+            "the padding after the header is not zeros, and the file is longer than the header"
+            " says",
+            offset=header_end,
+        )
     return True
 
 
@@ -165,7 +169,7 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
     if checkpoint.scalars and not release.has_scalars:
         raise ConversionError(
             f"a burnpack for Burn {release} cannot hold scalars: {listing(checkpoint.scalars)}",
-            hint="Write it for 0.22, or write a record",
+            hint="Write it for Burn 0.22, or write a record such as .mpk",
         )
     alignment = _ALIGNMENT if release.pads_burnpack else 1
     entries, data = _BurnpackWriter(checkpoint, target).lay_out(_PADDING[:alignment])

@@ -40,7 +40,7 @@ from .mismatch import Mismatch, only_reading
 from .roots import likeliest_root
 from .shapes import Misshapen, impossible_shapes
 
-_VEC_ENDS = "these Vecs end with their last tensor"
+_VEC_ENDS = "these Vecs have no further items after the last one that holds a tensor"
 _DEFAULT_VARIANTS = "these activations are Burn's defaults"
 _RECURRENT = ("Lstm", "Gru", "Rnn")
 _ACTIVATION = re.compile(r"(?:\w+::)*ActivationConfig::(\w+)(?:\(.*\))?")
@@ -194,8 +194,8 @@ class _Fitter(Placer):
     def questions(self) -> Iterator[Question]:
         if self.assumptions:
             text: str = Message(
-                "No tensor shows all that a record needs. Pass a record of the same model as"
-                " {schema}, or confirm that:"
+                "A record also stores fields that hold no tensor, and the source does not show"
+                " those. Pass a record of the same model as {schema}, or confirm that:"
             )
             claims = (f"{claim}: {listing(paths)}" for claim, paths in self.assumptions.items())
             yield ask_to_accept(DEFAULTS, text, claims)
@@ -210,7 +210,8 @@ class _Fitter(Placer):
         if type(layout) is Collapsing and self.release.collapses_constants and _holds(node, Slot):
             # The tensors suit the model, though no record of this release can hold them.
             self.result.undecided.append(
-                f"{path}: Burn {self.release} stores nothing for it, as its type does not spell B"
+                f"{path}: Burn {self.release} stores nothing for this field, because its type does"
+                " not mention the backend B"
             )
             layout = layout.inner
         try:
@@ -272,7 +273,7 @@ class _Fitter(Placer):
             self.result.strays += len(node.keys() ^ fields.keys())
         elif layout.builtin and self._checks_shapes and not was_in_builtin:
             for tensor, wanted in self.impossible_shapes(layout.name or "", fields):
-                shape = f"{wanted}, going by the rest of its {layout.name}"
+                shape = f"{wanted}, to match the rest of its {layout.name}"
                 self.result.mismatch.add_misshapen(tensor.name, tensor.dtype, tensor.shape, shape)
         if type(node) is dict and node.keys() != fields.keys():
             for name in node:

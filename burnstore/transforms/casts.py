@@ -99,7 +99,10 @@ class _Losses:
         if on_underflow:
             on_underflow(label, dtype, error)
         else:
-            template = f"too small for {dtype}, and over 1% off; keep these wider: {{tensors}}"
+            template = (
+                f"these tensors have values too small for {dtype}, and are now over 1% off. Keep"
+                f" them in a wider type: {{tensors}}"
+            )
             notices.tally(template, label)
 
 

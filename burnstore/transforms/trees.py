@@ -92,8 +92,8 @@ def with_current_fields(
         return without_rank_zero(checkpoint)
     if not (schemas or checkpoint.schema):
         text = Message(
-            "Is {} an InstanceNorm's? Burn dropped the level `{}` from those after 0.13. If it is"
-            " a struct of your own, pass the Rust source as {schema}",
+            "Does {} belong to Burn's InstanceNorm? After 0.13, Burn removed `{}` from the names"
+            " of its tensors. If it is a struct of your own, pass the Rust source as {schema}",
             listing(moving),
             INSTANCE_NORM_LEVEL,
         )
@@ -170,7 +170,7 @@ def _lay_out(
         raise several_roots([result.schema, *result.rivals])
     if result.undecided:
         raise SchemaError(
-            "a record needs what neither the tensors nor the schema tell",
+            "a record must store these facts, and neither the tensors nor the schema show them",
             details=abridged(result.undecided),
             hint=Message("Pass a record of the same model as {schema}"),
         )
@@ -217,8 +217,8 @@ def _notice_gaps(checkpoint: Checkpoint, result: "Fit", target: Target, has_sche
     if not result.schema.has_constants and target.format.has_names:
         checkpoint.notices.add(
             Message(
-                "the record was made by nesting names on their dots, so it may lack constants that"
-                " Burn needs; {} to fill them in",
+                "the record was built from the tensors' names alone, so it may lack fields without"
+                " tensors that Burn needs. To fill them in, {}",
                 way_out,
             )
         )
@@ -226,7 +226,7 @@ def _notice_gaps(checkpoint: Checkpoint, result: "Fit", target: Target, has_sche
         checkpoint.notices.add(
             Message(
                 "if a module of your own has an array, tuple or Vec of constants, Burn {} needs"
-                " their number, which 0.21 does not store; {}",
+                " their number, which 0.21 does not store. In that case, {}",
                 target.release,
                 way_out,
             )

@@ -238,7 +238,7 @@ def test_no_early_bincode_has_integers_of_another_type_than_it_declares(declared
     root = support.record({"w": support.param({"value": values, "shape": [2]})}, version="0.13.2")
     root["metadata"]["int"] = declared
     source = msgpack.packb(root)
-    with pytest.raises(burnstore.ConversionError, match=f"w: .*only have {declared}.*0.14"):
+    with pytest.raises(burnstore.ConversionError, match=f"w: .*hold only {declared}.*0.14"):
         burnstore.convert(source, io.BytesIO(), to="bin")
     burnstore.convert(source, out := io.BytesIO(), to="bin", burn="0.14", accept="plain-fields")
     assert burnstore.load(out.getvalue(), schema=source)["w"].tolist() == values

@@ -72,7 +72,7 @@ def test_a_cast_changes_the_precision_in_the_metadata(tmp_path):
 
 
 def test_flat_tensors_nest_on_dots(tmp_path):
-    with pytest.warns(burnstore.BurnstoreWarning, match="constants.*schema="):
+    with pytest.warns(burnstore.BurnstoreWarning, match="without tensors.*schema="):
         burnstore.save({"layers.0.w": WEIGHT, "layers.2.w": WEIGHT}, tmp_path / "out.mpk")
     root = msgpack.unpackb((tmp_path / "out.mpk").read_bytes())
     first, gap, last = root["item"]["layers"]

@@ -121,7 +121,7 @@ def test_a_collapsed_field_passes_a_check_but_fits_no_record_of_0_21(convert):
     arrays = {"a.weight": W, "b.weight": W}
     convert(arrays, code, "bpk")
     assert convert(arrays, code, burn="0.20")[0]["a"]["bias"] is None
-    with pytest.raises(SchemaError, match="a: Burn 0.21 stores nothing for it"):
+    with pytest.raises(SchemaError, match="a: Burn 0.21 stores nothing for this field"):
         convert(arrays, code)
 
 
@@ -132,7 +132,7 @@ def test_what_no_tensor_shows_is_asked_for(convert):
         convert({"fc.weight": W}, module("fc: Linear<B>, act: Activation<B>"))
     code = "#[derive(Module)] enum Layer<B: Backend> { Act(Relu), Dense(Linear<B>) }"
     arguments = {"all.1.Dense.weight": W}, code + module("all: Vec<Layer<B>>")
-    with pytest.raises(burnstore.ConversionError, match="end with their last tensor: all"):
+    with pytest.raises(burnstore.ConversionError, match="last one that holds a tensor: all"):
         convert(*arguments)
     assert convert(*arguments, accept="defaults")[0]["all"][0] == {"Act": None}
 

@@ -74,7 +74,8 @@ class _BincodeWriter(BincodeWriter):
     def check_id(self, text: str, place: str) -> None:
         if not could_be_id(text):
             raise ConversionError(
-                f"the id {text[:40]!r} is not one that Burn makes, and could not be read back",
+                f"the id {text[:40]!r} is not one that Burn makes, so a .bin that held it could"
+                " not be read",
                 tensor=place,
                 hint="The source is probably damaged. To keep its tensors, write a .bpk",
             )
@@ -98,7 +99,8 @@ class _BincodeWriter(BincodeWriter):
         declared = untyped_elements(self._envelope)["int"]
         if tensor.dtype.element == "int" and tensor.dtype is not declared:
             raise ConversionError(
-                f"its values are {tensor.dtype}, and its bincode can only have {declared}",
+                f"its values are {tensor.dtype}, but this bincode record can hold only {declared}"
+                " integers",
                 tensor=tensor.name,
                 hint=Message("Write a .bpk, or pass {burn} or later", burn="0.14"),
             )
@@ -179,14 +181,19 @@ class _BincodeWriter(BincodeWriter):
             case Value(rust=str(rust)):
                 if (spelled := spell_value(node, rust)) is None:
                     raise ConversionError(
-                        f"{node!r} is no {rust}",
+                        f"{node!r} is not a valid {rust}",
                         tensor=path,
                         hint=Message("Check {schema} and {root}"),
                     )
                 self.literal(spelled)
             case _:
                 self.lacks(
-                    path, Message("its type, which is not as in Burn {}; try {burn}", self.release)
+                    path,
+                    Message(
+                        "its type, which differs from that in Burn {}; choose another release with"
+                        " {burn}",
+                        self.release,
+                    ),
                 )
 
     def _vouch_for(self, layout: Struct, path: str) -> None:
@@ -194,7 +201,7 @@ class _BincodeWriter(BincodeWriter):
         if layout.builtin and layout.name:
             self.builtins[layout.name] = None
         elif not self.schema.has_constants:
-            self.lacks(path, "the order of its fields, and those that hold no tensor")
+            self.lacks(path, "the order of its fields, and which fields it has besides tensors")
         elif layout.name is None:
             names = [name for name, _ in layout.fields]
             if len(names) == 1 and names_variant(names[0]):
@@ -221,15 +228,16 @@ class _BincodeWriter(BincodeWriter):
             doubts.append(f"none of these is an Option: {listing(self.plain_fields)}")
         if doubts and not (self._keeps_release and checkpoint.record and checkpoint.schema):
             text = Message(
-                "Bincode needs types that only Rust source shows, and Burn may load wrong bytes"
-                " with no error. Pass that source as {schema}, or confirm that:"
+                "A .bin depends on the model's Rust types, and if one is wrong, Burn may load"
+                " wrong values without an error. Pass the Rust source as {schema}, or confirm"
+                " that:"
             )
             checkpoint.notices.ask(ask_to_accept(PLAIN_FIELDS, text, doubts))
         if self.unset_options and self._resets_options:
             checkpoint.notices.add(
                 f"Burn {self.release} will load None into any Option among"
-                f" {listing(self.unset_options)}: only bincode tells whether one is set, so set"
-                " it again after loading"
+                f" {listing(self.unset_options)}, because the source does not show whether it was"
+                " set. If it was, set it again after loading"
             )
 
 
@@ -255,13 +263,14 @@ def write(checkpoint: Checkpoint, target: Target) -> list[Piece]:
         return writer.finish()
     if checkpoint.origin.positional:
         raise SchemaError(
-            "without a schema, bincode can be rewritten only whole, and for its own release",
+            "without a schema, a .bin can be rewritten only with the same tensors, and for the"
+            " release that wrote it",
             hint=_PASS_SOURCE,
         )
     writer.spell(schema.root, checkpoint.record.item, "")
     if writer.lacking:
         raise SchemaError(
-            "bincode needs types that are not known",
+            "a .bin depends on the model's Rust types, and these facts are not known",
             details=abridged(writer.lacking),
             hint=Message("{}, or write .mpk", _PASS_SOURCE),
         )
