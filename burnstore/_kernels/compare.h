@@ -1,4 +1,5 @@
-/* How far apart two runs of floats are, measured in f64. Each run holds f64 if `wide`, or f32. */
+/* How far apart two runs of floats are, measured in f64, and whether all floats are finite.
+   A run holds f64 if `wide`, or f32. */
 #ifndef BURNSTORE_COMPARE_H
 #define BURNSTORE_COMPARE_H
 
@@ -139,6 +140,47 @@ static inline void bs_compare(bs_comparison *result, bs_floats a, bs_floats b, s
         for (size_t end = count - done > 32 ? done + 32 : count; done < end; done++)
             bs_compare_pair(result, bs_float_at(a, done), bs_float_at(b, done));
     }
+}
+
+/* Each word is 0 unless some value is faulty as that type. */
+typedef struct {
+    uint64_t f64, f32, f16, bf16, boolean;
+} bs_faults;
+
+/* Adding 1 to an exponent of all ones carries into the sign's place, in each part of a word. */
+static inline void bs_note_faults_plainly(bs_faults *faults, const uint8_t *data, size_t words) {
+    const uint64_t twos = 0x0000000100000001u, fours = 0x0001000100010001u;
+    uint64_t f64 = 0, f16 = 0, bf16 = 0, bits = 0;
+    for (size_t index = 0; index < words; index++) {
+        uint64_t word = bs_load_u64(data + 8 * index);
+        f64 |= (word & 0x7FF0000000000000u) + 0x0010000000000000u;
+        f16 |= (word & 0x7C00u * fours) + 0x0400u * fours;
+        bf16 |= (word & 0x7F80u * fours) + 0x0080u * fours;
+        bits |= word;
+    }
+    faults->f64 |= f64 >> 63;
+    faults->f32 |= bf16 & 0x80000000u * twos; /* its upper half is a bf16 */
+    faults->f16 |= f16 & 0x8000u * fours;
+    faults->bf16 |= bf16 & 0x8000u * fours;
+    faults->boolean |= bits & 0xFEFEu * fours;
+}
+
+#if defined(BS_X86)
+/* The same loop, which the compiler may now widen to 32 bytes. */
+BS_AVX2 static void bs_note_faults_widely(bs_faults *faults, const uint8_t *data, size_t words) {
+    bs_note_faults_plainly(faults, data, words);
+}
+#else
+#define bs_note_faults_widely bs_note_faults_plainly
+#endif
+
+static inline bs_faults bs_find_faults(const uint8_t *data, size_t size, int vector) {
+    bs_faults faults = {0};
+    uint8_t tail[8] = {0};
+    if (size % 8) memcpy(tail, data + size - size % 8, size % 8);
+    bs_note_faults_plainly(&faults, tail, 1);
+    (vector ? bs_note_faults_widely : bs_note_faults_plainly)(&faults, data, size / 8);
+    return faults;
 }
 
 #endif

@@ -13,6 +13,13 @@ cdef extern from "compare.h" nogil:
         const uint8_t* data
         bint wide
     void bs_compare(bs_comparison*, bs_floats a, bs_floats b, size_t count, bint vector)
+    ctypedef struct bs_faults:
+        uint64_t f64
+        uint64_t f32
+        uint64_t f16
+        uint64_t bf16
+        uint64_t boolean
+    bs_faults bs_find_faults(const uint8_t* data, size_t size, bint vector)
 
 cdef enum:
     COMPARED_AT_ONCE = 2048
@@ -81,28 +88,8 @@ def faulty_types(data):
 
 cdef void find_faults(const uint8_t* data, size_t size, uint64_t* faults) noexcept nogil:
     """Sets a word for each element type, which is 0 unless the bytes are faulty as that type."""
-    cdef uint8_t[8] tail
+    cdef bs_faults found = bs_find_faults(data, size, HAS_VECTOR)
     memset(faults, 0, 13 * sizeof(uint64_t))
-    memset(tail, 0, sizeof(tail))
-    if size % 8:
-        memcpy(tail, data + size - size % 8, size % 8)
-    note_faults(data, size // 8, faults)
-    note_faults(tail, 1, faults)
-
-
-cdef inline void note_faults(const uint8_t* data, size_t words, uint64_t* faults) noexcept nogil:
-    """Adding 1 to an exponent of all ones carries into the sign's place, in each part of a word."""
-    cdef uint64_t word, f64 = 0, f16 = 0, bf16 = 0, bits = 0
-    cdef uint64_t twos = 0x0000000100000001ULL, fours = 0x0001000100010001ULL
-    cdef size_t index
-    for index in range(words):
-        word = bs_load_u64(data + 8 * index)
-        f64 |= (word & 0x7FF0000000000000ULL) + 0x0010000000000000ULL
-        f16 |= (word & 0x7C00U * fours) + 0x0400U * fours
-        bf16 |= (word & 0x7F80U * fours) + 0x0080U * fours
-        bits |= word
-    faults[<int>F64] |= f64 >> 63
-    faults[<int>F32] |= bf16 & 0x80000000U * twos  # its upper half is a bf16
-    faults[<int>F16] |= f16 & 0x8000U * fours
-    faults[<int>BF16] |= bf16 & 0x8000U * fours
-    faults[<int>BOOL] |= bits & 0xFEFEU * fours
+    faults[<int>F64], faults[<int>F32] = found.f64, found.f32
+    faults[<int>F16], faults[<int>BF16] = found.f16, found.bf16
+    faults[<int>BOOL] = found.boolean

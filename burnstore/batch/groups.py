@@ -9,7 +9,7 @@ from typing import TypeVar
 from ..locations.base import Address, Location
 from ..pipeline.job import Job
 from ..streams.sources import Progress
-from ..streams.system import most_open_files, usable_cores
+from ..streams.system import is_safe_to_fork, most_open_files, usable_cores
 from .walk import Found
 
 Item = TypeVar("Item")
@@ -19,7 +19,7 @@ _MOST_BYTES = 32 << 20
 _MOST_MEMBERS = 128
 _GROUPS_FOR_A_WORKER = 4  # so that the workers end at about the same time
 # What opening a file and starting a worker cost, in the bytes that are read in that time.
-_WEIGHT_OF_A_FILE, _WEIGHT_OF_A_START = 2 << 20, 512 << 20
+_WEIGHT_OF_A_FILE, _WEIGHT_OF_A_FORK, _WEIGHT_OF_A_START = 2 << 20, 64 << 20, 512 << 20
 
 
 def most_in_group(count: int, jobs: int) -> int:
@@ -57,7 +57,8 @@ def map_on_cores(
     """Calls a function that only reads for each item: in workers, if those repay their start."""
     sizes = {id(item): sum(each.size for each in files_of(item)) for item in items}
     weight, jobs = sum(sizes.values()) + _WEIGHT_OF_A_FILE * len(items), usable_cores()
-    jobs = min(jobs, len(items), weight // _WEIGHT_OF_A_START)
+    start = _WEIGHT_OF_A_FORK if is_safe_to_fork() else _WEIGHT_OF_A_START
+    jobs = min(jobs, len(items), weight // start)
     places = (each.place for item in items for each in files_of(item))
     # No other process could reach such a file, or the listener.
     if jobs < 2 or job.policy.listener or not all(map(_is_shared, places)):

@@ -1,5 +1,6 @@
 """`burnstore diff`."""
 
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -79,20 +80,26 @@ def _differs_only_in_types(result: "Comparison") -> bool:
     return bool(unequal) and all(is_cast) and not (result.only_in_a or result.only_in_b)
 
 
-def _row(each: "Difference") -> list[str]:
+def _rows(differences: Iterable["Difference"]) -> Iterator[list[str]]:
     from ..reports.comparison_page import cosine_text
     from ..reports.page import figure
 
-    return [
-        each.name,
-        *(" / ".join(dict.fromkeys(map(str, pair))) for pair in (each.dtype, each.shape)),
-        figure(each.max_abs_error),
-        figure(each.max_rel_error),
-        "-" if each.max_abs_error is None else f"{each.mismatched:,}",
-        figure(each.rms_error),
-        cosine_text(each.cosine),
-        "" if each.same else "differs",
-    ]
+    for each in differences:
+        yield [
+            each.name,
+            _once_if_equal(*each.dtype),
+            _once_if_equal(*each.shape),
+            figure(each.max_abs_error),
+            figure(each.max_rel_error),
+            "-" if each.max_abs_error is None else f"{each.mismatched:,}",
+            figure(each.rms_error),
+            cosine_text(each.cosine),
+            "" if each.same else "differs",
+        ]
+
+
+def _once_if_equal(first: object, second: object) -> str:
+    return str(first) if first == second else f"{first} / {second}"
 
 
 def _show_plainly(result: "Comparison") -> None:
@@ -107,5 +114,5 @@ def _show_plainly(result: "Comparison") -> None:
     if ranked := result.ranked:
         measures = ["max abs error", "max rel error", "mismatched", "rms error", "cosine"]
         heads = ["name", "dtype", "shape", *measures, ""]
-        show_table(columns_of(heads, map(_row, ranked), numeric=measures))
+        show_table(columns_of(heads, _rows(ranked), numeric=measures))
     say(verdict_of(result))

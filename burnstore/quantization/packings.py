@@ -4,6 +4,8 @@ The tag does not settle it. Backends differ in padding and in what a block is, a
 for CPUs write f32 scales whatever the tag says. The byte count tells the packings apart.
 """
 
+from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 
 from ..core.dtypes import Shape
@@ -103,7 +105,8 @@ def _size(scheme: Scheme, packing: Packing) -> int:
     )
 
 
-def _candidates(scheme: Scheme, shape: Shape) -> list[Packing]:
+@lru_cache(256)  # each pass over a file asks again, and its layers share a few shapes
+def _candidates(scheme: Scheme, shape: Shape) -> Sequence[Packing]:
     count = prod(shape)
     if scheme.inline:
         return [Packing(count, "F32", 0)]

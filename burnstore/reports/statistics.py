@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import prod
+from functools import lru_cache
+from math import isfinite, prod
 
 import numpy as np
 
@@ -23,6 +24,11 @@ def value_chunks(tensor: TensorSnapshot) -> Iterator[Array]:
         dtype, data = DType.F32, Cast(data, dtype, DType.F32)
     for chunk in data.chunks():
         yield np.frombuffer(chunk, numpy_dtype(DType.U8 if dtype is DType.BOOL else dtype))
+
+
+@lru_cache(64)
+def _even_places(count: int, length: int) -> Array:
+    return (np.arange(count) * _GOLDEN % 1 * length).astype(np.intp)
 
 
 @dataclass
@@ -61,21 +67,21 @@ class Spread:
     def add(self, values: Array, share: float) -> None:
         """Takes in finite values, which are that share of their tensor."""
         wide, size = values.astype(np.float64), max(round(_SAMPLE * share), 1)
-        places = (np.arange(size) * _GOLDEN % 1 * len(wide)).astype(np.intp)
-        sample = wide[places] if size < len(wide) else wide.copy()
+        sample = values[_even_places(size, len(wide))] if size < len(wide) else values.copy()
         with np.errstate(all="ignore"):
-            mean = float(wide.mean())
+            mean = float(np.add.reduce(wide)) / len(wide)
             wide -= mean
             squares = float(np.einsum("i,i", wide, wide))
         self.merge(Spread(len(wide), mean, squares, [(sample, len(wide))]))
 
     def histogram(self, low: float, high: float, bins: int) -> Sequence[float]:
         """About how many values lie in each of equal parts of their range."""
-        values = np.concatenate([sample for sample, _ in self.samples])
-        weights = np.concatenate([np.full(len(s), count / len(s)) for s, count in self.samples])
+        values = np.concatenate([sample for sample, _ in self.samples], dtype=np.float64)
+        shares = np.array([count / len(sample) for sample, count in self.samples])
+        weights = shares.repeat([len(sample) for sample, _ in self.samples])
         width = high / 2 - low / 2  # halved, so that the widest range of f64 stays finite
         places = (values / 2 - low / 2) / width if width else np.full(len(values), 0.5)
-        found = np.clip((places * bins).astype(np.intp), 0, bins - 1)
+        found = np.minimum((places * bins).astype(np.intp), bins - 1)
         counts: list[float] = np.bincount(found, weights, bins).tolist()
         return counts
 
@@ -86,7 +92,7 @@ def measure(tensor: TensorSnapshot, spread: Spread | None = None) -> Statistics:
     for values in value_chunks(tensor):
         with np.errstate(invalid="ignore"):
             low, high = values.min(), values.max()
-        if not (np.isfinite(low) and np.isfinite(high)):
+        if not (isfinite(low) and isfinite(high)):
             result.nan += int(np.isnan(values).sum())
             result.inf += int(np.isinf(values).sum())
             values = values[np.isfinite(values)]

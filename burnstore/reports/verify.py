@@ -65,15 +65,19 @@ def verify_checkpoint(
 
 
 def _count_faults(tensor: TensorSnapshot, verdict: Verdict) -> None:
-    from .statistics import measure  # which imports NumPy
+    tensor = tensor.dequantize()
+    for chunk in tensor.data.chunks():
+        if str(tensor.dtype) not in faulty_types(chunk):
+            continue
+        if tensor.dtype is DType.BOOL:
+            raise damaged("it holds a bool that is neither 0 nor 1", tensor=tensor.name)
+        from .statistics import measure  # which imports NumPy
 
-    name, found = tensor.name, measure(tensor)
-    if tensor.dtype is DType.BOOL and (found.max or 0) > 1:
-        raise damaged("it holds a bool that is neither 0 nor 1", tensor=name)
-    if found.nan:
-        verdict.nan[name] = found.nan
-    if found.inf:
-        verdict.inf[name] = found.inf
+        count = len(chunk) // tensor.dtype.itemsize
+        found = measure(tensor.replace(shape=(count,), data=InMemory(chunk)))
+        for counts, more in ((verdict.nan, found.nan), (verdict.inf, found.inf)):
+            if more:
+                counts[tensor.name] = counts.get(tensor.name, 0) + more
 
 
 def _refusals_by_burn(checkpoint: Checkpoint) -> Iterator[str]:

@@ -122,8 +122,39 @@ def test_workers_verify_and_compare_as_one_process_does(three, monkeypatch):
     started = []
     monkeypatch.setattr(groups, "usable_cores", lambda: 2)
     monkeypatch.setattr(groups, "_WEIGHT_OF_A_START", 1)
+    monkeypatch.setattr(groups, "_WEIGHT_OF_A_FORK", 1)
     monkeypatch.setattr(
         "burnstore.batch.processes.run_in_workers",
         lambda *arguments: started.append(True) or run_in_workers(*arguments),
     )
     assert look() == alone and len(started) == 3
+
+
+FORKING = """
+import atexit, os, signal, sys, threading
+from batch.folders import DyingAtSeven
+from burnstore.batch.processes import run_in_workers
+
+forks = []
+os.register_at_fork(after_in_parent=lambda: forks.append(True))
+atexit.register(print, "exit")
+print("buffered", end=" ")
+if sys.argv[1] == "a thread":
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+if sys.argv[1] == "no SIGCHLD":
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+try:
+    results = dict(run_in_workers(DyingAtSeven(), [[5, 7, 9], [1]], lambda *_: "lost", jobs=2))
+finally:
+    print("unwound", end=" ")
+print(len(forks), *(results[number] for number in (1, 5, 7, 9)), end=" ")
+"""
+
+
+@on_linux
+@pytest.mark.parametrize(("caller", "forks"), [("plain", 2), ("no SIGCHLD", 2), ("a thread", 0)])
+def test_only_a_single_thread_forks_and_no_copy_runs_the_callers_code(caller, forks):
+    alone = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-c", FORKING, caller]
+    result = subprocess.run(command, env=os.environ | alone, capture_output=True, check=True)
+    assert result.stdout.decode() == f"buffered unwound {forks} 1 5 lost 9 exit\n"

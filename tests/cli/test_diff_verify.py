@@ -228,3 +228,11 @@ def test_verify_holds_no_training_state_to_a_models_schema():
     names = ("mixed", "optimizer-adam", "scheduler-cosine")
     model, *states = (ROOT / f"tests/fixtures/0.21/{name}-full.mpk" for name in names)
     assert {each.status for each in burnstore.verify([model, *states], schema=model)} == {"ok"}
+
+
+def test_verify_counts_faults_in_every_chunk_of_a_large_tensor(tmp_path):
+    values = np.ones(1 << 20, "f4")
+    values[[3, 600_000, -1]], values[[300_000, 900_000]] = np.nan, np.inf
+    (path := tmp_path / "large.bpk").write_bytes(bpk({"w": values}))
+    (verdict,) = burnstore.verify(path)
+    assert (verdict.status, verdict.nan, verdict.inf) == ("non-finite", {"w": 3}, {"w": 2})
