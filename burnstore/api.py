@@ -7,6 +7,7 @@ from os import fsdecode
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 from .checkpoint import Checkpoint, Scalar
+from .core.collector import collector_paused
 from .core.dtypes import FLOATS, FloatType, float_type
 from .core.errors import BurnstoreError, OptionError, blame
 from .core.notices import Notices, warn
@@ -16,7 +17,6 @@ from .locations import Input, Output, PathLike, is_path, locate
 from .locations.base import Location
 from .pipeline.arguments import check_keywords, listing_keywords, parse_options
 from .pipeline.doors import read, write
-from .pipeline.index import collector_paused
 from .pipeline.job import Job, Policy
 from .pipeline.keywords import (
     ConvertKeywords,

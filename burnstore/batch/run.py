@@ -7,13 +7,13 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ..core.collector import collector_paused
 from ..core.errors import OptionError
 from ..core.frozen import frozen
 from ..core.messages import Message, Spell, respell
 from ..formats.registry import for_release, target_called
 from ..locations import locate
 from ..locations.base import Location
-from ..pipeline.index import collector_paused
 from ..pipeline.job import Policy
 from ..pipeline.options import Options, mention
 from ..pipeline.outcome import Report

@@ -100,6 +100,18 @@ class InMemory(Payload):
         return memoryview(self.owner).cast("B") if self.nbytes else memoryview(b"")
 
 
+class Joined(Payload):
+    """Many buffers, one after another. A file can take them in one call, without a copy."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: list[bytes | bytearray | memoryview]) -> None:
+        self.parts, self.nbytes = parts, sum(map(len, parts))
+
+    def chunks(self) -> Iterator[memoryview]:
+        return InMemory(b"".join(self.parts)).chunks()
+
+
 class Span(Payload):
     """A range of a source."""
 

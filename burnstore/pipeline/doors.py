@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Target
+from ..core.collector import collector_paused
 from ..core.errors import BurnstoreError, ExistingFileError, blame
 from ..core.messages import Message, printable
 from ..core.notices import Notices
@@ -23,7 +24,7 @@ from .decision import Decision
 from .extras import tell_of_lost_metadata
 from .gather import SourceInputs, gather_source
 from .idle import refuse_idle_options
-from .index import borrow, collector_paused
+from .index import borrow
 from .job import Job
 from .naming import with_own_source
 from .neighbours import Neighbours

@@ -1,14 +1,13 @@
 """From a location to a checkpoint as its file has it."""
 
-import gc
-import threading
 from collections.abc import Generator, Iterable
-from contextlib import ContextDecorator, closing
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Origin
+from ..core.collector import collector_paused as collector_paused
 from ..core.errors import BurnstoreError, blame
 from ..core.notices import Notices
 from ..formats.detection import HEAD, detect, is_safetensors
@@ -25,32 +24,6 @@ from .job import Job
 from .neighbours import Neighbours
 
 _SMALLEST_VISITED = 12 << 20
-
-
-class _CollectorPause(ContextDecorator):
-    """Stops the garbage collector while any thread builds an index, and then puts it back.
-
-    An index is many objects and no cycle, so looking for cycles only doubles its cost.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._holders, self._was_enabled = threading.RLock(), 0, False
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._holders += 1
-            if self._holders == 1:
-                self._was_enabled = gc.isenabled()
-                gc.disable()
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders and self._was_enabled:
-                gc.enable()
-
-
-collector_paused = _CollectorPause()
 
 
 def read_index(

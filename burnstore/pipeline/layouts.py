@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from ..checkpoint.facts import Format
 from ..core.errors import FormatError
-from ..core.payloads import Cast, Span
+from ..core.payloads import Cast, Joined, Span
 from ..formats.detection import HEAD, detect
 from ..formats.pieces import Piece
 from ..locations.base import Address, Location
@@ -103,8 +103,8 @@ class _Layout(NamedTuple):
         if self.copied is None:
             return self.decision
         data = memoryview(file.data)
-        whole = b"".join([data[each] if isinstance(each, slice) else each for each in self.copied])
-        return self.decision._replace(pieces=[whole])
+        parts = [data[each] if isinstance(each, slice) else each for each in self.copied]
+        return self.decision._replace(pieces=[Joined(parts)])
 
     def holds_for(self, key: tuple[object, ...], file: Preloaded, neighbours: Neighbours) -> bool:
         if key != self.key or self.cut(file.data) != self.structure:

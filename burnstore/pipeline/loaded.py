@@ -13,6 +13,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Orientation, Origin, Target, Voucher
 from ..checkpoint.snapshot import TensorSnapshot
 from ..core.arrays import Array
+from ..core.collector import collector_paused
 from ..core.errors import BurnstoreError, listing, unanswered
 from ..core.folding import fold_layers
 from ..core.messages import Use
@@ -26,7 +27,7 @@ from ..modules.kinds import NORM, burn_fields
 from ..pytorch.orientation import orientation_of
 from ..transforms.like import ask_about_reversed, drop_repeated_ids
 from ..transforms.renames import rename_all
-from .index import borrow, collector_paused, read_index
+from .index import borrow, read_index
 from .job import Job, Policy
 from .memory import Wrapped, as_checkpoint, matrices_by_layout, wrap
 from .options import Options

@@ -14,6 +14,7 @@ from ..checkpoint.facts import Orientation, Voucher
 from ..checkpoint.kinds import kinds_shown
 from ..checkpoint.snapshot import Provenance, TensorSnapshot, provenance_of
 from ..core.arrays import Array, array_over, numpy_dtype
+from ..core.collector import collector_paused
 from ..core.dtypes import NUMPY_NAMES, DType
 from ..core.errors import ConversionError, listing
 from ..core.messages import Message
@@ -25,7 +26,7 @@ from ..pytorch.orientation import orientation_of
 from ..streams.rerun import Visited
 from ..streams.sources import Progress
 from ..streams.workers import Workers
-from .index import borrow, collector_paused
+from .index import borrow
 
 # bf16 has no buffer format, and is slow to import.
 _PLAIN: dict[DType, np.dtype[Any]] = {

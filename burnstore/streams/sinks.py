@@ -3,7 +3,7 @@
 import errno
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from .. import _codec
 from ..core.errors import access_error
 from ..core.payloads import Readable
 from .sources import FileSource
-from .system import copy_range
+from .system import copy_range, write_gathered
 from .workers import Workers
 
 Bytes = bytes | bytearray | memoryview
@@ -35,6 +35,9 @@ class Sink:
         self._gathered += data
         if len(self._gathered) >= _GATHER:
             self.flush()
+
+    def write_all(self, parts: Sequence[Bytes]) -> None:
+        self.write(b"".join(parts))
 
     def flush(self) -> None:
         if self._gathered:
@@ -102,6 +105,13 @@ class FileSink(StreamSink):
         self.size += taken
         self._write_back()
         return taken
+
+    def write_all(self, parts: Sequence[Bytes]) -> None:
+        self.flush()
+        taken = write_gathered(self.descriptor, parts)
+        self.size += taken
+        if taken < sum(map(len, parts)):  # an ordinary write does the rest, or says why it cannot
+            self.write(b"".join(parts)[taken:])
 
     def _emit(self, data: memoryview) -> None:
         super()._emit(data)

@@ -10,7 +10,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import IO, TYPE_CHECKING
@@ -149,6 +149,14 @@ def copy_range(source: int, offset: int, count: int, destination: int) -> int | 
         with suppress(OSError):  # another file system, or a fault that plain reading will name
             return os.copy_file_range(source, destination, count, offset)
     return None
+
+
+def write_gathered(descriptor: int, parts: Sequence[bytes | bytearray | memoryview]) -> int:
+    """Writes buffers in one call. Returns how many bytes were taken, which may be none."""
+    if sys.platform != "win32":
+        with suppress(OSError):  # too many buffers, or a fault that plain writing will name
+            return os.writev(descriptor, parts)
+    return 0
 
 
 def will_read(descriptor: int, offset: int, count: int) -> None:

@@ -1,6 +1,8 @@
 """A remembered decision gives what a fresh one would: the same bytes, notices and errors."""
 
+import errno
 import json
+import os
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -8,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import safetensors.numpy
-from batch.folders import listed, make, reports
+from batch.folders import listed, make, reports, statuses, weights
 from support import ROOT, bpk, mpk, param
 
 import burnstore
@@ -128,3 +130,21 @@ def test_burns_own_files_twice_over(runs, release):
     for file in (FIXTURES / release).glob("[dmq]*.[mb]pk"):
         make(runs, {f"{file.name}-{n}{file.suffix}": file.read_bytes() for n in (1, 2)})
     assert any(each.status == "converted" for each in assert_as_fresh(verify=True))
+
+
+@pytest.mark.skipif(not hasattr(os, "writev"), reason="needs writev")
+@pytest.mark.parametrize("most", [0, 1, 300, None])
+def test_a_gathered_write_that_stops_short_is_finished(runs, monkeypatch, most):
+    def write_some(descriptor, parts):
+        if most is None:
+            raise OSError(errno.EINVAL, "too many buffers")
+        calls.append(most)
+        return os.write(descriptor, b"".join(parts)[:most])
+
+    calls = []
+    monkeypatch.setattr(os, "writev", write_some)
+    make(runs, {f"{number}.mpk": weights(number, 50_000) for number in range(3)})
+    assert set(statuses().values()) == {"converted"} and len(calls) == (0 if most is None else 2)
+    for number in range(3):
+        burnstore.convert(f"runs/{number}.mpk", "fresh.bpk", overwrite=True)
+        assert Path(f"out/{number}.bpk").read_bytes() == Path("fresh.bpk").read_bytes()
