@@ -89,7 +89,7 @@ def _assert_rewrites(source, checkpoint, found, to, options):
     elif to.startswith("bin") and options.get("schema") and checkpoint.origin.format.has_names:
         options = {"schema": (_root_of(checkpoint, options),)}
     try:
-        with burnstore.open(output.getvalue(), **options) as written:
+        with burnstore.open(output.getvalue(), accept="scheduler", **options) as written:
             again = contents(written)
     except BurnstoreError as error:
         raise AssertionError(f"wrote a .{to} that cannot be read: {error}") from None

@@ -1,7 +1,9 @@
 """Runs one target under atheris: `run.py fuzz` starts this in the sanitized environment."""
 
 import pkgutil
+import signal
 import sys
+import time
 import traceback
 from importlib import import_module
 from pathlib import Path
@@ -26,10 +28,13 @@ def _kind_of(error):
     return f"{type(error).__name__}-{Path(frame.filename).stem}-{frame.lineno}"
 
 
-def main(name, findings, *flags):
+def main(cpu_seconds, name, findings, *flags):
     target = TARGETS[name]
 
     def run(data):
+        # libFuzzer's own limit is by the clock. On this signal it ends as it would at that limit.
+        if time.process_time() > float(cpu_seconds):
+            signal.raise_signal(signal.SIGUSR1)
         try:
             target.check(data)
         except Exception as error:

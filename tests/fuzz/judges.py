@@ -42,6 +42,12 @@ def decoded_record(data, format):
     return unpacker.unpack()
 
 
+def _meaning_of(entry):
+    """To a backend that keeps its bools in bytes, any byte but 0 is true."""
+    data = bytes(entry["bytes"])
+    return bytes(map(bool, data)) if entry["dtype"] == {"Bool": "U8"} else data
+
+
 def raw_tensors(data, format, padded=True):
     """Leaves out the tensors that are not stored as plain bytes."""
     if format == "safetensors":
@@ -56,7 +62,7 @@ def raw_tensors(data, format, padded=True):
     else:
         found = dict(tensors_in_tree(decoded_record(data, format)["item"]))
     return {
-        name: (entry["shape"], bytes(entry["bytes"]))
+        name: (entry["shape"], _meaning_of(entry))
         for name, entry in found.items()
         if entry.get("dtype", _WIDER_THAN_READ) != _WIDER_THAN_READ
         and "QFloat" not in entry["dtype"]

@@ -56,16 +56,17 @@ def _prepare(name):
 
 def _fuzz(name, folder, minutes, environment):
     """An exception is noted and passed over. After a crash or a hang, the fuzzer starts again."""
-    command = [sys.executable, TESTS / "fuzz" / "harness.py", name, folder / "findings"]
-    command += [folder / "corpus", f"-max_len={TARGETS[name].longest}"]
+    harness = [sys.executable, TESTS / "fuzz" / "harness.py"]
+    command = [name, folder / "findings", folder / "corpus", f"-max_len={TARGETS[name].longest}"]
     command += [f"-dict={folder}/words"] if TARGETS[name].words else []
     command += [f"-artifact_prefix={folder}/findings/", "-timeout=60", "-report_slow_units=60"]
     command += ["-rss_limit_mb=2048", "-malloc_limit_mb=1024", "-print_final_stats=1"]
     started, cpu_seconds, crashes = time.monotonic(), 0.0, 0
     with (folder / "log").open("w") as log:
         while crashes < _MOST_CRASHES and (left := 60 * minutes - cpu_seconds) > 0:
-            limit = f"-max_total_time={int(left) + 1}"
-            fuzzer = subprocess.Popen([*command, limit], env=environment, stdout=log, stderr=log)
+            fuzzer = subprocess.Popen(
+                [*harness, str(left), *command], env=environment, stdout=log, stderr=log
+            )
             _, fuzzer.returncode, usage = os.wait4(fuzzer.pid, 0)
             cpu_seconds += usage.ru_utime + usage.ru_stime
             crashes += fuzzer.returncode != 0
