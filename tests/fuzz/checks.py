@@ -71,7 +71,11 @@ def _root_of(checkpoint, options):
 def _unnamed(tensors, to):
     """Burn has no rank 0, so its formats give such a tensor the shape [1]."""
     least = () if to == "safetensors" else (1,)
-    return sorted((dtype, shape or least, data) for dtype, shape, data in tensors.values())
+    return sorted(
+        # A damaged bool is written as 1.
+        (dtype, shape or least, bytes(map(bool, data)) if dtype == "bool" else data)
+        for dtype, shape, data in tensors.values()
+    )
 
 
 def _assert_rewrites(source, checkpoint, found, to, options):
