@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from .._codec import give_ids, slot_names
 from ..checkpoint import Checkpoint
@@ -19,12 +18,10 @@ from ..core.questions import CHANGED_MODULE, ask_to_accept
 from ..releases import DEFAULT_FOR_RECORDS, Release
 from ..releases.modules import INSTANCE_NORM_LEVEL
 from ..schema.infer import schema_of, tree_of
+from .gaps import tell_of_gaps
 from .plan import Plan, apply_plan, plan_names
 from .raw_names import ask_about_gen, spell_as_declared
 from .store_names import plan_record_names, plan_store_names
-
-if TYPE_CHECKING:
-    from ..schema.fit import Fit
 
 _STAMPS = {"format", "producer", "version", KINDS_KEY, HISTORY_KEY}
 _SALT_BYTES = 256
@@ -174,7 +171,10 @@ def _lay_out(
             details=abridged(result.undecided),
             hint=Message("Pass a record of the same model as {schema}"),
         )
-    _notice_gaps(checkpoint, result, target, bool(schemas))
+    checkpoint.notices.ask(*result.questions)
+    if result.schema.features:
+        checkpoint.notices.reasons.append(result.schema.build)
+    tell_of_gaps(checkpoint, result.tree, result.schema, target, bool(schemas))
     # Only bincode is written by types; an inferred schema would pin a second tree.
     schema = None if target.format.has_names else result.schema
     tree = result.tree
@@ -185,12 +185,10 @@ def _lay_out(
 
 def _nested(checkpoint: Checkpoint, target: Target, limits: Limits) -> Checkpoint:
     """Lays out tensors of which only the names are known, so that there is nothing to fit."""
-    from ..schema.fit import Fit
-
+    tree = tree_of(checkpoint, limits)
     bare = Schema(CONST, checkpoint.origin.name, has_constants=False)
-    _notice_gaps(checkpoint, Fit(bare), target, has_schema=False)
-    checkpoint = _with_tree(checkpoint, tree_of(checkpoint, limits), None)
-    return _marked_unordered(checkpoint)
+    tell_of_gaps(checkpoint, tree, bare, target, is_users_schema=False)
+    return _marked_unordered(_with_tree(checkpoint, tree, None))
 
 
 def _marked_unordered(checkpoint: Checkpoint) -> Checkpoint:
@@ -202,35 +200,6 @@ def _marked_unordered(checkpoint: Checkpoint) -> Checkpoint:
 
 def _is_from_pytorch(checkpoint: Checkpoint) -> bool:
     return checkpoint.history is not None or checkpoint.orientation is Orientation.PYTORCH
-
-
-def _notice_gaps(checkpoint: Checkpoint, result: "Fit", target: Target, has_schema: bool) -> None:
-    checkpoint.notices.ask(*result.questions)
-    if result.schema.features:
-        checkpoint.notices.reasons.append(result.schema.build)
-    seen = result.schema.release
-    if checkpoint.kind in ("optimizer", "scheduler"):  # which hold no modules
-        return
-    way_out: str = Message("pass the model's Rust source as {schema}")
-    if has_schema:
-        way_out = "make the model's Rust source the schema, in place of a checkpoint"
-    if not result.schema.has_constants and target.format.has_names:
-        checkpoint.notices.add(
-            Message(
-                "the record was built from the tensors' names alone, so it may lack fields without"
-                " tensors that Burn needs. To fill them in, {}",
-                way_out,
-            )
-        )
-    elif seen and seen.collapses_constants and not target.release.collapses_constants:
-        checkpoint.notices.add(
-            Message(
-                "if a module of your own has an array, tuple or Vec of constants, Burn {} needs"
-                " their number, which 0.21 does not store. In that case, {}",
-                target.release,
-                way_out,
-            )
-        )
 
 
 def _with_numbered_ids(checkpoint: Checkpoint) -> Checkpoint:

@@ -75,7 +75,7 @@ def test_a_store_gets_its_own_names_without_a_schema(model, release, to, tmp_pat
 
 
 def test_a_record_drops_the_prefix_of_a_raw_identifier(tmp_path):
-    burnstore.convert(fixture("0.21", "awkward", "bpk"), tmp_path / "out.mpk")
+    burnstore.convert(fixture("0.21", "awkward", "bpk"), tmp_path / "out.mpk", accept="defaults")
     assert next(iter(item_of(tmp_path / "out.mpk"))) == "type"
 
 
