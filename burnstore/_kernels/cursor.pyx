@@ -67,7 +67,7 @@ cdef class Cursor:
     @cython.final
     cdef int require(self, uint64_t count) except -1:
         if count > self.left():
-            needs = f"{count:,} more bytes are needed, {self.left():,} are left"
+            needs = f"it has {self.left():,} of the {count:,} bytes that must follow"
             raise CutShort(self.offset, f"the file is cut short: {needs}", None)
         return 0
 

@@ -13,15 +13,14 @@ _MSGPACK = re.compile(
     rb"([\x82-\x8f]|(\xde|\xdf\0\0)\0[\x02-\x0f])"
     rb"([\xa2\xa4\xa8]|(\xd9|\xda\0|\xdb\0\0\0)[\x02\x04\x08])(metadata|item|_b)"
 )
-_JSON_RECORD = re.compile(
-    r'\s*\{(\s*"(metadata|item|_b)"|.*"metadata"\s*:\s*\{\s*"(float|int|settings)")', re.DOTALL
-)
+# The patterns below are compiled on first use, as most files are told before it comes to them.
+_JSON_RECORD = r'(?s)\s*\{(\s*"(metadata|item|_b)"|.*"metadata"\s*:\s*\{\s*"(float|int|settings)")'
 # Burn's TensorData, or before 0.14 its DataSerialize, in MessagePack or in JSON.
-_BARE_TENSOR = re.compile(
+_BARE_TENSOR = (
     rb"\x83\xa5bytes[\xc4-\xc6\x90-\x9f\xdc\xdd]|\x82\xa5value[\x90-\x9f\xdc\xdd]"
     rb'|\s*\{\s*"(bytes|value)"\s*:\s*\[\s*[-0-9]'
 )
-_WEB_PAGE = re.compile(r"\s*<(!doctype html|!--|html|head|body|\?xml)", re.IGNORECASE)
+_WEB_PAGE = r"(?i)\s*<(!doctype html|!--|html|head|body|\?xml)"
 _NOT_CHECKPOINTS = [
     (rb"GGUF", "a GGUF model"),
     (rb"\x93NUMPY", "a NumPy array"),
@@ -64,7 +63,7 @@ def detect(head: bytes) -> Format:
     text = decode_text(head)
     if re.match(r"\s*\{", text) and re.search(r'"weight_map"\s*:\s*\{\s*"', text):
         return Format.SHARD_INDEX
-    if _JSON_RECORD.match(text) or (
+    if re.match(_JSON_RECORD, text) or (
         len(head) == HEAD and text.strip("\ufffd").strip() in ("", "{")
     ):
         return Format.JSON
@@ -91,12 +90,12 @@ def _unknown(head: bytes, text: str) -> FormatError:
             "this is a MessagePack record without field names, from an early Burn",
             hint="Load it with the Burn that wrote it, and save it with NamedMpkGzFileRecorder",
         )
-    if _BARE_TENSOR.match(head):
+    if re.match(_BARE_TENSOR, head):
         return NotACheckpointError(
             "this is a tensor that serde saved alone, with no recorder",
             hint="Load it in Rust, and save it with a recorder or a store",
         )
-    if _WEB_PAGE.match(text):
+    if re.match(_WEB_PAGE, text):
         return NotACheckpointError(
             "this is an HTML or XML page, not a checkpoint",
             hint="A download probably failed: fetch the raw file again",

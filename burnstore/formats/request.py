@@ -11,8 +11,10 @@ from ..releases import Release
 from ..streams.sources import Source
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Request:
+    """A place to read, with all that its reader may need to know."""
+
     location: Location
     limits: Limits = field(default_factory=Limits)
     schemas: Sequence[Schema] = ()

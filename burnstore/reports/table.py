@@ -14,7 +14,7 @@ _GAP = "  "
 _THROUGH_INDEX = re.compile(r".*[0-9}]\.")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Column:
     """A column of a table. Where room is short, those of the highest `spare` go first; 0 stays."""
 

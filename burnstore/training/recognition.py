@@ -17,22 +17,20 @@ _MOST_GUESSES = 8
 ENDINGS = tuple(
     f".{label}" for label in sorted(TARGETS, key=lambda label: not TARGETS[label].format.is_record)
 )
-_ANY_ENDING = re.compile(
-    r"(?<=[^/])\.(bpk|mpk|bin|json|safetensors|pt|pth|ckpt)(\.gz|\.index\.json)?$", re.IGNORECASE
-)
+# These are compiled on first use, as only a folder needs them.
+_ANY_ENDING = r"(?i)(?<=[^/])\.(bpk|mpk|bin|json|safetensors|pt|pth|ckpt)(\.gz|\.index\.json)?$"
 # macOS keeps a file's attributes under its name with `._` in front.
-_PROMISING = re.compile(
-    r"(?!\._)(.*\.(mpk|mpk\.gz|bpk|safetensors)|(model|optim|scheduler)-[0-9]+\.bin(\.gz)?)",
-    re.IGNORECASE | re.DOTALL,
+_PROMISING = (
+    r"(?is)(?!\._)(.*\.(mpk|mpk\.gz|bpk|safetensors)|(model|optim|scheduler)-[0-9]+\.bin(\.gz)?)"
 )
-_SUGGESTIVE = re.compile(
-    r"(?!\._)(.*\.(bin|pt|pth|ckpt|index\.json)|.*\.(bin|json|pt|pth|ckpt|bpk|safetensors)\.gz"
-    r"|(.*[-_.])?(model|optim|optimizer|scheduler|weights|checkpoint|record)([-_.]?[0-9]+)?\.json)",
-    re.IGNORECASE | re.DOTALL,
+_SUGGESTIVE = (
+    r"(?is)(?!\._)"
+    r"(.*\.(bin|pt|pth|ckpt|index\.json)|.*\.(bin|json|pt|pth|ckpt|bpk|safetensors)\.gz"
+    r"|(.*[-_.])?(model|optim|optimizer|scheduler|weights|checkpoint|record)([-_.]?[0-9]+)?\.json)"
 )
-_LEARNERS_MODEL = re.compile(r"model-[0-9]+\..+")
-_TRAINERS_OWN = re.compile(r"training_args\.bin|rng_state(_[0-9]+)?\.pth")
-_TRAINERS_STATE = re.compile(r"(optimizer|scheduler|scaler)\.(pt|bin)")
+_LEARNERS_MODEL = r"model-[0-9]+\..+"
+_TRAINERS_OWN = r"training_args\.bin|rng_state(_[0-9]+)?\.pth"
+_TRAINERS_STATE = r"(optimizer|scheduler|scaler)\.(pt|bin)"
 TRAINERS_MARKS = ("trainer_state.json", "training_args.bin", "rng_state.pth")
 
 
@@ -45,29 +43,29 @@ def kind_named(file_name: str) -> str | None:
 
 def strip_ending(path: str) -> str:
     """The path without the ending of a checkpoint's format, if it has one."""
-    return _ANY_ENDING.sub("", path)
+    return re.sub(_ANY_ENDING, "", path)
 
 
 def promises_checkpoint(file_name: str) -> bool:
     """Whether only a checkpoint is ever called this."""
-    return _PROMISING.fullmatch(file_name) is not None
+    return re.fullmatch(_PROMISING, file_name) is not None
 
 
 def suggests_checkpoint(file_name: str) -> bool:
     """Whether a checkpoint is often called this. `.bin` and `.json.gz` hold other things too."""
-    return promises_checkpoint(file_name) or _SUGGESTIVE.fullmatch(file_name) is not None
+    return promises_checkpoint(file_name) or re.fullmatch(_SUGGESTIVE, file_name) is not None
 
 
 def is_learners_model(folder_name: str, file_name: str) -> bool:
     """Whether Burn's `Learner` keeps an epoch's model under these names."""
-    return folder_name == "checkpoint" and _LEARNERS_MODEL.fullmatch(file_name) is not None
+    return folder_name == "checkpoint" and re.fullmatch(_LEARNERS_MODEL, file_name) is not None
 
 
 def is_trainers_state(file_name: str, beside: Collection[str]) -> bool:
     """Whether Hugging Face's `Trainer` keeps something other than weights under this name."""
-    if _TRAINERS_STATE.fullmatch(file_name):
+    if re.fullmatch(_TRAINERS_STATE, file_name):
         return any(mark in beside for mark in TRAINERS_MARKS)
-    return _TRAINERS_OWN.fullmatch(file_name) is not None
+    return re.fullmatch(_TRAINERS_OWN, file_name) is not None
 
 
 def names_of_model(optimizer: str) -> list[str]:
