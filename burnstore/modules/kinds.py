@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from ..core.frozen import frozen
@@ -61,7 +62,8 @@ def burn_fields(kind: str | None) -> dict[str, str]:
     return {"weight": "alpha"} if kind == "PRelu" else {}
 
 
-def torch_fields(kind: str | None) -> dict[str, str]:
+@cache
+def torch_fields(kind: str | None) -> Mapping[str, str]:
     return {ours: theirs for theirs, ours in burn_fields(kind).items()}
 
 

@@ -51,11 +51,16 @@ class KindRuleSet:
         self._rules = sorted(rules, key=lambda rule: -len(re.sub("[*?]", "", rule.pattern)))
 
     def of(self, branch: Branch) -> Finding | None:
-        found = (rule for rule in self._rules if rule.names(branch) and suits(rule.kind, branch))
-        return next((rule.finding for rule in found), None)
+        for rule in self._rules:
+            if rule.names(branch) and suits(rule.kind, branch):
+                return rule.finding
+        return None
 
     def of_matrix(self, branch: Branch, field: str) -> Finding | None:
-        return next((r.finding for r in self._rules if r.names_matrix(branch, field)), None)
+        for rule in self._rules:
+            if rule.names_matrix(branch, field):
+                return rule.finding
+        return None
 
     def check(self, branches: Iterable[Branch], notices: Notices) -> None:
         """Refuses a rule that suits none of the modules that it names."""

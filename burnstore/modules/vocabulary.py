@@ -122,8 +122,9 @@ _NORM = re.compile("ln|[a-z]*norm|normalization")
 _PRELU = re.compile("p?relu_?[0-9]*")
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+@lru_cache(4096)
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
 def own_name(branch: Branch) -> str:
@@ -189,7 +190,11 @@ def names_prelu(branch: Branch) -> bool:
 
 
 def norm_named(branch: Branch) -> str | None:
-    name = "".join(_words(own_name(branch)))
+    return _norm_spelled("".join(_words(own_name(branch))))
+
+
+@lru_cache(4096)
+def _norm_spelled(name: str) -> str | None:
     for pattern, kind in (
         ("rms", "RmsNorm"),
         ("^gn$|group", "GroupNorm"),

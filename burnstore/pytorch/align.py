@@ -18,6 +18,7 @@ from ..checkpoint.types import (
 )
 from ..core.dtypes import burn_shape
 from ..core.errors import listing
+from ..core.frozen import frozen_with_slots
 from ..core.messages import Use
 from ..core.names import is_index, names_variant
 from ..modules.clues import why_dropped
@@ -35,7 +36,7 @@ _WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped
 _ALIASES = {"weight": ("weight", "gamma", "alpha"), "bias": ("bias", "beta")}
 
 
-@dataclass(frozen=True)
+@frozen_with_slots
 class Site:
     """A PyTorch module, and its prefix in Burn."""
 

@@ -12,6 +12,7 @@ from ..modules.rules import glob_for_module
 from ..modules.tree import Branch, Leaf
 
 PROJECTIONS = ("query", "key", "value")
+_APART = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 # In the order of PyTorch's rows, which is not the order of Burn's fields.
 GATES = {
     "Lstm": ("input_gate", "forget_gate", "cell_gate", "output_gate"),
@@ -68,8 +69,9 @@ def _part(branch: Branch, leaf: Leaf, rank: int, part: int, parts: int) -> Leaf:
 
 
 def _is_attention(branch: Branch) -> bool:
-    apart = all(branch.rank(f"{name[0]}_proj_weight") == 2 for name in PROJECTIONS)
-    return apart or branch.rank("in_proj_weight") == 2
+    if branch.rank("in_proj_weight") == 2:
+        return True
+    return _APART[0] in branch.leaves and all(branch.rank(field) == 2 for field in _APART)
 
 
 def _attention(branch: Branch) -> Branch:
@@ -159,11 +161,10 @@ def kinds_of_parts(sources: Mapping[str, str]) -> dict[str, str]:
     kinds, feed_forwards = {}, []
     cells = {gates[0]: kind for kind, gates in GATES.items()}
     for name, source in sources.items():
-        linear, _, own_field = name.rpartition(".")
-        holder, _, role = linear.rpartition(".")
-        torch_field = source.rpartition(".")[2]
-        if own_field != "weight":
+        if not name.endswith(".weight"):
             continue
+        holder, _, role = parent_of(name).rpartition(".")
+        torch_field = source.rpartition(".")[2]
         if role == "query" and torch_field in ("in_proj_weight", "q_proj_weight"):
             kinds[holder] = "MultiHeadAttention"
         elif role == SIDES["hh"] and torch_field.startswith("weight_hh"):

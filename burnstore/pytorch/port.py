@@ -9,6 +9,7 @@ from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
 from ..checkpoint.recipes import TRANSPOSE, Recipe
 from ..checkpoint.snapshot import TensorSnapshot
+from ..core.frozen import frozen_with_slots
 from ..core.messages import Message, Use
 from ..core.names import parent_of
 from ..modules.kinds import NORM, PARAM, Finding, burn_kind, torch_fields
@@ -32,7 +33,7 @@ WEIGHT_NORMS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen_with_slots
 class Pair:
     """One of Burn's tensors, and the PyTorch tensors that it is made from."""
 
@@ -129,8 +130,10 @@ class Port:
 
 
 def _first_row(pair: Pair) -> int:
-    splits = (step.split()[1] for step in pair.steps if step.startswith("split "))
-    return int(next(splits, 0))
+    for step in pair.steps:
+        if step.startswith("split "):
+            return int(step.split()[1])
+    return 0
 
 
 def _lies_within(name: str, modules: Container[str]) -> bool:
@@ -146,14 +149,15 @@ def _is_implied_by_kind(pair: Pair, source: Checkpoint) -> bool:
     path, _, own_field = pair.name.rpartition(".")
     if torch_path != path or pair.sources[1:] or not source[pair.sources[0]].shape:
         return False
-    if any(step != ADD_NOTHING for step in pair.steps):
+    if pair.steps.count(ADD_NOTHING) < len(pair.steps):
         return False
-    if pair.kind == "Embedding" and not hints_at_table(path):  # a record would not show that
+    kind = pair.kind
+    if kind == "Embedding" and not hints_at_table(path):  # a record would not show that
         return False
-    if burn_kind(pair.kind) in (None, "Linear") and pair.kind != "Linear":
+    if kind != "Linear" and burn_kind(kind) in (None, "Linear"):
         # No kind is stored for it, or not this one, so an export would judge it by its name.
         return own_field == torch_field and own_field not in ("weight", "gamma", "beta", "alpha")
-    return torch_fields(pair.kind).get(own_field, own_field) == torch_field
+    return torch_fields(kind).get(own_field, own_field) == torch_field
 
 
 def describe_recipe(name: str, recipe: Recipe, finding: Finding, from_torch: bool) -> str:

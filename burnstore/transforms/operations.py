@@ -13,7 +13,7 @@ from ..core.errors import ConversionError, listing
 from ..core.limits import Limits
 from ..core.permutations import permuted
 from ..core.rearrange import Joined, Shuffled, sliced
-from .plan import Move, Operation, Term, Transpose, require_plain
+from .plan import Merge, Move, Operation, Term, Transpose, require_plain
 
 WEIGHT_NORM = "weight_norm"
 ADD_ONE, ADD_NOTHING = "add 1", "add 0"
@@ -214,10 +214,19 @@ def parse_step(step: str) -> Operation:
 
 def move_of(name: str, sources: Sequence[str], steps: Sequence[str]) -> Move:
     """Several sources are joined by rows before the steps, unless the first step folds them."""
-    folds = tuple(steps[:1]) == (WEIGHT_NORM,)
-    merge = fold_weight_norm if folds else join_rows if len(sources) > 1 else None
+    merge, operations, is_computed = _parse_steps(tuple(steps), len(sources) > 1)
+    return Move(name, tuple(map(Term, sources)), merge, operations, is_computed)
+
+
+@lru_cache(256)
+def _parse_steps(
+    steps: tuple[str, ...], has_several: bool
+) -> tuple[Merge | None, tuple[Operation, ...], bool]:
+    """Most tensors of a model take one of a few runs of steps."""
+    folds = steps[:1] == (WEIGHT_NORM,)
+    merge = fold_weight_norm if folds else join_rows if has_several else None
     operations = tuple(map(parse_step, steps[1:] if folds else steps))
-    return Move(name, tuple(map(Term, sources)), merge, operations, folds or computes(operations))
+    return merge, operations, folds or computes(operations)
 
 
 def computes(operations: Iterable[Operation]) -> bool:

@@ -40,6 +40,9 @@ class Transpose:
         return tensor.replace(shape=tensor.shape[::-1], data=data)
 
 
+Merge = Callable[[Sequence[TensorSnapshot]], TensorSnapshot]
+
+
 class Term(NamedTuple):
     """A tensor of the source, and what is done to it."""
 
@@ -52,7 +55,7 @@ class Move(NamedTuple):
 
     name: str
     terms: tuple[Term, ...]
-    merge: Callable[[Sequence[TensorSnapshot]], TensorSnapshot] | None = None
+    merge: Merge | None = None
     operations: tuple[Operation, ...] = ()
     """What is done once the terms are one tensor."""
     computes: bool = False
@@ -161,13 +164,11 @@ def require_plain(tensor: TensorSnapshot) -> TensorSnapshot:
 
 def build_tensor(move: Move, source: Mapping[str, TensorSnapshot]) -> TensorSnapshot:
     """Returns the tensor that one move makes, unread."""
-    parts = [source[term.name] for term in move.terms]
     if move.only_renames:
-        tensor = parts[0]
-    elif _needs_wide_values(move, parts):
-        tensor = _build_wide(move, parts)
+        tensor = source[move.terms[0].name]
     else:
-        tensor = _build(move, parts)
+        parts = [source[term.name] for term in move.terms]
+        tensor = (_build_wide if _needs_wide_values(move, parts) else _build)(move, parts)
     return tensor if tensor.name == move.name else tensor.replace(name=move.name)
 
 
@@ -216,12 +217,16 @@ def _kinds_after(moves: Iterable[Move], source: Checkpoint) -> dict[str, str]:
     kinds, found = dict(source.module_kinds), dict[str, str | None]()
     if not kinds:
         return {}
+    seen = set()
     for move in moves:
         old, new = move.terms[0].name, move.name
         while old and new:
             (old, _, before), (new, _, after) = old.rpartition("."), new.rpartition(".")
             if before.removeprefix("r#") != after.removeprefix("r#"):
                 break
+            if (old, new) in seen:  # and so is all above it
+                break
+            seen.add((old, new))
             if (kind := kinds.get(old)) and found.setdefault(new, kind) != kind:
                 found[new] = None
     return {path: kind for path, kind in found.items() if kind}

@@ -182,10 +182,10 @@ def _kinds_to_state(scales: list[Pair], view: ModelView) -> tuple[Use, Use]:
 
 def _is_open_scale(pair: Pair, view: ModelView) -> bool:
     """Whether this is the scale of a norm, and the user has not said what to add to it."""
+    if not pair.sources[0].endswith("weight") or any(s.startswith("add ") for s in pair.steps):
+        return False
     module = view.module_holding(pair.sources[0])
     if module.rank("weight") != 1 or module.leaves.keys() - {"weight", "bias"}:
-        return False
-    if not pair.sources[0].endswith("weight") or any(s.startswith("add ") for s in pair.steps):
         return False
     return pair.kind in NORMS or (not pair.finding.stated and names_norm(module))
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from ...checkpoint.facts import Usage
 from ...checkpoint.types import Schema
@@ -33,18 +34,24 @@ _POSITIONS = re.compile(r"(?i)pos\w*_emb|embed_pos|\bwpe\b")
 _TABLES = re.compile(r"inv_freq|rope\.freqs|freqs_cis")
 
 
-def _parts(pair: Pair) -> list[str]:
+@lru_cache(4096)
+def _parts_named(step: str) -> tuple[str, ...]:
+    return tuple(word for word in read_name(step).words if word in ("q", "k", "v"))
+
+
+def _parts(pair: Pair) -> tuple[str, ...]:
     """Tells which of q, k and v a tensor holds, by the Burn module's name or else by PyTorch's."""
     for name in (pair.name, *pair.sources[:1]):
         module = name if name.endswith("_bias") else parent_of(name)
-        for step in reversed(module.split(".")[-2:]):
-            if parts := [word for word in read_name(step).words if word in ("q", "k", "v")]:
-                return parts
-    return []
+        outer, _, own = module.rpartition(".")
+        if parts := _parts_named(own) or _parts_named(outer.rpartition(".")[2]):
+            return parts
+    return ()
 
 
 def _is_rotated(pair: Pair) -> bool:
-    return bool({"q", "k"} & set(_parts(pair)))
+    parts = _parts(pair)
+    return "q" in parts or "k" in parts
 
 
 def _conventions(pair: Pair, view: ModelView) -> Conventions:
@@ -54,7 +61,7 @@ def _conventions(pair: Pair, view: ModelView) -> Conventions:
 def check_rotary(port: Port, view: ModelView, schema: Schema | None) -> None:
     """Reorders q and k if the user says so, and asks where their order is in question."""
     answer, usage = view.evidence.rotary, schema.usage if schema else Usage()
-    done = {pair for pair in port.pairs if any(step.startswith(_STEPS) for step in pair.steps)}
+    done = {pair for pair in port.pairs for step in pair.steps if step.startswith(_STEPS)}
     if done and answer == "keep":
         cause = Message("the plan reorders q and k, which contradicts {rotary}", rotary="keep")
         raise OptionError(cause, hint="Drop the option, or edit the plan")
@@ -107,9 +114,11 @@ def _is_in_question(
     else:
         names = "\n".join(view.checkpoint)
         is_shown = bool(_TABLES.search(names) or (usage.rotary and not _POSITIONS.search(names)))
+    if not is_shown:
+        return False
     # PyTorch's own MultiheadAttention rotates nothing.
     plain = {} if is_known else port.fused_kinds()
-    return is_shown and any(parent_of(parent_of(pair.name)) not in plain for pair in orders)
+    return any(parent_of(parent_of(pair.name)) not in plain for pair in orders)
 
 
 def _obstacle(orders: dict[Pair, str | None], view: ModelView) -> str | None:
@@ -154,7 +163,7 @@ def _steps_for(pair: Pair, shape: Shape, conventions: Conventions, verb: str) ->
     step = f"{verb} {size}" if turned == size else f"{verb} {turned}/{size}"
     if shape == (size,):  # a norm of q or k
         return (step,)
-    parts = tuple(_parts(pair))
+    parts = _parts(pair)
     layout = FusedRows(parts, tuple(size * counts[part != "q"] for part in parts))
     if shape[0] != sum(layout.rows):
         return ()
