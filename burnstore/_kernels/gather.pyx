@@ -55,6 +55,14 @@ cdef class SmallReader:
         find_faults(self.data, self.size, faults)
         return not faults[<int>element_of(dtype)]
 
+    def shows_same(self, payload, SmallReader other not None, other_payload):
+        """Whether it has read one payload, and `other` the other, and their bytes are equal."""
+        if other is self or not (self.fetch(payload) and other.fetch(other_payload)):
+            return False
+        return self.size == other.size and not (
+            self.size and memcmp(self.data, other.data, self.size)
+        )
+
 
 cdef bint is_faint(const uint8_t* data, size_t count, Element element, double plain) noexcept:
     """Whether some of the floats are not zero, and yet none reaches the size `plain`."""

@@ -226,6 +226,16 @@ def same_bytes(first: Payload, second: Payload) -> bool:
     )
 
 
+class Comparer:
+    """Compares the payloads of two files in turn, and reads small ones many to a system call."""
+
+    def __init__(self) -> None:
+        self._left, self._right = (_codec.SmallReader(Span, InMemory, SMALL) for _ in range(2))
+
+    def same_bytes(self, first: Payload, second: Payload) -> bool:
+        return self._left.shows_same(first, self._right, second) or same_bytes(first, second)
+
+
 class RoundedToOdd(Payload):
     """f64 values as f32, rounded so that narrowing those to 16 bits is a single correct rounding.
 

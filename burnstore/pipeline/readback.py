@@ -13,7 +13,7 @@ from ..checkpoint.tags import encode_tensor
 from ..checkpoint.types import Schema
 from ..core.dtypes import DType
 from ..core.errors import BurnstoreError, ConversionError, listing
-from ..core.payloads import Cast, same_bytes
+from ..core.payloads import Cast, Comparer
 from ..core.questions import HALF_FLOATS
 from ..formats.flat import encode_scalar
 from ..locations.base import Location
@@ -71,10 +71,11 @@ def _faults(meant: Checkpoint, found: Checkpoint, target: Target) -> Iterator[Fa
         return
     slots = name_contents(meant.record.item).slots if meant.record else ()
     bare = {slot.name for slot in slots if not slot.is_param and meant.kind != "optimizer"}
+    comparer = Comparer()
     for name, other in zip(meant, found if by_order else meant, strict=True):
         if meant[name].param_id != found[other].param_id and name not in bare:
             yield name, "its parameter id differs"
-        if cause := _fault(meant[name], found[other], target.release):
+        if cause := _fault(meant[name], found[other], target.release, comparer):
             yield name, cause
     if found.orientation is not meant.orientation and meant.orientation is Orientation.PYTORCH:
         yield "", "it is not marked as being in PyTorch's layout"
@@ -115,7 +116,9 @@ def _value_of(node: Node, other: Node) -> object:
     return None if isinstance(node, SomeConstant) else node
 
 
-def _fault(meant: TensorSnapshot, found: TensorSnapshot, release: Release) -> str | None:
+def _fault(
+    meant: TensorSnapshot, found: TensorSnapshot, release: Release, comparer: Comparer
+) -> str | None:
     if found.shape != meant.shape:
         return f"its shape is {list(found.shape)}, not {list(meant.shape)}"
     expected, actual = meant.data, found.data
@@ -131,4 +134,4 @@ def _fault(meant: TensorSnapshot, found: TensorSnapshot, release: Release) -> st
         found_tag, actual = encode_tensor(found, release)
         if tag != found_tag:
             return "its quantization scheme differs"
-    return None if same_bytes(expected, actual) else "its values are not the same"
+    return None if comparer.same_bytes(expected, actual) else "its values are not the same"

@@ -15,7 +15,7 @@ from ..core.errors import ConversionError, OptionError, SchemaError, blame, coun
 from ..core.folding import fold_layers
 from ..core.frozen import frozen
 from ..core.messages import Message
-from ..core.payloads import same_bytes
+from ..core.payloads import Comparer
 from ..locations.base import Location
 from ..pipeline.job import Job
 from ..pipeline.progress import tracked
@@ -50,13 +50,15 @@ class Tolerance:
             raise OptionError("a tolerance is negative or not finite", hint="Give 0 or more")
 
 
-def _compare(a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance) -> Difference:
+def _compare(
+    a: TensorSnapshot, b: TensorSnapshot, tolerance: Tolerance, comparer: Comparer
+) -> Difference:
     result = Difference(a.name, [str(a.dtype), str(b.dtype)], [list(a.shape), list(b.shape)])
     if burn_shape(a.shape) != burn_shape(b.shape):
         return result
     tally = Tally(tolerance.atol, tolerance.rtol)
     alike = a.dtype is b.dtype and (a.dtype is not DType.QFLOAT or a.tag == b.tag)
-    if not (alike and same_bytes(a.data, b.data)):
+    if not (alike and comparer.same_bytes(a.data, b.data)):
         tally.add_tensors(a, b)
     tally.fill(result, math.prod(a.shape))
     # A tolerance is how one compares a checkpoint with its cast.
@@ -183,7 +185,7 @@ def _compare_layers(a: Checkpoint, b: Checkpoint, job: Job, tolerance: Tolerance
         if is_comparable := without_ones(expected.shape) == without_ones(found.shape):
             found = found.replace(shape=expected.shape)
         pair = (expected, found) if trace is a else (found, expected)
-        result.tensors.append(difference := _compare(*pair, tolerance))
+        result.tensors.append(difference := _compare(*pair, tolerance, Comparer()))
         deviation = measure_deviation(expected, found) if is_comparable else None
         result.errors[name] = deviation.whole if deviation else None
         is_exact = is_comparable and not difference.mismatched
@@ -234,9 +236,9 @@ def compare_files(
         ours, theirs = _scalars(a, b), _scalars(b, a)
         names = compare_names({**a, **ours}, {**b, **theirs})
         result.only_in_a, result.only_in_b = names.unused, names.missing
-        shared = [tensor for name, tensor in a.items() if name in b]
+        shared, comparer = [tensor for name, tensor in a.items() if name in b], Comparer()
         for tensor in tracked(shared, "comparing", job.progress):
-            result.tensors.append(_compare(tensor, b[tensor.name], tolerance))
+            result.tensors.append(_compare(tensor, b[tensor.name], tolerance, comparer))
         a.require_unchanged()
         b.require_unchanged()
         result.scalars = [
