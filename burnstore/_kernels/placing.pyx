@@ -57,6 +57,8 @@ cdef class Placer:
     @cython.final
     cdef object place_node(self, layout, node, example, str path, step):
         """The node lies at `step` below `path`. Few tensors need the two joined."""
+        if type(layout) is self.builtin_class:
+            layout = self.builtins.get(layout.name, layout)
         kind = type(layout)
         if kind is self.tensor_class:
             return self.place_tensor(layout, node, example, path, step)
@@ -67,8 +69,6 @@ cdef class Placer:
                 slot = self.place_tensor(layout.inner, node, example, path, step)
                 return self.some_constant if slot is None else slot
         path = path_to(path, step)
-        if kind is self.builtin_class and layout.name in self.builtins:
-            return self.struct(self.builtins[layout.name], node, example, path)
         if kind is self.struct_class:
             return self.struct(layout, node, example, path)
         return self.place_other(layout, node, example, path)

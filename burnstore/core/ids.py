@@ -16,7 +16,7 @@ _BASE32 = re.compile("[0-9a-vA-V]{2,13}")
 
 def checked_id(given: object, tensor: str | None = None) -> int:
     """A caller's id as an int. Refuses what no file could hold."""
-    if not isinstance(given, SupportsIndex) or not 0 <= index(given) < 1 << 64:
+    if not isinstance(given, int | SupportsIndex) or not 0 <= index(given) < 1 << 64:
         cause = f"the id {given!r} is not a u64"
         raise OptionError(cause, tensor=tensor, hint="Give a whole number from 0 to 2**64 - 1")
     return index(given)

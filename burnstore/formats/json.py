@@ -47,8 +47,10 @@ def read(source: Source, request: Request) -> Checkpoint:
 def _scalar(node: Node, plus_exponent: bool) -> bytes:
     if isinstance(node, JsonFloat):
         return node.text.encode()
+    if type(node) is int:
+        return b"%d" % node
     if not isinstance(node, float):
-        return _quote(node if isinstance(node, int | str) else None).encode()
+        return _quote(node).encode() if isinstance(node, int | str) else b"null"
     if not math.isfinite(node):
         raise ConversionError(f"JSON cannot hold the number {node}", hint="Write .mpk or .bpk")
     dtype, code = ("f32", "<f") if isinstance(node, Float32) else ("f64", "<d")

@@ -1,5 +1,6 @@
 """All that a passage through the pipeline goes by, apart from its source."""
 
+from collections.abc import Set
 from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,8 @@ class Policy:
     """Whether the schema describes whatever the record holds, rather than a model."""
     schema_must_fit: bool = True
     """False where the schema only helps to read, and the front then fits the tensors itself."""
+    checked_names: Set[str] | None = None
+    """The tensors whose shapes and types the front checks. A source of just these needs no fit."""
     may_change_layout: bool = False
     """Whether the front, or its user, may import the checkpoint after the steps have run."""
     shows_no_values: bool = False

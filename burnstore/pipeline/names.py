@@ -84,6 +84,8 @@ def _keep_layout(
     result = _rename(result, changes)
     if whole.schema or not (changes.schemas and job.policy.schema_must_fit):
         return result, ()
+    if result.keys() == job.policy.checked_names:
+        return result, ()
     fit = _fitting(job).fit(result, changes.schemas).require()
     if job.policy.schema_reaches_state:
         result = replace(result, schema=fit.schema)

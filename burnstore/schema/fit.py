@@ -9,7 +9,7 @@ from types import UnionType
 from .._codec import Placer, Slot
 from ..checkpoint import Checkpoint
 from ..checkpoint.kinds import kinds_holding
-from ..checkpoint.record import SOME_CONSTANT, Node, leaves_of
+from ..checkpoint.record import SOME_CONSTANT, Node
 from ..checkpoint.types import (
     CONST,
     Builtin,
@@ -162,7 +162,12 @@ def _attempt(schema: Schema, tree: Node, tensors: Checkpoint, release: Release) 
 
 
 def _holds(node: Node, types: type | UnionType) -> bool:
-    return any(isinstance(leaf, types) for leaf in leaves_of(node))
+    if type(node) not in (dict, list):
+        return isinstance(node, types)
+    for child in node.values() if type(node) is dict else node:
+        if child is not None and _holds(child, types):
+            return True
+    return False
 
 
 class _Fitter(Placer):
@@ -224,12 +229,12 @@ class _Fitter(Placer):
             self.result.refusal = self.result.refusal or error
             self.result.reach += node is not None
             return None
+        if type(given) is Builtin:
+            self.builtins[given.name] = layout
         match layout:
             case Tensor():  # from inside a Collapsing
                 return self.place(layout, node, example, path)
             case Struct():
-                if type(given) is Builtin:
-                    self.builtins[given.name] = layout
                 return self.struct(layout, node, example, path)
             case Option():
                 is_part = self._in_builtin and getattr(layout.inner, "name", "") in WIDTHS

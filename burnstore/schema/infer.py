@@ -56,7 +56,10 @@ def _candidates(minor: int) -> dict[frozenset[str], list[tuple[str, int]]]:
 
 
 class Recogniser:
-    """Tells built-ins in a record's tree, or confirms `declared` kinds in one made by nesting."""
+    """Tells built-ins in a record's tree, or confirms `declared` kinds in one made by nesting.
+
+    It serves one tree, which must not change meanwhile.
+    """
 
     def __init__(
         self,
@@ -67,36 +70,45 @@ class Recogniser:
     ) -> None:
         self._in_field_order = in_field_order
         self._leaves: dict[Struct, Struct] = {}
-        self._kinds: dict[object, str | None] = {}
+        self._verdicts: dict[tuple[str, int, int], bool] = {}
+        self._outlines: dict[tuple[object, ...], int] = {}
+        self._outline_by_id: dict[int, tuple[int, Node]] = {}
+        """Each node is kept with its outline, so that no other can get its id."""
         self._tensors, self._minor, self._declared = tensors, release.minor, declared
 
     def kind_of(self, node: dict[str, Node], path: str) -> str | None:
         if self._declared is None:
             candidates = _candidates(self._minor).get(frozenset(node), [])
         else:
-            candidates = [(self._declared.get(path, ""), LAST)]
-        if not candidates:
-            return None
-        # Layers repeat, so the answer is kept for a struct that holds only tensors and constants.
-        outline = self._outline(node)
-        key = candidates[0], outline
-        if not outline or key not in self._kinds:
-            found = (name for name, at in candidates if self.matches(Builtin(name), node, at))
-            self._kinds[key] = next(found, None)
-        return self._kinds[key]
+            candidates = [(self._declared[path], LAST)] if path in self._declared else []
+        for name, minor in candidates:
+            if self._is_builtin(name, node, minor):
+                return name
+        return None
 
-    def _outline(self, node: dict[str, Node]) -> tuple[object, ...]:
-        """All that `matches` can see of a struct of tensors and constants. Empty for any other."""
-        parts: list[object] = []
-        for name, child in node.items():
+    def _is_builtin(self, name: str, node: Node, minor: int) -> bool:
+        """Layers repeat, so the answer is kept for all nodes of one outline."""
+        if type(node) is not dict:
+            return self.matches(builtin_type(name, minor), node, minor)
+        key = name, minor, self._outline(node)
+        if key not in self._verdicts:
+            self._verdicts[key] = self.matches(builtin_type(name, minor), node, minor)
+        return self._verdicts[key]
+
+    def _outline(self, node: Node) -> int:
+        """Numbers a struct or a list by all that `matches` can see of it."""
+        if id(node) in self._outline_by_id:
+            return self._outline_by_id[id(node)][0]
+        parts: list[object] = [dict, *node] if type(node) is dict else [list]
+        for child in node.values() if type(node) is dict else node:
             if isinstance(child, Slot):
                 tensor = self._tensors[child.name]
-                parts.append((name, child.is_param, tensor.dtype.element, len(tensor.shape)))
-            elif child is None:
-                parts.append(name)
+                parts.append((child.is_param, tensor.dtype.element, len(tensor.shape)))
             else:
-                return ()
-        return tuple(parts)
+                parts.append(self._outline(child) if type(child) in (dict, list) else type(child))
+        number = self._outlines.setdefault(tuple(parts), len(self._outlines))
+        self._outline_by_id[id(node)] = number, node
+        return number
 
     def matches(self, layout: Type | None, node: Node, minor: int) -> bool:
         tensors_only = self._declared is not None
@@ -113,7 +125,7 @@ class Recogniser:
             case Option():
                 return node is None or self.matches(layout.inner, node, minor)
             case Builtin():
-                return self.matches(builtin_type(layout.name, minor), node, minor)
+                return self._is_builtin(layout.name, node, minor)
             case Struct() if type(node) is dict:
                 fields = dict(layout.fields)
                 return (
@@ -168,7 +180,7 @@ class Recogniser:
         if type(node) is dict and (kind := self.kind_of(node, path)):
             found[path] = kind
         for step, child in children_of(node):
-            if type(child) in (dict, list):
+            if type(child) is dict or type(child) is list:
                 self.kinds_in(child, f"{path}.{step}" if path else str(step), found)
         return found
 

@@ -2,9 +2,10 @@
 
 import gc
 
+import msgpack
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, ignoring_notices
 
 import burnstore
 from burnstore import nn
@@ -85,3 +86,43 @@ def test_a_late_value_that_overflows_the_module_changes_nothing(tmp_path):
     with pytest.raises(burnstore.BurnstoreError, match=r"layers\.9\.bias.*overflow"):
         narrow.load_file(tmp_path / "model", RECORDER)
     assert_same(values_of(narrow), before)
+
+
+@pytest.mark.parametrize("bias", [np.zeros((3, 1), "f4"), np.zeros(4, "f4"), np.zeros(3, "i4")])
+def test_a_record_with_all_the_names_is_still_held_to_the_module(tmp_path, bias):
+    stack = make_stack()
+    before = values_of(stack.load_record(values_of(stack)))
+    with ignoring_notices():
+        burnstore.save(values_of(make_stack()) | {"layers.9.bias": bias}, tmp_path / "model.mpk")
+    with pytest.raises(burnstore.RecorderError, match=r"layers\.9\.bias") as caught:
+        stack.load_file(tmp_path / "model", RECORDER)
+    assert isinstance(caught.value, burnstore.SchemaError)
+    assert_same(values_of(stack), before)
+
+
+def test_a_late_variant_without_tensors_must_agree(tmp_path):
+    class Cells(burnstore.Module):
+        cells: list[nn.Lstm]
+
+    odd = nn.Lstm(1, 1, hidden_activation=nn.Relu())
+    Cells([nn.Lstm(1, 1), nn.Lstm(1, 1), odd]).save_file(tmp_path / "model", RECORDER)
+    with pytest.raises(burnstore.RecorderError, match=r"cells\.2\.hidden_activation.*Relu"):
+        Cells([nn.Lstm(1, 1) for _ in range(3)]).load_file(tmp_path / "model", RECORDER)
+
+
+def test_a_late_layer_that_differs_deep_inside_is_no_built_in():
+    record = burnstore.NamedMpkBytesRecorder().record(nn.TransformerEncoder(4, 8, 2, 3))
+    tree = msgpack.unpackb(record)
+    tree["item"]["layers"][2]["mha"]["key"]["weight"]["param"]["shape"] = [16]
+    with burnstore.open(msgpack.packb(tree)) as checkpoint:
+        kinds = [checkpoint[f"layers.{n}.mha.query.weight"].kinds for n in range(3)]
+    assert kinds == [("TransformerEncoderLayer", "MultiHeadAttention", "Linear")] * 2 + [
+        ("Linear",)
+    ]
+
+
+def test_a_setting_of_a_built_in_cannot_hide_a_parameter():
+    conv = nn.Conv2d([1, 1], [1, 1])
+    conv.stride = (1, nn.Param([1.0]))
+    with pytest.raises(TypeError, match=r"stride\.1 is declared as a constant"):
+        conv.collect()

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import AbstractContextManager
 from dataclasses import MISSING, Field, field
 from functools import partial
@@ -45,7 +45,9 @@ _Enum = TypeVar("_Enum", bound="Enum")
 @runtime_checkable
 class _FileRecorder(Protocol):
     def record(self, record: Any, path: PathLike) -> None: ...
-    def open_record(self, source: Any, like: Any) -> AbstractContextManager[Checkpoint]: ...
+    def open_record(
+        self, source: Any, like: Any, *, checked_names: Set[str]
+    ) -> AbstractContextManager[Checkpoint]: ...
     def file_extension(self) -> str: ...
 
 
@@ -178,7 +180,7 @@ class Module(Declared):
         _expect(recorder, _FileRecorder, "a file recorder, such as CompactRecorder()")
         survey = Survey(self)
         like = None if allow_unused else survey.schema(with_sizes=False)
-        with recorder.open_record(path, like) as record:
+        with recorder.open_record(path, like, checked_names=survey.tensors.keys()) as record:
             load_record(survey, record, allow_unused)
         return self
 

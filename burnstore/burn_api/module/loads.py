@@ -23,9 +23,10 @@ def _check_variants(survey: Survey, tree: Node) -> None:
     for path, variant in survey.variants.items():
         node = tree
         for step in filter(None, path.split(".")):
-            children = dict(enumerate(node)) if type(node) is list else node
-            key = int(step) if type(node) is list and step.isdigit() else step
-            node = children.get(key) if type(children) is dict else None
+            if type(node) is list and step.isdigit() and int(step) < len(node):
+                node = node[int(step)]
+            else:
+                node = node.get(step) if type(node) is dict else None
         if type(node) is dict and len(node) == 1 and variant not in node:
             raise SchemaError(
                 f"the record has the variant {next(iter(node))}, and the module has {variant}",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ..._codec import Slot
@@ -38,13 +39,15 @@ from ..weights.apply import Transfer, Weights
 from .fields import OPEN, Declared, Open, Spec, as_field, declared_type, has_backend, specs_of
 from .param import Held, Param, held_from
 
-_PLAIN_CONSTANTS = (bool, int, float, str, type(None))
+_PLAIN_CONSTANTS = frozenset({bool, int, float, str, type(None)})
 Containers = tuple[str, ...]
 """Each level of a path as Burn's visitor is told of it, such as "Struct:Linear" or "Vec"."""
 
 
 def params_in(value: object) -> Iterator[Param[Any]]:
     """Every parameter that can be reached, whether or not it is declared."""
+    if type(value) in _PLAIN_CONSTANTS:
+        return
     if isinstance(value, Param):
         yield value
     elif isinstance(value, Declared):
@@ -91,7 +94,15 @@ class _ClassFacts(NamedTuple):
     """The fields whose types do not mention the backend."""
 
 
-def _facts_of(cls: type[Declared]) -> _ClassFacts:
+def _facts_of(cls: Any) -> _ClassFacts:
+    """The class keeps them, as each module is surveyed when it is made."""
+    if "_facts" not in vars(cls):
+        cls._facts = _work_out_facts(cls)
+    facts: _ClassFacts = cls._facts
+    return facts
+
+
+def _work_out_facts(cls: type[Declared]) -> _ClassFacts:
     specs, kind = specs_of(cls), cls._builtin or cls.__name__
     inner = {name: spec.inner if isinstance(spec, Option) else spec for name, spec in specs.items()}
     return _ClassFacts(
@@ -120,6 +131,7 @@ class Survey(Weights):
         self._has_twins = True
         self._read_ahead: dict[str, Array | None] = {}
         self._facts: dict[type, _ClassFacts] = {}
+        self._type_if_absent = cache(partial(declared_type, strict=False))
         self._origin = type(root).__name__
         with collector_paused:
             self._root, self.tree = self.visit(OPEN, root, Place())
@@ -128,18 +140,18 @@ class Survey(Weights):
         if isinstance(spec, type):
             return self._module(spec, value, *place)
         match spec:
+            case Option() if value is None:
+                return self._type_if_absent(spec), None
+            case Option(inner):
+                layout, node = self.visit(inner, value, place)
+                return Option(layout), SOME_CONSTANT if node is None else node
+            case Items() | Vec():
+                return self._sequence(spec, value, place)
             case Open():
                 return self.visit(_spec_shown_by(value), value, place)
             case Collapsing(inner):
                 layout, node = self.visit(inner, value, place)
                 return Collapsing(layout), node
-            case Option() if value is None:
-                return declared_type(spec, strict=False), None
-            case Option(inner):
-                layout, node = self.visit(inner, value, place)
-                return Option(layout), SOME_CONSTANT if node is None else node
-            case Vec() | Items():
-                return self._sequence(spec, value, place)
             case Tensor(element):
                 if not isinstance(value, Param):
                     raise self._wrong(place.name, "an nn.Param", value)
@@ -180,6 +192,8 @@ class Survey(Weights):
         if len(specs) != len(value):
             raise self._wrong(place.name, f"{len(specs)} items, not {len(value)}", value)
         form = spec.form if isinstance(spec, Items) else "vec"
+        if _PLAIN_CONSTANTS.issuperset(map(type, value)) and specs.count(CONST) == len(specs):
+            return Items(specs, form), [None] * len(specs)  # such as a convolution's stride
         container = {"vec": "Vec", "tuple": "Tuple"}.get(form or "", "Array")
         visited = [
             self.visit(each, value[n], place.down(n, container)) for n, each in enumerate(specs)
@@ -206,12 +220,12 @@ class Survey(Weights):
             if name not in values:
                 raise TypeError(f"{cls.__name__} has no value for its field {name!r}")
             path, value, spec = prefix + name, values[name], specs[name]
-            # Most fields are a built-in's parameters and numbers, whose layouts go without saying.
+            # Most fields are a built-in's parameters, whose layouts go without saying.
             if builtin and name in elements and isinstance(value, Param):
                 self._add_param(value, elements[name], path, kinds, containers)
                 node[name] = Slot(path, True)
-            elif builtin and type(value) in _PLAIN_CONSTANTS and spec is CONST:
-                node[name] = None
+            elif spec is CONST and type(value) in _PLAIN_CONSTANTS:
+                layouts[name], node[name] = CONST, None
             elif isinstance(spec, type):
                 layouts[name], node[name] = self._module(spec, value, path, kinds, containers)
             else:
@@ -229,7 +243,7 @@ class Survey(Weights):
         if builtin:
             return builtin, node
         if is_enum:
-            absent = {name: declared_type(spec, strict=False) for name, spec in specs.items()}
+            absent = {name: self._type_if_absent(spec) for name, spec in specs.items()}
             return EnumType(kind, tuple((absent | layouts).items())), node
         for name in collapsing:
             layouts[name] = as_field(specs[name], layouts[name])

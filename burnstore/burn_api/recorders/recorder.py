@@ -1,6 +1,6 @@
 """What every recorder does: a thin front on reading, casting and writing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -117,7 +117,9 @@ class Recorder:
         return Job(self._options, policy, schemas)
 
     @contextmanager
-    def open_record(self, source: Any, like: Any, convert: bool = True) -> Iterator[Checkpoint]:
+    def open_record(
+        self, source: Any, like: Any, convert: bool = True, checked_names: Set[str] | None = None
+    ) -> Iterator[Checkpoint]:
         """The record, unread, for `Module`. Whatever fails meanwhile fails as a `RecorderError`."""
         place = locate(self._locate(source))
         ours = make_envelope(self._precision, self._target, self._precision.floats)
@@ -126,7 +128,7 @@ class Recorder:
             place.held() as place,
             recording(place.name, lambda: differences(place, ours)),
         ):
-            job = self._job_for(like, convert)
+            job = self._job_for(like, convert).with_policy(checked_names=checked_names)
             if like is None and not self._target.format.has_names and _is_bare_array(place, job):
                 job = self._job_for(np.ndarray, convert)
             with read(place, job, require=self._require_format) as checkpoint:
