@@ -18,6 +18,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "burn
 _EXTENSION = "_codec" + sysconfig.get_config_var("EXT_SUFFIX")
 _FLAGS = ["-shared", "-fPIC", "-O1", "-g1", "-w", "-fno-omit-frame-pointer"]
 _FLAGS += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# Cython's own quick constructor adds 0 to a null pointer, which is harmless but would stop clang.
+_FLAGS += ["-DCYTHON_VECTORCALL_TPNEW=0"]
 
 
 def _output(*command):

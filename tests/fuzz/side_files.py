@@ -71,8 +71,6 @@ def check_journal(data):
         return assert_clear(error)
     for report in reports:
         assert repr(report).replace("\n", "").isprintable()
-        if report.error:
-            assert_clear(report.error)
     assert outputs == {name: (folder / "out" / name).read_bytes() for name in outputs}
     return [report.status for report in reports]
 

@@ -69,7 +69,7 @@ class Manifest:
     @property
     def library(self) -> str:
         path = _table(self.table, "lib").get("path", "src/lib.rs")
-        return os.path.normpath(os.path.join(self.folder or "", str(path)))
+        return _resolved(self.folder or "", path)
 
     @property
     def is_from_burns_repository(self) -> bool:
@@ -120,6 +120,11 @@ def _table(parent: Any, *keys: str) -> Table:
 
 def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def _resolved(base: str, path: Any) -> str:
+    """A path that a manifest gives. One with a null character names no file, like any wrong one."""
+    return os.path.normpath(os.path.join(base, str(path).replace("\0", "\ufffd")))
 
 
 def _upwards(folder: str) -> Iterator[str]:
@@ -285,7 +290,7 @@ class Cargo:
                     continue
                 if "path" not in _table(entry):
                     return []
-                folder = os.path.normpath(os.path.join(base, str(entry["path"])))
+                folder = _resolved(base, entry["path"])
                 version = self._peek(folder).get("version")
                 if not isinstance(version, str) or _satisfies(version, dependency.requirement):
                     return [folder]
@@ -334,7 +339,7 @@ def _dependencies(
             yield Dependency(
                 key,
                 package=str(details.get("package", key)),
-                folder=None if path is None else os.path.normpath(os.path.join(base, str(path))),
+                folder=None if path is None else _resolved(base, path),
                 requirement="" if "git" in details else str(details.get("version", "")),
                 features=tuple(map(str, features)),
                 is_plain=section is sections[-1],
