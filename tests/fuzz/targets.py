@@ -1,11 +1,14 @@
 """One fuzz target for each parser: a check on bytes, its seeds, and how to mutate them."""
 
 import io
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
+from math import inf, nan
+from random import Random
 from unittest import mock
 
 import numpy as np
@@ -191,6 +194,36 @@ def _mutate_header(start, width, alignment, filler, data, mutate):
     return head + filler * (-len(head) % alignment) + data[end + -end % alignment :]
 
 
+_ODD_VALUES = (None, True, 0, 1, 2, 3, -1, 0.5, 1e38, 1e308, 1 << 64, 10**400, nan, inf, "", "\0")
+
+
+def _places_in(node):
+    """Yields each list or object within a JSON value, with each of its keys."""
+    for key in range(len(node)) if type(node) is list else node if type(node) is dict else ():
+        yield node, key
+        yield from _places_in(node[key])
+
+
+def _mutate_json(words, data, mutate):
+    """Changes or adds one value in lines of JSON, since few changes to bytes leave any JSON."""
+    random = Random(mutate(data))
+    try:
+        lines = list(map(json.loads, data.splitlines()))
+        node, key = random.choice(list(_places_in(lines)))
+    except (ValueError, IndexError, RecursionError):
+        return None
+    word = random.choice(words.split())
+    odd = random.choice(_ODD_VALUES)
+    mutated = mutate(str(node[key]).encode(errors="replace")).decode(errors="replace")
+    value = random.choice((odd, odd, odd, word, mutated, [odd], [word], {word: odd}, {mutated: 2}))
+    node[random.choice((key, random.choice(words.split()))) if type(node) is dict else key] = value
+    return "\n".join(map(json.dumps, lines)).encode()
+
+
+def _json_target(check, seeds, words, longest=2048):
+    return Target(check, seeds, words + _JSON, partial(_mutate_json, words), longest)
+
+
 def _mutate_member(repack, data, mutate):
     try:
         return repack(data, mutate)
@@ -275,22 +308,16 @@ TARGETS = {
     "torch-tar": Target(
         _check_and_rewrite, seeds.torch_tars, _TORCH, partial(_mutate_member, seeds.retarred)
     ),
-    "shards": Target(
+    "shards": _json_target(
         _check_shard_index,
         seeds.shard_indexes,
-        rf"weight_map outside .safetensors .index.json link sub/ ../ ./ \\ \u0000 C:{_JSON}",
+        r"weight_map outside .safetensors .index.json link sub/ ../ ./ \\ \u0000 C:",
     ),
     "rust": Target(_check_rust, seeds.rust_sources, _RUST, longest=1024),
     "plan": Target(_check_plan, lambda: seeds.PLANS, _PLAN),
-    "history": Target(_check_history, lambda: _ports()[1], f"{_PLAN} true false{_JSON}"),
-    "journal": Target(
-        side_files.check_journal, side_files.journals, _JOURNAL + _JSON, longest=2048
-    ),
+    "history": _json_target(_check_history, lambda: _ports()[1], f"{_PLAN} true false", 6 << 10),
+    "journal": _json_target(side_files.check_journal, side_files.journals, _JOURNAL),
     "cargo": Target(side_files.check_cargo, lambda: side_files.MANIFESTS, _CARGO, longest=2048),
-    "config": Target(
-        side_files.check_config, lambda: side_files.CONFIGS, _CONFIG + _JSON, longest=1024
-    ),
-    "adapter": Target(
-        side_files.check_adapter, lambda: side_files.ADAPTERS, _ADAPTER + _JSON, longest=1024
-    ),
+    "config": _json_target(side_files.check_config, lambda: side_files.CONFIGS, _CONFIG),
+    "adapter": _json_target(side_files.check_adapter, lambda: side_files.ADAPTERS, _ADAPTER),
 }
