@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from unittest import mock
 
@@ -32,8 +33,10 @@ def _write(folder, files):
 
 
 def _run_batch(folder):
-    options = {"to": "bpk", "jobs": 1, "copy_others": True, "sync": False}
-    return burnstore.convert_many(folder / "runs", folder / "out", **options)
+    """The work stays in this process, whose coverage the fuzzer sees."""
+    with ThreadPoolExecutor(1) as executor:
+        options = {"to": "bpk", "executor": executor, "copy_others": True, "sync": False}
+        return burnstore.convert_many(folder / "runs", folder / "out", **options)
 
 
 @cache
