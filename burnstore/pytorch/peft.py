@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
@@ -74,7 +75,7 @@ def _look_up(patterns: Mapping[str, float], module: str, default: float) -> floa
 
 
 def _is_number(value: object) -> TypeGuard[float]:
-    return type(value) is int or (type(value) is float and math.isfinite(value))
+    return (type(value) is int or type(value) is float) and abs(value) <= sys.float_info.max
 
 
 def _malformed(key: str, wanted: str) -> FormatError:
@@ -94,7 +95,7 @@ def _patterns(config: Mapping[str, Any], key: str) -> dict[str, float]:
     try:
         for pattern in patterns:
             _for_whole_path(pattern)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise _malformed(key, f"keyed by regular expressions ({error})") from None
     return patterns
 

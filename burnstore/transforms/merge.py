@@ -15,6 +15,8 @@ from ..core.rearrange import transposed as turned
 from .casts import Caster
 from .columns import columns_by_bias, columns_test
 
+_LARGEST_F32 = 3.4e38
+
 
 class _Merged(Payload):
     """`base + scale * left @ right`, where the three tensors are all f32 or all f64."""
@@ -52,6 +54,12 @@ def merged_tensor(
     written_type: DType | None,
 ) -> TensorSnapshot:
     """Returns `base + scale * left @ right` of the three parts, as `dtype` and rounded once."""
+    if abs(scale) > _LARGEST_F32:
+        raise ConversionError(
+            f"its LoRA update would be scaled by {scale:.3g}, which is too large for an f32",
+            tensor=parts[0].name,
+            hint="Check the adapter's alpha",
+        )
     wide = DType.F64 if DType.F64 in (dtype, written_type) else DType.F32
     data = _Merged([caster.tensor(each, wide) for each in parts], scale, transposed)
     return caster.round_computed(parts[0].replace(dtype=wide, data=data, tag=None), dtype)

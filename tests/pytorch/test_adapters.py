@@ -50,6 +50,21 @@ def test_every_front_merges_alike():
         assert np.allclose(copy["fc.weight"].numpy(), TUNED, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"lora_alpha": 1e39}, "too large for an f32"),
+        ({"lora_alpha": 10**400}, "`lora_alpha` is not"),
+        ({"alpha_pattern": {"f{4294967296}": 1}}, "regular expressions"),
+        ({"rank_pattern": {"(" * 5000: 1}}, "regular expressions"),
+    ],
+)
+def test_a_setting_that_would_overflow_is_refused(settings, cause):
+    save_adapter(**settings)
+    with pytest.raises(BurnstoreError, match=cause):
+        burnstore.load("hf", adapter="lora")
+
+
 def test_a_merged_weight_is_rounded_once():
     narrow = BASE.astype(ml_dtypes.bfloat16)
     burnstore.save({"fc.weight": narrow}, "half.safetensors", metadata={"format": "pt"})

@@ -139,6 +139,7 @@ def test_a_version_is_never_guessed(lock, names):
     ("files", "cause"),
     [
         (app('trunks = "3"'), "the dependency `trunks` is not on this machine"),
+        (app(r'trunks = { path = "../fork\u0000" }'), "`trunks` is not on this machine"),
         (
             app('trunks = "1"', PATCH) | {"app/Cargo.lock": locked("trunks", "1.2.0")},
             "may be any of fork, trunks-1.2.0",
