@@ -100,7 +100,7 @@ class InMemory(Payload):
         return memoryview(self.owner).cast("B") if self.nbytes else memoryview(b"")
 
 
-class Joined(Payload):
+class Scattered(Payload):
     """Many buffers, one after another. A file can take them in one call, without a copy."""
 
     __slots__ = ("parts",)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .._codec import Gatherer, weigh
 from ..core.fading import plain_size
-from ..core.payloads import CHUNK, SMALL, Cast, InMemory, Joined, Payload, Span, scratch
+from ..core.payloads import CHUNK, SMALL, Cast, InMemory, Payload, Scattered, Span, scratch
 from ..core.rearrange import Transposed
 from ..streams.sinks import Sink
 from ..streams.sources import Progress
@@ -43,7 +43,7 @@ def _pour_piece(piece: Piece, sink: Sink) -> Iterator[int]:
             yield weight
     elif isinstance(piece, Span):
         yield from _pour_span(piece, sink)
-    elif isinstance(piece, Joined):
+    elif isinstance(piece, Scattered):
         sink.write_all(piece.parts)
         yield piece.nbytes
     else:

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from ..checkpoint.facts import Format
 from ..core.errors import FormatError
-from ..core.payloads import Cast, Joined, Span
+from ..core.payloads import Cast, Scattered, Span
 from ..formats.detection import HEAD, detect
 from ..formats.pieces import Piece
 from ..locations.base import Address, Location
@@ -104,7 +104,7 @@ class _Layout(NamedTuple):
             return self.decision
         data = memoryview(file.data)
         parts = [data[each] if isinstance(each, slice) else each for each in self.copied]
-        return self.decision._replace(pieces=[Joined(parts)])
+        return self.decision._replace(pieces=[Scattered(parts)])
 
     def holds_for(self, key: tuple[object, ...], file: Preloaded, neighbours: Neighbours) -> bool:
         if key != self.key or self.cut(file.data) != self.structure:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, repeat
 
 from .._codec import Slot
@@ -39,20 +39,30 @@ _tensor_type, _builtin_type = cache(Tensor), cache(Builtin)
 
 
 @cache
-def _candidates(minor: int) -> dict[frozenset[str], list[tuple[str, int]]]:
-    """Built-ins by field names. A stamp may be off, so other releases follow the stamped one."""
+def _modules_by_fields() -> dict[frozenset[str], dict[str, None]]:
+    """The built-ins that have these fields in some release. No type is parsed, which is slow."""
+    found: dict[frozenset[str], dict[str, None]] = {}
+    for name, _, _, text in MODULES:
+        fields = frozenset(field.partition(":")[0] for field in text.split())
+        found.setdefault(fields, {})[name] = None
+    return found
+
+
+@lru_cache(1024)
+def _candidates(fields: frozenset[str], minor: int) -> list[tuple[str, int]]:
+    """The built-ins with these fields, each with a release that has them.
+
+    A stamp may be off, so other releases follow the stamped one.
+    """
     with_bytes = bool(RELEASES[minor].dtype_names)
     minors = range(FIRST + 1, LAST + 1) if with_bytes else [FIRST]
-    found: dict[frozenset[str], dict[tuple[str, Type], int]] = {}
+    found: dict[tuple[str, Type], int] = {}
     for other in sorted(minors, key=lambda other: abs(other - minor)):
-        for name, *_ in MODULES:
-            if isinstance(layout := builtin_type(name, other), Struct):
-                fields = frozenset(field for field, _ in layout.fields)
-                found.setdefault(fields, {}).setdefault((name, layout), other)
-    return {
-        fields: [(name, other) for (name, _), other in layouts.items()]
-        for fields, layouts in found.items()
-    }
+        for name in _modules_by_fields().get(fields, ()):
+            layout = builtin_type(name, other)
+            if isinstance(layout, Struct) and dict(layout.fields).keys() == fields:
+                found.setdefault((name, layout), other)
+    return [(name, other) for (name, _), other in found.items()]
 
 
 class Recogniser:
@@ -78,7 +88,7 @@ class Recogniser:
 
     def kind_of(self, node: dict[str, Node], path: str) -> str | None:
         if self._declared is None:
-            candidates = _candidates(self._minor).get(frozenset(node), [])
+            candidates = _candidates(frozenset(node), self._minor)
         else:
             candidates = [(self._declared[path], LAST)] if path in self._declared else []
         for name, minor in candidates:
@@ -151,7 +161,7 @@ class Recogniser:
         names = list(node)
         if self._declared is not None or not self._in_field_order:
             return True
-        found = _candidates(self._minor)[frozenset(node)]
+        found = _candidates(frozenset(node), self._minor)
         layouts = (builtin_type(kind, minor) for name, minor in found if name == kind)
         return any(
             isinstance(each, Struct) and names == list(dict(each.fields)) for each in layouts
