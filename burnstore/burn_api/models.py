@@ -5,6 +5,7 @@ from typing import Any
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Orientation
+from ..core.collector import collector_paused
 from ..core.errors import unanswered
 from ..core.messages import Use
 from ..core.questions import Question
@@ -33,6 +34,7 @@ def weights_of(module: object) -> Weights:
     raise TypeError(f"expected an instance of a burnstore or torch module, not {module!r}")
 
 
+@collector_paused
 def model_to_save(model: Any, given: dict[str, Any]) -> tuple[Checkpoint, dict[str, Any]] | None:
     """Returns what `save` writes for a module, and the keywords that save it in the right layout.
 
@@ -57,6 +59,7 @@ def model_to_save(model: Any, given: dict[str, Any]) -> tuple[Checkpoint, dict[s
     return schema.state, given | {"from_pytorch": True, "schema": schema}
 
 
+@collector_paused
 def weights_to_load(module: object, options: Options) -> Weights:
     """Returns a module as `load_into` sees it, with the user's answers about its layout."""
     if not is_torch_module(module):
@@ -88,6 +91,7 @@ def _layout_shown(checkpoint: Checkpoint, module: Survey) -> Orientation:
     raise unanswered([Question("layout", text, (Use(to_pytorch=True), Use(from_pytorch=True)))])
 
 
+@collector_paused
 def load_model(
     checkpoint: Checkpoint, weights: Weights, transfer: Transfer, options: Options
 ) -> ApplyResult:

@@ -144,6 +144,7 @@ class Module(Declared):
         tensors = Survey(self).tensors.values()
         return sum(prod(tensor.shape) for tensor in tensors if tensor.dtype.element == "float")
 
+    @collector_paused
     def into_record(self) -> Checkpoint:
         """A copy of the weights, with their ids and their tree, for a recorder to write."""
         return in_memory(Survey(self).as_record())
@@ -195,6 +196,7 @@ class Module(Declared):
         _expect(store, _Store, "a store, such as BurnpackStore.from_file(path)")
         return store.apply_to(self)
 
+    @collector_paused
     def collect(
         self,
         filter: PathFilter | None = None,
@@ -208,6 +210,7 @@ class Module(Declared):
         checkpoint.notices.listener = warn
         return list(checkpoint.hand_over().values())
 
+    @collector_paused
     def apply(
         self,
         snapshots: Iterable[TensorSnapshot] | Mapping[str, TensorSnapshot],
