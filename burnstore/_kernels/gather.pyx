@@ -9,7 +9,10 @@ def weigh(list pieces not None, tuple left_out not None=()):
     """How many bytes the pieces of a file are made from, but for those of the classes left out."""
     cdef uint64_t total = 0, size
     for piece in pieces:
-        if type(piece) not in left_out:
+        for kind in left_out:
+            if type(piece) is kind:
+                break
+        else:
             size = len(piece) if isinstance(piece, (bytes, bytearray)) else piece.nbytes
             total += min(size, UINT64_MAX - total)
     return total
@@ -90,6 +93,8 @@ cdef class Gatherer(SmallReader):
 
     cdef object cast_class, transposed_class
     cdef double plain_size
+    cdef object source_type, target_type
+    cdef Cast plan  # between those two types
 
     def __init__(
         self, span_class, memory_class, largest, cast_class, transposed_class, double plain_size
@@ -150,7 +155,10 @@ cdef class Gatherer(SmallReader):
     cdef Py_ssize_t convert(self, piece, uint8_t* out, size_t room) except -1:
         if not self.fetch(piece.inner):
             return LEFT
-        cdef Cast plan = plan_cast(piece.source_type, piece.target_type, False, False)
+        if piece.source_type is not self.source_type or piece.target_type is not self.target_type:
+            self.plan = plan_cast(piece.source_type, piece.target_type, False, False)
+            self.source_type, self.target_type = piece.source_type, piece.target_type
+        cdef Cast plan = self.plan
         cdef size_t width = WIDTH[<int>plan.source], new_width = WIDTH[<int>plan.target]
         cdef size_t count = self.size // width, rows, stride
         if not count or self.size % width or count * new_width > room:

@@ -209,12 +209,15 @@ cdef class BurnpackWriter(TensorWriter):
         `paddings` has the zeros of each length below the alignment.
         """
         cdef list entries = []
-        cdef uint64_t padding, start, end = 0, alignment = len(paddings)
+        cdef uint64_t padding, size, start, end = 0, alignment = len(paddings)
         for name, tensor in self.snapshots.by_name.items():
             data = self.take_frame(tensor)
             padding = (alignment - end % alignment) % alignment
-            start = <object>end + padding  # as Python's integers, which refuse to wrap
-            end = <object>start + data.nbytes
+            size = data.nbytes
+            if padding > UINT64_MAX - end or size > UINT64_MAX - end - padding:
+                raise OverflowError("a burnpack has no offset of 2**64 or more")
+            start = end + padding
+            end = start + size
             self.pieces.append(paddings[padding])
             self.pieces.append(data)
             self.put_entry(name, start, end, id_as_number(tensor))

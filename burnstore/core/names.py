@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
 
 from .frozen import frozen
 
@@ -35,7 +36,7 @@ def glob_matcher(globs: Sequence[str]) -> Callable[[str], bool]:
 
 
 def has_keywords(names: Iterable[str]) -> bool:
-    return not _KEYWORDS.isdisjoint(".".join(names).split("."))
+    return not _KEYWORDS.isdisjoint(chain.from_iterable(map(str.split, names, repeat("."))))
 
 
 def with_raw_prefixes(name: str) -> str:

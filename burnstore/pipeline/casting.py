@@ -92,7 +92,5 @@ def change_types(
 
     on_underflow = partial(_judge_underflow, changes, holds_state, notices)
     caster = Caster(notices, job.options.on_overflow, on_underflow=on_underflow)
-    has_exceptions = spares_squares or factors or keep
-    return cast_floats(
-        checkpoint, dtype, caster, is_cast if has_exceptions else chosen.__contains__
-    )
+    has_exceptions = spares_squares or factors or keep or chosen is not checkpoint.tensors
+    return cast_floats(checkpoint, dtype, caster, is_cast if has_exceptions else None)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 from ..core.folding import format_indices
@@ -15,6 +15,7 @@ _DEEPEST = 32
 _MOMENTS = ("moment_1", "moment_2")  # an optimizer's means of gradients and of squares, no layers
 
 
+@lru_cache(4096)
 def _stem(step: str) -> tuple[str, bool]:
     """A step of a name without the number at its end, and whether it had one."""
     if step in _MOMENTS:

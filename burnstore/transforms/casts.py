@@ -127,13 +127,14 @@ def refuse_underflow(name: str, dtype: DType, error: float) -> None:
 
 
 def cast_floats(
-    checkpoint: Checkpoint, dtype: DType, caster: Caster, chosen: Callable[[str], bool]
+    checkpoint: Checkpoint, dtype: DType, caster: Caster, chosen: Callable[[str], bool] | None
 ) -> Checkpoint:
+    """Casts the floats whose names are `chosen`, or all of them."""
     cast = {
         name: caster.tensor(tensor, dtype)
         for name, tensor in checkpoint.items()
         if (old := tensor.dtype) is not dtype and old.element == "float" and old.itemsize
-        if chosen(name)
+        if chosen is None or chosen(name)
     }
     return _with_cast(checkpoint, cast)
 
