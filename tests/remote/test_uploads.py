@@ -118,7 +118,7 @@ def test_a_part_that_is_refused_ends_the_upload(s3, bucket, arrays, monkeypatch)
 
 def test_an_output_that_reads_back_wrong_never_appears(store, arrays, monkeypatch):
     folder, client = store
-    monkeypatch.setattr("burnstore.pipeline.readback.same_bytes", lambda *_: False)
+    monkeypatch.setattr("burnstore.core.payloads.Comparer.same_bytes", lambda *_: False)
     with pytest.raises(ConversionError, match="does not read back"):
         burnstore.save(arrays, f"{folder}/m.bpk", verify=True)
     assert traces(folder, client) == []
