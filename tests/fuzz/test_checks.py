@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 import support
+from fuzz.builders import saved
 from fuzz.checks import check_file
 from fuzz.targets import TARGETS
 
@@ -20,6 +21,11 @@ def test_the_checks_catch_a_misread(monkeypatch):
     monkeypatch.setattr(Span, "chunks", lambda span: (bytes(c)[::-1] for c in read(span)))
     with pytest.raises(AssertionError):
         check_file(data)
+
+
+def test_the_checks_allow_an_import_to_transpose():
+    layer = {"fc.weight": np.arange(6, dtype="f4").reshape(2, 3), "fc.bias": np.ones(2, "f4")}
+    assert check_file(saved(layer, to="safetensors", metadata={"format": "pt"}), ["bpk"])
 
 
 def test_the_checks_catch_a_stray_exception(monkeypatch):
