@@ -7,7 +7,7 @@ from itertools import chain
 
 from ..checkpoint import Checkpoint
 from ..checkpoint.facts import Format, Origin
-from ..core.collector import collector_paused as collector_paused
+from ..core.collector import collector_paused
 from ..core.errors import BurnstoreError, blame
 from ..core.notices import Notices
 from ..formats.detection import HEAD, detect, is_safetensors

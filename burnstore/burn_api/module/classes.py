@@ -24,10 +24,10 @@ import numpy as np
 from ...checkpoint import Checkpoint
 from ...checkpoint.snapshot import TensorSnapshot, by_name
 from ...checkpoint.types import Option, Schema, Tensor
+from ...core.collector import collector_paused
 from ...core.errors import blame, listing
 from ...core.notices import warn
 from ...locations import PathLike
-from ...pipeline.index import collector_paused
 from ...pipeline.memory import from_arrays, in_memory
 from ..weights.adapters import Adapter
 from ..weights.apply import Transfer, apply_to, collect

@@ -25,10 +25,10 @@ from ...checkpoint.types import (
     Vec,
 )
 from ...core.arrays import Array
+from ...core.collector import collector_paused
 from ...core.errors import BurnstoreError, ConversionError
 from ...core.ids import ParamId
 from ...core.names import has_keywords, with_raw_prefixes
-from ...pipeline.index import collector_paused
 from ...pipeline.memory import read_small
 from ...schema.infer import known_tensors
 from ...schema.settings import COLUMNS, NORM_FIRST
