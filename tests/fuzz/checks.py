@@ -94,7 +94,9 @@ def _assert_rewrites(source, checkpoint, found, to, options):
     except BurnstoreError as error:
         assert_clear(error)
         return
-    if to.startswith("bin") and not checkpoint.origin.positional and not options.get("schema"):
+    if checkpoint.kind == "optimizer" and not found:  # beside a schema, it may be a cut model
+        options = {}
+    elif to.startswith("bin") and not checkpoint.origin.positional and not options.get("schema"):
         options = {"schema": checkpoint}
     elif checkpoint.kind != "model":
         options = {}

@@ -28,6 +28,11 @@ def test_the_checks_allow_an_import_to_transpose():
     assert check_file(saved(layer, to="safetensors", metadata={"format": "pt"}), ["bpk"])
 
 
+def test_the_checks_allow_an_optimizer_that_has_no_state():
+    pack = support.raw_bpk({"tensors": {}, "scalars": {"1.__rank": {"UInt": 2}}}, b"")
+    assert check_file(pack, ["bin"]) == {}
+
+
 def test_the_checks_catch_a_stray_exception(monkeypatch):
     monkeypatch.setattr(json, "loads", lambda *_, **__: [][0])
     with pytest.raises(IndexError):
