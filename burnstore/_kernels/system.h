@@ -9,17 +9,20 @@
 #if defined(__linux__)
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #define BS_HUGE_PAGE ((size_t)2 << 20)
 #define bs_use_huge_pages(at, size) ((void)madvise(at, size, MADV_HUGEPAGE))
 /* Not posix_fallocate, which writes to every block where the file system cannot reserve. */
 #define bs_reserve(file, size) ((void)fallocate(file, FALLOC_FL_KEEP_SIZE, 0, size))
 #define bs_start_writeback(file, start, size) \
     ((void)sync_file_range(file, start, size, SYNC_FILE_RANGE_WRITE))
+#define bs_sync_file_system(file) (syncfs(file) == 0)
 #else
 #define BS_HUGE_PAGE SIZE_MAX
 #define bs_use_huge_pages(at, size) ((void)0)
 #define bs_reserve(file, size) ((void)0)
 #define bs_start_writeback(file, start, size) ((void)0)
+#define bs_sync_file_system(file) 0
 #endif
 
 #if defined(_WIN32)

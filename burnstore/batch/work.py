@@ -194,7 +194,7 @@ def _write(
         status = pending.final_status()
         entry = output.entry.completed(report, status, neighbours.digests, pending.checksum)
         if isinstance(pending.draft, Replacement):
-            pending.draft.start_syncing()
+            pending.draft.start_syncing_if_large()
         drafts.push(stack.pop_all())
     return Finished(task, output, pending.draft, entry, report)
 

@@ -7,17 +7,19 @@ import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import filterfalse
 from typing import Self
 
 from .. import _codec
 from ..core.errors import BurnstoreError, access_error
-from . import system
+from . import group_sync, system
 from .sinks import FileSink
 from .sources import ANYONE, FileSource
 
 Check = Callable[[], None]
 PARTIAL_SUFFIX = ".burnstore-partial"
 _COPY_STEP = 1 << 20
+_LEAST_SYNCED_EARLY = 256 << 10  # smaller files are written more cheaply all together
 _FILE_NOT_SYNCED = "the file system cannot sync, so the output may not survive a power cut"
 _FOLDER_NOT_SYNCED = "the folder could not be synced, so a power cut may undo the write"
 
@@ -130,16 +132,27 @@ class Replacement:
             raise outcome
         return outcome
 
-    def start_syncing(self) -> None:
+    def start_syncing_if_large(self) -> None:
         """Sets the disk to work on the finished file, so that its commit has less to wait for."""
+        if self.sink.size >= _LEAST_SYNCED_EARLY:
+            self._start_syncing()
+
+    def _start_syncing(self) -> None:
         if self._sync:
             _codec.start_writeback(self._descriptor, 0, self.sink.size)
 
-    def _make_durable(self) -> None:
+    def _finish(self) -> None:
+        """Writes what is left, and sets the permissions."""
         self.sink.flush()
         self._close_readers()
         self._old = self._old_status() if self._overwrite else None
-        self._finish_file()
+        if self._old:
+            self.take_permissions(self._old)
+        if self._nameless:  # it is linked while open, but FUSE reports a failed write on closing
+            os.close(os.dup(self._descriptor))
+
+    def _make_durable(self) -> None:
+        self._is_synced = self._sync and system.sync_file(self._descriptor)
 
     def _take_name(self) -> None:
         if self.last_check:
@@ -151,7 +164,8 @@ class Replacement:
             return
         if self._nameless and not system.link_nameless(self._descriptor, self._partial):
             self._copy_to_partial()
-            self._finish_file()
+            self._finish()
+            self._make_durable()
         self._rename_partial()
 
     def _notices(self, unsynced_folders: set[str]) -> list[str]:
@@ -168,14 +182,6 @@ class Replacement:
     def _close_readers(self) -> None:
         while self._readers:
             self._readers.pop().close()
-
-    def _finish_file(self) -> None:
-        """Sets the permissions and syncs."""
-        if self._old:
-            system.copy_permissions(self._old, self._descriptor)
-        if self._nameless:  # it is linked while open, but FUSE reports a failed write on closing
-            os.close(os.dup(self._descriptor))
-        self._is_synced = self._sync and system.sync_file(self._descriptor)
 
     def _copy_to_partial(self) -> None:
         """Saves a nameless file that may not be linked, as in some sandboxes."""
@@ -210,12 +216,13 @@ class Replacement:
 
 
 def commit_together(drafts: Sequence[Replacement]) -> list[list[str] | BurnstoreError]:
-    """Syncs every file, then names each, then syncs each of their folders once.
+    """Syncs every file, then names each, then syncs their folders.
 
     Returns each file's notices, or else the error that has kept it from its name.
     """
     errors: dict[Replacement, BurnstoreError] = {}
-    for step in (Replacement._make_durable, Replacement._take_name):
+
+    def take_step(step: Callable[[Replacement], None]) -> None:
         for draft in (each for each in drafts if each not in errors):
             try:
                 step(draft)
@@ -223,7 +230,18 @@ def commit_together(drafts: Sequence[Replacement]) -> list[list[str] | Burnstore
                 errors[draft] = error
             except OSError as error:
                 errors[draft] = access_error(error, draft._path, "write")
-    named = (draft for draft in drafts if draft._sync and draft not in errors)
-    folders = dict.fromkeys(folder for draft in named for folder in draft._folders)
-    unsynced = {folder for folder in folders if not system.sync_folder(folder)}
+
+    take_step(Replacement._finish)
+    durable = [draft for draft in drafts if draft._sync and draft not in errors]
+    descriptors = [draft._descriptor for draft in durable]
+    with group_sync.opened(descriptors, durable[0]._folders[0] if durable else "") as sync_at_once:
+        if sync_at_once():
+            for draft in durable:
+                draft._is_synced = True
+        else:
+            take_step(Replacement._start_syncing)
+            take_step(Replacement._make_durable)
+        take_step(Replacement._take_name)
+        folders = {folder for draft in durable if draft not in errors for folder in draft._folders}
+        unsynced = set() if sync_at_once() else {*filterfalse(system.sync_folder, sorted(folders))}
     return [errors.get(draft) or draft._notices(unsynced) for draft in drafts]

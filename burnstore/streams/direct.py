@@ -11,6 +11,7 @@ from .. import _codec
 from ..core.errors import access_error
 from ..core.payloads import Readable
 from .sinks import FileSink, Sink
+from .system import is_on_a_disk
 from .workers import Workers
 
 SMALLEST_FILE = 32 << 20
@@ -30,11 +31,6 @@ def _set_direct(descriptor: int, is_direct: bool) -> bool:
             return False
         return True
     return not is_direct
-
-
-def _is_on_a_disk(descriptor: int) -> bool:
-    """Memory, network and FUSE file systems have no device, and gain by their cache."""
-    return sys.platform == "linux" and os.major(os.fstat(descriptor).st_dev) != 0
 
 
 class DirectSink(Sink):
@@ -112,7 +108,7 @@ def past_the_cache(sink: Sink, size: int) -> Iterator[DirectSink | None]:
         isinstance(sink, FileSink)
         and sink.is_durable
         and size >= SMALLEST_FILE
-        and _is_on_a_disk(sink.descriptor)
+        and is_on_a_disk(sink.descriptor)
         and _set_direct(sink.descriptor, True)
     ):
         yield None

@@ -99,6 +99,11 @@ def file_identity(path: str, status: os.stat_result) -> FileIdentity:
     return os.path.normcase(os.path.realpath(path))
 
 
+def is_on_a_disk(descriptor: int) -> bool:
+    """Memory, network and FUSE file systems have no device, and gain by their cache."""
+    return sys.platform == "linux" and os.major(os.fstat(descriptor).st_dev) != 0
+
+
 def create_nameless(folder: str, mode: int) -> int | None:
     """Opens a file in `folder` that vanishes unless it is linked. None where there are none."""
     if hasattr(os, "O_TMPFILE") and _shows_descriptors(_OWN_PROCESS):

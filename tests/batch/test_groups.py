@@ -12,9 +12,10 @@ import pytest
 from batch.folders import JOURNAL, DyingAtSeven, listed, make, reports, statuses, weights
 
 import burnstore
+from burnstore import _codec
 from burnstore.batch import groups
 from burnstore.batch.processes import run_in_workers
-from burnstore.streams import system
+from burnstore.streams import group_sync, system
 
 NAMES = ["a/1", "a/2", "b/3"]
 OUTPUTS = [f"{name}.bpk" for name in NAMES]
@@ -76,6 +77,78 @@ def test_a_disk_that_is_full_at_any_sync(three, monkeypatch, failing, lost, name
     assert [each.status for each in reports()] == [
         "converted" if name in lost else "done" for name in OUTPUTS
     ]
+    assert_right(OUTPUTS)
+
+
+@pytest.fixture
+def at_once(three, monkeypatch, tmp_path):
+    """Has even three files synced with one call, however busy this machine is."""
+    (tmp_path / "meminfo").write_text("MemFree: 9 kB\nDirty: 4 kB\nWriteback: 0 kB\n")
+    monkeypatch.setattr(group_sync, "_MEMORY_REPORT", tmp_path / "meminfo")
+    monkeypatch.setattr(group_sync, "FEWEST_FILES", 2)
+    monkeypatch.setattr(group_sync, "_FIRST_LINUX_TO_REPORT", (0, 0))
+    monkeypatch.setattr(system, "is_on_a_disk", lambda _: True)
+    monkeypatch.setattr("burnstore.batch.work._LONGEST_HELD_SECONDS", 600)
+    seen, fsync, syncfs = [], os.fsync, _codec.sync_file_system
+
+    def watch(kind, call, descriptor):
+        seen.append((kind, len(listed("out"))))
+        return call(descriptor)
+
+    monkeypatch.setattr(os, "fsync", lambda file: watch(kind_of(file), fsync, file))
+    monkeypatch.setattr(_codec, "sync_file_system", lambda file: watch("all", syncfs, file))
+    return seen
+
+
+@on_linux
+def test_many_files_are_synced_at_once_in_the_same_order(at_once):
+    assert [(each.status, each.notices) for each in reports(sync=True)] == [("converted", [])] * 3
+    assert at_once == [("journal", 0), ("all", 0), ("folder", 0), ("all", 3), ("folder", 3)]
+    assert_right(OUTPUTS)
+
+
+@on_linux
+@pytest.mark.parametrize("obstacle", ["another writer", "no report", "an old Linux", "no disk"])
+def test_each_file_is_synced_where_one_wait_is_slow_or_unsafe(at_once, monkeypatch, obstacle):
+    if obstacle == "another writer":
+        group_sync._MEMORY_REPORT.write_text("MemFree: 9 kB\nDirty: 4000000 kB\n")
+    elif obstacle == "no report":
+        group_sync._MEMORY_REPORT.unlink()
+    elif obstacle == "an old Linux":
+        monkeypatch.setattr(group_sync, "_FIRST_LINUX_TO_REPORT", (999, 0))
+    else:
+        monkeypatch.setattr(system, "is_on_a_disk", lambda _: False)
+    assert set(statuses(sync=True).values()) == {"converted"}
+    assert at_once == [("journal", 0), *[("data", 0)] * 3, *[("folder", 3)] * 3]
+
+
+@on_linux
+def test_a_failed_write_in_a_shared_sync_fails_only_its_own_file(at_once, monkeypatch):
+    def fail_the_second(descriptor):
+        if kind_of(descriptor) == "data" and next(calls) == 1:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    calls = iter(range(99))
+    monkeypatch.setattr(_codec, "sync_file_system", lambda _: False)
+    monkeypatch.setattr(os, "fsync", fail_the_second)
+    assert list(statuses(sync=True).values()) == ["converted", "failed", "converted"]
+    assert listed("out") == [OUTPUTS[0], OUTPUTS[2]]
+
+
+@on_linux
+@pytest.mark.parametrize("moment", [0, 1])
+def test_a_batch_that_is_stopped_in_a_shared_sync_goes_on(at_once, monkeypatch, moment):
+    def stop(_descriptor):
+        if next(calls) == moment:
+            raise KeyboardInterrupt
+        return True
+
+    calls = iter(range(99))
+    monkeypatch.setattr(_codec, "sync_file_system", stop)
+    with pytest.raises(KeyboardInterrupt):
+        reports(sync=True)
+    assert listed("out") == (OUTPUTS if moment else [])
+    assert set(statuses().values()) == {"done" if moment else "converted"}
     assert_right(OUTPUTS)
 
 

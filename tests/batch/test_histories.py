@@ -90,6 +90,7 @@ def killed_at(moment):
 
     with (
         deadly(Journal, "append"),
+        deadly(Replacement, "_finish"),
         deadly(Replacement, "_make_durable"),
         deadly(Replacement, "_take_name"),
         suppress(Killed),

@@ -37,7 +37,7 @@ def writes(monkeypatch):
         return pwrite(descriptor, data, offset)
 
     monkeypatch.setattr(direct, "SMALLEST_FILE", 1)
-    monkeypatch.setattr(direct, "_is_on_a_disk", lambda descriptor: True)
+    monkeypatch.setattr(direct, "is_on_a_disk", lambda descriptor: True)
     monkeypatch.setattr(direct, "_set_direct", lambda *arguments: set_direct(*arguments) or True)
     monkeypatch.setattr(os, "pwrite", noting)
     return offsets
