@@ -6,7 +6,7 @@ import gc
 
 def run() -> None:
     # Looking for cycles among fresh imports, and again at exit, was a fifth of a small conversion.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     from .cli import main
 
