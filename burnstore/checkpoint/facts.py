@@ -104,6 +104,8 @@ class Origin:
     """Whether the names are placeholders, because the file has none."""
     part: str | None = None
     """Its key, if this is one part of a record that holds a model and more."""
+    unread: str = ""
+    """What a bincode record has besides its tensors, if no types were at hand to read that by."""
     unlisted: tuple[str, ...] = ()
     """The tensors that lie in a model's shards, although its index omits them."""
     config: Mapping[str, Any] = field(default_factory=dict)

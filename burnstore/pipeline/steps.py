@@ -140,6 +140,13 @@ def _check_source(checkpoint: Checkpoint, target: Target, changes: NameChanges) 
                 "Pass {schema} with the model's Rust source, or with another checkpoint of it"
             ),
         )
+    if checkpoint.origin.unread and target.format.has_names:
+        text = Message(
+            "This schema shows the tensors, but not how to read {}. To keep all that the file has,"
+            " pass the model's Rust source as {schema}. Or write only the tensors?",
+            checkpoint.origin.unread,
+        )
+        checkpoint.notices.ask(ask_to_accept(LOST_VALUES, text))
     if checkpoint.record and checkpoint.kind == "other" and not target.format.is_record:
         values = name_contents(checkpoint.record.item).values
         if strings := [name for name, value in values if isinstance(value, str)]:

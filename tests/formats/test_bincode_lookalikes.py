@@ -64,8 +64,9 @@ def test_a_checkpoint_with_strings_tells_one_from_a_cut_parameter(text, comes_la
     source = support.mpk(dict(fields[::-1] if comes_last else fields))
     burnstore.convert(source, out := io.BytesIO(), to="bin", accept="plain-fields")
     data = out.getvalue()
-    with pytest.warns(burnstore.BurnstoreWarning, match="numbers or strings"):
-        support.assert_same(burnstore.load(data, schema=source), {"w": ONE})
+    support.assert_same(burnstore.load(data, schema=source), {"w": ONE})
+    burnstore.convert(data, back := io.BytesIO(), to="mpk", schema=source)
+    assert msgpack.unpackb(back.getvalue())["item"]["note"] == text
     assert check_file(source, ["bin"]).keys() == {"w"}
     with pytest.raises(burnstore.FormatError, match="cut short"):
         burnstore.load(data[: data.index(ONE.tobytes()) + 2], schema=source)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from formats.bincode_bytes import CONSTANT, SOME, Burn, id_of, string, varint, weights
-from support import CORPUS, assert_same, bpk, mpk, needs_shared, param, tensor
+from support import CORPUS, assert_same, bpk, ignoring_notices, mpk, needs_shared, param, tensor
 
 import burnstore
 from burnstore import FormatError, SchemaError
@@ -206,3 +206,22 @@ def test_every_tensor_is_checked(other, fault):
 def test_a_burnpack_of_another_width_shows_both_shapes():
     with pytest.raises(SchemaError, match=r"fc1\.weight .*\[1600, 256\].*\[1600, 128\]"):
         burnstore.load(CORPUS / "mnist-0.21.bin", schema=CORPUS / "mnist-0.22.bpk")
+
+
+@pytest.mark.parametrize("schema", [bpk({"w": A}), mpk({"w": param(A), "rate": 0.5})])
+def test_numbers_that_a_schema_cannot_read_are_not_dropped_unasked(schema):
+    burn = Burn(21)
+    data = burn.file(burn.param(A), struct.pack("<f", 0.001), struct.pack("<d", 0.003))
+    with pytest.raises(burnstore.BurnstoreError) as caught, ignoring_notices():
+        converted(data, to="bpk", schema=schema)
+    assert [question.name for question in caught.value.questions] == ["lost-values"]
+    with ignoring_notices():
+        written = converted(data, to="bpk", schema=schema, accept="lost-values")
+    assert_same(burnstore.load(written), {"w": A})
+
+
+def test_a_small_number_is_not_taken_for_structure():
+    burn = Burn(21)
+    data, schema = burn.file(burn.param(A), varint(1)), mpk({"w": param(A), "epoch": 7})
+    with pytest.raises(burnstore.BurnstoreError, match="how to read the values epoch"):
+        converted(data, to="bpk", schema=schema)

@@ -7,7 +7,7 @@ from math import prod
 from ..._codec import Slot
 from ...checkpoint import Checkpoint
 from ...checkpoint.facts import Orientation, Origin
-from ...checkpoint.record import Record
+from ...checkpoint.record import Record, name_contents
 from ...checkpoint.snapshot import by_name
 from ...checkpoint.types import KnownTensor, Schema, Struct, Tensor, Verbatim
 from ...core.dtypes import burn_shape
@@ -188,6 +188,15 @@ def _vouch_for_pairing(
     request.notices.reasons += pairs
 
 
+def _values_in(schema: Schema) -> list[str]:
+    """Returns the names of the numbers and strings of the record that serves as the schema."""
+    return [name for name, _ in name_contents(schema.example).values] if schema.example else []
+
+
+def _with_unread(checkpoint: Checkpoint, what: str) -> Checkpoint:
+    return replace(checkpoint, origin=replace(checkpoint.origin, unread=what))
+
+
 def name_after(scan: Scan, schema: Schema, request: Request) -> Checkpoint:
     known, tensors = schema.tensors or {}, [find.stored for find in scan.finds]
     paired, keys = _pair(tensors, schema)
@@ -198,6 +207,10 @@ def name_after(scan: Scan, schema: Schema, request: Request) -> Checkpoint:
     checkpoint = _checkpoint(scan, tensors, names, request)
     _vouch_for_pairing(checkpoint, tensors, keys, schema, request)
     schema = replace(schema, verbatim=_verbatim(scan, names, None))
+    if values := _values_in(schema):
+        checkpoint = _with_unread(checkpoint, f"the values {listing(values)}")
+    elif scan.unaccounted:
+        checkpoint = _with_unread(checkpoint, f"{counted(scan.unaccounted_bytes, 'byte')} of it")
     tree = schema.example or tree_of(checkpoint, request.limits)
     kinds = best_fit([schema], tree, checkpoint, schema.release or scan.release).kinds
     return replace(checkpoint, schema=schema, module_kinds=kinds)
@@ -206,10 +219,10 @@ def name_after(scan: Scan, schema: Schema, request: Request) -> Checkpoint:
 def may_mislead(scan: Scan, schema: Schema, request: Request) -> bool:
     """Whether a scan that suits the schema's shapes might still have misread the file.
 
-    It misses an id that the program chose itself, and can take a string for a later dtype.
+    It misses numbers and an id that the program chose, and can take a string for a later dtype.
     """
     known, tensors = schema.tensors or {}, [find.stored for find in scan.finds]
-    if scan.release not in scan.wire.releases(request.release)[0]:
+    if scan.release not in scan.wire.releases(request.release)[0] or _values_in(schema):
         return True
     bare = [each.stored_id is None for each in known.values()]
     return [each.param_id is None for each in tensors] != bare and not all(_by_id(tensors, known))
