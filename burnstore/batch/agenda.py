@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from ..core.digests import digest
@@ -49,9 +49,12 @@ def make_order(out: Location, options: Options, policy: Policy) -> Order:
     return Order(out, job, fingerprint(job))
 
 
-@lru_cache(1)  # a source's output and its copy ask in turn
-def _digest_versions(*versions: tuple[object, ...]) -> str:
-    return digest(versions)
+def _version_of(found: Found) -> str:
+    """Returns a text that changes whenever the source, or one of its shards, is written."""
+    assert found.status
+    if found.shards:
+        return digest([each.exact_version for each in (found.status, *found.shards)])
+    return "{}/{}/{}".format(*found.status.exact_version)
 
 
 class _Folder:
@@ -268,8 +271,7 @@ class Agenda:
             journal, name = (
                 (journal, below) if below else (source.real.parent(), source.real.basename)
             )
-        versions = _digest_versions(*[each.exact_version for each in (found.status, *found.shards)])
-        facts = {"job": job, "source": versions}
+        facts = {"job": job, "source": _version_of(found)}
         entry = JournalEntry(name, 0, 0, source.real.name, facts, order.options.verify)
         return Output(place, journal, entry, before, in_place)
 

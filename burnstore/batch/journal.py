@@ -30,6 +30,7 @@ _VERSION_KEY = "burnstore_journal"
 _HEADER = json.dumps({_VERSION_KEY: VERSION}).encode() + b"\n"
 _NOT_RECALLED = ("source", "destination", "status", "bytes_written", "error", "plan", "questions")
 _BLANKS = {k: v for k, v in vars(Report("", None, "")).items() if k not in _NOT_RECALLED}
+_decode = json.JSONDecoder().decode
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _NOT_LOCKED = (
     "the file system has no locks, so the journal may miss an output that is finished at the same"
@@ -47,7 +48,7 @@ class JournalEntry:
     source: str
     """Its real name. A line has a path relative to the journal's folder instead."""
     fingerprint: dict[str, str] = field(hash=False)
-    """Digests of the facts that decided the output: `job`, `source`, and each neighbour's."""
+    """Stands for the facts that decided the output: `job`, `source`, and each neighbour."""
     verified: bool
     migrated: bool = False
     """Whether a journal of version 1 made it, whose digests cannot be compared with ours."""
@@ -149,7 +150,7 @@ def _migrate(old: dict[str, Any]) -> dict[str, Any]:
 def _parse(line: bytes, folder: Location) -> JournalEntry | None:
     """A line that a full disk or a power cut has torn is no entry."""
     with suppress(ValueError, AttributeError, TypeError, KeyError, RecursionError):
-        found = json.loads(line.decode())
+        found = _decode(line.decode())
         if "fingerprint" not in found:
             found = _migrate(found)
         found["source"] = folder.resolve(found["source"])

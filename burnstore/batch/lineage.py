@@ -6,7 +6,7 @@ from contextlib import suppress
 from ..core.errors import BurnstoreError, FormatError, LimitError, NotACheckpointError
 from ..locations.base import Location, Status
 from ..pipeline.job import Job
-from .journal import Entries, Journal, JournalEntry, describing
+from .journal import JOURNAL_NAME, Entries, Journal, JournalEntry, describing
 
 
 class Lineage:
@@ -26,13 +26,14 @@ class Lineage:
 
     def consult_above(self, file: Location) -> None:
         """Reads the journal of each batch that could have written this file."""
-        folder = file.real.parent()
+        folder = (file.real if file.is_link() else file).parent()
         while folder.key not in self._consulted:
             self._consulted.add(folder.key)
-            if folder.key != self._out.key:
+            has_none = folder.is_local and folder.child(JOURNAL_NAME).is_known_absent()
+            if not has_none and folder.key != self._out.key:
                 with suppress(BurnstoreError):  # another batch's journal must not stop this one
-                    self._add(folder, Journal(folder).read())
-            folder = folder.parent()
+                    self._add(folder.real, Journal(folder.real).read())
+            folder = folder.real.parent()
 
     def entries(self, file: Location) -> list[JournalEntry]:
         """All that was ever said of this place."""

@@ -17,15 +17,13 @@ from ..training.recognition import promises_checkpoint, suggests_checkpoint
 
 NO_WEIGHTS = "this is a Hugging Face Trainer's own state, which holds no weights"
 METRIC = "this is a log of Burn's Learner"
-_ERROR_PAGE = re.compile(
-    r"""\s*(
+# Compiled on first use, as most batches meet no such file.
+_ERROR_PAGE = r"""(?ix)\s*(
         <[!?a-z][^\0\ufffd]*>
         | \{\s*"(error|errors|message|detail)"\s*:
         | (?![{\[])[\t -~]{0,200}\b(error|not\ found|denied|forbidden|unauthori[sz]ed|invalid
             |expired|restricted|too\ many\ requests|bad\ gateway|unavailable)\b
-    )""",
-    re.IGNORECASE | re.VERBOSE,
-)
+    )"""
 _BURNS_ENDING = re.compile(r"\.(bpk|mpk|bin|json)(\.gz)?$(?<!\.index\.json)", re.IGNORECASE)
 _JSON_ENDINGS = (".json", ".json.gz")
 _JSON_ENVELOPE = re.compile(r'"(float|settings|item)"\s*:')
@@ -138,7 +136,7 @@ def excuse(file: Location, error: NotACheckpointError) -> str:
             raise error
         if not head.strip(b"\0"):
             raise damaged("it has only zeros where a checkpoint would begin", path=file.name)
-        if _ERROR_PAGE.match(decode_text(head)):
+        if re.match(_ERROR_PAGE, decode_text(head)):
             raise FormatError(
                 "this is a web page or a server's error message, not a checkpoint",
                 path=file.name,

@@ -195,6 +195,10 @@ class Location:
     def children(self) -> list[Self]:
         return list(map(self.child, self.names()))
 
+    def is_known_absent(self) -> bool:
+        """Whether a listing that is at hand shows that nothing is here."""
+        return False
+
     def below(self, folder: "Location") -> str | None:
         """Returns the path from a folder down to here, with slashes. None if this lies outside."""
         parts, place = [], self.real

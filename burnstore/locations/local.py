@@ -31,6 +31,10 @@ def _way_to(folder: str, start: str) -> str:
     return "" if way == os.curdir else f"{way}/"
 
 
+def _as_key(real_name: str) -> str:
+    return real_name.casefold() if system.FOLDS_CASE else real_name
+
+
 class _LocalDraft(Replacement):
     def final_status(self) -> Status:
         found = self.status()
@@ -125,7 +129,7 @@ class LocalPath(Address):
 
     @property
     def key(self) -> str:
-        return self.real.name.casefold() if system.FOLDS_CASE else self.real.name
+        return _as_key(self.real.name)
 
     def shorten(self, real_name: str) -> str:
         if os.path.isabs(real_name):  # unlike a URL
@@ -287,6 +291,10 @@ class _WalkedPath(LocalPath):
     def names(self) -> list[str]:
         return list(self._links)
 
+    def is_known_absent(self) -> bool:
+        listed = vars(self.parent()).get("_links") if self._basename else None
+        return listed is not None and self._basename not in listed
+
     def children(self) -> list[Self]:
         children = list(map(self.child, self._links))
         for child, is_link in zip(children, self._links.values(), strict=True):
@@ -314,7 +322,8 @@ class _WalkedPath(LocalPath):
     @property
     def key(self) -> str:
         if self._key is None:
-            self._key = super().key
+            above = self.parent().real._prefix if self._basename and not self.is_link() else None
+            self._key = _as_key(f"{above}{self._basename}" if above else self.real.name)
         return self._key
 
     def parent(self) -> Self:
@@ -343,7 +352,8 @@ class _WalkedPath(LocalPath):
         return self.real.name
 
     def __reduce__(self) -> tuple[object, ...]:
-        return (_walked, (self.name, self._real.name)) if self._real else (type(self), (self.name,))
+        is_resolved = self._real or self._key
+        return (_walked, (self.name, self.real.name)) if is_resolved else (type(self), (self.name,))
 
 
 def _walked(name: str, real_name: str) -> _WalkedPath:

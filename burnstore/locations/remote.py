@@ -90,7 +90,6 @@ class RemoteAddress(Address):
         return list(self.listing())
 
     def is_known_absent(self) -> bool:
-        """Whether a listing that is at hand shows that nothing is here."""
         if not (self._listings and self._lists_cheaply) or self.parent().key == self.key:
             return False
         listed = self._listings.get(self.parent().key)

@@ -141,7 +141,7 @@ def _check_source(checkpoint: Checkpoint, target: Target, changes: NameChanges) 
             ),
         )
     if checkpoint.origin.unread and target.format.has_names:
-        text = Message(
+        text: str = Message(
             "This schema shows the tensors, but not how to read {}. To keep all that the file has,"
             " pass the model's Rust source as {schema}. Or write only the tensors?",
             checkpoint.origin.unread,

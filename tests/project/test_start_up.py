@@ -46,3 +46,9 @@ def test_a_plain_command_imports_nothing_heavy(arguments, tmp_path):
     imported = set(result.stdout.splitlines()[-1].decode().split())
     assert "burnstore.formats.msgpack" in imported
     assert not imported & NEVER
+
+
+def test_a_batch_with_nothing_to_do_does_not_import_the_pipeline(tmp_path):
+    command = [sys.executable, "-c", LISTING_IMPORTS, "upgrade", str(ROOT / "examples"), "new"]
+    runs = [subprocess.run(command, cwd=tmp_path, capture_output=True, check=True) for _ in "12"]
+    assert [b"burnstore.pipeline.doors" in each.stdout for each in runs] == [True, False]
