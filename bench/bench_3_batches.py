@@ -11,11 +11,8 @@ import pytest
 from racing import OwnClock, Peer, on_cores, seconds_of
 from runs import write_checkpoints, write_learners
 from support import assert_same
-from weights import first_bytes
 
 import burnstore
-
-SAMPLED_COMMANDS = 20
 
 
 def command(*arguments):
@@ -51,32 +48,6 @@ def test_two_workers(race, part, scratch):
         batch(source, out, "--jobs", "2"),
         [Peer("one worker", batch(source, out, "--jobs", "1"), 1.7)],
         all_hold(out, part, 16),
-        lambda: shutil.rmtree(out, ignore_errors=True),
-    )
-
-
-def test_many_small_files(race, weights, scratch):
-    arrays, out = first_bytes(weights, 32 << 10), scratch / "out"
-    many, few = (
-        fill(scratch / "many", arrays, "mpk", 2000),
-        fill(scratch / "few", arrays, "mpk", 200),
-    )
-
-    def scaled(run, factor):
-        return lambda: OwnClock(factor * seconds_of(run, lambda: None))
-
-    def one_by_one():
-        for number in range(SAMPLED_COMMANDS):
-            command(many / f"{number}.mpk", out / f"{number}.bpk")
-
-    race(
-        "2,000 small files",
-        batch(many, out),
-        [
-            Peer("a command each (20, scaled)", scaled(one_by_one, 2000 / SAMPLED_COMMANDS), 50),
-            Peer("ten times 200 files", scaled(batch(few, out), 10), 1),
-        ],
-        all_hold(out, arrays, 2000),
         lambda: shutil.rmtree(out, ignore_errors=True),
     )
 

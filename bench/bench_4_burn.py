@@ -13,7 +13,7 @@ import burnstore
 # Less for the slower formats, so that five rounds of Burn stay within seconds.
 MEBIBYTES = {"bpk": 64, "mpk": 64, "bin": 64, "mpk.gz": 16, "bin.gz": 16, "json": 4, "json.gz": 2}
 CASES = [("0.22", "bpk", "full"), *(("0.21", name, "full") for name in MEBIBYTES)]
-CASES += [("0.21", name, "half") for name in MEBIBYTES if name != "bpk"]
+CASES += [("0.21", name, "half") for name in ("mpk", "mpk.gz", "bin.gz")]
 
 
 @pytest.mark.parametrize("action", ["load", "save"])

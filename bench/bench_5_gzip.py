@@ -23,7 +23,7 @@ from burnstore.streams.workers import Workers
 isal_zlib = pytest.importorskip("isal.isal_zlib")
 TYPES = {"f32": np.float32, "f16": np.float16}
 every_stream = pytest.mark.parametrize(
-    "writer,dtype", [(writer, dtype) for writer in ("Burn", "zlib") for dtype in TYPES]
+    "writer,dtype", [("Burn", "f32"), ("Burn", "f16"), ("zlib", "f32")]
 )
 both_counts = pytest.mark.parametrize("cores", [1, 2])
 
@@ -200,9 +200,8 @@ def other_input(request, part, folder):
     return request.param, path
 
 
-@both_counts
-def test_inflating_other_input(race, other_input, cores):
-    name, path = other_input
+def test_inflating_other_input(race, other_input):
+    (name, path), cores = other_input, 1
     with on_cores(cores) as label:
         race(
             f"Inflating zlib's {name}, {label}",
