@@ -10,7 +10,7 @@ from .._codec import Slot
 from ..checkpoint import Checkpoint, Scalar
 from ..checkpoint.record import RANK, Node, Record, nest, optimizer_state
 from ..checkpoint.types import Schema
-from ..core.errors import ConversionError, listing
+from ..core.errors import ConversionError, damaged, listing
 from ..core.ids import ParamId, id_text, id_value
 from ..core.limits import Limits
 from ..core.names import Selection
@@ -124,7 +124,10 @@ def rebuild(checkpoint: Checkpoint, release: Release, limits: Limits) -> Checkpo
     for name, tensor in checkpoint.items():
         prefix, _, field = name.partition(".")
         leaves.setdefault(prefix, {})[field] = Slot(name, False)
-        ranks.setdefault(prefix, len(tensor.shape))
+        rank = ranks.setdefault(prefix, len(tensor.shape))
+        if (rank or 1) != (len(tensor.shape) or 1):
+            cause = f"the state of a parameter of rank {rank} has the shape {list(tensor.shape)}"
+            raise damaged(cause, tensor=name)
         if tensor.stored_id is not None and not release.ids_are_numbers:
             ids[prefix] = tensor.stored_id
     layout, item = None, {}

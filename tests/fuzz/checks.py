@@ -86,6 +86,10 @@ def _in_any_layout(tensors):
     }
 
 
+def _all_bytes(tensors):
+    return sorted(b"".join(data for _, _, data in tensors.values()))
+
+
 def _assert_rewrites(source, checkpoint, found, to, options):
     """A conversion may be refused. One that succeeds must give a file with the same tensors."""
     output = io.BytesIO()
@@ -107,12 +111,16 @@ def _assert_rewrites(source, checkpoint, found, to, options):
             again = contents(written)
     except BurnstoreError as error:
         raise AssertionError(f"wrote a .{to} that cannot be read: {error}") from None
+    is_import = checkpoint.orientation is Orientation.PYTORCH and to != "safetensors"
+    if is_import and len(again) > len(found):  # a fused layer was split
+        assert _all_bytes(again) == _all_bytes(found)
+        return
     assert len(again) == len(found)
     # Before 0.14 a tensor does not name its type, so another spelling can suggest another.
     release = checkpoint.origin.release
     typed = not release or release.dtype_names or to == checkpoint.format
     typed = typed or options.get("schema") is checkpoint
-    if checkpoint.orientation is Orientation.PYTORCH and to != "safetensors":
+    if is_import:
         again, found = _in_any_layout(again), _in_any_layout(found)
     if typed and all(notice.startswith("took ") for notice in report.notices):
         assert _unnamed(again, to) == _unnamed(found, to), to

@@ -12,6 +12,7 @@ from support import (
     CORPUS,
     ROOT,
     asks,
+    bpk,
     bpk_header,
     mpk,
     needs_shared,
@@ -326,3 +327,11 @@ def test_a_public_run(tmp_path):
         assert header["metadata"] == {str(t.param_id): name for name, t in weights.items()}
     constant, _ = converted(tmp_path, CORPUS / "guide-0.16-scheduler.mpk.gz")
     assert bpk_header(constant) == {"tensors": {}}
+
+
+@pytest.mark.parametrize("to", ["mpk", "bin", "json"])
+def test_state_whose_rank_is_not_that_of_its_tensors_makes_no_record(tmp_path, to):
+    moments = {f"1.momentum.moment_{n}": np.ones((3, 4), "f4") for n in (1, 2)}
+    data = bpk(moments, scalars={"1.__rank": {"UInt": 1}, "1.momentum.time": {"UInt": 2}})
+    with pytest.raises(burnstore.FormatError, match=r"of rank 1 has the shape \[3, 4\]"):
+        burnstore.convert(data, tmp_path / f"optim.{to}")
