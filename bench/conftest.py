@@ -114,7 +114,8 @@ def stored(weights, folder):
         if extension == "safetensors":
             safetensors.numpy.save_file(weights, path)
         else:
-            burnstore.save(weights, path, schema=SCHEMA)
+            # Through the page cache, as the peer's file is: a file that is read in has small pages.
+            burnstore.save(weights, path, schema=SCHEMA, sync=False)
         return path
 
     return path_of

@@ -49,7 +49,6 @@ def diff(
     from ..batch.places import compare_places
     from ..core.messages import for_shell
     from ..reports.diff import Tolerance
-    from ..reports.folders import FolderComparison
     from ..reports.traces import TraceComparison
     from .display import show_json, show_notices, working
     from .screen import is_terminal, show_result
@@ -57,12 +56,12 @@ def diff(
     with working(given) as job:
         result = compare_places(job.locate(a), job.locate(b), job, Tolerance(atol, rtol))
     show_notices(result.notices)
-    pairs = result.files if isinstance(result, FolderComparison) else []
-    for error in filter(None, (pair.error for pair in pairs)):
+    pairs = getattr(result, "files", None)  # importing the class for folders would slow two files
+    for error in filter(None, (pair.error for pair in pairs or ())):
         say(f"error: {for_shell(error)}", err=True)
     if as_json:
         show_json(asdict(result))
-    elif isinstance(result, FolderComparison):
+    elif pairs is not None:
         show_result(result, every_row or not is_terminal())
     elif is_terminal() or isinstance(result, TraceComparison):
         show_result(result, every_row)

@@ -113,9 +113,9 @@ def _has_open_layout(checkpoint: Checkpoint) -> bool:
     """Whether it has matrices that no record, schema or module has vouched for."""
     if envelope := checkpoint.origin.envelope:
         return orientation_in(envelope) is Orientation.UNKNOWN
-    return not (checkpoint.schema or checkpoint.module_kinds) and any(
-        name.endswith("weight") and len(each.shape) == 2 for name, each in checkpoint.items()
-    )
+    if checkpoint.schema or checkpoint.module_kinds or "weight" not in "".join(checkpoint):
+        return False
+    return any(n.endswith("weight") and len(each.shape) == 2 for n, each in checkpoint.items())
 
 
 def history_in(envelope: dict[str, str], tensors: Mapping[str, TensorSnapshot]) -> History | None:

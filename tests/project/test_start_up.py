@@ -8,10 +8,12 @@ from support import ROOT
 
 MODEL = str(ROOT / "examples" / "model.mpk.gz")
 LISTING_IMPORTS = """
-import atexit, sys
-atexit.register(lambda: print("\\n", *sys.modules))
+import sys
 from burnstore.__main__ import run
-run()
+try:
+    run()
+finally:
+    print("\\n", *sys.modules)
 """
 NEVER = {
     *("numpy", "ml_dtypes", "rich", "tree_sitter", "portalocker", "fsspec"),
