@@ -89,6 +89,7 @@ def transpose(
 
 cdef enum:
     MOST_AXES = 64
+    ROWS_AT_ONCE = 128
 
 ctypedef struct ViewAxis:
     size_t size
@@ -100,8 +101,20 @@ cdef void copy_planes(
     Cast* plan, const uint8_t* source, uint8_t* out, ViewAxis* axes, size_t count, ViewAxis across
 ) noexcept nogil:
     """Walks all but the last axis. That one is copied, or else transposed with `across`."""
-    cdef size_t index
-    if count > 1:
+    cdef size_t index, whole
+    cdef ViewAxis* last = &axes[count - 1]
+    if count > 1 and across.size > 1 and last.size > ROWS_AT_ONCE:
+        # The other axes run within a few rows first, while those rows are still in cache.
+        whole, index = last.size, 0
+        while index < whole:
+            last.size = min(whole - index, <size_t>ROWS_AT_ONCE)
+            copy_planes(
+                plan, source + index * last.stride, out + index * last.out_stride,
+                axes, count, across,
+            )
+            index += ROWS_AT_ONCE
+        last.size = whole
+    elif count > 1:
         for index in range(axes.size):
             copy_planes(
                 plan, source + index * axes.stride, out + index * axes.out_stride,

@@ -33,9 +33,10 @@ def test_a_product_of_other_sizes_is_refused(sizes, rank):
 
 @both_paths
 @pytest.mark.parametrize("width", [1, 2, 4, 8])
-def test_copying_every_order_of_axes(width, scalar):
-    data = np.random.default_rng(0).bytes(3 * 16 * 5 * 32 * width)
-    array = np.frombuffer(data, f"u{width}").reshape(3, 16, 5, 32)
+@pytest.mark.parametrize("longest", [16, 300])
+def test_copying_every_order_of_axes(longest, width, scalar):
+    data = np.random.default_rng(0).bytes(3 * longest * 5 * 32 * width)
+    array = np.frombuffer(data, f"u{width}").reshape(3, longest, 5, 32)
     for whole, order in itertools.product(
         (array, array[..., ::3]), itertools.permutations(range(4))
     ):
