@@ -24,9 +24,8 @@ def opened(descriptors: Sequence[int], folder: str) -> Iterator[Callable[[], boo
     """
     own = None
     if _is_worthwhile(descriptors):
-        with suppress(
-            OSError
-        ):  # a descriptor of our own, since a file is closed once it has a name
+        # A descriptor of our own, since a file is closed once it has a name.
+        with suppress(OSError):
             own = os.dup(descriptors[0])
     try:
         yield lambda: own is not None and _sync_everything(own, folder)
